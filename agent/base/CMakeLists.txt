@@ -1,0 +1,1 @@
+belay_library(base belay_model OpenSSL::Crypto)

@@ -1,0 +1,22 @@
+#include "agent/base/time.h"
+
+#include <absl/time/time.h>
+
+namespace belay {
+
+Time Now() { return std::chrono::floor<Seconds>(std::chrono::system_clock::now()); }
+
+std::optional<Time> ParseTime(std::string_view text) {
+  absl::Time time;
+  if (!absl::ParseTime(absl::RFC3339_full, {text.data(), text.size()}, &time, nullptr)) return std::nullopt;
+  // Abseil also reads "infinite-future", which would overflow any arithmetic.
+  if (time == absl::InfiniteFuture() || time == absl::InfinitePast()) return std::nullopt;
+  return Time(Seconds(absl::ToUnixSeconds(time)));
+}
+
+std::string FormatTime(Time time) {
+  return absl::FormatTime("%E4Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(time.time_since_epoch().count()),
+                          absl::UTCTimeZone());
+}
+
+}  // namespace belay

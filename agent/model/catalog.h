@@ -1,0 +1,34 @@
+// The kinds that an API server serves.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/model/object.h"
+
+namespace belay {
+
+struct Resource {
+  std::string group;
+  std::string version;  // The preferred one of those that serve this kind.
+  std::string kind;
+  std::string plural;
+  bool namespaced = false;
+  std::set<std::string> versions;  // Every version that serves this kind.
+  std::set<std::string> verbs;
+};
+
+struct Catalog {
+  std::map<GroupKind, Resource> resources;
+  // Groups with a version whose discovery failed. A kind of theirs that is absent above may still exist.
+  std::set<std::string> unavailable_groups;
+
+  const Resource* Find(const GroupKind& kind) const {
+    const auto found = resources.find(kind);
+    return found == resources.end() ? nullptr : &found->second;
+  }
+};
+
+}  // namespace belay

@@ -1,0 +1,59 @@
+#include "agent/model/object.h"
+
+#include <map>
+#include <set>
+#include <string_view>
+
+namespace belay {
+
+std::string ToString(const ReleaseKey& key) { return key.ns + "/" + key.name; }
+
+std::string ToString(const ObjectRef& ref) {
+  return ref.kind + " " + (ref.ns.empty() ? "" : ref.ns + "/") + ref.name;
+}
+
+bool SameObject(const ObjectRef& a, const ObjectRef& b) {
+  return a.name == b.name && a.kind == b.kind && a.group == b.group &&
+         (a.ns == b.ns || a.ns.empty() || b.ns.empty());
+}
+
+bool IsBuiltInClusterScoped(const GroupKind& kind) {
+  static const std::map<std::string_view, std::set<std::string_view>> kKindsByGroup = {
+      {"", {"Namespace", "Node", "PersistentVolume"}},
+      {"admissionregistration.k8s.io",
+       {"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "MutatingWebhookConfiguration",
+        "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration"}},
+      {"apiextensions.k8s.io", {"CustomResourceDefinition"}},
+      {"apiregistration.k8s.io", {"APIService"}},
+      {"certificates.k8s.io", {"CertificateSigningRequest", "ClusterTrustBundle"}},
+      {"flowcontrol.apiserver.k8s.io", {"FlowSchema", "PriorityLevelConfiguration"}},
+      {"networking.k8s.io", {"IngressClass", "IPAddress", "ServiceCIDR"}},
+      {"node.k8s.io", {"RuntimeClass"}},
+      {"policy", {"PodSecurityPolicy"}},
+      {"rbac.authorization.k8s.io", {"ClusterRole", "ClusterRoleBinding"}},
+      {"resource.k8s.io", {"DeviceClass", "ResourceSlice"}},
+      {"scheduling.k8s.io", {"PriorityClass"}},
+      {"storage.k8s.io", {"CSIDriver", "CSINode", "StorageClass", "VolumeAttachment", "VolumeAttributesClass"}},
+  };
+  const auto group = kKindsByGroup.find(kind.group);
+  return group != kKindsByGroup.end() && group->second.contains(kind.kind);
+}
+
+bool IsClaim(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "PersistentVolumeClaim"; }
+bool IsNamespace(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "Namespace"; }
+bool IsJob(const ObjectRef& ref) { return ref.group == "batch" && ref.kind == "Job"; }
+bool IsPod(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "Pod"; }
+
+bool IsCrd(const ObjectRef& ref) {
+  return ref.group == "apiextensions.k8s.io" && ref.kind == "CustomResourceDefinition";
+}
+
+bool IsWebhookConfiguration(const ObjectRef& ref) {
+  return ref.group == "admissionregistration.k8s.io" && ref.kind.ends_with("WebhookConfiguration");
+}
+
+bool IsDataKind(const ObjectRef& ref) {
+  return IsClaim(ref) || IsNamespace(ref) || IsCrd(ref) || (ref.group.empty() && ref.kind == "PersistentVolume");
+}
+
+}  // namespace belay

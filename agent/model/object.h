@@ -1,0 +1,76 @@
+// Names of releases and Kubernetes objects, and what belay reads from a live object.
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/model/time.h"
+
+namespace belay {
+
+struct ReleaseKey {
+  std::string ns;
+  std::string name;
+
+  auto operator<=>(const ReleaseKey&) const = default;
+};
+
+struct GroupKind {
+  std::string group;  // Empty for the core group.
+  std::string kind;
+
+  auto operator<=>(const GroupKind&) const = default;
+};
+
+struct ObjectRef {
+  std::string group;
+  std::string kind;
+  std::string ns;  // Empty for an object known to be cluster-scoped.
+  std::string name;
+
+  GroupKind group_kind() const { return {group, kind}; }
+  auto operator<=>(const ObjectRef&) const = default;
+};
+
+struct OwnerRef {
+  ObjectRef ref;  // Carries the dependant's namespace, whatever the owner's scope.
+  std::string uid;
+};
+
+struct LiveObject {
+  ObjectRef ref;
+  std::string uid;
+  std::string resource_version;
+  Time created{};
+  bool terminating = false;
+  std::optional<ReleaseKey> mark;        // The meta.helm.sh annotations.
+  bool keep = false;                     // helm.sh/resource-policy: keep
+  bool allow_delete = false;             // belay.dev/allow-delete: "true"
+  std::vector<std::string> hook_events;  // helm.sh/hook
+  std::vector<OwnerRef> owners;
+  std::vector<std::string> finalizers;
+};
+
+// "namespace/name"
+std::string ToString(const ReleaseKey& key);
+// "Kind namespace/name", or "Kind name" with no namespace.
+std::string ToString(const ObjectRef& ref);
+
+// A manifest cannot show that a custom kind is cluster-scoped, so an empty namespace matches any.
+bool SameObject(const ObjectRef& a, const ObjectRef& b);
+
+// True for the cluster-scoped kinds that Kubernetes itself defines.
+bool IsBuiltInClusterScoped(const GroupKind& kind);
+
+bool IsClaim(const ObjectRef& ref);
+bool IsNamespace(const ObjectRef& ref);
+bool IsCrd(const ObjectRef& ref);
+bool IsJob(const ObjectRef& ref);
+bool IsPod(const ObjectRef& ref);
+bool IsWebhookConfiguration(const ObjectRef& ref);
+// A PersistentVolumeClaim, PersistentVolume, Namespace or CustomResourceDefinition.
+bool IsDataKind(const ObjectRef& ref);
+
+}  // namespace belay

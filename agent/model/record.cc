@@ -1,0 +1,48 @@
+#include "agent/model/record.h"
+
+#include <algorithm>
+#include <array>
+
+namespace belay {
+namespace {
+
+// In the order of HelmStatus.
+constexpr std::array<std::string_view, 9> kStatusNames = {
+    "unknown",     "deployed",        "superseded",      "failed",          "uninstalling",
+    "uninstalled", "pending-install", "pending-upgrade", "pending-rollback"};
+
+bool IsDeleteEvent(const std::string& event) { return event == "pre-delete" || event == "post-delete"; }
+
+}  // namespace
+
+std::string_view ToString(HelmStatus status) { return kStatusNames.at(static_cast<std::size_t>(status)); }
+
+HelmStatus ParseHelmStatus(std::string_view text) {
+  const auto* found = std::ranges::find(kStatusNames, text);
+  return found == kStatusNames.end() ? HelmStatus::kUnknown : static_cast<HelmStatus>(found - kStatusNames.begin());
+}
+
+bool IsPending(HelmStatus status) {
+  return status == HelmStatus::kPendingInstall || status == HelmStatus::kPendingUpgrade ||
+         status == HelmStatus::kPendingRollback;
+}
+
+bool IsUninstall(HelmStatus status) {
+  return status == HelmStatus::kUninstalling || status == HelmStatus::kUninstalled;
+}
+
+bool Hook::Serves(std::string_view event) const { return std::ranges::find(events, event) != events.end(); }
+bool Hook::ServesDelete() const { return std::ranges::any_of(events, IsDeleteEvent); }
+bool Hook::ServesOnlyDelete() const { return !events.empty() && std::ranges::all_of(events, IsDeleteEvent); }
+
+const ManifestObject* Contents::FindObject(const ObjectRef& ref) const {
+  const auto found = std::ranges::find_if(objects, [&](const auto& object) { return SameObject(object.ref, ref); });
+  return found == objects.end() ? nullptr : &*found;
+}
+
+const Hook* Contents::FindHook(const ObjectRef& ref) const {
+  const auto found = std::ranges::find_if(hooks, [&](const Hook& hook) { return SameObject(hook.object.ref, ref); });
+  return found == hooks.end() ? nullptr : &*found;
+}
+
+}  // namespace belay

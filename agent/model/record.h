@@ -1,0 +1,92 @@
+// What one Helm release Secret says. All of it is untrusted: a tenant can write a record.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/model/object.h"
+#include "agent/model/time.h"
+
+namespace belay {
+
+enum class HelmStatus : std::uint8_t {
+  kUnknown,
+  kDeployed,
+  kSuperseded,
+  kFailed,
+  kUninstalling,
+  kUninstalled,
+  kPendingInstall,
+  kPendingUpgrade,
+  kPendingRollback,
+};
+
+// Helm's spelling, such as "pending-install".
+std::string_view ToString(HelmStatus status);
+// kUnknown for any other text.
+HelmStatus ParseHelmStatus(std::string_view text);
+bool IsPending(HelmStatus status);
+// kUninstalling or kUninstalled.
+bool IsUninstall(HelmStatus status);
+
+struct ManifestObject {
+  ObjectRef ref;        // In the release's namespace, unless it names one or IsBuiltInClusterScoped.
+  std::string version;  // Of its apiVersion.
+  bool keep = false;    // helm.sh/resource-policy: keep
+  bool has_claim_templates = false;
+
+  bool operator==(const ManifestObject&) const = default;
+};
+
+struct Hook {
+  ManifestObject object;
+  std::vector<std::string> events;  // "pre-delete" and so on.
+  int weight = 0;
+  std::vector<std::string> delete_policies;
+  std::string phase;  // Of its last run: "Running", "Succeeded", "Failed", "Unknown", or empty.
+
+  bool Serves(std::string_view event) const;
+  bool ServesDelete() const;
+  bool ServesOnlyDelete() const;
+  bool operator==(const Hook&) const = default;
+};
+
+struct Contents {
+  std::vector<ManifestObject> objects;
+  std::vector<Hook> hooks;           // In the order that Helm runs them: by weight, then name.
+  std::vector<ManifestObject> crds;  // From the chart's crds/ folder.
+
+  const ManifestObject* FindObject(const ObjectRef& ref) const;
+  const Hook* FindHook(const ObjectRef& ref) const;
+  bool operator==(const Contents&) const = default;
+};
+
+struct Record {
+  ReleaseKey release;
+  int revision = 0;
+  // Helm's first_deployed, in UTC to the nanosecond. Upgrades and rollbacks carry it on; an install starts anew.
+  std::string incarnation;
+  HelmStatus status = HelmStatus::kUnknown;
+  std::string description;
+  std::string chart;
+  std::string chart_version;
+  std::string app_version;
+  std::map<std::string, std::string> chart_annotations;
+  Time deployed_at{};  // Helm's last_deployed.
+  Contents contents;
+  std::string digest;  // Of the manifest and the hooks' manifests: a status change leaves it as it is.
+
+  // Of the Secret.
+  std::string uid;
+  std::string resource_version;
+  Time created{};
+  std::size_t stored_bytes = 0;  // What counts towards a Secret's limit of 1 MiB.
+
+  bool operator==(const Record&) const = default;
+};
+
+}  // namespace belay

@@ -1,0 +1,62 @@
+#include "agent/model/release.h"
+
+#include <algorithm>
+#include <array>
+
+namespace belay {
+namespace {
+
+template <typename Predicate>
+const Revision* FindLast(const std::vector<Revision>& revisions, Predicate matches) {
+  const auto found = std::find_if(revisions.rbegin(), revisions.rend(), matches);
+  return found == revisions.rend() ? nullptr : &*found;
+}
+
+}  // namespace
+
+std::string_view ToString(Level level) {
+  constexpr std::array<std::string_view, 3> kNames = {"Observed", "Managed", "Protected"};
+  return kNames.at(static_cast<std::size_t>(level));
+}
+
+std::optional<Level> ParseLevel(std::string_view text) {
+  for (const Level level : {Level::kObserved, Level::kManaged, Level::kProtected}) {
+    if (ToString(level) == text) return level;
+  }
+  return std::nullopt;
+}
+
+std::string_view ToString(Presence presence) {
+  constexpr std::array<std::string_view, 4> kNames = {"live", "corrupt", "missing", "pruned"};
+  return kNames.at(static_cast<std::size_t>(presence));
+}
+
+const Revision* Release::Newest() const {
+  return FindLast(revisions, [](const Revision& r) { return r.presence == Presence::kLive; });
+}
+
+const Revision* Release::Deployed() const {
+  return FindLast(revisions, [](const Revision& r) {
+    return r.presence == Presence::kLive && r.record.status == HelmStatus::kDeployed;
+  });
+}
+
+const Revision* Release::LastGood() const {
+  return FindLast(revisions, [](const Revision& r) { return r.good; });
+}
+
+const Revision* Release::Find(int number) const {
+  return FindLast(revisions, [&](const Revision& r) { return r.record.revision == number; });
+}
+
+const DataObject* Release::FindData(const ObjectRef& ref) const {
+  const auto found = std::ranges::find_if(data, [&](const DataObject& object) { return SameObject(object.ref, ref); });
+  return found == data.end() ? nullptr : &*found;
+}
+
+bool Release::HasRecords() const {
+  return std::ranges::any_of(
+      revisions, [](const Revision& r) { return r.presence == Presence::kLive || r.presence == Presence::kCorrupt; });
+}
+
+}  // namespace belay

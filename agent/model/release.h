@@ -1,0 +1,101 @@
+// Everything that belay remembers of a release. The journal stores this value whole.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/model/object.h"
+#include "agent/model/record.h"
+#include "agent/model/time.h"
+
+namespace belay {
+
+// In rising order of protection.
+enum class Level : std::uint8_t { kObserved, kManaged, kProtected };
+
+std::string_view ToString(Level level);
+std::optional<Level> ParseLevel(std::string_view text);
+
+// What became of a revision's Secret.
+enum class Presence : std::uint8_t {
+  kLive,
+  kCorrupt,  // The Secret exists, and cannot be read.
+  kMissing,  // Deleted, with no newer revision since: lost, or about to be pruned.
+  kPruned,   // Deleted, and history has moved on.
+};
+
+std::string_view ToString(Presence presence);
+
+struct Revision {
+  // As last read. Only the few revisions that Helm can still act on keep their `contents`.
+  Record record;
+  Presence presence = Presence::kLive;
+  bool good = false;         // It was deployed.
+  bool writer_gone = false;  // Whoever left it in its present status is known to have stopped.
+  HelmStatus before_uninstall = HelmStatus::kUnknown;
+  std::string fault;    // Why a corrupt record cannot be read.
+  std::string body_id;  // The journal's copy of the Secret. Fixed once `good`; empty if never readable.
+
+  bool operator==(const Revision&) const = default;
+};
+
+// Where a release's records name an object.
+enum class Origin : std::uint8_t { kManifest, kHook, kCrdFolder };
+
+// An object that holds data, or did when a revision listed it. Later manifests do not remove the entry.
+struct DataObject {
+  ObjectRef ref;
+  Origin origin = Origin::kManifest;
+  int since_revision = 0;  // The first to list it.
+
+  bool operator==(const DataObject&) const = default;
+};
+
+// A live object whose marks were seen to name the release.
+struct Sighting {
+  ObjectRef ref;
+  std::string uid;
+
+  bool operator==(const Sighting&) const = default;
+};
+
+// An uninstall, teardown or let-go that was allowed to begin.
+struct Removal {
+  std::string incarnation;
+  int revision = 0;       // The newest when it began.
+  std::string authority;  // In words, such as "permit shop-x7k2p".
+  std::string who;
+  Time began{};
+  bool let_go = false;  // The objects were meant to stay.
+
+  bool operator==(const Removal&) const = default;
+};
+
+struct Release {
+  ReleaseKey key;
+  std::vector<Revision> revisions;  // Oldest first; may span incarnations.
+  Level level = Level::kObserved;
+  std::vector<DataObject> data;
+  std::vector<Sighting> sightings;
+  std::optional<Removal> removal;
+  Time changed{};  // When a record last appeared, changed status or went.
+
+  // The newest revision that Helm can read, or null.
+  const Revision* Newest() const;
+  // The newest live revision whose status is deployed, or null.
+  const Revision* Deployed() const;
+  // The newest good revision, live or not, or null.
+  const Revision* LastGood() const;
+  // The newest revision with this number, live or not, or null.
+  const Revision* Find(int number) const;
+  const DataObject* FindData(const ObjectRef& ref) const;
+  // Whether any Secret exists, readable or not.
+  bool HasRecords() const;
+
+  bool operator==(const Release&) const = default;
+};
+
+}  // namespace belay

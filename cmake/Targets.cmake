@@ -1,0 +1,43 @@
+# belay_library and belay_test: each makes one target from the sources in the calling folder.
+
+set(BELAY_COMMON_LIBRARIES absl::status absl::statusor absl::strings absl::time fmt::fmt
+    nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads)
+
+if(BELAY_PRECOMPILE)
+  set(headers <algorithm> <chrono> <condition_variable> <filesystem> <functional> <map> <memory> <mutex>
+      <optional> <ranges> <set> <string> <thread> <vector> <absl/status/statusor.h> <fmt/format.h>
+      <nlohmann/json.hpp> <spdlog/spdlog.h>)
+  file(CONFIGURE OUTPUT empty.cc CONTENT "")
+  add_library(belay_headers OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
+  target_link_libraries(belay_headers PRIVATE ${BELAY_COMMON_LIBRARIES})
+  target_precompile_headers(belay_headers PRIVATE ${headers})
+endif()
+
+function(belay_use_common_headers target)
+  target_link_libraries(${target} PUBLIC ${BELAY_COMMON_LIBRARIES})
+  if(BELAY_PRECOMPILE)
+    target_precompile_headers(${target} REUSE_FROM belay_headers)
+  endif()
+endfunction()
+
+# belay_library(NAME [LIBRARY...]) makes belay_NAME.
+function(belay_library name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_library(belay_${name} STATIC ${sources})
+  belay_use_common_headers(belay_${name})
+  target_link_libraries(belay_${name} PUBLIC ${ARGN})
+endfunction()
+
+# belay_test(NAME [LIBRARY...]) makes NAME_test, labelled with the name of its parent folder.
+function(belay_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_executable(${name}_test ${sources})
+  belay_use_common_headers(${name}_test)
+  target_link_libraries(${name}_test PRIVATE GTest::gmock_main ${ARGN})
+  # Optimising test bodies triples their compile time and buys nothing.
+  target_compile_options(${name}_test PRIVATE -O0 -Wno-invalid-pch)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH parent)
+  cmake_path(GET parent FILENAME label)
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 600)
+endfunction()

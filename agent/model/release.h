@@ -69,7 +69,8 @@ struct Removal {
   std::string authority;  // In words, such as "permit shop-x7k2p".
   std::string who;
   Time began{};
-  bool let_go = false;  // The objects were meant to stay.
+  bool let_go = false;       // The objects were meant to stay.
+  bool covers_data = false;  // A person allowed it, so its data objects may go too.
 
   bool operator==(const Removal&) const = default;
 };

@@ -1,0 +1,1 @@
+belay_library(decide belay_model)

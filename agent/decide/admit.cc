@@ -1,0 +1,215 @@
+#include "agent/decide/admit.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "agent/decide/classify.h"
+
+namespace belay::decide {
+namespace {
+
+// A failed revision that has stood for longer may have gathered data in what it created.
+constexpr std::chrono::hours kFreshObjectAge{1};
+
+Verdict Refuse(const Release& release, const std::string& what, std::string_view why) {
+  return {.refusal = fmt::format("belay refused to {}: {}. To allow it, run: {}", what, why,
+                                 PermitCommand(release.key)),
+          .what = what};
+}
+
+Verdict RefuseUninstall(const Release& release) {
+  return Refuse(release, "uninstall release " + ToString(release.key),
+                fmt::format("it is {} and nobody has permitted its removal", ToString(release.level)));
+}
+
+Verdict RefuseRestOfUninstall(const Release& release) {
+  Verdict verdict = RefuseUninstall(release);
+  verdict.repeat = true;
+  return verdict;
+}
+
+// An uninstall that got past the status write while the guard was down, and may still be running.
+bool UninstallSlippedIn(const Standing& standing) {
+  const Revision* newest = standing.release->Newest();
+  return newest != nullptr && IsUninstall(newest->record.status) && !UninstallConsent(standing);
+}
+
+const Hook* FindLiveHook(const Release& release, const LiveObject& object) {
+  const Revision* newest = release.Newest();
+  if (newest == nullptr || object.hook_events.empty() || !HasFoothold(release, object.ref.ns)) return nullptr;
+  return newest->record.contents.FindHook(object.ref);
+}
+
+// Helm deletes and re-creates such a hook as a matter of course.
+bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
+  return hook.Serves("test") || (IsPending(status) && !hook.ServesOnlyDelete());
+}
+
+// Helm deletes its first pre-delete hook before it writes the status that would announce the uninstall.
+// When an install made that object, and it is not a spent Job or Pod, the release may rely on it.
+bool IsStandingFirstHook(const Contents& contents, const Hook& hook) {
+  const auto first = std::ranges::find_if(contents.hooks, [](const Hook& h) { return h.Serves("pre-delete"); });
+  return first != contents.hooks.end() && &*first == &hook && !hook.ServesOnlyDelete() &&
+         !IsJob(hook.object.ref) && !IsPod(hook.object.ref);
+}
+
+bool CreatedByFailedRevision(const Standing& standing, const LiveObject& object) {
+  const Release& release = *standing.release;
+  const Revision* failed = release.Newest();
+  if (failed != nullptr && failed->record.status == HelmStatus::kPendingRollback) {
+    failed = release.Find(failed->record.revision - 1);
+  }
+  const DataObject* data = release.FindData(object.ref);
+  const Revision* good = release.LastGood();
+  return failed != nullptr && data != nullptr && good != nullptr && !failed->good &&
+         failed->record.status == HelmStatus::kFailed && good->record.revision < failed->record.revision &&
+         data->since_revision == failed->record.revision && object.created >= failed->record.created &&
+         standing.now - object.created < kFreshObjectAge;
+}
+
+bool IsEmptyCrd(const ObjectRequest& request) { return IsCrd(request.object.ref) && request.instances == 0; }
+
+bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
+  const Revision* newest = release.Newest();
+  return newest != nullptr && IsPending(newest->record.status) && newest->record.contents.FindObject(ref) == nullptr;
+}
+
+Verdict AdmitHook(const Standing& standing, const Hook& hook, const ObjectRequest& request,
+                  RefusedUninstalls& attempts) {
+  const Release& release = *standing.release;
+  if (!hook.ServesDelete() || request.by_uid || UninstallConsent(standing)) return {};
+  if (attempts.TakeHookRequest(hook, standing.now)) return RefuseRestOfUninstall(release);
+
+  const Record& newest = release.Newest()->record;
+  if (request.verb == Verb::kCreate) {
+    const bool guarded = release.level == Level::kProtected || UninstallSlippedIn(standing);
+    return guarded && hook.ServesOnlyDelete() ? RefuseUninstall(release) : Verdict{};
+  }
+  if (request.verb == Verb::kDelete && UninstallSlippedIn(standing)) {
+    // A waiting Helm 3 would take this for the hook's success.
+    Verdict verdict = RefuseUninstall(release);
+    verdict.writer_gone = true;
+    return verdict;
+  }
+  if (request.verb == Verb::kDelete && IsStandingFirstHook(newest.contents, hook) &&
+      !ServesWorkInProgress(hook, newest.status)) {
+    return RefuseUninstall(release);
+  }
+  return {};
+}
+
+Verdict AdmitDataDelete(const Standing& standing, const ObjectRequest& request, std::string_view relation) {
+  const std::string what = "delete " + ToString(request.object.ref);
+  if (auto consent = DataConsent(standing, request.object)) return {.what = what, .consent = std::move(consent)};
+  return Refuse(*standing.release, what, fmt::format("it {} release {}", relation, ToString(standing.release->key)));
+}
+
+}  // namespace
+
+Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, const Record& written,
+                          RefusedUninstalls& attempts) {
+  const Release& release = *standing.release;
+  const Revision* newest = release.Newest();
+  if (!IsUninstall(written.status)) {
+    const bool ends_attempt = written.status == HelmStatus::kSuperseded && newest != nullptr &&
+                              newest->record.revision == written.revision && attempts.TakeSupersede(standing.now);
+    return ends_attempt ? RefuseRestOfUninstall(release) : Verdict{};
+  }
+
+  if (RemovalHolds(standing)) return {};
+  std::optional<Consent> consent = UninstallConsent(standing);
+  if (before.allow_delete) consent = {.authority = "the annotation belay.dev/allow-delete on its record"};
+  if (consent) return {.what = "uninstall", .consent = std::move(consent), .begins_removal = true};
+
+  attempts.StatusRefused(written, standing.now);
+  Verdict verdict = RefuseUninstall(release);
+  verdict.writer_gone = true;
+  return verdict;
+}
+
+Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, RefusedUninstalls& attempts) {
+  if (record.allow_delete || UninstallConsent(standing)) return {};
+  if (attempts.TakePurge(standing.now)) return RefuseRestOfUninstall(*standing.release);
+  return {};
+}
+
+std::vector<ObjectRef> Dropped(const Release& release, const Record& next) {
+  // An upgrade prunes against the deployed revision when there is one, and a rollback against the newest.
+  const Revision* base = next.status == HelmStatus::kPendingUpgrade ? release.Deployed() : nullptr;
+  if (base == nullptr) base = release.Newest();
+  if (base == nullptr || !IsPending(next.status) || next.status == HelmStatus::kPendingInstall) return {};
+
+  std::vector<ObjectRef> dropped;
+  for (const ManifestObject& object : base->record.contents.objects) {
+    if (next.contents.FindObject(object.ref) == nullptr) dropped.push_back(object.ref);
+  }
+  return dropped;
+}
+
+Verdict AdmitRevision(const Standing& standing, const Record& next, const std::vector<ObjectRequest>& dropped) {
+  const Release& release = *standing.release;
+  if (!GuardsData(release.key, standing.settings)) return {};
+
+  std::vector<std::string> at_risk;
+  for (const ObjectRequest& request : dropped) {
+    const LiveObject& object = request.object;
+    const bool undoes_failure = next.status == HelmStatus::kPendingRollback && CreatedByFailedRevision(standing, object);
+    if (!OwnsData(release, object) || object.keep || object.allow_delete || object.terminating ||
+        IsEmptyCrd(request) || undoes_failure || DataConsent(standing, object)) {
+      continue;
+    }
+    at_risk.push_back(ToString(object.ref));
+    if (request.instances) {
+      at_risk.back() += fmt::format(" ({} instance{})", *request.instances, *request.instances == 1 ? "" : "s");
+    }
+  }
+  if (at_risk.empty()) return {};
+  return Refuse(release, "store a new revision of release " + ToString(release.key),
+                fmt::format("it would delete {}. To keep an object, annotate it helm.sh/resource-policy=keep",
+                            fmt::join(at_risk, ", ")));
+}
+
+bool Concerns(const Release& release, const Claims& claims, const LiveObject& object) {
+  return object.mark == release.key || FindLiveHook(release, object) != nullptr ||
+         (!object.mark && IsDataKind(object.ref) && OwnsData(release, object)) ||
+         (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name));
+}
+
+Verdict AdmitObject(const Standing& standing, const Claims& claims, const ObjectRequest& request,
+                    RefusedUninstalls& attempts) {
+  const Release& release = *standing.release;
+  const LiveObject& object = request.object;
+  if (object.terminating) return {};
+  const Hook* hook = FindLiveHook(release, object);
+  const bool breaks_glass = object.allow_delete && request.verb == Verb::kDelete;
+  if (hook != nullptr && !breaks_glass) {
+    if (Verdict verdict = AdmitHook(standing, *hook, request, attempts); !verdict.allowed()) return verdict;
+  }
+  if (request.verb != Verb::kDelete) return {};
+
+  // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
+  if (object.mark == release.key && !UninstallConsent(standing) &&
+      attempts.TakeObjectDelete(object.ref, standing.now)) {
+    return RefuseRestOfUninstall(release);
+  }
+  if (breaks_glass || !GuardsData(release.key, standing.settings)) return {};
+
+  const bool routine = (hook != nullptr && ServesWorkInProgress(*hook, release.Newest()->record.status)) ||
+                       (request.orphaning && !IsDataKind(object.ref)) || CreatedByFailedRevision(standing, object) ||
+                       (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
+  if (routine) return {};
+  if (OwnsData(release, object)) return AdmitDataDelete(standing, request, "is data of");
+  if (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name)) {
+    return AdmitDataDelete(standing, request, "holds data of");
+  }
+  const Revision* newest = release.Newest();
+  if (object.mark == release.key && UninstallSlippedIn(standing) &&
+      newest->record.status == HelmStatus::kUninstalling && newest->record.contents.FindObject(object.ref) != nullptr) {
+    return RefuseUninstall(release);
+  }
+  return {};
+}
+
+}  // namespace belay::decide

@@ -1,0 +1,57 @@
+// The guard's verdicts. Each looks at one request from the standing of one release.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/decide/consent.h"
+#include "agent/decide/refused_uninstalls.h"
+#include "agent/model/claims.h"
+#include "agent/model/standing.h"
+
+namespace belay::decide {
+
+struct Verdict {
+  // Empty when allowed. Constant for a given case, since engines retry at once when an error's text changes.
+  std::string refusal;
+  std::string what;                // The action refused, or allowed by consent, for the journal.
+  std::optional<Consent> consent;  // Set when someone's word is what allowed it.
+  bool begins_removal = false;
+  bool writer_gone = false;  // The request shows that whoever left the release stuck has moved on.
+  bool repeat = false;       // A later request of an attempt that was reported already.
+
+  bool allowed() const { return refusal.empty(); }
+};
+
+enum class Verb : std::uint8_t { kCreate, kUpdate, kDelete };
+
+struct ObjectRequest {
+  Verb verb = Verb::kDelete;
+  LiveObject object;               // As it exists; for a create, as it would.
+  bool orphaning = false;          // A delete that leaves dependants in place.
+  bool by_uid = false;             // A delete with a UID precondition, which Helm never sends.
+  std::optional<int> instances;    // Of a CRD, when they could be counted.
+};
+
+// An update that turns the record `before` into `written`.
+Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, const Record& written,
+                          RefusedUninstalls& attempts);
+
+Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, RefusedUninstalls& attempts);
+
+// The objects that Helm would prune if it stored and applied `next`.
+std::vector<ObjectRef> Dropped(const Release& release, const Record& next);
+
+// The creation of the record `next`. `dropped` holds those of Dropped() that exist and may be data.
+Verdict AdmitRevision(const Standing& standing, const Record& next, const std::vector<ObjectRequest>& dropped);
+
+// Whether AdmitObject could refuse a request on `object` for this release's sake.
+bool Concerns(const Release& release, const Claims& claims, const LiveObject& object);
+
+// A request on anything but a record.
+Verdict AdmitObject(const Standing& standing, const Claims& claims, const ObjectRequest& request,
+                    RefusedUninstalls& attempts);
+
+}  // namespace belay::decide

@@ -1,0 +1,81 @@
+#include "agent/decide/consent.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "agent/decide/history.h"
+
+namespace belay::decide {
+namespace {
+
+// How long Helm has, once the webhook has allowed its first write, to be seen making it.
+constexpr Seconds kRemovalStartGrace{60};
+
+Consent FromPermit(const Permit& permit) { return {.authority = "permit " + permit.name, .permit = permit.name}; }
+
+bool Names(const Permit& permit, const ObjectRef& ref) {
+  return std::ranges::any_of(permit.objects, [&](const PermitObject& object) {
+    return object.kind == ref.kind && object.name == ref.name && (object.ns.empty() || object.ns == ref.ns);
+  });
+}
+
+}  // namespace
+
+bool IsValid(const Permit& permit, const Standing& standing) {
+  if (permit.spent || standing.now >= permit.expires) return false;
+  const std::string incarnation = CurrentIncarnation(*standing.release);
+  if (!permit.incarnation.empty()) return permit.incarnation == incarnation;
+  // Not bound yet. Both times are the API server's, so no other clock is trusted.
+  const auto& revisions = standing.release->revisions;
+  return revisions.empty() || std::ranges::any_of(revisions, [&](const Revision& revision) {
+           return revision.record.incarnation == incarnation && revision.record.created <= permit.created;
+         });
+}
+
+const Permit* ReleasePermit(const Standing& standing) {
+  const auto found = std::ranges::find_if(
+      standing.permits, [&](const Permit& permit) { return permit.objects.empty() && IsValid(permit, standing); });
+  return found == standing.permits.end() ? nullptr : &*found;
+}
+
+bool RemovalHolds(const Standing& standing) {
+  const Release& release = *standing.release;
+  if (!release.removal) return false;
+  const Revision* newest = release.Newest();
+  if (newest == nullptr || IsUninstall(newest->record.status)) return true;
+  // Something after the webhook may have refused that write, and a removal that never began must lapse.
+  return standing.now - release.removal->began < kRemovalStartGrace;
+}
+
+std::optional<Consent> UninstallConsent(const Standing& standing) {
+  const Release& release = *standing.release;
+  if (RemovalHolds(standing)) return Consent{.authority = release.removal->authority};
+  if (const Permit* permit = ReleasePermit(standing)) return FromPermit(*permit);
+  if (release.level == Level::kObserved) return Consent{.authority = "level Observed"};
+  if (release.level == Level::kManaged && standing.desired.intent == Intent::kUnwanted) {
+    return Consent{.authority = standing.desired.engine + " no longer wants it"};
+  }
+  return std::nullopt;
+}
+
+std::optional<Consent> DataConsent(const Standing& standing, const LiveObject& object) {
+  const Release& release = *standing.release;
+  if (RemovalHolds(standing) && object.created <= release.removal->began && release.removal->covers_data) {
+    return Consent{.authority = release.removal->authority};
+  }
+  for (const Permit& permit : standing.permits) {
+    if (!IsValid(permit, standing)) continue;
+    const bool whole = permit.objects.empty();
+    // A permit by name must not outlast the object that had the name.
+    const bool existed = object.created <= permit.created;
+    if (whole ? existed || release.HasRecords() : existed && Names(permit, object.ref)) return FromPermit(permit);
+  }
+  return std::nullopt;
+}
+
+std::string PermitCommand(const ReleaseKey& key) {
+  return fmt::format("belay permit {} -n {} --for 10m", key.name, key.ns);
+}
+
+}  // namespace belay::decide

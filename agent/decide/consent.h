@@ -1,0 +1,33 @@
+// Whether someone asked for a release, or one of its objects, to go.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "agent/model/standing.h"
+
+namespace belay::decide {
+
+struct Consent {
+  std::string authority;  // In words, for the journal.
+  std::string permit;     // The DeletePermit to mark used, if one gave it.
+};
+
+// Unexpired, unspent, and made for the release as it is now installed.
+bool IsValid(const Permit& permit, const Standing& standing);
+
+// A valid permit for the whole release, or null.
+const Permit* ReleasePermit(const Standing& standing);
+
+// Whether an allowed removal still has its authority: under way, or finished with nothing installed since.
+bool RemovalHolds(const Standing& standing);
+
+std::optional<Consent> UninstallConsent(const Standing& standing);
+
+// An engine's wish is no consent here: data goes only by a person's word.
+std::optional<Consent> DataConsent(const Standing& standing, const LiveObject& object);
+
+// "belay permit NAME -n NAMESPACE --for 10m"
+std::string PermitCommand(const ReleaseKey& key);
+
+}  // namespace belay::decide

@@ -1,0 +1,205 @@
+#include "agent/decide/history.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+
+namespace belay::decide {
+namespace {
+
+constexpr std::chrono::days kGoneReleaseLifetime{90};
+
+bool HasSecret(const Revision& revision) {
+  return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
+}
+
+// Helm also supersedes failed revisions, but leaves their description, which tells the two apart.
+bool WasDeployed(const Record& record) {
+  if (record.status == HelmStatus::kDeployed) return true;
+  return record.status == HelmStatus::kSuperseded &&
+         (record.description == "Install complete" || record.description == "Upgrade complete" ||
+          record.description.starts_with("Rollback to "));
+}
+
+class Folder {
+ public:
+  Folder(Release& release, Time now) : release_(release), now_(now) {}
+
+  std::vector<Event> Fold(std::vector<Reading> readings) && {
+    // Deletions go first: a Secret that went before a new one came was pruned, not lost.
+    std::ranges::sort(readings, {}, [](const Reading& r) { return std::pair(r.record.has_value(), r.revision); });
+    for (Reading& reading : readings) {
+      if (reading.record) {
+        Read(*std::move(reading.record), reading.body_id);
+      } else if (reading.fault.empty()) {
+        Vanished(reading.revision);
+      } else {
+        Corrupt(reading);
+      }
+    }
+    return std::move(events_);
+  }
+
+ private:
+  void Note(int revision, std::string_view kind, std::string what, std::string why = "") {
+    release_.changed = now_;
+    events_.push_back({.time = now_, .release = release_.key, .revision = revision, .kind = std::string(kind),
+                       .what = std::move(what), .why = std::move(why)});
+  }
+
+  Revision* WithSecret(int number) {
+    const auto found = std::ranges::find_if(
+        release_.revisions, [&](const Revision& r) { return r.record.revision == number && HasSecret(r); });
+    return found == release_.revisions.end() ? nullptr : &*found;
+  }
+
+  void Vanished(int number) {
+    Revision* revision = WithSecret(number);
+    if (revision == nullptr) return;
+    revision->presence = Presence::kMissing;
+    revision->fault.clear();
+    Note(number, event_kind::kRecordDeleted, "record deleted");
+    std::erase_if(release_.revisions, [](const Revision& r) { return !HasSecret(r) && r.body_id.empty(); });
+  }
+
+  void Corrupt(const Reading& reading) {
+    Revision* revision = WithSecret(reading.revision);
+    if (revision == nullptr) {
+      revision = &Insert({.record = {.release = release_.key, .revision = reading.revision}});
+    }
+    if (revision->fault != reading.fault) {
+      Note(reading.revision, event_kind::kRecordCorrupt, "record cannot be read", reading.fault);
+    }
+    revision->presence = Presence::kCorrupt;
+    revision->fault = reading.fault;
+    revision->record.uid = reading.uid;
+    revision->record.resource_version = reading.resource_version;
+  }
+
+  void Read(Record record, const std::string& body_id) {
+    const auto is_same = [&](const Revision& r) {
+      return r.record.revision == record.revision && r.record.incarnation == record.incarnation;
+    };
+    if (const Revision* holder = WithSecret(record.revision); holder != nullptr && !is_same(*holder)) {
+      Vanished(record.revision);
+    }
+    const auto known = std::ranges::find_if(release_.revisions, is_same);
+    if (known == release_.revisions.end()) {
+      Appeared(std::move(record), body_id);
+    } else {
+      Changed(*known, std::move(record), body_id);
+    }
+  }
+
+  void Appeared(Record record, const std::string& body_id) {
+    const Revision* newest = release_.Newest();
+    if (newest == nullptr || newest->record.revision < record.revision) MoveOn(record);
+    Note(record.revision, event_kind::kRevision,
+         fmt::format("{}-{} is {}", record.chart, record.chart_version, ToString(record.status)));
+    const bool good = WasDeployed(record);
+    Insert({.record = std::move(record), .good = good, .body_id = body_id});
+  }
+
+  // A new newest revision closes whatever came before it.
+  void MoveOn(const Record& record) {
+    for (Revision& revision : release_.revisions) {
+      if (revision.presence == Presence::kMissing) revision.presence = Presence::kPruned;
+    }
+    if (!release_.removal) return;
+    const Revision* newest = release_.Newest();
+    const bool finished = newest == nullptr || newest->record.status == HelmStatus::kUninstalled;
+    if (finished && record.incarnation != release_.removal->incarnation) {
+      release_.level = Level::kObserved;
+      release_.data.clear();
+      release_.sightings.clear();
+    }
+    release_.removal.reset();
+  }
+
+  void Changed(Revision& revision, Record record, const std::string& body_id) {
+    const HelmStatus was = revision.record.status;
+    if (revision.presence != Presence::kLive) {
+      Note(record.revision, event_kind::kRevision, fmt::format("record is back, {}", ToString(record.status)));
+      if (!HasSecret(revision) && !IsUninstall(record.status)) release_.removal.reset();
+    } else if (was != record.status) {
+      Note(record.revision, event_kind::kStatus, fmt::format("{} -> {}", ToString(was), ToString(record.status)));
+    }
+    if (revision.record.digest != record.digest) {
+      Note(record.revision, event_kind::kRecordRewritten, "manifest changed in place",
+           revision.good ? "the journal keeps the copy that was deployed" : "");
+    }
+    if (was != record.status) {
+      revision.writer_gone = false;
+      if (!IsUninstall(was) && IsUninstall(record.status)) revision.before_uninstall = was;
+      if (IsUninstall(was) && !IsUninstall(record.status)) release_.removal.reset();
+    }
+    if (!revision.good) revision.body_id = body_id;
+    revision.good = revision.good || (was != HelmStatus::kFailed ? WasDeployed(record)
+                                                                 : record.status == HelmStatus::kDeployed);
+    revision.presence = Presence::kLive;
+    revision.fault.clear();
+    revision.record = std::move(record);
+    Reorder();
+  }
+
+  Revision& Insert(Revision revision) {
+    const int number = revision.record.revision;
+    auto position = std::ranges::find_if(release_.revisions, [&](const Revision& r) {
+      return r.record.revision > number && (HasSecret(r) || r.record.incarnation == revision.record.incarnation);
+    });
+    return *release_.revisions.insert(position, std::move(revision));
+  }
+
+  // Helm orders records by number alone, so those that exist must stand in that order here too.
+  void Reorder() {
+    Revision* previous = nullptr;
+    for (Revision& revision : release_.revisions) {
+      if (!HasSecret(revision)) continue;
+      if (previous != nullptr && previous->record.revision > revision.record.revision) {
+        const auto rest = std::ranges::stable_partition(release_.revisions, std::not_fn(HasSecret));
+        std::ranges::sort(rest, {}, [](const Revision& r) { return r.record.revision; });
+        return;
+      }
+      previous = &revision;
+    }
+  }
+
+  Release& release_;
+  Time now_;
+  std::vector<Event> events_;
+};
+
+}  // namespace
+
+std::vector<Event> Observe(Release& release, std::vector<Reading> readings, Time now) {
+  return Folder(release, now).Fold(std::move(readings));
+}
+
+void Trim(Release& release, int keep) {
+  const Revision* last_good = release.LastGood();
+  std::set<const Revision*> indexed = {release.Newest(), release.Deployed(), last_good};
+  // A rollback prunes against the revision before its own.
+  if (const Revision* newest = release.Newest()) indexed.insert(release.Find(newest->record.revision - 1));
+
+  std::vector<Revision> kept;
+  for (auto revision = release.revisions.rbegin(); revision != release.revisions.rend(); ++revision) {
+    if (!kept.empty() && !indexed.contains(&*revision)) revision->record.contents = {};
+    if (HasSecret(*revision) || &*revision == last_good || keep-- > 0) kept.push_back(std::move(*revision));
+  }
+  std::ranges::reverse(kept);
+  release.revisions = std::move(kept);
+}
+
+bool MayForget(const Release& release, Time now) {
+  const bool accounted_for = release.removal || release.level == Level::kObserved;
+  return !release.HasRecords() && accounted_for && now - release.changed > kGoneReleaseLifetime;
+}
+
+std::string CurrentIncarnation(const Release& release) {
+  if (const Revision* newest = release.Newest()) return newest->record.incarnation;
+  return release.revisions.empty() ? "" : release.revisions.back().record.incarnation;
+}
+
+}  // namespace belay::decide

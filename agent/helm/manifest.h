@@ -1,0 +1,43 @@
+// Reads manifests as Helm and Kubernetes do. Errors are InvalidArgument, and never quote a manifest.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/model/record.h"
+
+namespace belay::helm {
+
+// Limits for one manifest, or for all the manifests of one record.
+inline constexpr std::size_t kMaxYamlDepth = 200;
+inline constexpr std::size_t kMaxYamlNodes = 4'000'000;                 // With aliases expanded.
+inline constexpr std::size_t kMaxYamlBytes = std::size_t{128} << 20;  // Of scalars, with aliases expanded.
+inline constexpr std::size_t kMaxYamlAliases = 50'000;
+inline constexpr std::size_t kMaxObjects = 20'000;
+
+// The objects in order, with lists flattened. Those without a kind or a name are left out.
+absl::StatusOr<std::vector<ManifestObject>> IndexManifest(std::string_view manifest, std::string_view default_ns);
+
+// The texts between `---` lines, as views of `manifest`. Blank and comment-only ones are left out.
+std::vector<std::string_view> SplitManifest(std::string_view manifest);
+
+struct ApiChange {
+  ObjectRef ref;
+  std::string api_version;  // Such as "policy/v1"; empty drops the object.
+};
+
+// Leaves every other byte alone, except in a document where the change has no place of its own (an item to drop
+// from a list, an apiVersion shared through an anchor): that document's objects are written as JSON.
+// NotFound when a change names no object of the manifest.
+absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_view default_ns,
+                                        const std::vector<ApiChange>& changes);
+
+// The objects of one or more documents, with lists flattened and scalars typed by YAML 1.1, as in Kubernetes.
+absl::StatusOr<std::vector<nlohmann::json>> DocumentToJson(std::string_view yaml);
+
+}  // namespace belay::helm

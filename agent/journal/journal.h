@@ -1,0 +1,126 @@
+// The durable, encrypted store of releases, record copies and events. See docs/journal.md.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/model/event.h"
+#include "agent/model/release.h"
+
+namespace belay::journal {
+
+inline constexpr int kMaxEventsPerRelease = 1000;
+inline constexpr std::size_t kMaxExportLineBytes = std::size_t{32} << 20;
+
+struct Options {
+  std::filesystem::path dir;       // Created when absent.
+  std::filesystem::path key_file;  // Empty means dir/journal.key. Created only along with a new journal.
+  bool exclusive = false;          // Shuts out other exclusive openers: one agent for each journal.
+  bool create = true;              // When false, a folder without a journal is NotFound.
+};
+
+struct Body {
+  std::string id;     // Sha256Hex(bytes)
+  std::string bytes;  // From helm::Pack.
+};
+
+struct Change {
+  std::optional<Release> release;  // Replaces the stored one.
+  std::vector<Body> bodies;        // Of `release`. One that none of its revisions names is not stored.
+  std::vector<Event> events;       // Of any release, stored or not.
+};
+
+struct Operation {
+  std::string id;
+  ReleaseKey key;
+  std::string bytes;
+
+  bool operator==(const Operation&) const = default;
+};
+
+struct VerifyReport {
+  int releases = 0;
+  int revisions = 0;
+  int events = 0;
+  std::vector<std::string> problems;  // Empty for a sound journal.
+};
+
+// Counts what was new to this journal.
+struct ImportReport {
+  int releases = 0;
+  int revisions = 0;
+  int events = 0;
+  std::vector<ReleaseKey> touched;  // Sorted. Load these again before committing them.
+};
+
+// Takes one line, with its "\n". An error stops the export.
+using Sink = std::function<absl::Status(std::string_view line)>;
+
+class Store;
+
+// Thread-safe, and several processes may open one journal. A write that returned OK is on disk; one that failed
+// changed nothing. Damage is DataLoss. A full disk is ResourceExhausted, and the journal stays usable.
+class Journal {
+ public:
+  // DataLoss for a wrong or missing key and for a damaged database, which is never recreated.
+  // FailedPrecondition for a newer schema, or when another exclusive opener has it.
+  static absl::StatusOr<std::unique_ptr<Journal>> Open(const Options& options);
+  ~Journal();
+
+  // Random, and fixed when the journal was created.
+  const std::string& id() const;
+  // Of the database and its write-ahead log.
+  std::uint64_t SizeBytes() const;
+
+  // One transaction. It also removes the bodies that the stored release named and the new one does not.
+  absl::Status Commit(const Change& change);
+  absl::Status Commit(std::span<const Change> changes);
+  // Removes a release with its bodies and events. OK when there is none.
+  absl::Status Forget(const ReleaseKey& key);
+
+  // Sorted by key.
+  absl::StatusOr<std::vector<Release>> LoadReleases(const std::optional<std::string>& ns = std::nullopt);
+  // NotFound when there is none.
+  absl::StatusOr<Release> LoadRelease(const ReleaseKey& key);
+  // NotFound when there is none.
+  absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, std::string_view id);
+  // Oldest first.
+  absl::StatusOr<std::vector<Event>> ReadEvents(const ReleaseKey& key);
+
+  // Adds or replaces. Operations are not exported.
+  absl::Status PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes);
+  // In the order of their first PutOperation.
+  absl::StatusOr<std::vector<Operation>> LoadOperations();
+  absl::Status DeleteOperation(std::string_view id);
+
+  // Both read a snapshot on a connection of their own, so commits go on meanwhile.
+  absl::StatusOr<VerifyReport> Verify();
+  // JSON Lines, NOT encrypted: it holds every release's values and Secrets.
+  absl::Status Export(const Sink& sink);
+
+  // Adds what an export has and this journal lacks, or nothing at all (InvalidArgument for a bad export).
+  // It authorises nothing and lowers no level. Other calls wait only once `input` has been read and checked.
+  absl::StatusOr<ImportReport> Import(std::istream& input);
+
+ private:
+  struct Files;
+  Journal(std::unique_ptr<Files> files, std::unique_ptr<Store> store);
+
+  const std::unique_ptr<Files> files_;
+  std::mutex mutex_;
+  const std::unique_ptr<Store> store_;  // Guarded by mutex_.
+};
+
+}  // namespace belay::journal

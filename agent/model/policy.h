@@ -1,0 +1,65 @@
+// What people and engines have said about releases.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/model/object.h"
+#include "agent/model/release.h"
+#include "agent/model/time.h"
+
+namespace belay {
+
+// Where the agent keeps its own objects. Releases there are never guarded.
+inline constexpr std::string_view kSystemNamespace = "belay-system";
+
+// What a ReleasePolicy sets, or all that select one release set together.
+struct Settings {
+  std::optional<Level> level;
+  bool auto_repair = true;
+  std::vector<GroupKind> data_kinds;  // The kind "*" stands for every object.
+};
+
+struct Policy {
+  std::string name;
+  // Each list that is not empty must have a match. "*" stands for any run of characters.
+  std::vector<std::string> namespaces;
+  std::vector<std::string> names;
+  std::vector<std::string> charts;
+  Settings settings;
+};
+
+struct PermitObject {
+  std::string kind;
+  std::string ns;  // Empty matches any.
+  std::string name;
+};
+
+struct Permit {
+  std::string name;
+  std::string uid;
+  ReleaseKey release;
+  std::vector<PermitObject> objects;  // Empty: the whole release.
+  std::string reason;
+  std::string requested_by;
+  Time created{};
+  Time expires{};
+  std::string incarnation;  // Empty until it is bound.
+  bool journaled = false;   // The agent has recorded and acknowledged it.
+  bool used = false;
+  bool spent = false;  // A removal began under it, so it starts no other.
+};
+
+enum class Intent : std::uint8_t { kUnknown, kWanted, kUnwanted, kPaused };
+
+// What an engine says of a release. The default says nothing, which is never consent.
+struct Desired {
+  std::string engine;  // Empty when no engine knows the release.
+  Intent intent = Intent::kUnknown;
+  bool working = false;
+};
+
+}  // namespace belay

@@ -1,0 +1,75 @@
+// What it takes to make a stuck release upgradable. No step can uninstall: the type has no such member.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "agent/model/object.h"
+#include "agent/model/record.h"
+
+namespace belay {
+
+// A delete hook's Job or Pod, as it is in the cluster.
+struct HookRun {
+  LiveObject object;
+  bool started = false;  // One of its containers ran, or may have.
+  bool running = false;
+  bool suspended = false;
+  bool failed = false;
+  bool succeeded = false;
+};
+
+struct ApiChange {
+  ObjectRef ref;
+  std::string from;
+  std::string to;  // Empty: no version serves the kind any more, so the object leaves the manifest.
+};
+
+namespace repair {
+
+// Stops the hook without ending it, which a waiting Helm could take for success.
+struct SuspendHook {
+  HookRun job;
+};
+
+// Fails the Job without running it, so that any Helm still waiting gives up, and then deletes it.
+struct RetireHook {
+  HookRun job;
+};
+
+struct SetStatus {
+  int revision = 0;
+  HelmStatus from = HelmStatus::kUnknown;
+  HelmStatus to = HelmStatus::kUnknown;
+};
+
+struct RestoreRecord {
+  int revision = 0;
+  std::string body_id;
+  HelmStatus status = HelmStatus::kUnknown;
+};
+
+// Copies revision `base` to a new one whose manifest names only APIs that are served.
+struct ReplaceApis {
+  int base = 0;
+  int revision = 0;
+  std::vector<ApiChange> changes;
+};
+
+}  // namespace repair
+
+struct RecoveryStep {
+  std::variant<repair::SuspendHook, repair::RetireHook, repair::SetStatus, repair::RestoreRecord, repair::ReplaceApis>
+      action;
+  std::string what;
+  std::string why;
+};
+
+struct RecoveryPlan {
+  std::vector<RecoveryStep> steps;
+  std::vector<std::string> notes;
+  std::string blocked;  // Why the release stays stuck after the steps; empty when it does not.
+};
+
+}  // namespace belay

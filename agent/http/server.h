@@ -1,0 +1,70 @@
+// An HTTP/1.1 server, with or without TLS, for the webhook and the metrics port.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "agent/http/identity.h"
+
+namespace belay::http {
+
+struct Address {
+  std::string host;  // Without brackets. Empty for ":8443", which stands for every address.
+  std::uint16_t port = 0;
+};
+
+// Reads "host:port", "[::1]:port" or ":port".
+absl::StatusOr<Address> SplitAddress(std::string_view address);
+
+struct Request {
+  std::string method;
+  std::string path;  // Without the query.
+  std::string body;
+};
+
+struct Response {
+  int status = 200;
+  std::string content_type = "text/plain; charset=utf-8";
+  std::string body;
+};
+
+// Called on several threads at once, and may block. An exception becomes a 500.
+using Handler = std::function<Response(const Request&)>;
+
+class Server {
+ public:
+  struct Options {
+    std::string listen;  // As for SplitAddress. Port 0 takes any free port.
+    int handler_threads = 2;
+    std::size_t body_limit = std::size_t{8} << 20;  // A longer body gets a 413.
+    std::optional<KeyPair> tls;
+    // For each of the handshake, reading a request and writing a response.
+    std::chrono::milliseconds io_timeout = std::chrono::seconds(30);
+    // Longer than the 90 s for which Go clients keep a connection, so that the client closes first.
+    std::chrono::milliseconds idle_timeout = std::chrono::seconds(120);
+  };
+
+  // Returns once the port accepts connections.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options, Handler handler);
+
+  Server() = default;
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  // Closes every connection and waits only for the handlers that are running.
+  virtual ~Server() = default;
+
+  virtual std::uint16_t port() const = 0;
+
+  // New connections get this certificate. On an error the old one stays. Thread-safe.
+  virtual absl::Status SetKeyPair(const KeyPair& key_pair) = 0;
+};
+
+}  // namespace belay::http

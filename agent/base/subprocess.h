@@ -1,0 +1,44 @@
+// Runs another program, with no shell in between.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace belay {
+
+struct Command {
+  std::vector<std::string> argv;           // A first word with no slash is looked up in this process's PATH.
+  std::map<std::string, std::string> env;  // Added to this process's environment.
+  bool replace_env = false;                // The child sees `env` alone.
+  std::filesystem::path cwd;
+  std::string input;  // Standard input.
+  // The child uses this process's standard input and standard error, so that it can prompt.
+  bool interactive = false;
+  std::optional<std::chrono::milliseconds> timeout;
+  std::chrono::milliseconds grace = std::chrono::seconds(5);  // Between SIGTERM and SIGKILL.
+  std::size_t max_output_bytes = std::size_t{64} << 20;       // For each of the two streams.
+  std::stop_token stop;
+  std::function<void(std::string_view)> on_stderr_line;  // Called on Run's thread, without the newline.
+};
+
+struct CommandResult {
+  int exit_code = 0;  // 128 + N after signal N.
+  std::string out;
+  std::string err;
+};
+
+// A failing exit code is a result, not an error. The errors are NotFound (no such program), DeadlineExceeded,
+// Cancelled and ResourceExhausted (too much output). The child never outlives the call or this process.
+absl::StatusOr<CommandResult> Run(const Command& command);
+
+}  // namespace belay

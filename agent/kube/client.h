@@ -1,0 +1,103 @@
+// Requests to a Kubernetes API server.
+//
+// Errors carry the server's message. 400 and 422 are InvalidArgument, 401 Unauthenticated, 403
+// PermissionDenied, 404 NotFound, 409 AlreadyExists (a create) or Aborted (a conflict), 410 OutOfRange.
+// 429, 5xx, timeouts and broken connections are Unavailable; such a write may have been made.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "agent/kube/config.h"
+#include "agent/kube/target.h"
+
+namespace belay::kube {
+
+struct WriteOptions {
+  bool dry_run = false;
+};
+
+enum class Propagation { kBackground, kForeground, kOrphan };
+
+// There is no grace period here, so no delete can be forced.
+struct DeleteOptions {
+  std::string uid;               // When set, another incarnation gives Aborted.
+  std::string resource_version;  // When set, a changed object gives Aborted.
+  Propagation propagation = Propagation::kBackground;
+  bool dry_run = false;
+};
+
+// For what Client's named methods don't cover.
+struct Request {
+  std::string method = "GET";
+  std::string path;  // Already escaped; see PathOf.
+  Query query;
+  std::string accept = "application/json";
+  std::string content_type = "application/json";
+  std::string body;
+  // Receives a successful response piece by piece, with no size cap. An error ends the request.
+  std::function<absl::Status(std::string_view)> on_data;
+};
+
+// Cheap to copy and thread-safe. Copies share credentials and connections.
+class Client {
+ public:
+  explicit Client(Config config);
+
+  // Acts with `identity`'s rights, in place of any impersonation so far. An empty user fails every request.
+  Client As(Identity identity) const;
+  // Bounds each request, retries included. The default is 30 seconds.
+  Client WithTimeout(std::chrono::milliseconds timeout) const;
+  // Requests end at once with Cancelled when `stop` is requested. It replaces any earlier token.
+  Client WithStop(std::stop_token stop) const;
+
+  const Config& config() const;
+  const std::string& server() const { return config().server; }
+  const std::optional<Identity>& impersonated() const { return identity_; }
+
+  // Runs the exec plugin or reads the token file if need be.
+  absl::StatusOr<Credentials> CurrentCredentials() const;
+  // A self-contained kubeconfig that acts as this client does. It holds secrets.
+  absl::StatusOr<std::string> RenderKubeconfig() const;
+
+  absl::StatusOr<nlohmann::json> Get(const Target& target) const;
+  absl::StatusOr<std::string> GetText(const Target& target, const Query& query = {}) const;
+  // A PartialObjectMetadata: no spec, status or data crosses the network.
+  absl::StatusOr<nlohmann::json> GetMetadata(const Target& target) const;
+
+  // Posts to the collection, or to the subresource if there is one. The name comes from `object`.
+  absl::StatusOr<nlohmann::json> Create(const Target& target, const nlohmann::json& object,
+                                        WriteOptions options = {}) const;
+  // Conditional on the resourceVersion and uid in `object`.
+  absl::StatusOr<nlohmann::json> Update(const Target& target, const nlohmann::json& object,
+                                        WriteOptions options = {}) const;
+  // Conditional when `patch` has metadata.resourceVersion.
+  absl::StatusOr<nlohmann::json> MergePatch(const Target& target, const nlohmann::json& patch,
+                                            WriteOptions options = {}) const;
+  // Server-side apply as the field manager "belay", which takes over conflicting fields.
+  absl::StatusOr<nlohmann::json> Apply(const Target& target, const nlohmann::json& object,
+                                       WriteOptions options = {}) const;
+  // Like Get, Update and the patches, it refuses a target with no name: it never deletes a collection.
+  absl::Status Delete(const Target& target, const DeleteOptions& options = {}) const;
+
+  // The response's body, of at most 256 MiB. Follows Retry-After up to 10 times within the timeout.
+  absl::StatusOr<std::string> Send(const Request& request) const;
+
+ private:
+  struct Shared;
+
+  std::shared_ptr<Shared> shared_;
+  std::optional<Identity> identity_;
+  std::chrono::milliseconds timeout_ = std::chrono::seconds(30);
+  std::stop_token stop_;
+};
+
+}  // namespace belay::kube

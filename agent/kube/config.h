@@ -1,0 +1,76 @@
+// Where the API server is and how to prove who we are, found the way kubectl finds it.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace belay::kube {
+
+struct Identity {
+  std::string user;
+  std::vector<std::string> groups;
+  std::string uid;
+  std::map<std::string, std::vector<std::string>> extra;
+};
+
+// A bearer token, a client certificate with its key, both, or neither.
+struct Credentials {
+  std::string token;
+  std::string certificate_pem;
+  std::string key_pem;
+
+  bool operator==(const Credentials&) const = default;
+};
+
+// A program that prints an ExecCredential.
+struct ExecPlugin {
+  std::string api_version;
+  std::vector<std::string> argv;
+  std::map<std::string, std::string> env;
+  std::string install_hint;
+  std::string interactive_mode;  // Never, IfAvailable or Always.
+  bool provide_cluster_info = false;
+  std::string cluster_config_json;  // The cluster's client.authentication.k8s.io/exec extension.
+};
+
+struct Config {
+  std::string server;  // With a scheme, and no slash at the end.
+  std::string ca_pem;  // Empty for the system's roots.
+  std::string tls_server_name;
+  std::string proxy_url;
+  bool insecure = false;
+
+  Credentials credentials;
+  std::filesystem::path token_file;  // Read for each request, because it rotates.
+  std::optional<ExecPlugin> exec;
+  std::optional<Identity> impersonate;
+
+  std::string ns = "default";
+  std::string context;  // Empty in a cluster.
+  bool in_cluster = false;
+};
+
+struct ConfigOptions {
+  std::string kubeconfig;  // --kubeconfig
+  std::string context;     // --context
+};
+
+// The first of: the named file, the files in KUBECONFIG merged, ~/.kube/config, the pod's service account.
+absl::StatusOr<Config> LoadConfig(const ConfigOptions& options = {});
+
+struct ParseOptions {
+  std::string context;
+  // Relative paths start here. With no folder the text counts as untrusted, as a Secret's is, and may name
+  // neither files nor an exec plugin.
+  std::optional<std::filesystem::path> folder;
+};
+
+absl::StatusOr<Config> ParseConfig(std::string_view kubeconfig, const ParseOptions& options = {});
+
+}  // namespace belay::kube

@@ -1,0 +1,45 @@
+// Asks an API server what it is and which kinds it serves.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "agent/kube/client.h"
+#include "agent/model/catalog.h"
+
+namespace belay::kube {
+
+// A group whose APIService is down is no error: it lands in unavailable_groups.
+absl::StatusOr<Catalog> Discover(const Client& client);
+
+// Thread-safe. A catalog that has been handed out never changes.
+class DiscoveryCache {
+ public:
+  explicit DiscoveryCache(Client client) : client_(std::move(client)) {}
+
+  // The latest catalog, never null. It is empty until a Refresh has succeeded. Makes no request.
+  std::shared_ptr<const Catalog> Get() const;
+  // A failure keeps the previous catalog.
+  absl::Status Refresh();
+
+ private:
+  Client client_;
+  std::mutex refreshing_;  // Keeps a slow, older answer from replacing a newer one.
+  mutable std::mutex mutex_;
+  // ReadLiveObject refuses an empty catalog, so that it cannot pass for a cluster with no kinds.
+  std::shared_ptr<const Catalog> catalog_ = std::make_shared<const Catalog>();
+};
+
+struct Version {
+  int major = 0;
+  int minor = 0;
+  std::string text;  // Such as "v1.34.3+k3s1".
+};
+
+absl::StatusOr<Version> ServerVersion(const Client& client);
+
+}  // namespace belay::kube

@@ -1,0 +1,60 @@
+// Posts Kubernetes Events without making the caller wait.
+#pragma once
+
+#include <compare>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <stop_token>
+#include <string>
+#include <thread>
+
+#include "agent/kube/client.h"
+
+namespace belay::kube {
+
+struct EventSubject {
+  std::string api_version;
+  std::string kind;
+  std::string ns;  // Events about a cluster-scoped object go to "default".
+  std::string name;
+  std::string uid;  // `kubectl describe` shows only Events that have it.
+
+  auto operator<=>(const EventSubject&) const = default;
+};
+
+enum class EventType { kNormal, kWarning };
+
+// Thread-safe and best effort. Repeats raise the count of one Event object. It posts a burst of 25, then 5 a
+// second; beyond 256 different Events in waiting, it drops new ones. The destructor drops what still waits.
+class EventRecorder {
+ public:
+  explicit EventRecorder(Client client);
+
+  // Messages are cut to 1,024 bytes.
+  void Record(EventSubject subject, EventType type, std::string reason, std::string message);
+
+ private:
+  struct Entry {
+    EventSubject subject;
+    EventType type;
+    std::string reason;
+    std::string message;
+
+    auto operator<=>(const Entry&) const = default;
+  };
+
+  void PostQueued(const std::stop_token& stop);
+  static absl::Status Post(const Client& client, const Entry& entry, std::int64_t repeats);
+
+  const Client client_;
+  std::mutex mutex_;
+  std::condition_variable_any queued_;
+  std::deque<Entry> order_;
+  std::map<Entry, std::int64_t> repeats_;
+  std::jthread thread_;
+};
+
+}  // namespace belay::kube

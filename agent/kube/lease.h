@@ -1,0 +1,75 @@
+// Mutual exclusion between processes, on a coordination.k8s.io Lease.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <nlohmann/json.hpp>
+#include <stop_token>
+#include <string>
+#include <thread>
+
+#include "agent/kube/client.h"
+
+namespace belay::kube {
+
+struct LeaseOptions {
+  std::string ns;
+  std::string name;
+  std::string holder;
+  std::map<std::string, std::string> labels;
+  std::map<std::string, std::string> annotations;
+  std::chrono::seconds duration{30};
+  std::chrono::milliseconds renew_every = std::chrono::seconds(10);
+  // Called by Acquire, once for each holder that it waits for.
+  std::function<void(const std::string& holder)> on_waiting;
+  // Called once, on the renewing thread, when another holder is seen. An API outage is not a loss.
+  std::function<void()> on_lost;
+};
+
+class Lease {
+ public:
+  Lease(Client client, LeaseOptions options);
+  // Releases.
+  ~Lease();
+
+  // Waits until the Lease is free, has expired or already names this holder; takes it; renews it from then
+  // on. It outlasts an unavailable server, and otherwise returns Cancelled or the server's refusal.
+  absl::Status Acquire(const std::stop_token& stop);
+  // One attempt. Aborted, naming the holder, when someone else has it.
+  absl::Status TryAcquire();
+
+  // Replaces this holder's annotations. After a failure, the next renewal writes them.
+  absl::Status SetAnnotations(std::map<std::string, std::string> annotations);
+
+  // Stops renewing, then clears the holder and its annotations. Does nothing unless the Lease is held.
+  absl::Status Release();
+
+ private:
+  absl::Status Take(const Client& client, const std::string& expired_version);
+  absl::Status Renew(const Client& client);
+  void KeepRenewing(const std::stop_token& stop);
+
+  const Client client_;
+  const LeaseOptions options_;
+  std::mutex mutex_;
+  std::map<std::string, std::string> annotations_;
+  nlohmann::json object_;  // As last read or written.
+  bool held_ = false;
+  std::jthread renewer_;
+};
+
+struct LeaseState {
+  std::string holder;  // Empty when free.
+  std::map<std::string, std::string> annotations;
+  bool fresh = false;  // Held, and renewed within its duration by this machine's clock.
+};
+
+// NotFound when there is no such Lease.
+absl::StatusOr<LeaseState> ReadLease(const Client& client, const std::string& ns, const std::string& name);
+LeaseState ToLeaseState(const nlohmann::json& lease);
+
+}  // namespace belay::kube

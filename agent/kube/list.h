@@ -1,0 +1,40 @@
+// Reads collections page by page.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/kube/client.h"
+
+namespace belay::kube {
+
+struct ListOptions {
+  std::string label_selector;
+  std::string field_selector;
+  bool metadata_only = false;
+  int page_size = 250;
+};
+
+// Calls `on_item` with each item's JSON, valid during the call, and returns the list's resourceVersion.
+// Items of built-in kinds have no kind or apiVersion. A target with a name lists that object alone.
+// OutOfRange means that the snapshot expired between pages: start again.
+absl::StatusOr<std::string> List(const Client& client, const Target& target, const ListOptions& options,
+                                 const std::function<void(std::string_view)>& on_item);
+
+absl::StatusOr<std::vector<nlohmann::json>> ListAll(const Client& client, const Target& target,
+                                                    const ListOptions& options = {});
+
+// One small request where the server reports how many items remain; otherwise it pages through metadata.
+absl::StatusOr<std::int64_t> Count(const Client& client, const Target& target,
+                                   const ListOptions& options = {});
+
+// The request that lists or watches `target` with these selectors.
+absl::StatusOr<Request> CollectionRequest(const Target& target, const ListOptions& options, bool watch);
+
+}  // namespace belay::kube

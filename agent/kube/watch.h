@@ -1,0 +1,48 @@
+// Follows changes to a collection or an object.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <chrono>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <stop_token>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "agent/kube/client.h"
+#include "agent/kube/list.h"
+
+namespace belay::kube {
+
+enum class Change { kAdded, kModified, kDeleted };
+
+// Each is optional. They run one at a time on the watcher's thread, and must not destroy the watcher.
+struct WatchHandlers {
+  // Every item: at the start, and again whenever the server has lost our place. What is absent is gone.
+  std::function<void(std::vector<nlohmann::json>)> on_list;
+  std::function<void(Change, nlohmann::json)> on_event;
+  // The watcher tries again by itself, with pauses that grow to 10 seconds.
+  std::function<void(const absl::Status&)> on_error;
+  // The first sign that the watch works again after on_error.
+  std::function<void()> on_recovered;
+};
+
+class Watcher {
+ public:
+  // A target with a name watches that object alone.
+  Watcher(Client client, Target target, ListOptions options, WatchHandlers handlers);
+
+ private:
+  std::jthread thread_;  // Its destructor interrupts the request and waits for a running handler.
+};
+
+// Blocks until `done` accepts the named object, which is null while it doesn't exist. It outlasts an
+// unavailable server, and otherwise returns DeadlineExceeded, Cancelled or the server's refusal.
+// `done` sees the present state once even if the deadline has passed.
+absl::Status WaitFor(const Client& client, const Target& target,
+                     std::chrono::steady_clock::time_point deadline, const std::stop_token& stop,
+                     const std::function<bool(const nlohmann::json*)>& done);
+
+}  // namespace belay::kube

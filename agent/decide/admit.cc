@@ -50,7 +50,8 @@ bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
 // Helm deletes its first pre-delete hook before it writes the status that would announce the uninstall.
 // When an install made that object, and it is not a spent Job or Pod, the release may rely on it.
 bool IsStandingFirstHook(const Contents& contents, const Hook& hook) {
-  const auto first = std::ranges::find_if(contents.hooks, [](const Hook& h) { return h.Serves("pre-delete"); });
+  const auto first =
+      std::ranges::find_if(contents.hooks, [](const Hook& h) { return h.Serves("pre-delete"); });
   return first != contents.hooks.end() && &*first == &hook && !hook.ServesOnlyDelete() &&
          !IsJob(hook.object.ref) && !IsPod(hook.object.ref);
 }
@@ -73,7 +74,8 @@ bool IsEmptyCrd(const ObjectRequest& request) { return IsCrd(request.object.ref)
 
 bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
   const Revision* newest = release.Newest();
-  return newest != nullptr && IsPending(newest->record.status) && newest->record.contents.FindObject(ref) == nullptr;
+  return newest != nullptr && IsPending(newest->record.status) &&
+         newest->record.contents.FindObject(ref) == nullptr;
 }
 
 Verdict AdmitHook(const Standing& standing, const Hook& hook, const ObjectRequest& request,
@@ -102,8 +104,10 @@ Verdict AdmitHook(const Standing& standing, const Hook& hook, const ObjectReques
 
 Verdict AdmitDataDelete(const Standing& standing, const ObjectRequest& request, std::string_view relation) {
   const std::string what = "delete " + ToString(request.object.ref);
-  if (auto consent = DataConsent(standing, request.object)) return {.what = what, .consent = std::move(consent)};
-  return Refuse(*standing.release, what, fmt::format("it {} release {}", relation, ToString(standing.release->key)));
+  if (auto consent = DataConsent(standing, request.object))
+    return {.what = what, .consent = std::move(consent)};
+  return Refuse(*standing.release, what,
+                fmt::format("it {} release {}", relation, ToString(standing.release->key)));
 }
 
 }  // namespace
@@ -114,7 +118,8 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
   const Revision* newest = release.Newest();
   if (!IsUninstall(written.status)) {
     const bool ends_attempt = written.status == HelmStatus::kSuperseded && newest != nullptr &&
-                              newest->record.revision == written.revision && attempts.TakeSupersede(standing.now);
+                              newest->record.revision == written.revision &&
+                              attempts.TakeSupersede(standing.now);
     return ends_attempt ? RefuseRestOfUninstall(release) : Verdict{};
   }
 
@@ -148,21 +153,24 @@ std::vector<ObjectRef> Dropped(const Release& release, const Record& next) {
   return dropped;
 }
 
-Verdict AdmitRevision(const Standing& standing, const Record& next, const std::vector<ObjectRequest>& dropped) {
+Verdict AdmitRevision(const Standing& standing, const Record& next,
+                      const std::vector<ObjectRequest>& dropped) {
   const Release& release = *standing.release;
   if (!GuardsData(release.key, standing.settings)) return {};
 
   std::vector<std::string> at_risk;
   for (const ObjectRequest& request : dropped) {
     const LiveObject& object = request.object;
-    const bool undoes_failure = next.status == HelmStatus::kPendingRollback && CreatedByFailedRevision(standing, object);
+    const bool undoes_failure =
+        next.status == HelmStatus::kPendingRollback && CreatedByFailedRevision(standing, object);
     if (!OwnsData(release, object) || object.keep || object.allow_delete || object.terminating ||
         IsEmptyCrd(request) || undoes_failure || DataConsent(standing, object)) {
       continue;
     }
     at_risk.push_back(ToString(object.ref));
     if (request.instances) {
-      at_risk.back() += fmt::format(" ({} instance{})", *request.instances, *request.instances == 1 ? "" : "s");
+      at_risk.back() +=
+          fmt::format(" ({} instance{})", *request.instances, *request.instances == 1 ? "" : "s");
     }
   }
   if (at_risk.empty()) return {};
@@ -197,7 +205,8 @@ Verdict AdmitObject(const Standing& standing, const Claims& claims, const Object
   if (breaks_glass || !GuardsData(release.key, standing.settings)) return {};
 
   const bool routine = (hook != nullptr && ServesWorkInProgress(*hook, release.Newest()->record.status)) ||
-                       (request.orphaning && !IsDataKind(object.ref)) || CreatedByFailedRevision(standing, object) ||
+                       (request.orphaning && !IsDataKind(object.ref)) ||
+                       CreatedByFailedRevision(standing, object) ||
                        (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
   if (routine) return {};
   if (OwnsData(release, object)) return AdmitDataDelete(standing, request, "is data of");
@@ -206,7 +215,8 @@ Verdict AdmitObject(const Standing& standing, const Claims& claims, const Object
   }
   const Revision* newest = release.Newest();
   if (object.mark == release.key && UninstallSlippedIn(standing) &&
-      newest->record.status == HelmStatus::kUninstalling && newest->record.contents.FindObject(object.ref) != nullptr) {
+      newest->record.status == HelmStatus::kUninstalling &&
+      newest->record.contents.FindObject(object.ref) != nullptr) {
     return RefuseUninstall(release);
   }
   return {};

@@ -29,10 +29,10 @@ enum class Verb : std::uint8_t { kCreate, kUpdate, kDelete };
 
 struct ObjectRequest {
   Verb verb = Verb::kDelete;
-  LiveObject object;               // As it exists; for a create, as it would.
-  bool orphaning = false;          // A delete that leaves dependants in place.
-  bool by_uid = false;             // A delete with a UID precondition, which Helm never sends.
-  std::optional<int> instances;    // Of a CRD, when they could be counted.
+  LiveObject object;             // As it exists; for a create, as it would.
+  bool orphaning = false;        // A delete that leaves dependants in place.
+  bool by_uid = false;           // A delete with a UID precondition, which Helm never sends.
+  std::optional<int> instances;  // Of a CRD, when they could be counted.
 };
 
 // An update that turns the record `before` into `written`.
@@ -45,7 +45,8 @@ Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, Re
 std::vector<ObjectRef> Dropped(const Release& release, const Record& next);
 
 // The creation of the record `next`. `dropped` holds those of Dropped() that exist and may be data.
-Verdict AdmitRevision(const Standing& standing, const Record& next, const std::vector<ObjectRequest>& dropped);
+Verdict AdmitRevision(const Standing& standing, const Record& next,
+                      const std::vector<ObjectRequest>& dropped);
 
 // Whether AdmitObject could refuse a request on `object` for this release's sake.
 bool Concerns(const Release& release, const Claims& claims, const LiveObject& object);

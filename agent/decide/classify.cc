@@ -98,8 +98,12 @@ std::optional<Event> Classify(Release& release, const Settings& settings, const 
   }
   if (level == release.level) return std::nullopt;
 
-  Event event{.time = now, .release = release.key, .kind = std::string(event_kind::kLevel), .who = "belay",
-              .what = fmt::format("{} -> {}", ToString(release.level), ToString(level)), .why = why};
+  Event event{.time = now,
+              .release = release.key,
+              .kind = std::string(event_kind::kLevel),
+              .who = "belay",
+              .what = fmt::format("{} -> {}", ToString(release.level), ToString(level)),
+              .why = why};
   release.level = level;
   return event;
 }
@@ -112,11 +116,13 @@ bool OwnsData(const Release& release, const LiveObject& object) {
   const DataObject* listed = release.FindData(object.ref);
   if (object.mark) {
     // Operators copy a resource's annotations onto what they make for it, and stay free to delete that.
-    return *object.mark == release.key && (listed != nullptr || (IsDataKind(object.ref) && object.owners.empty()));
+    return *object.mark == release.key &&
+           (listed != nullptr || (IsDataKind(object.ref) && object.owners.empty()));
   }
   if (listed == nullptr) return false;
   return listed->origin == Origin::kCrdFolder ||
-         (listed->origin == Origin::kHook && !object.hook_events.empty() && HasFoothold(release, object.ref.ns));
+         (listed->origin == Origin::kHook && !object.hook_events.empty() &&
+          HasFoothold(release, object.ref.ns));
 }
 
 bool HasFoothold(const Release& release, const std::string& ns) {

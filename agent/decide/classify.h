@@ -27,7 +27,8 @@ bool GuardsData(const ReleaseKey& key, const Settings& settings);
 // Whether `object` is one of the release's data objects. A record's word alone is not enough.
 bool OwnsData(const Release& release, const LiveObject& object);
 
-// Whether a record may speak for unmarked objects in `ns`: its own, or one where the release's marks were seen.
+// Whether a record may speak for unmarked objects in `ns`: its own, or one where the release's marks were
+// seen.
 bool HasFoothold(const Release& release, const std::string& ns);
 
 // The namespaces whose deletion would take the release's records or claims along.

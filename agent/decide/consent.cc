@@ -12,7 +12,9 @@ namespace {
 // How long Helm has, once the webhook has allowed its first write, to be seen making it.
 constexpr Seconds kRemovalStartGrace{60};
 
-Consent FromPermit(const Permit& permit) { return {.authority = "permit " + permit.name, .permit = permit.name}; }
+Consent FromPermit(const Permit& permit) {
+  return {.authority = "permit " + permit.name, .permit = permit.name};
+}
 
 bool Names(const Permit& permit, const ObjectRef& ref) {
   return std::ranges::any_of(permit.objects, [&](const PermitObject& object) {
@@ -34,8 +36,9 @@ bool IsValid(const Permit& permit, const Standing& standing) {
 }
 
 const Permit* ReleasePermit(const Standing& standing) {
-  const auto found = std::ranges::find_if(
-      standing.permits, [&](const Permit& permit) { return permit.objects.empty() && IsValid(permit, standing); });
+  const auto found = std::ranges::find_if(standing.permits, [&](const Permit& permit) {
+    return permit.objects.empty() && IsValid(permit, standing);
+  });
   return found == standing.permits.end() ? nullptr : &*found;
 }
 
@@ -69,7 +72,8 @@ std::optional<Consent> DataConsent(const Standing& standing, const LiveObject& o
     const bool whole = permit.objects.empty();
     // A permit by name must not outlast the object that had the name.
     const bool existed = object.created <= permit.created;
-    if (whole ? existed || release.HasRecords() : existed && Names(permit, object.ref)) return FromPermit(permit);
+    if (whole ? existed || release.HasRecords() : existed && Names(permit, object.ref))
+      return FromPermit(permit);
   }
   return std::nullopt;
 }

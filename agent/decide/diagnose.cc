@@ -24,7 +24,8 @@ Diagnosis DiagnoseNewest(const Standing& standing, const Revision& newest, const
   if (status == HelmStatus::kUninstalled) return {.state = State::kRemoved};
   if (status == HelmStatus::kUninstalling) {
     if (RemovalHolds(standing) || ReleasePermit(standing) != nullptr) {
-      return {State::kRemoving, subject + ", as was allowed; if that has stopped, the release can be kept", recover};
+      return {State::kRemoving, subject + ", as was allowed; if that has stopped, the release can be kept",
+              recover};
     }
     return {State::kStuckUninstalling, subject + ", which blocks every upgrade", recover};
   }
@@ -49,8 +50,9 @@ Diagnosis DiagnoseNewest(const Standing& standing, const Revision& newest, const
 }  // namespace
 
 std::string_view ToString(State state) {
-  constexpr std::array<std::string_view, 10> kNames = {"healthy",  "failed",  "pending",      "locked",  "stuck-uninstalling",
-                                                       "removing", "removed", "history-lost", "corrupt", "several-deployed"};
+  constexpr std::array<std::string_view, kStates.size()> kNames = {
+      "healthy",  "failed",  "pending",      "locked",  "stuck-uninstalling",
+      "removing", "removed", "history-lost", "corrupt", "several-deployed"};
   return kNames.at(static_cast<std::size_t>(state));
 }
 
@@ -59,10 +61,13 @@ Diagnosis Diagnose(const Standing& standing) {
   const std::string recover = fmt::format("belay recover {} -n {}", release.key.name, release.key.ns);
   const auto corrupt = std::ranges::find(release.revisions, Presence::kCorrupt, &Revision::presence);
   const Revision* newest = release.Newest();
-  const bool stuck = newest != nullptr && (IsPending(newest->record.status) || IsUninstall(newest->record.status));
+  const bool stuck =
+      newest != nullptr && (IsPending(newest->record.status) || IsUninstall(newest->record.status));
   if (corrupt != release.revisions.end() && !stuck) {
-    return {State::kCorrupt,
-            fmt::format("the record of revision {} cannot be read: {}", corrupt->record.revision, corrupt->fault), recover};
+    return {
+        State::kCorrupt,
+        fmt::format("the record of revision {} cannot be read: {}", corrupt->record.revision, corrupt->fault),
+        recover};
   }
   if (newest == nullptr) {
     if (release.removal || release.revisions.empty()) return {.state = State::kRemoved};
@@ -70,7 +75,8 @@ Diagnosis Diagnose(const Standing& standing) {
   }
   if (!stuck && LacksBase(release)) {
     return {State::kHistoryLost,
-            fmt::format("the record of deployed revision {} is gone", release.LastGood()->record.revision), recover};
+            fmt::format("the record of deployed revision {} is gone", release.LastGood()->record.revision),
+            recover};
   }
   return DiagnoseNewest(standing, *newest, recover);
 }
@@ -79,8 +85,10 @@ std::vector<const Revision*> Restorable(const Release& release) {
   const bool lacks_base = LacksBase(release);
   std::vector<const Revision*> revisions;
   for (const Revision& revision : release.revisions) {
-    const bool needed = revision.presence == Presence::kCorrupt || (lacks_base && revision.presence == Presence::kMissing);
-    if (needed && !revision.body_id.empty() && !IsPending(revision.record.status)) revisions.push_back(&revision);
+    const bool needed =
+        revision.presence == Presence::kCorrupt || (lacks_base && revision.presence == Presence::kMissing);
+    if (needed && !revision.body_id.empty() && !IsPending(revision.record.status))
+      revisions.push_back(&revision);
   }
   return revisions;
 }
@@ -89,7 +97,8 @@ std::vector<const Revision*> SurplusDeployed(const Release& release) {
   const Revision* deployed = release.Deployed();
   std::vector<const Revision*> surplus;
   for (const Revision& revision : release.revisions) {
-    if (revision.presence == Presence::kLive && revision.record.status == HelmStatus::kDeployed && &revision != deployed) {
+    if (revision.presence == Presence::kLive && revision.record.status == HelmStatus::kDeployed &&
+        &revision != deployed) {
       surplus.push_back(&revision);
     }
   }

@@ -1,6 +1,7 @@
 // Names the state that a release's records are in.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -22,6 +23,10 @@ enum class State : std::uint8_t {
   kCorrupt,
   kSeveralDeployed,
 };
+
+inline constexpr std::array kStates = {
+    State::kHealthy,  State::kFailed,  State::kPending,     State::kLocked,  State::kStuckUninstalling,
+    State::kRemoving, State::kRemoved, State::kHistoryLost, State::kCorrupt, State::kSeveralDeployed};
 
 std::string_view ToString(State state);
 

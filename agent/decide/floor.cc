@@ -45,8 +45,10 @@ ObjectRef Scoped(ObjectRef ref, const Catalog& catalog) {
 
 // Helm deletes such a hook's object during routine work, which must go on while the agent is down.
 bool IsRecycled(const Hook& hook) {
-  return !std::ranges::all_of(hook.events, [](const std::string& event) { return event.ends_with("-install"); }) ||
-         std::ranges::any_of(hook.delete_policies, [](const std::string& p) { return p != "before-hook-creation"; });
+  return !std::ranges::all_of(hook.events,
+                              [](const std::string& event) { return event.ends_with("-install"); }) ||
+         std::ranges::any_of(hook.delete_policies,
+                             [](const std::string& p) { return p != "before-hook-creation"; });
 }
 
 class Planner {
@@ -70,7 +72,8 @@ class Planner {
     } else if (permit != nullptr) {
       Allow(scope_.entries, release.key, permit->created);
     } else {
-      for (const std::string& ns : NamespacesWithData(release, claims_)) Add(scope_.entries, "holds_" + ns, release.key);
+      for (const std::string& ns : NamespacesWithData(release, claims_))
+        Add(scope_.entries, "holds_" + ns, release.key);
       if (release.level == Level::kProtected) Protect(release, contents);
     }
   }
@@ -158,8 +161,8 @@ bool FloorMayHold(const FloorEntries& entries, const LiveObject& object) {
   if (!object.mark || !IsDataKind(object.ref) || !object.owners.empty()) return false;
 
   constexpr std::string_view kAllow = "allow_";
-  for (auto entry = entries.lower_bound(std::string(kAllow)); entry != entries.end() && entry->starts_with(kAllow);
-       ++entry) {
+  for (auto entry = entries.lower_bound(std::string(kAllow));
+       entry != entries.end() && entry->starts_with(kAllow); ++entry) {
     if (entry->ends_with(Suffix(*object.mark)) &&
         object.created <= Time(Seconds(std::stoll(entry->substr(kAllow.size()))))) {
       return false;

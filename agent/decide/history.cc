@@ -29,7 +29,8 @@ class Folder {
 
   std::vector<Event> Fold(std::vector<Reading> readings) && {
     // Deletions go first: a Secret that went before a new one came was pruned, not lost.
-    std::ranges::sort(readings, {}, [](const Reading& r) { return std::pair(r.record.has_value(), r.revision); });
+    std::ranges::sort(readings, {},
+                      [](const Reading& r) { return std::pair(r.record.has_value(), r.revision); });
     for (Reading& reading : readings) {
       if (reading.record) {
         Read(*std::move(reading.record), reading.body_id);
@@ -45,8 +46,12 @@ class Folder {
  private:
   void Note(int revision, std::string_view kind, std::string what, std::string why = "") {
     release_.changed = now_;
-    events_.push_back({.time = now_, .release = release_.key, .revision = revision, .kind = std::string(kind),
-                       .what = std::move(what), .why = std::move(why)});
+    events_.push_back({.time = now_,
+                       .release = release_.key,
+                       .revision = revision,
+                       .kind = std::string(kind),
+                       .what = std::move(what),
+                       .why = std::move(why)});
   }
 
   Revision* WithSecret(int number) {
@@ -121,10 +126,12 @@ class Folder {
   void Changed(Revision& revision, Record record, const std::string& body_id) {
     const HelmStatus was = revision.record.status;
     if (revision.presence != Presence::kLive) {
-      Note(record.revision, event_kind::kRevision, fmt::format("record is back, {}", ToString(record.status)));
+      Note(record.revision, event_kind::kRevision,
+           fmt::format("record is back, {}", ToString(record.status)));
       if (!HasSecret(revision) && !IsUninstall(record.status)) release_.removal.reset();
     } else if (was != record.status) {
-      Note(record.revision, event_kind::kStatus, fmt::format("{} -> {}", ToString(was), ToString(record.status)));
+      Note(record.revision, event_kind::kStatus,
+           fmt::format("{} -> {}", ToString(was), ToString(record.status)));
     }
     if (revision.record.digest != record.digest) {
       Note(record.revision, event_kind::kRecordRewritten, "manifest changed in place",
@@ -147,7 +154,8 @@ class Folder {
   Revision& Insert(Revision revision) {
     const int number = revision.record.revision;
     auto position = std::ranges::find_if(release_.revisions, [&](const Revision& r) {
-      return r.record.revision > number && (HasSecret(r) || r.record.incarnation == revision.record.incarnation);
+      return r.record.revision > number &&
+             (HasSecret(r) || r.record.incarnation == revision.record.incarnation);
     });
     return *release_.revisions.insert(position, std::move(revision));
   }

@@ -71,7 +71,8 @@ class Planner {
     SetStatus(newest, HelmStatus::kFailed, why);
     if (!newest.writer_gone) {
       plan_.notes.emplace_back(
-          "A Helm that is waiting (--wait) on another machine leaves no trace in the cluster. Make sure that none is.");
+          "A Helm that is waiting (--wait) on another machine leaves no trace in the cluster. Make sure that "
+          "none is.");
     }
   }
 
@@ -92,27 +93,31 @@ class Planner {
 
     const auto failed = std::ranges::find_if(runs, &HookRun::failed);
     const std::string why = WriterGone(
-        newest, failed == runs.end() ? "" : fmt::format("Helm stopped when {} failed", ToString(failed->object.ref)));
+        newest,
+        failed == runs.end() ? "" : fmt::format("Helm stopped when {} failed", ToString(failed->object.ref)));
     if (why.empty()) return;
     for (const HookRun& run : runs) {
       if (IsJob(run.object.ref)) {
         plan_.steps.push_back({repair::RetireHook{run}, "fail and delete " + ToString(run.object.ref), why});
       } else if (!run.failed && !run.succeeded) {
-        plan_.notes.push_back(fmt::format(
-            "The delete hook {} can still run, and a Pod cannot be suspended. Delete it once no Helm is waiting for it.",
-            ToString(run.object.ref)));
+        plan_.notes.push_back(
+            fmt::format("The delete hook {} can still run, and a Pod cannot be suspended. Delete it once no "
+                        "Helm is waiting for it.",
+                        ToString(run.object.ref)));
       }
     }
     auto [status, reason] = StatusAfterUninstall(newest, runs);
     SetStatus(newest, status, std::move(reason));
   }
 
-  std::pair<HelmStatus, std::string> StatusAfterUninstall(const Revision& newest, const std::vector<HookRun>& runs) const {
+  std::pair<HelmStatus, std::string> StatusAfterUninstall(const Revision& newest,
+                                                          const std::vector<HookRun>& runs) const {
     const std::vector<Hook>& hooks = newest.record.contents.hooks;
     const bool hook_started = std::ranges::any_of(hooks, [&](const Hook& hook) {
       const ObjectRef& ref = hook.object.ref;
       if (!hook.ServesDelete() || (!IsJob(ref) && !IsPod(ref))) return false;
-      const auto run = std::ranges::find_if(runs, [&](const HookRun& r) { return SameObject(r.object.ref, ref); });
+      const auto run =
+          std::ranges::find_if(runs, [&](const HookRun& r) { return SameObject(r.object.ref, ref); });
       // Helm reached a hook that is gone by now, so nothing can show that it did not run.
       return run == runs.end() ? !hook.phase.empty() : run->started;
     });
@@ -122,13 +127,15 @@ class Planner {
       return {HelmStatus::kDeployed, "the journal saw it deployed, and no delete hook started"};
     }
     if (newest.before_uninstall != HelmStatus::kUnknown) {
-      return {HelmStatus::kFailed, fmt::format("it was {} before the uninstall", ToString(newest.before_uninstall))};
+      return {HelmStatus::kFailed,
+              fmt::format("it was {} before the uninstall", ToString(newest.before_uninstall))};
     }
     // A revision that succeeded superseded the one before it, and left no hook of its own unfinished.
-    const bool unfinished = release_.Deployed() != nullptr || std::ranges::any_of(hooks, [](const Hook& hook) {
-                              return !hook.ServesDelete() && !hook.Serves("test") && !hook.phase.empty() &&
-                                     hook.phase != "Succeeded";
-                            });
+    const bool unfinished =
+        release_.Deployed() != nullptr || std::ranges::any_of(hooks, [](const Hook& hook) {
+          return !hook.ServesDelete() && !hook.Serves("test") && !hook.phase.empty() &&
+                 hook.phase != "Succeeded";
+        });
     if (evidence_.requested && !unfinished) {
       return {HelmStatus::kDeployed, "every object is live, and no delete hook started"};
     }
@@ -140,7 +147,8 @@ class Planner {
     const bool wanted = evidence_.sightings_live && standing_.desired.intent == Intent::kWanted;
     if (!evidence_.requested && !wanted) return false;
     if (release_.removal && !release_.removal->let_go && !release_.HasRecords()) {
-      plan_.blocked = fmt::format("it was uninstalled ({}), so there is nothing to mend", release_.removal->authority);
+      plan_.blocked =
+          fmt::format("it was uninstalled ({}), so there is nothing to mend", release_.removal->authority);
       return false;
     }
 
@@ -151,19 +159,23 @@ class Planner {
       if (IsUninstall(status) || (status == HelmStatus::kDeployed && !evidence_.missing.empty())) {
         status = HelmStatus::kFailed;
       }
-      plan_.steps.push_back({repair::RestoreRecord{number, revision->body_id, status},
-                             fmt::format("restore revision {} from the journal as {}", number, ToString(status)),
-                             fmt::format("its record is {}", ToString(revision->presence))});
+      plan_.steps.push_back(
+          {repair::RestoreRecord{number, revision->body_id, status},
+           fmt::format("restore revision {} from the journal as {}", number, ToString(status)),
+           fmt::format("its record is {}", ToString(revision->presence))});
     }
     for (const Revision& revision : release_.revisions) {
-      if (revision.presence == Presence::kCorrupt && std::ranges::find(restorable, &revision) == restorable.end()) {
+      if (revision.presence == Presence::kCorrupt &&
+          std::ranges::find(restorable, &revision) == restorable.end()) {
         plan_.blocked = fmt::format(
-            "the record of revision {0} cannot be read ({1}), and the journal has no finished copy. Helm passes over "
+            "the record of revision {0} cannot be read ({1}), and the journal has no finished copy. Helm "
+            "passes over "
             "it; to free its number, run: kubectl delete secret sh.helm.release.v1.{2}.v{0} -n {3}",
             revision.record.revision, revision.fault, release_.key.name, release_.key.ns);
       }
     }
-    if (restorable.empty() && !release_.HasRecords()) plan_.blocked = "the journal has no finished revision to restore";
+    if (restorable.empty() && !release_.HasRecords())
+      plan_.blocked = "the journal has no finished revision to restore";
     return !restorable.empty();
   }
 
@@ -172,8 +184,9 @@ class Planner {
     const Revision& base = release_.Deployed() != nullptr ? *release_.Deployed() : newest;
     RemovedApis removed = FindRemovedApis(base.record.contents.objects, catalog);
     if (!removed.undecided_groups.empty()) {
-      plan_.notes.push_back(fmt::format("Discovery of {} is failing, so the manifest's APIs were not checked.",
-                                        fmt::join(removed.undecided_groups, ", ")));
+      plan_.notes.push_back(
+          fmt::format("Discovery of {} is failing, so the manifest's APIs were not checked.",
+                      fmt::join(removed.undecided_groups, ", ")));
       return;
     }
     if (removed.changes.empty()) return;
@@ -187,7 +200,8 @@ class Planner {
     const int next = release_.revisions.back().record.revision + 1;
     plan_.steps.push_back(
         {repair::ReplaceApis{base.record.revision, next, std::move(removed.changes)},
-         fmt::format("copy revision {} to revision {}, {}", base.record.revision, next, fmt::join(changes, ", ")),
+         fmt::format("copy revision {} to revision {}, {}", base.record.revision, next,
+                     fmt::join(changes, ", ")),
          "Helm cannot upgrade from a manifest that names an API which the cluster no longer serves"});
   }
 
@@ -198,7 +212,8 @@ class Planner {
       if (names.size() < kMissingObjectsNamed) names.push_back(ToString(ref));
     }
     const std::size_t unnamed = evidence_.missing.size() - names.size();
-    plan_.notes.push_back(fmt::format("Missing until the next upgrade or rollback: {}{}.", fmt::join(names, ", "),
+    plan_.notes.push_back(fmt::format("Missing until the next upgrade or rollback: {}{}.",
+                                      fmt::join(names, ", "),
                                       unnamed == 0 ? "" : fmt::format(" and {} more", unnamed)));
   }
 

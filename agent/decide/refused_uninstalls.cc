@@ -13,8 +13,9 @@ constexpr std::size_t kMaxAttempts = 64;
 
 void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
   const bool finishing = written.status == HelmStatus::kUninstalled;
-  const bool in_post_delete_hook = std::ranges::any_of(
-      written.contents.hooks, [](const Hook& hook) { return hook.Serves("post-delete") && hook.phase == "Running"; });
+  const bool in_post_delete_hook = std::ranges::any_of(written.contents.hooks, [](const Hook& hook) {
+    return hook.Serves("post-delete") && hook.phase == "Running";
+  });
   if (const auto open = Unhindered(now); open != attempts_.end() && (finishing || in_post_delete_hook)) {
     open->history_kept = finishing;
     open->last_request = now;
@@ -32,8 +33,8 @@ void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
 bool RefusedUninstalls::TakeObjectDelete(const ObjectRef& ref, Time now) {
   if (Idle(now)) return false;
   for (Attempt& attempt : attempts_) {
-    const auto listed =
-        std::ranges::find_if(attempt.objects_left, [&](const ObjectRef& left) { return SameObject(left, ref); });
+    const auto listed = std::ranges::find_if(attempt.objects_left,
+                                             [&](const ObjectRef& left) { return SameObject(left, ref); });
     if (listed == attempt.objects_left.end()) continue;
     attempt.objects_left.erase(listed);
     attempt.delete_refused = true;
@@ -63,20 +64,22 @@ bool RefusedUninstalls::TakePurge(Time now) {
 }
 
 bool RefusedUninstalls::TakeSupersede(Time now) {
-  return !Idle(now) && std::erase_if(attempts_, [](const Attempt& attempt) { return attempt.history_kept; }) > 0;
+  return !Idle(now) &&
+         std::erase_if(attempts_, [](const Attempt& attempt) { return attempt.history_kept; }) > 0;
 }
 
 bool RefusedUninstalls::Idle(Time now) {
   std::erase_if(attempts_, [&](const Attempt& attempt) {
-    return now - attempt.last_request > kQuietPeriod || (attempt.delete_refused && attempt.objects_left.empty());
+    return now - attempt.last_request > kQuietPeriod ||
+           (attempt.delete_refused && attempt.objects_left.empty());
   });
   return attempts_.empty();
 }
 
 std::vector<RefusedUninstalls::Attempt>::iterator RefusedUninstalls::Unhindered(Time now) {
   if (Idle(now)) return attempts_.end();
-  return std::ranges::find_if(attempts_,
-                              [](const Attempt& attempt) { return !attempt.delete_refused && !attempt.history_kept; });
+  return std::ranges::find_if(
+      attempts_, [](const Attempt& attempt) { return !attempt.delete_refused && !attempt.history_kept; });
 }
 
 }  // namespace belay::decide

@@ -1,5 +1,6 @@
 // Helm ignores the refusal of its `uninstalling` write and carries on. This follows each such attempt through
-// the requests that Helm has left to make, so that those are refused and the same requests pass again afterwards.
+// the requests that Helm has left to make, so that those are refused and the same requests pass again
+// afterwards.
 #pragma once
 
 #include <vector>

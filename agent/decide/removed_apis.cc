@@ -23,12 +23,16 @@ RemovedApis FindRemovedApis(std::span<const ManifestObject> objects, const Catal
   RemovedApis removed;
   for (const ManifestObject& object : objects) {
     const Resource* resource = Successor(object.ref.group_kind(), catalog);
-    if (resource != nullptr && resource->group == object.ref.group && resource->versions.contains(object.version)) continue;
+    if (resource != nullptr && resource->group == object.ref.group &&
+        resource->versions.contains(object.version))
+      continue;
     if (catalog.unavailable_groups.contains(object.ref.group)) {
       removed.undecided_groups.insert(object.ref.group);
     } else {
-      removed.changes.push_back({.ref = object.ref, .from = ApiVersion(object.ref.group, object.version),
-                                 .to = resource == nullptr ? "" : ApiVersion(resource->group, resource->version)});
+      removed.changes.push_back(
+          {.ref = object.ref,
+           .from = ApiVersion(object.ref.group, object.version),
+           .to = resource == nullptr ? "" : ApiVersion(resource->group, resource->version)});
     }
   }
   return removed;

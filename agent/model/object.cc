@@ -33,7 +33,8 @@ bool IsBuiltInClusterScoped(const GroupKind& kind) {
       {"rbac.authorization.k8s.io", {"ClusterRole", "ClusterRoleBinding"}},
       {"resource.k8s.io", {"DeviceClass", "ResourceSlice"}},
       {"scheduling.k8s.io", {"PriorityClass"}},
-      {"storage.k8s.io", {"CSIDriver", "CSINode", "StorageClass", "VolumeAttachment", "VolumeAttributesClass"}},
+      {"storage.k8s.io",
+       {"CSIDriver", "CSINode", "StorageClass", "VolumeAttachment", "VolumeAttributesClass"}},
   };
   const auto group = kKindsByGroup.find(kind.group);
   return group != kKindsByGroup.end() && group->second.contains(kind.kind);
@@ -53,7 +54,8 @@ bool IsWebhookConfiguration(const ObjectRef& ref) {
 }
 
 bool IsDataKind(const ObjectRef& ref) {
-  return IsClaim(ref) || IsNamespace(ref) || IsCrd(ref) || (ref.group.empty() && ref.kind == "PersistentVolume");
+  return IsClaim(ref) || IsNamespace(ref) || IsCrd(ref) ||
+         (ref.group.empty() && ref.kind == "PersistentVolume");
 }
 
 }  // namespace belay

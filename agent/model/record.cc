@@ -19,7 +19,8 @@ std::string_view ToString(HelmStatus status) { return kStatusNames.at(static_cas
 
 HelmStatus ParseHelmStatus(std::string_view text) {
   const auto* found = std::ranges::find(kStatusNames, text);
-  return found == kStatusNames.end() ? HelmStatus::kUnknown : static_cast<HelmStatus>(found - kStatusNames.begin());
+  return found == kStatusNames.end() ? HelmStatus::kUnknown
+                                     : static_cast<HelmStatus>(found - kStatusNames.begin());
 }
 
 bool IsPending(HelmStatus status) {
@@ -36,12 +37,14 @@ bool Hook::ServesDelete() const { return std::ranges::any_of(events, IsDeleteEve
 bool Hook::ServesOnlyDelete() const { return !events.empty() && std::ranges::all_of(events, IsDeleteEvent); }
 
 const ManifestObject* Contents::FindObject(const ObjectRef& ref) const {
-  const auto found = std::ranges::find_if(objects, [&](const auto& object) { return SameObject(object.ref, ref); });
+  const auto found =
+      std::ranges::find_if(objects, [&](const auto& object) { return SameObject(object.ref, ref); });
   return found == objects.end() ? nullptr : &*found;
 }
 
 const Hook* Contents::FindHook(const ObjectRef& ref) const {
-  const auto found = std::ranges::find_if(hooks, [&](const Hook& hook) { return SameObject(hook.object.ref, ref); });
+  const auto found =
+      std::ranges::find_if(hooks, [&](const Hook& hook) { return SameObject(hook.object.ref, ref); });
   return found == hooks.end() ? nullptr : &*found;
 }
 

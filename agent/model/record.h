@@ -68,7 +68,8 @@ struct Contents {
 struct Record {
   ReleaseKey release;
   int revision = 0;
-  // Helm's first_deployed, in UTC to the nanosecond. Upgrades and rollbacks carry it on; an install starts anew.
+  // Helm's first_deployed, in UTC to the nanosecond. Upgrades and rollbacks carry it on; an install starts
+  // anew.
   std::string incarnation;
   HelmStatus status = HelmStatus::kUnknown;
   std::string description;

@@ -60,7 +60,8 @@ struct ReplaceApis {
 }  // namespace repair
 
 struct RecoveryStep {
-  std::variant<repair::SuspendHook, repair::RetireHook, repair::SetStatus, repair::RestoreRecord, repair::ReplaceApis>
+  std::variant<repair::SuspendHook, repair::RetireHook, repair::SetStatus, repair::RestoreRecord,
+               repair::ReplaceApis>
       action;
   std::string what;
   std::string why;

@@ -50,13 +50,15 @@ const Revision* Release::Find(int number) const {
 }
 
 const DataObject* Release::FindData(const ObjectRef& ref) const {
-  const auto found = std::ranges::find_if(data, [&](const DataObject& object) { return SameObject(object.ref, ref); });
+  const auto found =
+      std::ranges::find_if(data, [&](const DataObject& object) { return SameObject(object.ref, ref); });
   return found == data.end() ? nullptr : &*found;
 }
 
 bool Release::HasRecords() const {
-  return std::ranges::any_of(
-      revisions, [](const Revision& r) { return r.presence == Presence::kLive || r.presence == Presence::kCorrupt; });
+  return std::ranges::any_of(revisions, [](const Revision& r) {
+    return r.presence == Presence::kLive || r.presence == Presence::kCorrupt;
+  });
 }
 
 }  // namespace belay

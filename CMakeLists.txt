@@ -15,6 +15,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
+add_subdirectory(proto)
 foreach(folder model decide base helm kube journal http telemetry inventory guard operations api cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/agent/${folder}/CMakeLists.txt)
     add_subdirectory(agent/${folder})

@@ -1,0 +1,1 @@
+belay_library(http belay_base Boost::headers OpenSSL::SSL)

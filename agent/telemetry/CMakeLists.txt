@@ -1,0 +1,1 @@
+belay_library(telemetry belay_decide ${PROMETHEUS_CORE})

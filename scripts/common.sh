@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# Sourced by every script here.
+set -euo pipefail
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+# shellcheck disable=SC2034  # The scripts that source this use it.
+tools=$root/.tools/bin
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+# Prints the calling script's opening comment.
+usage() {
+  sed -n '/^# shellcheck/q; 2,$s/^# \?//p' "$0" >&2
+  exit 2
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    command -v sudo >/dev/null || die "run this as root, or install sudo: $*"
+    sudo "$@"
+  fi
+}
+
+# One job a core, as far as memory allows: the heaviest files take 1.5 GB to compile.
+job_count() {
+  local cores kilobytes limit fit
+  cores=$(nproc)
+  kilobytes=$(awk '/^MemAvailable:/ {print $2}' /proc/meminfo)
+  limit=$(cat /sys/fs/cgroup/memory.max 2>/dev/null || true)
+  if [[ $limit =~ ^[0-9]+$ ]] && ((limit / 1024 < kilobytes)); then kilobytes=$((limit / 1024)); fi
+  fit=$((kilobytes / 1500000))
+  echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
+}
+
+# wait_for SECONDS COMMAND...: succeeds as soon as COMMAND does.
+wait_for() {
+  local deadline=$((SECONDS + $1))
+  until "${@:2}" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || return 1
+    sleep 0.1
+  done
+}
+
+# free_ports COUNT: unused ports, one a line, below the range that outgoing connections draw from.
+free_ports() {
+  local port sockets left=$1
+  sockets=$(cat /proc/net/tcp /proc/net/tcp6 2>/dev/null || true)
+  for port in $(shuf -i 10000-19999 -n 200); do
+    [[ $sockets == *"$(printf ':%04X ' "$port")"* ]] && continue
+    echo "$port"
+    ((--left > 0)) || return 0
+  done
+  die "found no free port"
+}

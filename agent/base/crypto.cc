@@ -24,7 +24,9 @@ void Require(bool succeeded, std::source_location where = std::source_location::
 }
 
 unsigned char* Bytes(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
-const unsigned char* Bytes(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
+const unsigned char* Bytes(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
 
 int Length(std::string_view text) {
   Require(std::in_range<int>(text.size()));
@@ -42,7 +44,8 @@ using Cipher = std::unique_ptr<EVP_CIPHER_CTX, decltype(&EVP_CIPHER_CTX_free)>;
 Cipher StartCipher(std::string_view key, std::string_view nonce, std::string_view associated, bool encrypt) {
   Cipher cipher(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free);
   Require(cipher != nullptr && key.size() == kSealKeyBytes);
-  Require(EVP_CipherInit_ex(cipher.get(), EVP_aes_256_gcm(), nullptr, Bytes(key), Bytes(nonce), encrypt ? 1 : 0) == 1);
+  Require(EVP_CipherInit_ex(cipher.get(), EVP_aes_256_gcm(), nullptr, Bytes(key), Bytes(nonce),
+                            encrypt ? 1 : 0) == 1);
   int written = 0;
   Require(associated.empty() ||
           EVP_CipherUpdate(cipher.get(), nullptr, &written, Bytes(associated), Length(associated)) == 1);
@@ -51,7 +54,8 @@ Cipher StartCipher(std::string_view key, std::string_view nonce, std::string_vie
 
 void Transform(const Cipher& cipher, std::string_view input, unsigned char* output) {
   int written = 0;
-  Require(input.empty() || EVP_CipherUpdate(cipher.get(), output, &written, Bytes(input), Length(input)) == 1);
+  Require(input.empty() ||
+          EVP_CipherUpdate(cipher.get(), output, &written, Bytes(input), Length(input)) == 1);
 }
 
 // GCM is a stream mode: finishing writes nothing.
@@ -67,7 +71,9 @@ Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   Require(context_ != nullptr && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1);
 }
 
-void Sha256::Update(std::string_view bytes) { Require(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()) == 1); }
+void Sha256::Update(std::string_view bytes) {
+  Require(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()) == 1);
+}
 
 std::string Sha256::FinishHex() {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');

@@ -1,0 +1,1 @@
+belay_library(journal belay_base ${SQLITECPP} SQLite::SQLite3)

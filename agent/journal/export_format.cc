@@ -1,0 +1,250 @@
+#include "agent/journal/export_format.h"
+
+#include <absl/strings/escaping.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <istream>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <utility>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/journal/merge.h"
+#include "agent/journal/release_codec.h"
+
+namespace belay::journal {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view kFormat = "belay-journal";
+constexpr int kFormatVersion = 1;
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+constexpr int kMaxDepth = 32;
+constexpr int kMaxValuesPerLine = 2'000'000;
+
+absl::Status Bad(const std::string& why) { return absl::InvalidArgumentError(why); }
+absl::Status LineTooLong() {
+  return Bad(fmt::format("a line is longer than {} MiB", kMaxExportLineBytes >> 20));
+}
+
+Json Trailer(Tally& tally) {
+  return {{"releases", tally.releases},
+          {"bodies", tally.bodies},
+          {"events", tally.events},
+          {"sha256", tally.digest.FinishHex()}};
+}
+
+// A parsed value takes many times the room of its text, so the values are counted first.
+absl::Status CheckShape(std::string_view line) {
+  int depth = 0;
+  int values = 0;
+  bool quoted = false;
+  bool escaped = false;
+  for (const char c : line) {
+    if (std::exchange(escaped, false)) continue;
+    escaped = quoted && c == '\\';
+    if (c == '"') quoted = !quoted;
+    if (quoted) continue;
+    const bool opens = c == '[' || c == '{';
+    if (c == ']' || c == '}') --depth;
+    if (opens && ++depth > kMaxDepth) return Bad(fmt::format("it is nested more than {} deep", kMaxDepth));
+    if ((opens || c == ',') && ++values > kMaxValuesPerLine) {
+      return Bad(fmt::format("it has more than {} values", kMaxValuesPerLine));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Null when absent.
+const Json& Member(const Json& object, const char* name) {
+  static const Json kNull;
+  const auto found = object.find(name);
+  return found == object.end() ? kNull : *found;
+}
+
+class ExportReader {
+ public:
+  explicit ExportReader(Take take) : take_(std::move(take)) {}
+
+  bool ended() const { return ended_; }
+
+  absl::Status Read(std::string_view line) {
+    if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))
+      return Bad("it is UTF-16: save it as UTF-8");
+    if (!begun_ && line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    if (line.empty()) return absl::OkStatus();
+    if (ended_) return Bad("there is more after the trailer");
+    BELAY_RETURN_IF_ERROR(CheckShape(line));
+
+    const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    BELAY_RETURN_IF_ERROR(begun_ ? ReadEntry(json) : ReadHeader(Member(json, "header")));
+    if (!ended_) {
+      tally_.digest.Update(line);
+      tally_.digest.Update("\n");
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status ReadHeader(const Json& header) {
+    if (Member(header, "format") != Json(kFormat))
+      return Bad("it is not the header of a belay journal export");
+    if (Member(header, "version") != kFormatVersion) {
+      return Bad(fmt::format("this belay reads only version {} of the export format", kFormatVersion));
+    }
+    begun_ = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadEntry(const Json& json) {
+    if (!json.is_object() || json.size() != 1) return Bad("it is cut short, or is not one JSON entry");
+    const auto entry = json.begin();
+    if (entry.key() == "release") return ReadRelease(*entry);
+    if (entry.key() == "body") return ReadBody(*entry);
+    if (entry.key() == "event") return ReadEvent(*entry);
+    if (entry.key() != "trailer") return Bad("it is not a release, body, event or trailer");
+    if (*entry != Trailer(tally_))
+      return Bad("the trailer does not match the lines before it: some were changed or lost");
+    ended_ = true;
+    return Hand();
+  }
+
+  absl::Status ReadRelease(const Json& json) {
+    BELAY_ASSIGN_OR_RETURN(Release release, DecodeRelease(json));
+    if (release.revisions.size() > kMaxImportedRevisions) {
+      return Bad(fmt::format("a release has more than {} revisions", kMaxImportedRevisions));
+    }
+    BELAY_RETURN_IF_ERROR(MoveTo(release.key));
+    awaited_ = BodyIds(release);
+    contents_.release = std::move(release);
+    ++tally_.releases;
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadBody(const Json& json) {
+    const Json& base64 = Member(json, "base64");
+    Body body;
+    if (!base64.is_string() || !absl::Base64Unescape(base64.get_ref<const std::string&>(), &body.bytes)) {
+      return Bad("a body is not base64");
+    }
+    body.id = Sha256Hex(body.bytes);
+    if (Member(json, "id") != body.id) return Bad("a body does not match its id");
+    if (awaited_.erase(body.id) == 0) return Bad("a body is repeated, or its release does not name it");
+    contents_.bodies.push_back(std::move(body));
+    ++tally_.bodies;
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadEvent(const Json& json) {
+    BELAY_ASSIGN_OR_RETURN(Event event, DecodeEvent(json));
+    if (key_ != event.release) BELAY_RETURN_IF_ERROR(MoveTo(event.release));
+    if (contents_.events.size() == kMaxEventsPerRelease) {
+      return Bad(fmt::format("a release has more than {} events", kMaxEventsPerRelease));
+    }
+    contents_.events.push_back(std::move(event));
+    ++tally_.events;
+    return absl::OkStatus();
+  }
+
+  absl::Status MoveTo(const ReleaseKey& key) {
+    if (key_ && key <= *key_) return Bad("a release is repeated or out of order");
+    BELAY_RETURN_IF_ERROR(Hand());
+    key_ = key;
+    return absl::OkStatus();
+  }
+
+  absl::Status Hand() {
+    if (!awaited_.empty()) return Bad("the release before it lacks a body that it names");
+    return key_ ? take_(*key_, std::exchange(contents_, {})) : absl::OkStatus();
+  }
+
+  Take take_;
+  Tally tally_;
+  bool begun_ = false;
+  bool ended_ = false;
+  std::optional<ReleaseKey> key_;
+  Change contents_;                // Of key_.
+  std::set<std::string> awaited_;  // The bodies that its release names and that have not come yet.
+};
+
+}  // namespace
+
+absl::Status ExportWriter::Begin(const std::string& journal_id, Time now) {
+  const Json header = {{"format", kFormat},
+                       {"version", kFormatVersion},
+                       {"journal", journal_id},
+                       {"exported", FormatTime(now)}};
+  return Write("header", header.dump());
+}
+
+absl::Status ExportWriter::Add(const Release& release) {
+  ++tally_.releases;
+  return Write("release", Encode(release));
+}
+
+absl::Status ExportWriter::Add(const Body& body) {
+  ++tally_.bodies;
+  return Write("body",
+               fmt::format(R"({{"id":"{}","base64":"{}"}})", body.id, absl::Base64Escape(body.bytes)));
+}
+
+absl::Status ExportWriter::Add(const Event& event) {
+  ++tally_.events;
+  return Write("event", Encode(event));
+}
+
+absl::Status ExportWriter::End() {
+  return sink_(fmt::format("{{\"trailer\":{}}}\n", Trailer(tally_).dump()));
+}
+
+absl::Status ExportWriter::Write(std::string_view kind, std::string_view json) {
+  const std::string line = fmt::format("{{\"{}\":{}}}\n", kind, json);
+  // An export that cannot be imported must not pass for a backup.
+  BELAY_RETURN_IF_ERROR(line.size() > kMaxExportLineBytes ? LineTooLong() : CheckShape(line));
+  tally_.digest.Update(line);
+  return sink_(line);
+}
+
+absl::StatusOr<std::optional<std::string>> ReadLine(std::istream& input) {
+  constexpr std::streamsize kChunkBytes = 4096;
+  std::array<char, kChunkBytes> chunk{};
+  std::string line;
+  for (bool more = true; more;) {
+    input.getline(chunk.data(), kChunkBytes);
+    if (input.bad()) return absl::UnavailableError("the export cannot be read");
+    if (input.gcount() == 0 && line.empty()) return std::optional<std::string>();
+    // The count includes the "\n" when there was one. A full chunk sets failbit alone.
+    line.append(chunk.data(), input.gcount() - (input.good() ? 1 : 0));
+    if (line.size() > kMaxExportLineBytes) return LineTooLong();
+    more = input.fail() && !input.eof();
+    if (more) input.clear();
+  }
+  if (line.ends_with('\r')) line.pop_back();
+  return std::optional(std::move(line));
+}
+
+absl::Status ReadExport(const LineSource& source, const Take& take) {
+  ExportReader reader(take);
+  std::uint64_t bytes = 0;
+  for (std::int64_t number = 1;; ++number) {
+    const auto line = source();
+    absl::Status status = line.status();
+    if (line.ok()) {
+      const std::optional<std::string>& text = *line;
+      if (!text) break;
+      bytes += text->size() + 1;
+      if (bytes > kMaxExportBytes)
+        return Bad(fmt::format("the export is larger than {} GiB", kMaxExportBytes >> 30));
+      status = reader.Read(*text);
+    }
+    if (absl::IsInvalidArgument(status))
+      return WithContext(status, fmt::format("line {} of the export", number));
+    BELAY_RETURN_IF_ERROR(status);
+  }
+  return reader.ended() ? absl::OkStatus() : Bad("the export is cut short: it has no trailer");
+}
+
+}  // namespace belay::journal

@@ -1,0 +1,57 @@
+// The JSON Lines form of a journal: a header, each release with its bodies and events, and a trailer.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "agent/base/crypto.h"
+#include "agent/journal/journal.h"
+
+namespace belay::journal {
+
+inline constexpr std::uint64_t kMaxExportBytes = std::uint64_t{8} << 30;
+
+// What a trailer says of the lines before it.
+struct Tally {
+  std::int64_t releases = 0;
+  std::int64_t bodies = 0;
+  std::int64_t events = 0;
+  Sha256 digest;
+};
+
+// Call Begin, then Add for each key in rising order (release, bodies, events), then End.
+class ExportWriter {
+ public:
+  explicit ExportWriter(Sink sink) : sink_(std::move(sink)) {}
+
+  absl::Status Begin(const std::string& journal_id, Time now);
+  absl::Status Add(const Release& release);
+  absl::Status Add(const Body& body);
+  absl::Status Add(const Event& event);
+  absl::Status End();
+
+ private:
+  absl::Status Write(std::string_view kind, std::string_view json);
+
+  Sink sink_;
+  Tally tally_;
+};
+
+// The next line without its ending, or nothing at the end of the input.
+using LineSource = std::function<absl::StatusOr<std::optional<std::string>>()>;
+
+// A LineSource's step for a stream. Stops at kMaxExportLineBytes.
+absl::StatusOr<std::optional<std::string>> ReadLine(std::istream& input);
+
+// Hands `take` all that the export has for one key, a key at a time. The export is known to be whole only
+// once this has returned OK.
+using Take = std::function<absl::Status(const ReleaseKey& key, const Change& contents)>;
+absl::Status ReadExport(const LineSource& source, const Take& take);
+
+}  // namespace belay::journal

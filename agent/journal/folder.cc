@@ -1,0 +1,194 @@
+#include "agent/journal/folder.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/strip.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "agent/base/crypto.h"
+#include "agent/base/status.h"
+#include "agent/journal/store.h"
+
+namespace belay::journal {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMaxKeyFileBytes = 1024;
+
+absl::Status Failure(std::string_view action, const fs::path& path, int error = errno) {
+  const std::string message =
+      fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(error));
+  if (error == ENOSPC || error == EDQUOT || error == EFBIG) return absl::ResourceExhaustedError(message);
+  return error == EACCES ? absl::PermissionDeniedError(message) : absl::UnavailableError(message);
+}
+
+absl::StatusOr<File> OpenFile(const fs::path& path, int flags) {
+  const int descriptor = open(path.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (descriptor < 0) return Failure("open", path);
+  File file(fdopen(descriptor, (flags & O_ACCMODE) == O_RDONLY ? "r" : "r+"));
+  if (file != nullptr) return file;
+  close(descriptor);
+  return Failure("open", path);
+}
+
+absl::StatusOr<bool> Exists(const fs::path& path) {
+  std::error_code error;
+  const bool exists = fs::exists(path, error);
+  if (error) return Failure("read", path, error.value());
+  return exists;
+}
+
+fs::path WithSuffix(fs::path path, std::string_view suffix) { return path += suffix; }
+
+absl::Status Sync(const fs::path& path) {
+  BELAY_ASSIGN_OR_RETURN(const File file, OpenFile(path, O_RDONLY));
+  return fsync(fileno(file.get())) == 0 ? absl::OkStatus() : Failure("write", path);
+}
+
+// Has `fill` complete a draft that starts with `text`, and only then gives it its name.
+absl::Status Publish(const fs::path& path, std::string_view text,
+                     const std::function<absl::Status(const fs::path&)>& fill = nullptr) {
+  const fs::path draft = WithSuffix(path, ".new");
+  unlink(draft.c_str());
+  {
+    BELAY_ASSIGN_OR_RETURN(const File file, OpenFile(draft, O_RDWR | O_CREAT | O_EXCL));
+    if (std::fwrite(text.data(), 1, text.size(), file.get()) != text.size() || std::fflush(file.get()) != 0) {
+      return Failure("write", draft);
+    }
+  }
+  if (fill) BELAY_RETURN_IF_ERROR(fill(draft));
+  BELAY_RETURN_IF_ERROR(Sync(draft));
+  if (std::rename(draft.c_str(), path.c_str()) != 0) return Failure("create", path);
+  return Sync(path.parent_path());
+}
+
+absl::StatusOr<std::string> ReadKey(const fs::path& path) {
+  BELAY_ASSIGN_OR_RETURN(const bool exists, Exists(path));
+  if (!exists) return absl::DataLossError(fmt::format("the journal's key {} is missing", path.string()));
+  BELAY_ASSIGN_OR_RETURN(const File file, OpenFile(path, O_RDONLY));
+  std::string text(kMaxKeyFileBytes, '\0');
+  text.resize(std::fread(text.data(), 1, text.size(), file.get()));
+  if (std::ferror(file.get()) != 0) return Failure("read", path);
+
+  const absl::string_view hex = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+  if (hex.size() != 2 * kSealKeyBytes || !std::ranges::all_of(hex, absl::ascii_isxdigit)) {
+    return absl::DataLossError(
+        fmt::format("the journal's key {} is not {} hexadecimal digits", path.string(), 2 * kSealKeyBytes));
+  }
+  return absl::HexStringToBytes(hex);
+}
+
+absl::Status MakeFolder(const fs::path& dir) {
+  std::error_code error;
+  if (fs::create_directories(dir, error)) {
+    fs::permissions(dir, fs::perms::owner_all, error);
+    BELAY_RETURN_IF_ERROR(Sync(dir / ".."));
+  }
+  return error ? Failure("create", dir, error.value()) : absl::OkStatus();
+}
+
+absl::Status CreateIfAbsent(const fs::path& database, const fs::path& key_file) {
+  BELAY_RETURN_IF_ERROR(MakeFolder(database.parent_path()));
+  // Processes that start together must agree on one key and one database.
+  BELAY_ASSIGN_OR_RETURN(const File turn, OpenFile(database.parent_path(), O_RDONLY));
+  if (flock(fileno(turn.get()), LOCK_EX) != 0) return Failure("lock", database.parent_path());
+  BELAY_ASSIGN_OR_RETURN(const bool exists, Exists(database));
+  if (exists) return absl::OkStatus();
+
+  // SQLite would replay the old log into the new database.
+  const fs::path log = WithSuffix(database, "-wal");
+  BELAY_ASSIGN_OR_RETURN(const bool has_log, Exists(log));
+  if (has_log) {
+    return absl::DataLossError(
+        fmt::format("{} is gone but {} remains: put the one back, or move the other aside too",
+                    database.string(), log.string()));
+  }
+  BELAY_ASSIGN_OR_RETURN(const bool has_key, Exists(key_file));
+  if (!has_key) BELAY_RETURN_IF_ERROR(Publish(key_file, RandomHex(kSealKeyBytes) + "\n"));
+  BELAY_ASSIGN_OR_RETURN(const std::string key, ReadKey(key_file));
+  return Publish(database, "", [&](const fs::path& draft) { return Store::Create(draft, key); });
+}
+
+absl::StatusOr<File> LockExclusively(const fs::path& dir) {
+  const fs::path path = dir / "journal.lock";
+  BELAY_ASSIGN_OR_RETURN(File lock, OpenFile(path, O_RDWR | O_CREAT));
+  if (flock(fileno(lock.get()), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno != EWOULDBLOCK) return Failure("lock", path);
+  return absl::FailedPreconditionError(fmt::format("another agent is using the journal in {}", dir.string()));
+}
+
+}  // namespace
+
+// Writers flush first and check that, so closing has nothing left to report.
+void CloseFile::operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
+
+absl::StatusOr<Folder> OpenFolder(const Options& options) {
+  if (options.dir.empty()) return absl::InvalidArgumentError("the journal's folder is not named");
+  // SQLite could take a relative path that starts with "file:" for a URI.
+  const fs::path dir = fs::path(".") / options.dir;
+  const fs::path key_file = options.key_file.empty() ? dir / "journal.key" : fs::path(".") / options.key_file;
+  Folder folder{.database = dir / "journal.db"};
+  if (options.create) BELAY_RETURN_IF_ERROR(CreateIfAbsent(folder.database, key_file));
+
+  std::error_code error;
+  const std::uintmax_t size = fs::file_size(folder.database, error);
+  if (error == std::errc::no_such_file_or_directory) {
+    return absl::NotFoundError(fmt::format("there is no journal in {}", options.dir.string()));
+  }
+  if (error) return Failure("read", folder.database, error.value());
+  // Given an empty database, SQLite would delete its log, which may be all that is left.
+  if (size == 0)
+    return absl::DataLossError(fmt::format("the journal is damaged: {} is empty", folder.database.string()));
+
+  if (options.exclusive) {
+    BELAY_ASSIGN_OR_RETURN(folder.lock, LockExclusively(dir));
+  }
+  BELAY_ASSIGN_OR_RETURN(folder.key, ReadKey(key_file));
+  return folder;
+}
+
+Spool::Spool(File file) : file_(std::move(file)), key_(absl::HexStringToBytes(RandomHex(kSealKeyBytes))) {}
+
+absl::StatusOr<Spool> Spool::Create(const fs::path& dir) {
+  const fs::path path = dir / ("import-" + RandomHex(sizeof(std::uint64_t)));
+  BELAY_ASSIGN_OR_RETURN(File file, OpenFile(path, O_RDWR | O_CREAT | O_EXCL));
+  if (unlink(path.c_str()) != 0) return Failure("remove", path);
+  return Spool(std::move(file));
+}
+
+absl::Status Spool::Add(std::string_view line) {
+  const std::string sealed = Seal(key_, line, "");
+  const std::size_t size = sealed.size();
+  const bool written = std::fwrite(&size, sizeof size, 1, file_.get()) == 1 &&
+                       std::fwrite(sealed.data(), size, 1, file_.get()) == 1;
+  return written ? absl::OkStatus() : Failure("write", "the import's scratch file");
+}
+
+absl::Status Spool::Rewind() {
+  return std::fseek(file_.get(), 0, SEEK_SET) == 0 ? absl::OkStatus()
+                                                   : Failure("write", "the import's scratch file");
+}
+
+absl::StatusOr<std::optional<std::string>> Spool::Next() {
+  std::size_t size = 0;
+  std::string sealed;
+  if (std::fread(&size, sizeof size, 1, file_.get()) == 1) {
+    sealed.resize(size);
+    sealed.resize(std::fread(sealed.data(), 1, size, file_.get()));
+  }
+  if (std::ferror(file_.get()) != 0) return Failure("read", "the import's scratch file");
+  if (size == 0) return std::optional<std::string>();
+  return Open(key_, sealed, "");
+}
+
+}  // namespace belay::journal

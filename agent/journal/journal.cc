@@ -1,0 +1,233 @@
+#include "agent/journal/journal.h"
+
+#include <fmt/format.h>
+
+#include <type_traits>
+#include <utility>
+
+#include "agent/base/crypto.h"
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/journal/export_format.h"
+#include "agent/journal/folder.h"
+#include "agent/journal/merge.h"
+#include "agent/journal/store.h"
+
+namespace belay::journal {
+namespace {
+
+// Runs `read`, which returns a StatusOr, in one transaction.
+template <typename Function>
+std::invoke_result_t<Function> ReadFrom(Store& store, Function read) {
+  std::invoke_result_t<Function> result;
+  BELAY_RETURN_IF_ERROR(store.Read([&] {
+    result = read();
+    return result.status();
+  }));
+  return result;
+}
+
+absl::Status Apply(Store& store, const Change& change) {
+  for (const Body& body : change.bodies) {
+    if (body.id != Sha256Hex(body.bytes)) return absl::InvalidArgumentError("a body does not match its id");
+  }
+  if (change.release) store.PutRelease(*change.release, change.bodies);
+  for (const Event& event : change.events) BELAY_RETURN_IF_ERROR(store.AppendEvent(event));
+  return absl::OkStatus();
+}
+
+void VerifyKey(Store& store, const ReleaseKey& key, VerifyReport& report) {
+  const auto sound = [&](const absl::Status& status) {
+    if (!status.ok()) report.problems.push_back(Message(status));
+    return status.ok();
+  };
+  if (const auto events = store.Events(key); sound(events.status()))
+    report.events += static_cast<int>(events->size());
+  const auto found = store.FindRelease(key);
+  if (!sound(found.status())) return;
+  const std::optional<Release>& release = *found;
+  if (!release) return;
+  ++report.releases;
+  report.revisions += static_cast<int>(release->revisions.size());
+  for (const std::string& id : BodyIds(*release)) sound(store.ReadBody(key, id).status());
+}
+
+absl::Status ExportKey(Store& store, const ReleaseKey& key, ExportWriter& writer) {
+  BELAY_ASSIGN_OR_RETURN(const std::optional<Release> release, store.FindRelease(key));
+  if (release) {
+    BELAY_RETURN_IF_ERROR(writer.Add(*release));
+    for (const std::string& id : BodyIds(*release)) {
+      auto bytes = store.ReadBody(key, id);
+      if (!bytes.ok()) return absl::DataLossError(Message(bytes.status()));
+      BELAY_RETURN_IF_ERROR(writer.Add(Body{.id = id, .bytes = *std::move(bytes)}));
+    }
+  }
+  BELAY_ASSIGN_OR_RETURN(const std::vector<Event> events, store.Events(key));
+  for (const Event& event : events) BELAY_RETURN_IF_ERROR(writer.Add(event));
+  return absl::OkStatus();
+}
+
+absl::Status ImportKey(Store& store, const ReleaseKey& key, const Change& imported, ImportReport& report) {
+  bool touched = false;
+  if (imported.release) {
+    BELAY_ASSIGN_OR_RETURN(const std::optional<Release> stored, store.FindRelease(key));
+    // Retention counts from the import, or an old export would be forgotten as soon as it was read.
+    Release release = stored.value_or(Release{.key = key, .changed = Now()});
+    report.releases += stored ? 0 : 1;
+    report.revisions += MergeRelease(release, *imported.release);
+    touched = stored != release;
+    store.PutRelease(release, imported.bodies);
+  }
+  BELAY_ASSIGN_OR_RETURN(std::vector<Event> events, store.Events(key));
+  const int added = MergeEvents(events, imported.events);
+  if (added > 0) store.ReplaceEvents(key, events);
+  report.events += added;
+  if (touched || added > 0) report.touched.push_back(key);
+  return absl::OkStatus();
+}
+
+// Reads all of `input` and keeps it on disk: an export can be far larger than the agent's memory.
+absl::StatusOr<Spool> CheckAndPark(std::istream& input, const std::filesystem::path& dir) {
+  BELAY_ASSIGN_OR_RETURN(Spool spool, Spool::Create(dir));
+  const LineSource parking = [&]() -> absl::StatusOr<std::optional<std::string>> {
+    BELAY_ASSIGN_OR_RETURN(std::optional<std::string> line, ReadLine(input));
+    if (line && !line->empty()) BELAY_RETURN_IF_ERROR(spool.Add(*line));
+    return line;
+  };
+  BELAY_RETURN_IF_ERROR(
+      ReadExport(parking, [](const ReleaseKey&, const Change&) { return absl::OkStatus(); }));
+  BELAY_RETURN_IF_ERROR(spool.Rewind());
+  return spool;
+}
+
+}  // namespace
+
+struct Journal::Files : Folder {};
+
+Journal::Journal(std::unique_ptr<Files> files, std::unique_ptr<Store> store)
+    : files_(std::move(files)), store_(std::move(store)) {}
+
+Journal::~Journal() = default;
+
+absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Folder folder, OpenFolder(options));
+  auto store = Store::Open(folder.database, folder.key);
+  const absl::Status status =
+      store.ok() ? (*store)->Read([&] { return (*store)->CheckStructure(); }) : store.status();
+  BELAY_RETURN_IF_ERROR(WithContext(status, folder.database.string()));
+  return std::unique_ptr<Journal>(
+      new Journal(std::make_unique<Files>(Files{std::move(folder)}), *std::move(store)));
+}
+
+const std::string& Journal::id() const { return store_->id(); }
+
+std::uint64_t Journal::SizeBytes() const {
+  std::uint64_t total = 0;
+  for (const char* suffix : {"", "-wal"}) {
+    std::error_code absent;
+    const std::uintmax_t size = std::filesystem::file_size(files_->database.string() + suffix, absent);
+    if (!absent) total += size;
+  }
+  return total;
+}
+
+absl::Status Journal::Commit(const Change& change) { return Commit(std::span(&change, 1)); }
+
+absl::Status Journal::Commit(std::span<const Change> changes) {
+  const std::scoped_lock lock(mutex_);
+  return store_->Write([&] {
+    for (const Change& change : changes) BELAY_RETURN_IF_ERROR(Apply(*store_, change));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Journal::Forget(const ReleaseKey& key) {
+  const std::scoped_lock lock(mutex_);
+  return store_->Write([&] {
+    store_->Forget(key);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<std::vector<Release>> Journal::LoadReleases(const std::optional<std::string>& ns) {
+  const std::scoped_lock lock(mutex_);
+  return ReadFrom(*store_, [&] { return store_->Releases(ns); });
+}
+
+absl::StatusOr<Release> Journal::LoadRelease(const ReleaseKey& key) {
+  const std::scoped_lock lock(mutex_);
+  BELAY_ASSIGN_OR_RETURN(std::optional<Release> release,
+                         ReadFrom(*store_, [&] { return store_->FindRelease(key); }));
+  if (!release) return absl::NotFoundError(fmt::format("the journal has no release {}", ToString(key)));
+  return *std::move(release);
+}
+
+absl::StatusOr<std::string> Journal::ReadBody(const ReleaseKey& key, std::string_view id) {
+  const std::scoped_lock lock(mutex_);
+  return ReadFrom(*store_, [&] { return store_->ReadBody(key, id); });
+}
+
+absl::StatusOr<std::vector<Event>> Journal::ReadEvents(const ReleaseKey& key) {
+  const std::scoped_lock lock(mutex_);
+  return ReadFrom(*store_, [&] { return store_->Events(key); });
+}
+
+absl::Status Journal::PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes) {
+  const std::scoped_lock lock(mutex_);
+  return store_->Write([&] {
+    store_->PutOperation(id, key, bytes);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<std::vector<Operation>> Journal::LoadOperations() {
+  const std::scoped_lock lock(mutex_);
+  return ReadFrom(*store_, [&] { return store_->Operations(); });
+}
+
+absl::Status Journal::DeleteOperation(std::string_view id) {
+  const std::scoped_lock lock(mutex_);
+  return store_->Write([&] {
+    store_->DeleteOperation(id);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<VerifyReport> Journal::Verify() {
+  BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(files_->database, files_->key));
+  VerifyReport report;
+  const absl::Status status = store->Read([&] {
+    BELAY_RETURN_IF_ERROR(store->CheckStructure());
+    for (const ReleaseKey& key : store->Keys()) VerifyKey(*store, key, report);
+    return store->Operations().status();
+  });
+  if (!status.ok() && !absl::IsDataLoss(status)) return status;
+  if (!status.ok()) report.problems.push_back(Message(status));
+  return report;
+}
+
+absl::Status Journal::Export(const Sink& sink) {
+  BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(files_->database, files_->key));
+  return store->Read([&] {
+    BELAY_RETURN_IF_ERROR(store->CheckStructure());
+    ExportWriter writer(sink);
+    BELAY_RETURN_IF_ERROR(writer.Begin(id(), Now()));
+    for (const ReleaseKey& key : store->Keys()) {
+      BELAY_RETURN_IF_ERROR(WithContext(ExportKey(*store, key, writer), "exporting " + ToString(key)));
+    }
+    return writer.End();
+  });
+}
+
+absl::StatusOr<ImportReport> Journal::Import(std::istream& input) {
+  BELAY_ASSIGN_OR_RETURN(Spool spool, CheckAndPark(input, files_->database.parent_path()));
+  ImportReport report;
+  const Take merge = [&](const ReleaseKey& key, const Change& imported) {
+    return ImportKey(*store_, key, imported, report);
+  };
+  const std::scoped_lock lock(mutex_);
+  BELAY_RETURN_IF_ERROR(store_->Write([&] { return ReadExport([&] { return spool.Next(); }, merge); }));
+  return report;
+}
+
+}  // namespace belay::journal

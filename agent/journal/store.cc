@@ -1,0 +1,329 @@
+#include "agent/journal/store.h"
+
+#include <SQLiteCpp/Database.h>
+#include <SQLiteCpp/Statement.h>
+#include <SQLiteCpp/Transaction.h>
+#include <fmt/format.h>
+#include <sqlite3.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "agent/base/crypto.h"
+#include "agent/base/status.h"
+#include "agent/journal/merge.h"
+#include "agent/journal/release_codec.h"
+
+namespace belay::journal {
+namespace {
+
+constexpr int kBusyTimeoutMs = 5000;
+constexpr std::size_t kIdBytes = 16;
+
+// kMigrations[n] takes schema version n to n + 1. Append to it; journals on disk have run the rest.
+// Keys are in both a table and its index, so that CheckStructure finds a damaged one.
+constexpr std::array kMigrations = {R"(
+  CREATE TABLE identity (sealed BLOB NOT NULL);
+  CREATE TABLE releases (ns TEXT, name TEXT, sealed BLOB NOT NULL, UNIQUE (ns, name));
+  CREATE TABLE bodies (ns TEXT, name TEXT, id TEXT, sealed BLOB NOT NULL, UNIQUE (ns, name, id));
+  CREATE TABLE events (ns TEXT, name TEXT, sequence INTEGER, sealed BLOB NOT NULL, UNIQUE (ns, name, sequence));
+  CREATE TABLE operations (position INTEGER PRIMARY KEY, ns TEXT, name TEXT, id TEXT UNIQUE, sealed BLOB NOT NULL);
+)"};
+constexpr int kSchemaVersion = kMigrations.size();
+
+absl::Status Damaged(std::string_view how) {
+  return absl::DataLossError(fmt::format("the journal is damaged: {}", how));
+}
+
+absl::Status ToStatus(const SQLite::Exception& error) {
+  const int detail = error.getExtendedErrorCode();
+  const int code = error.getErrorCode() & 0xff;
+  // SQLite reports a quota or a limit on file size only as a failed write.
+  if (code == SQLITE_FULL || detail == SQLITE_IOERR_WRITE || detail == SQLITE_IOERR_SHMSIZE) {
+    return absl::ResourceExhaustedError(
+        fmt::format("the journal's disk is full or refuses writes: {}", error.what()));
+  }
+  // The statements here are fixed, so a plain SQL error means that the stored schema is damaged.
+  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) return Damaged(error.what());
+  return absl::UnavailableError(fmt::format("the journal cannot be used: {}", error.what()));
+}
+
+absl::Status Catching(const Store::Work& work) {
+  try {
+    return work();
+  } catch (const SQLite::Exception& error) {
+    return ToStatus(error);
+  }
+}
+
+absl::Status Transact(SQLite::Database& db, SQLite::TransactionBehavior behavior, const Store::Work& work) {
+  return Catching([&] {
+    SQLite::Transaction transaction(db, behavior);
+    absl::Status status = work();
+    if (status.ok()) transaction.commit();
+    return status;
+  });
+}
+
+// A statement with its parameters bound in order. A ReleaseKey takes two.
+class Query : public SQLite::Statement {
+ public:
+  struct Blob {
+    std::string bytes;
+  };
+
+  Query(const SQLite::Database& db, const char* sql, const auto&... values) : Statement(db, sql) {
+    (Add(values), ...);
+  }
+
+  std::string Text(int column) const { return getColumn(column).getString(); }
+  ReleaseKey Key() const { return {Text(0), Text(1)}; }
+
+ private:
+  void Add(std::int64_t number) { bind(++bound_, number); }
+  void Add(std::string_view text) { bind(++bound_, std::string(text)); }
+  void Add(const Blob& blob) { bind(++bound_, blob.bytes.data(), static_cast<int>(blob.bytes.size())); }
+  void Add(const ReleaseKey& key) {
+    Add(key.ns);
+    Add(key.name);
+  }
+
+  int bound_ = 0;
+};
+
+int SchemaVersion(SQLite::Database& db) { return db.execAndGet("PRAGMA user_version").getInt(); }
+
+absl::Status Migrate(SQLite::Database& db) {
+  for (int version = SchemaVersion(db); version < kSchemaVersion; ++version) {
+    db.exec(kMigrations.at(version));
+    db.exec(fmt::format("PRAGMA user_version = {}", version + 1));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+// Where a value is stored. It is sealed in, so that a value moved to another row or journal does not open.
+struct Store::Row {
+  std::string_view kind;
+  ReleaseKey key;
+  std::string id;
+
+  std::string Associated(std::string_view journal) const {
+    return fmt::format("{} {} {}:{} {}:{} {}", journal, kind, key.ns.size(), key.ns, key.name.size(),
+                       key.name, id);
+  }
+  std::string Name() const {
+    return fmt::format("{}{}{} of {}", kind, id.empty() ? "" : " ", id, ToString(key));
+  }
+};
+
+Store::Store(const std::filesystem::path& path, std::string key)
+    : db_(std::make_unique<SQLite::Database>(path.c_str(), SQLite::OPEN_READWRITE, kBusyTimeoutMs)),
+      key_(std::move(key)) {
+  db_->exec(
+      "PRAGMA synchronous = FULL; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608;"
+      "PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON");
+}
+
+Store::~Store() = default;
+
+absl::Status Store::Create(const std::filesystem::path& path, const std::string& key) {
+  return Catching([&] {
+    const Store store(path, key);
+    SQLite::Database& db = *store.db_;
+    // The file is discarded unless all of this succeeds, so it needs no log yet.
+    db.exec("PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = FULL; BEGIN");
+    BELAY_RETURN_IF_ERROR(Migrate(db));
+    Query(db, "INSERT INTO identity VALUES (?)",
+          Query::Blob{belay::Seal(key, RandomHex(kIdBytes), "identity")})
+        .exec();
+    db.exec("COMMIT; PRAGMA journal_mode = WAL");
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::filesystem::path& path,
+                                                   const std::string& key) {
+  std::unique_ptr<Store> store;
+  BELAY_RETURN_IF_ERROR(Catching([&] {
+    store.reset(new Store(path, key));
+    return store->Start();
+  }));
+  return store;
+}
+
+absl::Status Store::Start() {
+  const int version = SchemaVersion(*db_);
+  if (version < 1) return Damaged("it has no schema");
+  if (version > kSchemaVersion) {
+    return absl::FailedPreconditionError(
+        fmt::format("the journal has schema version {}, and this belay reads up to {}: use a newer belay",
+                    version, kSchemaVersion));
+  }
+  auto id =
+      belay::Open(key_, db_->execAndGet("SELECT (SELECT sealed FROM identity)").getString(), "identity");
+  if (!id.ok())
+    return absl::DataLossError("the key does not open the journal: it is another key, or one is damaged");
+  id_ = *std::move(id);
+  return version == kSchemaVersion ? absl::OkStatus() : Write([&] { return Migrate(*db_); });
+}
+
+absl::Status Store::Read(const Work& work) {
+  return Transact(*db_, SQLite::TransactionBehavior::DEFERRED, work);
+}
+absl::Status Store::Write(const Work& work) {
+  return Transact(*db_, SQLite::TransactionBehavior::IMMEDIATE, work);
+}
+
+std::string Store::Seal(const Row& row, std::string_view plaintext) const {
+  return belay::Seal(key_, plaintext, row.Associated(id_));
+}
+
+absl::StatusOr<std::string> Store::Unseal(const Row& row, std::string_view sealed) const {
+  auto plaintext = belay::Open(key_, sealed, row.Associated(id_));
+  if (!plaintext.ok()) return Damaged(fmt::format("{}: {}", row.Name(), Message(plaintext.status())));
+  return plaintext;
+}
+
+template <typename T>
+absl::StatusOr<T> Store::UnsealJson(const Row& row, std::string_view sealed, auto decode) const {
+  BELAY_ASSIGN_OR_RETURN(const std::string text, Unseal(row, sealed));
+  absl::StatusOr<T> value = decode(nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false));
+  if (!value.ok()) return Damaged(fmt::format("{}: {}", row.Name(), Message(value.status())));
+  return value;
+}
+
+absl::Status Store::CheckStructure() {
+  const std::string verdict = db_->execAndGet("PRAGMA integrity_check(1)").getString();
+  return verdict == "ok" ? absl::OkStatus() : Damaged(verdict);
+}
+
+std::vector<ReleaseKey> Store::Keys() {
+  Query query(
+      *db_,
+      "SELECT ns, name FROM releases UNION SELECT ns, name FROM bodies UNION SELECT ns, name FROM events "
+      "ORDER BY ns, name");
+  std::vector<ReleaseKey> keys;
+  while (query.executeStep()) keys.push_back(query.Key());
+  return keys;
+}
+
+absl::StatusOr<std::vector<Release>> Store::Releases(const std::optional<std::string>& ns) {
+  Query query(*db_, "SELECT ns, name, sealed FROM releases WHERE NOT ? OR ns = ? ORDER BY ns, name",
+              ns ? 1 : 0, ns.value_or(""));
+  std::vector<Release> releases;
+  while (query.executeStep()) {
+    BELAY_ASSIGN_OR_RETURN(releases.emplace_back(),
+                           UnsealJson<Release>({"release", query.Key()}, query.Text(2), DecodeRelease));
+  }
+  return releases;
+}
+
+absl::StatusOr<std::optional<Release>> Store::FindRelease(const ReleaseKey& key) {
+  Query query(*db_, "SELECT sealed FROM releases WHERE ns = ? AND name = ?", key);
+  if (!query.executeStep()) return std::optional<Release>();
+  return UnsealJson<Release>({"release", key}, query.Text(0), DecodeRelease);
+}
+
+void Store::PutRelease(const Release& release, const std::vector<Body>& bodies) {
+  const ReleaseKey& key = release.key;
+  Query(*db_, "INSERT OR REPLACE INTO releases VALUES (?, ?, ?)", key,
+        Query::Blob{Seal({"release", key}, Encode(release))})
+      .exec();
+
+  std::set<std::string> lacking = BodyIds(release);
+  std::vector<std::string> unnamed;
+  for (Query stored(*db_, "SELECT id FROM bodies WHERE ns = ? AND name = ?", key); stored.executeStep();) {
+    if (lacking.erase(stored.Text(0)) == 0) unnamed.push_back(stored.Text(0));
+  }
+  for (const std::string& id : unnamed) {
+    Query(*db_, "DELETE FROM bodies WHERE ns = ? AND name = ? AND id = ?", key, id).exec();
+  }
+  for (const Body& body : bodies) {
+    if (lacking.erase(body.id) == 0) continue;
+    Query(*db_, "INSERT INTO bodies VALUES (?, ?, ?, ?)", key, body.id,
+          Query::Blob{Seal({"body", key, body.id}, body.bytes)})
+        .exec();
+  }
+}
+
+void Store::Forget(const ReleaseKey& key) {
+  Query(*db_, "DELETE FROM releases WHERE ns = ? AND name = ?", key).exec();
+  Query(*db_, "DELETE FROM bodies WHERE ns = ? AND name = ?", key).exec();
+  ReplaceEvents(key, {});
+}
+
+absl::StatusOr<std::string> Store::ReadBody(const ReleaseKey& key, std::string_view id) {
+  const Row row{"body", key, std::string(id)};
+  Query query(*db_, "SELECT sealed FROM bodies WHERE ns = ? AND name = ? AND id = ?", key, id);
+  if (!query.executeStep()) return absl::NotFoundError("the journal lacks " + row.Name());
+  return Unseal(row, query.Text(0));
+}
+
+absl::StatusOr<std::vector<Event>> Store::Events(const ReleaseKey& key) {
+  Query query(*db_, "SELECT sequence, sealed FROM events WHERE ns = ? AND name = ? ORDER BY sequence", key);
+  std::vector<Event> events;
+  while (query.executeStep()) {
+    BELAY_ASSIGN_OR_RETURN(events.emplace_back(),
+                           UnsealJson<Event>({"event", key, query.Text(0)}, query.Text(1), DecodeEvent));
+  }
+  return events;
+}
+
+absl::Status Store::AppendEvent(const Event& event) {
+  const ReleaseKey& key = event.release;
+  std::int64_t last = 0;
+  std::optional<Event> counted;
+  if (Query query(
+          *db_, "SELECT sequence, sealed FROM events WHERE ns = ? AND name = ? ORDER BY sequence DESC", key);
+      query.executeStep()) {
+    BELAY_ASSIGN_OR_RETURN(Event previous,
+                           UnsealJson<Event>({"event", key, query.Text(0)}, query.Text(1), DecodeEvent));
+    last = query.getColumn(0).getInt64();
+    counted = CountRepeat(std::move(previous), event);
+  }
+  if (!counted) ++last;
+  PutEvent(last, counted.value_or(event));
+  Query(*db_, "DELETE FROM events WHERE ns = ? AND name = ? AND sequence <= ?", key,
+        last - kMaxEventsPerRelease)
+      .exec();
+  return absl::OkStatus();
+}
+
+void Store::ReplaceEvents(const ReleaseKey& key, const std::vector<Event>& events) {
+  Query(*db_, "DELETE FROM events WHERE ns = ? AND name = ?", key).exec();
+  std::int64_t sequence = 0;
+  for (const Event& event : events) PutEvent(++sequence, event);
+}
+
+void Store::PutEvent(std::int64_t sequence, const Event& event) {
+  const Query::Blob sealed{Seal({"event", event.release, std::to_string(sequence)}, Encode(event))};
+  Query(*db_, "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?)", event.release, sequence, sealed).exec();
+}
+
+absl::StatusOr<std::vector<Operation>> Store::Operations() {
+  Query query(*db_, "SELECT ns, name, id, sealed FROM operations ORDER BY position");
+  std::vector<Operation> operations;
+  while (query.executeStep()) {
+    Operation& operation = operations.emplace_back(Operation{.id = query.Text(2), .key = query.Key()});
+    BELAY_ASSIGN_OR_RETURN(operation.bytes,
+                           Unseal({"operation", operation.key, operation.id}, query.Text(3)));
+  }
+  return operations;
+}
+
+void Store::PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes) {
+  Query(*db_,
+        "INSERT INTO operations (ns, name, id, sealed) VALUES (?1, ?2, ?3, ?4) "
+        "ON CONFLICT (id) DO UPDATE SET ns = ?1, name = ?2, sealed = ?4",
+        key, id, Query::Blob{Seal({"operation", key, std::string(id)}, bytes)})
+      .exec();
+}
+
+void Store::DeleteOperation(std::string_view id) {
+  Query(*db_, "DELETE FROM operations WHERE id = ?", id).exec();
+}
+
+}  // namespace belay::journal

@@ -1,0 +1,77 @@
+// One connection to the journal's database, which seals every row. Not thread-safe.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/journal/journal.h"
+
+namespace SQLite {  // NOLINT(readability-identifier-naming)
+class Database;
+}
+
+namespace belay::journal {
+
+class Store {
+ public:
+  using Work = std::function<absl::Status()>;
+
+  // Makes the empty file at `path` a journal.
+  static absl::Status Create(const std::filesystem::path& path, const std::string& key);
+  // Checks the key, and brings an older schema up to date.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& path,
+                                                     const std::string& key);
+  ~Store();
+
+  const std::string& id() const { return id_; }
+
+  // Each runs `work` in one transaction, which an error undoes.
+  absl::Status Read(const Work& work);
+  absl::Status Write(const Work& work);
+
+  // Call the rest only inside Read or Write, which catch SQLite's exceptions.
+
+  // Checks pages and indexes. Damage inside a sealed value shows when that value is read.
+  absl::Status CheckStructure();
+  // Of every release, body and event, sorted.
+  std::vector<ReleaseKey> Keys();
+
+  absl::StatusOr<std::vector<Release>> Releases(const std::optional<std::string>& ns);
+  absl::StatusOr<std::optional<Release>> FindRelease(const ReleaseKey& key);
+  // Afterwards the release has only bodies that it names. A stored body is never replaced.
+  void PutRelease(const Release& release, const std::vector<Body>& bodies);
+  void Forget(const ReleaseKey& key);
+  absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, std::string_view id);
+
+  absl::StatusOr<std::vector<Event>> Events(const ReleaseKey& key);
+  absl::Status AppendEvent(const Event& event);
+  void ReplaceEvents(const ReleaseKey& key, const std::vector<Event>& events);
+
+  absl::StatusOr<std::vector<Operation>> Operations();
+  void PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes);
+  void DeleteOperation(std::string_view id);
+
+ private:
+  struct Row;
+
+  Store(const std::filesystem::path& path, std::string key);
+  absl::Status Start();
+  std::string Seal(const Row& row, std::string_view plaintext) const;
+  absl::StatusOr<std::string> Unseal(const Row& row, std::string_view sealed) const;
+  template <typename T>
+  absl::StatusOr<T> UnsealJson(const Row& row, std::string_view sealed, auto decode) const;
+  void PutEvent(std::int64_t sequence, const Event& event);
+
+  std::unique_ptr<SQLite::Database> db_;
+  std::string key_;
+  std::string id_;
+};
+
+}  // namespace belay::journal

@@ -1,0 +1,1 @@
+belay_test(journal belay_journal)

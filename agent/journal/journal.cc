@@ -196,7 +196,7 @@ absl::Status Journal::DeleteOperation(std::string_view id) {
 absl::StatusOr<VerifyReport> Journal::Verify() {
   BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(files_->database, files_->key));
   VerifyReport report;
-  const absl::Status status = store->Read([&] {
+  absl::Status status = store->Read([&] {
     BELAY_RETURN_IF_ERROR(store->CheckStructure());
     for (const ReleaseKey& key : store->Keys()) VerifyKey(*store, key, report);
     return store->Operations().status();

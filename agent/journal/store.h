@@ -13,7 +13,7 @@
 
 #include "agent/journal/journal.h"
 
-namespace SQLite {  // NOLINT(readability-identifier-naming)
+namespace SQLite {
 class Database;
 }
 

@@ -70,8 +70,8 @@ using Sink = std::function<absl::Status(std::string_view line)>;
 
 class Store;
 
-// Thread-safe, and several processes may open one journal. A write that returned OK is on disk; one that failed
-// changed nothing. Damage is DataLoss. A full disk is ResourceExhausted, and the journal stays usable.
+// Thread-safe, and several processes may open one journal. A write that returned OK is on disk; one that
+// failed changed nothing. Damage is DataLoss. A full disk is ResourceExhausted, and the journal stays usable.
 class Journal {
  public:
   // DataLoss for a wrong or missing key and for a damaged database, which is never recreated.

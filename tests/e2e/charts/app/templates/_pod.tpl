@@ -1,0 +1,3 @@
+{{- define "app.containers" -}}
+containers: [{name: main, image: registry.invalid/app:1}]
+{{- end }}

@@ -16,7 +16,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(proto)
-foreach(folder model decide base helm kube journal http telemetry inventory guard operations api cli)
+foreach(folder model decide base helm kube journal http telemetry inventory guard operations
+        operations/apply operations/teardown operations/runner api daemon cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/agent/${folder}/CMakeLists.txt)
     add_subdirectory(agent/${folder})
   endif()

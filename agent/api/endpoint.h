@@ -1,0 +1,24 @@
+// How a client finds the cluster's agent and talks to it.
+#pragma once
+
+namespace belay::api {
+
+// The Lease in belay-system that the active agent holds. Every authenticated user may read it.
+inline constexpr const char* kLeaseName = "belay";
+inline constexpr const char* kAddressAnnotation = "belay.dev/grpc-address";
+inline constexpr const char* kCaAnnotation = "belay.dev/ca-bundle";
+// Set when the agent runs in a pod of belay-system, whose address only the cluster's network may reach.
+inline constexpr const char* kPodAnnotation = "belay.dev/pod";
+
+// Every agent's certificate has this name, whatever address reaches it.
+inline constexpr const char* kServerName = "belay.belay-system.svc";
+
+// Request metadata, which works as in the Kubernetes API.
+inline constexpr const char* kImpersonateUser = "impersonate-user";
+inline constexpr const char* kImpersonateGroup = "impersonate-group";
+// The trailer that names a v1::Reason.
+inline constexpr const char* kReasonTrailer = "belay-reason";
+
+inline constexpr int kMaxMessageBytes = 32 << 20;
+
+}  // namespace belay::api

@@ -1,0 +1,37 @@
+// `belay agent`: puts the parts together and runs them.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <chrono>
+#include <filesystem>
+#include <stop_token>
+#include <string>
+
+#include "agent/kube/config.h"
+#include "agent/model/time.h"
+
+namespace belay::daemon {
+
+struct Options {
+  kube::ConfigOptions kube;
+  std::filesystem::path state_dir;
+  std::filesystem::path journal_key_file;  // Empty keeps the key in state_dir.
+  int keep_revisions = 25;
+  bool audit = false;
+
+  // The API server reaches the webhook at this https URL or, with none, through this Service in belay-system.
+  std::string webhook_url;
+  std::string webhook_service = "belay";
+  std::string webhook_listen;  // Empty: the URL's host and port, or :8443 behind the Service.
+  std::string grpc_listen = "127.0.0.1:7443";
+  std::string grpc_advertise;  // What clients are told to dial. Empty: derived from grpc_listen.
+  std::string metrics_listen = "127.0.0.1:9464";
+  Seconds certificate_lifetime = std::chrono::days(90);
+  std::string helm = "helm";
+};
+
+// Returns once `stop` is requested, or with what made it impossible to go on.
+absl::Status Run(const Options& options, const std::stop_token& stop);
+
+}  // namespace belay::daemon

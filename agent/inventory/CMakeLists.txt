@@ -1,0 +1,1 @@
+belay_library(inventory belay_decide belay_helm belay_journal belay_kube belay_telemetry)

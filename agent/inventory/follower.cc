@@ -1,0 +1,194 @@
+#include "agent/inventory/follower.h"
+
+#include <spdlog/spdlog.h>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/decide/history.h"
+#include "agent/inventory/upkeep.h"
+#include "agent/kube/object.h"
+
+namespace belay::inventory {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kWorkers = 3;
+
+}  // namespace
+
+Follower::Follower(kube::Client client, Inventory& inventory, kube::DiscoveryCache& discovery)
+    : client_(std::move(client)),
+      inventory_(inventory),
+      discovery_(discovery),
+      queue_(kWorkers, [this](const Task& task) { return Handle(task); }) {
+  WatchRecords();
+  WatchClaims();
+  WatchRules();
+  queue_.Add({Job::kForget, {}}, 1min);
+}
+
+bool Follower::WaitUntilSynced(const std::stop_token& stop) {
+  {
+    std::unique_lock lock(mutex_);
+    if (!progressed_.wait(lock, stop, [this] { return records_listed_ && first_tasks_.empty(); }))
+      return false;
+  }
+  subscription_ = inventory_.Subscribe([this](const ReleaseKey& key) {
+    if (!key.name.empty()) queue_.Add({Job::kUpkeep, key});
+  });
+  // Done before anything repairs or guards, so that an uninstall permitted in the agent's absence stands.
+  std::set<ReleaseKey> keys = inventory_.rules().PermittedReleases();
+  for (const ReleaseKey& key : keys) SettlePermits(inventory_, client_, key).IgnoreError();
+  for (const auto& release : inventory_.releases().All()) keys.insert(release->key);
+  for (const ReleaseKey& key : keys) queue_.Add({Job::kUpkeep, key});
+  return true;
+}
+
+bool Follower::watching() const {
+  const std::scoped_lock lock(mutex_);
+  return failing_watches_.empty();
+}
+
+void Follower::Watch(const kube::Target& target, kube::ListOptions options, kube::WatchHandlers handlers) {
+  handlers.on_error = [this, what = target.plural](const absl::Status& status) {
+    const std::scoped_lock lock(mutex_);
+    if (failing_watches_.insert(what).second) spdlog::warn("cannot watch {}: {}", what, Message(status));
+  };
+  handlers.on_recovered = [this, what = target.plural] {
+    const std::scoped_lock lock(mutex_);
+    if (failing_watches_.erase(what) > 0) spdlog::info("watching {} again", what);
+  };
+  options.metadata_only = true;
+  watchers_.emplace_back(client_, target, std::move(options), std::move(handlers));
+}
+
+void Follower::WatchRecords() {
+  const auto on_list = [this](const std::vector<nlohmann::json>& secrets) {
+    for (const auto& [key, revisions] : inventory_.Outdated(secrets, "")) QueueRecords(key, revisions);
+    const std::scoped_lock lock(mutex_);
+    records_listed_ = true;
+    progressed_.notify_all();
+  };
+  // By name alone: a Secret that has just lost its labels is a record that has gone.
+  const auto on_event = [this](kube::Change, const nlohmann::json& secret) {
+    const auto id = helm::ParseRecordName(kube::Text(secret, "/metadata/name"));
+    if (id && IsReleaseName(id->name)) {
+      QueueRecords({kube::Text(secret, "/metadata/namespace"), id->name}, {id->revision});
+    }
+  };
+  Watch(Secrets(), {.label_selector = std::string(kHelmOwnerSelector), .page_size = 1000},
+        {.on_list = on_list, .on_event = on_event});
+}
+
+void Follower::WatchClaims() {
+  const auto on_list = [this](const std::vector<nlohmann::json>& claims) {
+    claims_.Replace(claims);
+    queue_.Add({Job::kClaims, {}});
+  };
+  const auto on_event = [this](kube::Change change, const nlohmann::json& claim) {
+    change == kube::Change::kDeleted ? claims_.Remove(claim) : claims_.Put(claim);
+    queue_.Add({Job::kClaims, {}}, 20ms);
+  };
+  Watch(VolumeClaims(), {}, {.on_list = on_list, .on_event = on_event});
+}
+
+void Follower::WatchRules() {
+  const auto watch = [this](const kube::Target& target, Job job, std::chrono::milliseconds delay) {
+    Watch(target, {},
+          {.on_list = [=, this](const auto&) { queue_.Add({job, {}}, delay); },
+           .on_event =
+               [=, this](kube::Change, const nlohmann::json& object) {
+                 queue_.Add({job, {.ns = kube::Text(object, "/metadata/namespace")}}, delay);
+               }});
+  };
+  watch(Policies(), Job::kPolicies, 0ms);
+  watch(Permits(), Job::kPermits, 0ms);
+  // Each CRD has an APIService for its group too. Discovery follows both by a moment.
+  watch({"apiextensions.k8s.io", "v1", "customresourcedefinitions"}, Job::kDiscovery, 1s);
+  watch({"apiregistration.k8s.io", "v1", "apiservices"}, Job::kDiscovery, 1s);
+}
+
+void Follower::QueueRecords(const ReleaseKey& key, const std::set<int>& revisions) {
+  {
+    const std::scoped_lock lock(mutex_);
+    unread_[key].insert(revisions.begin(), revisions.end());
+    if (!records_listed_) first_tasks_.insert({Job::kRecords, key});
+  }
+  queue_.Add({Job::kRecords, key});
+}
+
+bool Follower::Handle(const Task& task) {
+  const absl::Status status = Do(task);
+  if (!inventory_.releases().saved() && task.job != Job::kBacklog) queue_.Add({Job::kBacklog, {}}, 1s);
+  if (!status.ok()) {
+    if (!absl::IsCancelled(status)) {
+      spdlog::warn("{}{}; trying again", task.key.name.empty() ? "" : ToString(task.key) + ": ",
+                   Message(status));
+    }
+    return false;
+  }
+  const std::scoped_lock lock(mutex_);
+  if (first_tasks_.erase(task) > 0) progressed_.notify_all();
+  return true;
+}
+
+absl::Status Follower::Do(const Task& task) {
+  switch (task.job) {
+    case Job::kRecords:
+      return ReadRecords(task.key);
+    case Job::kUpkeep:
+      return Upkeep(task.key);
+    case Job::kPolicies:
+      return inventory_.RefreshPolicies();
+    case Job::kPermits:
+      return inventory_.RefreshPermits(task.key.ns);
+    case Job::kClaims:
+      inventory_.SetClaims(claims_.Build(client_, *discovery_.Get()));
+      return absl::OkStatus();
+    case Job::kDiscovery:
+      BELAY_RETURN_IF_ERROR(discovery_.Refresh());
+      inventory_.AnnounceAll();
+      queue_.Add({Job::kClaims, {}});
+      return absl::OkStatus();
+    case Job::kBacklog:
+      return inventory_.releases().SaveBacklog();
+    case Job::kForget:
+      return ForgetOld();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Follower::ReadRecords(const ReleaseKey& key) {
+  std::set<int> revisions;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (auto entry = unread_.extract(key)) revisions = std::move(entry.mapped());
+  }
+  absl::Status status = inventory_.Fetch(key, revisions);
+  if (!status.ok()) {
+    const std::scoped_lock lock(mutex_);
+    unread_[key].merge(revisions);
+  }
+  return status;
+}
+
+absl::Status Follower::Upkeep(const ReleaseKey& key) {
+  BELAY_RETURN_IF_ERROR(SettlePermits(inventory_, client_, key));
+  const std::shared_ptr<const Release> release = inventory_.releases().Get(key);
+  const Revision* newest = release->Newest();
+  // Looks again once a removal that has not begun is due to lapse.
+  if (release->removal && newest != nullptr && !IsUninstall(newest->record.status))
+    queue_.Add({Job::kUpkeep, key}, 31s);
+  return SightObjects(inventory_, client_, *discovery_.Get(), key);
+}
+
+absl::Status Follower::ForgetOld() {
+  for (const auto& release : inventory_.releases().All()) {
+    if (decide::MayForget(*release, Now())) BELAY_RETURN_IF_ERROR(inventory_.releases().Forget(release->key));
+  }
+  queue_.Add({Job::kForget, {}}, 24h);
+  return absl::OkStatus();
+}
+
+}  // namespace belay::inventory

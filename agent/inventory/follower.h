@@ -1,0 +1,78 @@
+// Keeps an Inventory current from watches on records, claims, policies, permits and CRDs.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <mutex>
+#include <set>
+#include <stop_token>
+
+#include "agent/base/work_queue.h"
+#include "agent/inventory/claim_index.h"
+#include "agent/inventory/inventory.h"
+#include "agent/kube/discovery.h"
+#include "agent/kube/watch.h"
+
+namespace belay::inventory {
+
+class Follower {
+ public:
+  // The inventory must have read the policies and permits once.
+  Follower(kube::Client client, Inventory& inventory, kube::DiscoveryCache& discovery);
+
+  // Returns true once every record and claim that existed at the start has been read.
+  bool WaitUntilSynced(const std::stop_token& stop);
+  // False while a watch is failing.
+  bool watching() const;
+
+ private:
+  enum class Job : std::uint8_t {
+    kRecords,
+    kUpkeep,
+    kPolicies,
+    kPermits,
+    kClaims,
+    kDiscovery,
+    kBacklog,
+    kForget
+  };
+  struct Task {
+    Job job;
+    ReleaseKey key;
+
+    auto operator<=>(const Task&) const = default;
+  };
+
+  void Watch(const kube::Target& target, kube::ListOptions options, kube::WatchHandlers handlers);
+  void WatchRecords();
+  void WatchClaims();
+  void WatchRules();
+  void QueueRecords(const ReleaseKey& key, const std::set<int>& revisions);
+  bool Handle(const Task& task);
+  absl::Status Do(const Task& task);
+  absl::Status ReadRecords(const ReleaseKey& key);
+  absl::Status Upkeep(const ReleaseKey& key);
+  absl::Status ForgetOld();
+
+  const kube::Client client_;
+  Inventory& inventory_;
+  kube::DiscoveryCache& discovery_;
+  ClaimIndex claims_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any progressed_;
+  std::map<ReleaseKey, std::set<int>> unread_;
+  std::set<Task> first_tasks_ = {{Job::kClaims, {}}};
+  bool records_listed_ = false;
+  std::set<std::string> failing_watches_;
+
+  WorkQueue<Task> queue_;
+  std::list<kube::Watcher> watchers_;
+  Inventory::Subscription subscription_;
+};
+
+}  // namespace belay::inventory

@@ -1,0 +1,96 @@
+// What belay knows of the cluster's releases: the journal's memory, brought up to date from the API server.
+// Thread-safe. In the agent a Follower keeps it current; elsewhere callers refresh what they need.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/helm/secret.h"
+#include "agent/inventory/releases.h"
+#include "agent/inventory/resources.h"
+#include "agent/inventory/rules.h"
+#include "agent/kube/client.h"
+#include "agent/model/claims.h"
+#include "agent/model/standing.h"
+
+namespace belay::inventory {
+
+inline constexpr int kDefaultKeptRevisions = 25;
+
+class Inventory {
+ public:
+  // Called with a release whose standing may have changed, or with an empty key when any may have.
+  // It must return at once and not call the inventory.
+  using Listener = std::function<void(const ReleaseKey&)>;
+  // The listener is not called once this is destroyed.
+  using Subscription = std::shared_ptr<void>;
+
+  Inventory(kube::Client client, journal::Journal& journal, telemetry::Metrics& metrics, int kept_revisions);
+
+  // These read memory alone.
+  Standing Get(const ReleaseKey& key) const;
+  // Sorted by key.
+  std::vector<Standing> All() const;
+  std::shared_ptr<const Claims> claims() const;
+
+  // Reads the release's records and permits, and the policies.
+  absl::Status Refresh(const ReleaseKey& key);
+  // The same for every release of `ns`, or of the cluster when it is empty.
+  absl::Status RefreshNamespace(const std::string& ns);
+  // Makes sure that this version of a record, or a later one, has been read.
+  absl::Status CatchUp(const RecordVersion& version);
+  // Reads these records, whether or not they exist.
+  absl::Status Fetch(const ReleaseKey& key, const std::set<int>& revisions);
+  absl::Status RefreshPolicies();
+  absl::Status RefreshPermits(const std::string& ns);
+  void SetClaims(Claims claims);
+  // Tells every listener that any standing may have changed.
+  void AnnounceAll() const { Announce({}); }
+
+  // The records that differ from `live`, which is all of them in `ns` (in the cluster when it is empty).
+  std::map<ReleaseKey, std::set<int>> Outdated(const std::vector<nlohmann::json>& live,
+                                               const std::string& ns) const;
+
+  // The journal's copy of a record.
+  absl::StatusOr<helm::Secret> ReadCopy(const ReleaseKey& key, const std::string& body_id) const;
+
+  // These fail, and change nothing, when the journal cannot be written. Times are filled in.
+  absl::Status Record(Event event);
+  absl::Status BeginRemoval(const ReleaseKey& key, Removal removal);
+  absl::Status EndRemoval(const ReleaseKey& key, const std::string& why);
+  // Like Record, but kept in memory while the journal cannot be written.
+  void Note(Event event);
+  // Notes that whoever left `revision` pending or uninstalling has stopped.
+  void NoteWriterGone(const ReleaseKey& key, int revision);
+
+  [[nodiscard]] Subscription Subscribe(Listener listener);
+
+  Releases& releases() { return releases_; }
+  const Rules& rules() const { return rules_; }
+
+ private:
+  void Announce(const ReleaseKey& key) const;
+  void Classify(Release& release, journal::Change& change) const;
+  void ClassifyAll();
+  absl::Status FetchBatch(const ReleaseKey& key, const std::vector<int>& revisions);
+  absl::Status RefreshRules(const std::string& ns);
+
+  const kube::Client client_;
+  journal::Journal& journal_;
+  const int kept_revisions_;
+  Releases releases_;
+  Rules rules_;
+  mutable std::mutex claims_mutex_;
+  std::shared_ptr<const Claims> claims_ = std::make_shared<const Claims>();
+  mutable std::mutex listeners_mutex_;
+  std::list<Listener> listeners_;
+};
+
+}  // namespace belay::inventory

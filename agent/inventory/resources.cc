@@ -1,0 +1,99 @@
+#include "agent/inventory/resources.h"
+
+#include <algorithm>
+
+#include "agent/base/time.h"
+#include "agent/helm/secret.h"
+#include "agent/kube/object.h"
+
+namespace belay::inventory {
+namespace {
+
+using kube::At;
+using kube::Text;
+using kube::Texts;
+
+constexpr std::size_t kMaxReleaseName = 63;
+constexpr const char* kRequestedBy = "belay.dev/requested-by";
+
+}  // namespace
+
+kube::Target Secrets(const std::string& ns) { return {"", "v1", "secrets", ns}; }
+kube::Target Policies() { return {"belay.dev", "v1alpha1", "releasepolicies"}; }
+kube::Target Permits(const std::string& ns) { return {"belay.dev", "v1alpha1", "deletepermits", ns}; }
+kube::Target VolumeClaims() { return {"", "v1", "persistentvolumeclaims"}; }
+
+kube::Target RecordTarget(const ReleaseKey& key, int revision) {
+  return Secrets(key.ns).Named(helm::RecordName(key.name, revision));
+}
+
+bool IsReleaseName(std::string_view name) {
+  const auto alphanumeric = [](char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9'); };
+  return !name.empty() && name.size() <= kMaxReleaseName && alphanumeric(name.front()) &&
+         alphanumeric(name.back()) &&
+         std::ranges::all_of(name, [&](char c) { return alphanumeric(c) || c == '-' || c == '.'; });
+}
+
+std::optional<RecordVersion> ToRecordVersion(const nlohmann::json& secret) {
+  const std::optional<helm::RecordId> id = helm::ParseRecordName(Text(secret, "/metadata/name"));
+  if (!id || !IsReleaseName(id->name) || kube::Label(secret, "owner") != "helm" ||
+      kube::Label(secret, "name") != id->name) {
+    return std::nullopt;
+  }
+  return RecordVersion{.release = {Text(secret, "/metadata/namespace"), id->name},
+                       .revision = id->revision,
+                       .uid = Text(secret, "/metadata/uid"),
+                       .resource_version = Text(secret, "/metadata/resourceVersion")};
+}
+
+Policy ToPolicy(const nlohmann::json& object) {
+  const nlohmann::json& spec = At(object, "/spec");
+  Policy policy{.name = Text(object, "/metadata/name"),
+                .namespaces = Texts(spec, "/selector/namespaces"),
+                .names = Texts(spec, "/selector/names"),
+                .charts = Texts(spec, "/selector/charts"),
+                .settings = {.level = ParseLevel(Text(spec, "/level")),
+                             .auto_repair = kube::Flag(spec, "/autoRepair", true)}};
+  for (const nlohmann::json& kind : At(spec, "/dataKinds")) {
+    policy.settings.data_kinds.push_back({Text(kind, "/group"), Text(kind, "/kind")});
+  }
+  return policy;
+}
+
+Permit ToPermit(const nlohmann::json& object) {
+  Permit permit{.name = Text(object, "/metadata/name"),
+                .uid = Text(object, "/metadata/uid"),
+                .release = {Text(object, "/metadata/namespace"), Text(object, "/spec/release")},
+                .reason = Text(object, "/spec/reason"),
+                .requested_by = kube::Annotation(object, kRequestedBy),
+                .created = ParseTime(Text(object, "/metadata/creationTimestamp")).value_or(Time{}),
+                .expires = ParseTime(Text(object, "/spec/expiresAt")).value_or(Time{}),
+                .incarnation = Text(object, "/status/incarnation"),
+                .journaled = !Text(object, "/status/acknowledgedAt").empty(),
+                .used = !Text(object, "/status/usedAt").empty(),
+                .spent = Text(object, "/status/usedFor") == "uninstall"};
+  for (const nlohmann::json& named : At(object, "/spec/objects")) {
+    permit.objects.push_back({Text(named, "/kind"), Text(named, "/namespace"), Text(named, "/name")});
+  }
+  return permit;
+}
+
+nlohmann::json ToJson(const Permit& permit) {
+  nlohmann::json object = {
+      {"apiVersion", "belay.dev/v1alpha1"},
+      {"kind", "DeletePermit"},
+      {"metadata",
+       {{"generateName", permit.release.name + "-"}, {"annotations", {{kRequestedBy, permit.requested_by}}}}},
+      {"spec",
+       {{"release", permit.release.name},
+        {"reason", permit.reason},
+        {"expiresAt", FormatTime(permit.expires)}}}};
+  for (const PermitObject& named : permit.objects) {
+    nlohmann::json& entry = object["spec"]["objects"].emplace_back();
+    entry = {{"kind", named.kind}, {"name", named.name}};
+    if (!named.ns.empty()) entry["namespace"] = named.ns;
+  }
+  return object;
+}
+
+}  // namespace belay::inventory

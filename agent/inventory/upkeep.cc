@@ -1,0 +1,127 @@
+#include "agent/inventory/upkeep.h"
+
+#include <absl/strings/numbers.h>
+#include <fmt/format.h>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/decide/classify.h"
+#include "agent/decide/consent.h"
+#include "agent/decide/history.h"
+#include "agent/kube/object.h"
+
+namespace belay::inventory {
+namespace {
+
+absl::Status PatchStatus(const kube::Client& client, const Permit& permit, nlohmann::json status) {
+  const kube::Target target = Permits(permit.release.ns).Named(permit.name).Sub("status");
+  const absl::Status patched =
+      client.MergePatch(target, {{"metadata", {{"uid", permit.uid}}}, {"status", std::move(status)}})
+          .status();
+  return absl::IsNotFound(patched) ? absl::OkStatus() : patched;
+}
+
+std::string Scope(const Permit& permit) {
+  std::vector<std::string> names;
+  names.reserve(permit.objects.size());
+  for (const PermitObject& object : permit.objects) names.push_back(object.kind + "/" + object.name);
+  return names.empty() ? "the release" : fmt::to_string(fmt::join(names, ", "));
+}
+
+absl::Status Acknowledge(Inventory& inventory, const kube::Client& client, const Standing& standing,
+                         const Permit& permit) {
+  BELAY_RETURN_IF_ERROR(inventory.Record({.release = permit.release,
+                                          .kind = std::string(event_kind::kPermit),
+                                          .who = permit.requested_by,
+                                          .what = fmt::format("permit {} covers {} until {}", permit.name,
+                                                              Scope(permit), FormatTime(permit.expires)),
+                                          .why = permit.reason}));
+  // A permit that is older than the release, or than any release of that name, binds to none.
+  Standing at_creation = standing;
+  at_creation.now = permit.created;
+  const std::string incarnation = decide::CurrentIncarnation(*standing.release);
+  const bool binds = decide::IsValid(permit, at_creation);
+  return PatchStatus(client, permit,
+                     {{"acknowledgedAt", FormatTime(Now())}, {"incarnation", binds ? incarnation : "none"}});
+}
+
+// When an uninstall that belay did not see begin was last at work, as far as the cluster shows.
+absl::StatusOr<std::optional<Time>> UnseenUninstall(const kube::Client& client, const Standing& standing) {
+  const Release& release = *standing.release;
+  const Revision* newest = release.Newest();
+  if (release.removal || release.revisions.empty()) return std::nullopt;
+  if (!release.HasRecords()) return release.changed;
+  if (newest == nullptr || !IsUninstall(newest->record.status)) return std::nullopt;
+  BELAY_ASSIGN_OR_RETURN(const auto secret,
+                         client.GetMetadata(RecordTarget(release.key, newest->record.revision)));
+  std::int64_t modified = 0;
+  return absl::SimpleAtoi(kube::Label(secret, "modifiedAt"), &modified) ? Time(Seconds(modified))
+                                                                        : standing.now;
+}
+
+absl::Status TakeUpRemoval(Inventory& inventory, const kube::Client& client, Standing standing) {
+  if (standing.permits.empty()) return absl::OkStatus();
+  BELAY_ASSIGN_OR_RETURN(const std::optional<Time> when, UnseenUninstall(client, standing));
+  if (!when) return absl::OkStatus();
+  standing.now = *when;
+  const Permit* permit = decide::ReleasePermit(standing);
+  // A permit made after the records went is for what they left, and says nothing of their loss.
+  if (permit == nullptr || permit->created > *when) return absl::OkStatus();
+  return inventory.BeginRemoval(standing.release->key,
+                                {.authority = "permit " + permit->name, .covers_data = true});
+}
+
+}  // namespace
+
+absl::Status SightObjects(Inventory& inventory, const kube::Client& client, const Catalog& catalog,
+                          const ReleaseKey& key) {
+  const std::shared_ptr<const Release> release = inventory.releases().Get(key);
+  const Revision* newest = release->Newest();
+  if (release->level == Level::kObserved || newest == nullptr || IsPending(newest->record.status) ||
+      IsUninstall(newest->record.status)) {
+    return absl::OkStatus();
+  }
+  std::vector<Sighting> sightings;
+  for (const ObjectRef& ref : decide::ObjectsToSight(*release)) {
+    const auto live = kube::ReadLiveObject(client, catalog, ref);
+    if (absl::IsUnavailable(live.status()) && !catalog.unavailable_groups.contains(ref.group))
+      return live.status();
+    if (live.ok() && *live && (*live)->mark == key) sightings.push_back({(*live)->ref, (*live)->uid});
+  }
+  return inventory.releases().Observe(key, [&](Release& current, journal::Change&) {
+    if (current.HasRecords()) current.sightings = sightings;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status SettlePermits(Inventory& inventory, const kube::Client& client, const ReleaseKey& key) {
+  const Standing before = inventory.Get(key);
+  if (before.release->removal && !decide::RemovalHolds(before)) {
+    BELAY_RETURN_IF_ERROR(inventory.Refresh(key));
+    if (!decide::RemovalHolds(inventory.Get(key)))
+      BELAY_RETURN_IF_ERROR(inventory.EndRemoval(key, "it never began"));
+  }
+  // A permit must bind to what is installed now, which the watch may not have brought yet.
+  if (!std::ranges::all_of(before.permits, &Permit::journaled)) BELAY_RETURN_IF_ERROR(inventory.Refresh(key));
+  BELAY_RETURN_IF_ERROR(TakeUpRemoval(inventory, client, inventory.Get(key)));
+
+  const Standing standing = inventory.Get(key);
+  const std::optional<Removal>& removal = standing.release->removal;
+  bool patched = false;
+  for (const Permit& permit : standing.permits) {
+    const bool spent = removal && removal->authority == "permit " + permit.name && !permit.spent;
+    if (!permit.journaled) BELAY_RETURN_IF_ERROR(Acknowledge(inventory, client, standing, permit));
+    if (spent) {
+      BELAY_RETURN_IF_ERROR(
+          PatchStatus(client, permit, {{"usedAt", FormatTime(removal->began)}, {"usedFor", "uninstall"}}));
+    }
+    patched = patched || spent || !permit.journaled;
+  }
+  return patched ? inventory.RefreshPermits(key.ns) : absl::OkStatus();
+}
+
+absl::Status MarkUsed(const kube::Client& client, const Permit& permit) {
+  return permit.used ? absl::OkStatus() : PatchStatus(client, permit, {{"usedAt", FormatTime(Now())}});
+}
+
+}  // namespace belay::inventory

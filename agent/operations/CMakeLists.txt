@@ -1,0 +1,1 @@
+belay_library(operations belay_inventory belay_proto)

@@ -1,0 +1,57 @@
+// One kind of change to one release: planned by reading alone, and then carried out.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <nlohmann/json.hpp>
+#include <stop_token>
+#include <string>
+
+#include "agent/model/object.h"
+#include "belay/v1/operation.pb.h"
+
+namespace belay::operations {
+
+// The operation in which an action runs. Thread-safe.
+class Execution {
+ public:
+  virtual ~Execution() = default;
+
+  virtual std::string id() const = 0;
+  // Requested by CancelOperation, and when the process shuts down.
+  virtual std::stop_token stop() const = 0;
+  // Adds a line of progress.
+  virtual void Say(std::string message) = 0;
+  // Durably replaces what a sequel would be given after a crash (see runner/actions.h).
+  virtual absl::Status Checkpoint(nlohmann::json state) = 0;
+  virtual void SetResult(std::string result) = 0;
+  virtual void SetTeardown(v1::TeardownReport report) = 0;
+};
+
+class Action {
+ public:
+  virtual ~Action() = default;
+
+  // Changes nothing, and leaves the digest unset. What belay will not do is a plan with a refusal, not an
+  // error. A refused plan's steps, if it has any, are those that are safe anyway, and they do run.
+  virtual absl::StatusOr<v1::Plan> Plan() = 0;
+  // Carries out the plan just made. Not called for a plan without steps.
+  virtual absl::Status Run(Execution& execution) = 0;
+};
+
+// FailedPrecondition (PermissionDenied for REASON_FORBIDDEN) that carries its reason.
+absl::Status Refusal(v1::Reason reason, const std::string& message);
+// REASON_FORBIDDEN for any PermissionDenied, and REASON_UNSPECIFIED for an ordinary error.
+v1::Reason ReasonOf(const absl::Status& status);
+v1::Failure ToFailure(const absl::Status& status);
+absl::Status ToStatus(const v1::Failure& failure);
+
+void AddStep(v1::Plan& plan, std::string what, std::string why = "");
+// Covers the summary, the steps' `what` and the objects removed, but no diff: charts render random values.
+std::string DigestOf(const v1::Plan& plan);
+
+v1::ObjectRef ToProto(const ObjectRef& ref);
+ObjectRef FromProto(const v1::ObjectRef& ref);
+google::protobuf::Timestamp ToProto(Time time);
+
+}  // namespace belay::operations

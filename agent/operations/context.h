@@ -1,0 +1,55 @@
+// What every action works with, in the agent and in the command line alike.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "agent/inventory/inventory.h"
+#include "agent/journal/journal.h"
+#include "agent/kube/client.h"
+#include "agent/kube/discovery.h"
+#include "agent/telemetry/metrics.h"
+
+namespace belay::operations {
+
+struct Caller {
+  std::string name;                        // For the journal.
+  kube::Client client;                     // Has the caller's rights. Every change goes through it.
+  std::optional<kube::Identity> identity;  // Empty when the caller is this process itself.
+  bool automatic = false;                  // The agent decided by itself; nobody asked.
+};
+
+struct Context {
+  kube::Client client;  // This process's own rights.
+  inventory::Inventory& inventory;
+  kube::DiscoveryCache& discovery;
+  journal::Journal& journal;
+  telemetry::Metrics& metrics;
+  std::string helm = "helm";  // The program.
+  // Set in the agent alone: returns once the guard in the API server matches the inventory.
+  std::function<absl::Status()> settle_guard;
+
+  bool in_agent() const { return settle_guard != nullptr; }
+};
+
+struct Right {
+  std::string verb;
+  std::string group;
+  std::string resource;
+  std::string ns;  // Empty for every namespace.
+  std::string name;
+};
+
+// A REASON_FORBIDDEN refusal unless Kubernetes grants the caller this right.
+absl::Status Require(const Context& context, const Caller& caller, const Right& right);
+
+// What Helm needs to read the releases of `ns`.
+inline Right ReadRight(const std::string& ns) { return {"list", "", "secrets", ns}; }
+
+// Reads the release afresh. NotFound when neither Helm nor the journal knows it.
+absl::StatusOr<Standing> ReadKnown(Context& context, const ReleaseKey& key);
+
+}  // namespace belay::operations

@@ -1,0 +1,20 @@
+// What reading a record needs from the manifest reader. For this folder only.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string_view>
+#include <vector>
+
+#include "agent/helm/yaml.h"
+#include "agent/model/record.h"
+
+namespace belay::helm {
+
+// Like IndexManifest, but keeps objects without a name: a hook may have a generateName instead.
+absl::StatusOr<std::vector<ManifestObject>> IndexObjects(std::string_view manifest,
+                                                         std::string_view default_ns, YamlBudget& budget);
+
+inline bool IsUnnamed(const ManifestObject& object) { return object.ref.name.empty(); }
+
+}  // namespace belay::helm

@@ -1,0 +1,235 @@
+#include "agent/helm/manifest.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <nlohmann/json.hpp>
+
+#include "agent/base/status.h"
+#include "agent/helm/index.h"
+#include "agent/helm/yaml.h"
+
+namespace belay::helm {
+namespace {
+
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kSeparator = "---";
+constexpr std::size_t kMaxIdentityBytes =
+    1024;  // Of an object's apiVersion, kind, namespace and name together.
+
+// An object in a document.
+struct Item {
+  const YamlNode* node = nullptr;
+  std::string_view api_version;
+  std::string_view kind;
+  ManifestObject object;
+};
+
+// Calls `visit` for each text that SplitManifest returns, until it fails.
+absl::Status ForEachText(std::string_view manifest,
+                         const std::function<absl::Status(std::string_view)>& visit) {
+  const char* begin = manifest.begin();
+  bool has_content = false;
+  for (std::string_view rest = manifest; !rest.empty();) {
+    std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
+    rest.remove_prefix(line.size());
+    if (!has_content && line.starts_with(kByteOrderMark)) {
+      line.remove_prefix(kByteOrderMark.size());
+      begin = line.begin();
+    }
+    const bool separates = line.starts_with(kSeparator);
+    const std::size_t indent = line.find_first_not_of(" \t\r\n", separates ? kSeparator.size() : 0);
+    const std::string_view words = line.substr(std::min(indent, line.size()));
+    if (separates) {
+      if (has_content) {
+        BELAY_RETURN_IF_ERROR(visit({begin, line.begin()}));
+      }
+      begin = words.begin();
+      has_content = false;
+    }
+    has_content = has_content || (!words.empty() && !words.starts_with('#') && !words.starts_with("%YAML"));
+  }
+  return has_content ? visit({begin, manifest.end()}) : absl::OkStatus();
+}
+
+ManifestObject Describe(const YamlDocument& document, const Item& item, std::string_view default_ns) {
+  const YamlNode& metadata = document.Find(*item.node, "metadata");
+  const std::size_t slash = item.api_version.find('/');
+  const bool core = slash == std::string_view::npos;
+  ManifestObject object{.ref = {.group = std::string(core ? "" : item.api_version.substr(0, slash)),
+                                .kind = std::string(item.kind),
+                                .name = std::string(document.Text(document.Find(metadata, "name")))},
+                        .version = std::string(core ? item.api_version : item.api_version.substr(slash + 1))};
+  if (!IsBuiltInClusterScoped(object.ref.group_kind())) {
+    const std::string_view ns = document.Text(document.Find(metadata, "namespace"));
+    object.ref.ns = ns.empty() ? default_ns : ns;
+  }
+  // An upgrade's prune honours only this exact spelling.
+  object.keep = document.Text(document.Find(document.Find(metadata, "annotations"),
+                                            "helm.sh/resource-policy")) == "keep";
+  const YamlNode& claims = document.Find(document.Find(*item.node, "spec"), "volumeClaimTemplates");
+  object.has_claim_templates = claims.type == YamlNode::Type::kSequence && claims.child != 0;
+  return object;
+}
+
+// Kubernetes takes anything with `items` for a list. An item of a SecretList that states no type is a Secret.
+void Flatten(const YamlDocument& document, const YamlNode& node, const Item& list, std::vector<Item>& items) {
+  if (items.size() > kMaxObjects) return;
+  Item item{&node, document.Text(document.Find(node, "apiVersion")),
+            document.Text(document.Find(node, "kind"))};
+  if (node.type == YamlNode::Type::kMapping && item.kind.empty() && item.api_version.empty()) {
+    constexpr std::string_view kSuffix = "List";
+    item.api_version = list.api_version;
+    item.kind = list.kind.substr(0, list.kind.size() - (list.kind.ends_with(kSuffix) ? kSuffix.size() : 0));
+  }
+  const YamlNode& elements = document.Find(node, "items");
+  if (elements.type == YamlNode::Type::kSequence) {
+    document.ForEachElement(elements,
+                            [&](const YamlNode& element) { Flatten(document, element, item, items); });
+  } else if (!item.kind.empty()) {
+    items.push_back(item);
+  }
+}
+
+using DocumentVisitor = std::function<void(std::string_view text, const YamlDocument&, std::vector<Item>&)>;
+
+absl::Status ForEachDocument(std::string_view manifest, std::string_view default_ns, YamlBudget& budget,
+                             const DocumentVisitor& visit) {
+  std::size_t number = 0;
+  return ForEachText(manifest, [&](std::string_view text) {
+    if (++number > kMaxObjects * 2) return budget.Exceed(kMaxObjects * 2, "documents");
+    const absl::StatusOr<YamlDocument> document = YamlDocument::Parse(text, budget);
+    if (!document.ok()) return WithContext(document.status(), fmt::format("document {}", number));
+    std::vector<Item> items;
+    Flatten(*document, document->root(), {}, items);
+    budget.objects += items.size();
+    if (budget.objects > kMaxObjects) return budget.Exceed(kMaxObjects, "objects");
+    for (Item& item : items) {
+      item.object = Describe(*document, item, default_ns);
+      const ObjectRef& ref = item.object.ref;
+      if (item.api_version.size() + ref.kind.size() + ref.ns.size() + ref.name.size() > kMaxIdentityBytes) {
+        return budget.Exceed(kMaxIdentityBytes, "bytes in one object's type and name");
+      }
+    }
+    visit(text, *document, items);
+    return absl::OkStatus();
+  });
+}
+
+nlohmann::json ItemToJson(const YamlDocument& document, const Item& item) {
+  nlohmann::json json = document.ToJson(*item.node);
+  json["kind"] = item.kind;
+  if (!item.api_version.empty()) json["apiVersion"] = item.api_version;
+  return json;
+}
+
+// One entry for each item of a document; null leaves the item as it is.
+using ItemChanges = std::vector<const ApiChange*>;
+
+// Nothing when some change has no place of its own in `text`.
+std::optional<std::string> RewriteInPlace(std::string_view text, const YamlDocument& document,
+                                          const std::vector<Item>& items, const ItemChanges& changes) {
+  std::string result;
+  const char* copied = text.begin();
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (changes[i] == nullptr) continue;
+    const auto spelling = document.Spelling(document.Find(*items[i].node, "apiVersion"));
+    if (changes[i]->api_version.empty() || !spelling || spelling->begin() < copied) return std::nullopt;
+    result.append(copied, spelling->begin()).append(changes[i]->api_version);
+    copied = spelling->end();
+  }
+  return result.append(copied, text.end());
+}
+
+std::string RewriteAsJson(const YamlDocument& document, const std::vector<Item>& items,
+                          const ItemChanges& changes) {
+  std::string result;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (changes[i] != nullptr && changes[i]->api_version.empty()) continue;
+    nlohmann::json json = ItemToJson(document, items[i]);
+    if (changes[i] != nullptr) json["apiVersion"] = changes[i]->api_version;
+    result += fmt::format("{}{}\n", result.empty() ? "" : "---\n", ToYamlText(json));
+  }
+  return result;
+}
+
+// Such a text needs no quoting, wherever it stands.
+bool IsApiVersion(std::string_view text) {
+  return text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-/") == std::string_view::npos;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ManifestObject>> IndexObjects(std::string_view manifest,
+                                                         std::string_view default_ns, YamlBudget& budget) {
+  std::vector<ManifestObject> objects;
+  const auto collect = [&](std::string_view, const YamlDocument&, std::vector<Item>& items) {
+    for (Item& item : items) objects.push_back(std::move(item.object));
+  };
+  BELAY_RETURN_IF_ERROR(ForEachDocument(manifest, default_ns, budget, collect));
+  objects.shrink_to_fit();
+  return objects;
+}
+
+absl::StatusOr<std::vector<ManifestObject>> IndexManifest(std::string_view manifest,
+                                                          std::string_view default_ns) {
+  YamlBudget budget;
+  BELAY_ASSIGN_OR_RETURN(auto objects, IndexObjects(manifest, default_ns, budget));
+  std::erase_if(objects, IsUnnamed);
+  return objects;
+}
+
+std::vector<std::string_view> SplitManifest(std::string_view manifest) {
+  std::vector<std::string_view> texts;
+  ForEachText(manifest, [&](std::string_view text) {
+    texts.push_back(text);
+    return absl::OkStatus();
+  }).IgnoreError();
+  return texts;
+}
+
+absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_view default_ns,
+                                        const std::vector<ApiChange>& changes) {
+  if (!std::ranges::all_of(changes, IsApiVersion, &ApiChange::api_version)) {
+    return absl::InvalidArgumentError("an apiVersion has only lower-case letters, digits, '.', '-' and '/'");
+  }
+  std::string result;
+  const char* copied = manifest.begin();
+  std::vector<bool> used(changes.size());
+  const auto rewrite = [&](std::string_view text, const YamlDocument& document, std::vector<Item>& items) {
+    ItemChanges item_changes(items.size());
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      for (std::size_t c = 0; c < changes.size(); ++c) {
+        if (!SameObject(changes[c].ref, items[i].object.ref)) continue;
+        item_changes[i] = &changes[c];
+        used[c] = true;
+      }
+    }
+    const auto in_place = RewriteInPlace(text, document, items, item_changes);
+    result.append(copied, text.begin());
+    // The text may have begun on its separator's line.
+    if (!in_place && !result.empty() && !result.ends_with('\n')) result += '\n';
+    result += in_place ? *in_place : RewriteAsJson(document, items, item_changes);
+    copied = text.end();
+  };
+  YamlBudget budget;
+  BELAY_RETURN_IF_ERROR(ForEachDocument(manifest, default_ns, budget, rewrite));
+  for (std::size_t c = 0; c < changes.size(); ++c) {
+    if (!used[c]) return absl::NotFoundError(fmt::format("the manifest has no {}", ToString(changes[c].ref)));
+  }
+  result.append(copied, manifest.end());
+  return result;
+}
+
+absl::StatusOr<std::vector<nlohmann::json>> DocumentToJson(std::string_view yaml) {
+  std::vector<nlohmann::json> objects;
+  const auto collect = [&](std::string_view, const YamlDocument& document, std::vector<Item>& items) {
+    for (const Item& item : items) objects.push_back(ItemToJson(document, item));
+  };
+  YamlBudget budget;
+  BELAY_RETURN_IF_ERROR(ForEachDocument(yaml, "", budget, collect));
+  return objects;
+}
+
+}  // namespace belay::helm

@@ -1,0 +1,156 @@
+#include "agent/helm/yaml.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <ranges>
+#include <vector>
+
+namespace belay::helm {
+namespace {
+
+using Type = YamlNode::Type;
+
+constexpr auto kTrue = std::to_array<std::string_view>(
+    {"y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON"});
+constexpr auto kFalse = std::to_array<std::string_view>(
+    {"n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF"});
+
+template <typename Number, typename... Base>
+std::optional<Number> ParseAll(std::string_view text, Base... base) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base...);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+std::optional<std::uint64_t> ParseMagnitude(std::string_view digits) {
+  if (digits.starts_with("0x")) return ParseAll<std::uint64_t>(digits.substr(2), 16);
+  if (digits.starts_with("0o")) return ParseAll<std::uint64_t>(digits.substr(2), 8);
+  if (digits.starts_with("0b")) return ParseAll<std::uint64_t>(digits.substr(2), 2);
+  return ParseAll<std::uint64_t>(digits, digits.starts_with('0') ? 8 : 10);
+}
+
+// Null when `text` is not a number.
+nlohmann::json ParseNumber(std::string_view text) {
+  if (text.find_first_of("+-.0123456789") != 0) return nullptr;
+  std::string digits = absl::AsciiStrToLower(std::string(text));
+  std::erase(digits, '_');
+  const bool negative = digits.starts_with('-');
+  if (negative || digits.starts_with('+')) digits.erase(0, 1);
+  if (digits.find_first_of(".0123456789") != 0) return nullptr;
+  if (const auto magnitude = ParseMagnitude(digits)) {
+    if (!negative) return *magnitude;
+    if (*magnitude <= std::uint64_t{1} << 63) return static_cast<std::int64_t>(-*magnitude);
+  }
+  const auto real = ParseAll<double>(digits);
+  if (!real) return nullptr;
+  const double value = negative ? -*real : *real;
+  // Go writes a whole float without a fraction, so that 1e3 is good for an integer field.
+  constexpr double kExactIntegers = 0x1p53;
+  if (*real < kExactIntegers && std::trunc(value) == value) return static_cast<std::int64_t>(value);
+  return value;
+}
+
+nlohmann::json ScalarToJson(const YamlNode& node, std::string_view text) {
+  if (std::string bytes; node.binary && absl::Base64Unescape(std::string(text), &bytes)) return bytes;
+  if (!node.typed) return text;
+  if (std::ranges::count(kTrue, text) > 0) return true;
+  if (std::ranges::count(kFalse, text) > 0) return false;
+  nlohmann::json number = ParseNumber(text);
+  if (number.is_null()) return text;
+  return number;
+}
+
+}  // namespace
+
+const YamlNode& YamlDocument::Resolve(std::uint32_t index) const {
+  const YamlNode& node = nodes_[index];
+  return node.type == Type::kAlias ? nodes_[node.child] : node;
+}
+
+std::string_view YamlDocument::Text(const YamlNode& node) const {
+  return node.type == Type::kScalar ? std::string_view(texts_).substr(node.text_begin, node.text_size) : "";
+}
+
+void YamlDocument::ForEachElement(const YamlNode& sequence,
+                                  const std::function<void(const YamlNode&)>& visit) const {
+  if (sequence.type != Type::kSequence) return;
+  for (std::uint32_t index = sequence.child; index != 0; index = nodes_[index].sibling) visit(Resolve(index));
+}
+
+// A later visit overrides an earlier one. As in Kubernetes, a merge also overrides the keys before it.
+void YamlDocument::ForEachMember(const YamlNode& mapping, const MemberVisitor& visit) const {
+  if (mapping.type != Type::kMapping) return;
+  for (std::uint32_t index = mapping.child; index != 0; index = nodes_[nodes_[index].sibling].sibling) {
+    const YamlNode& key = Resolve(index);
+    const YamlNode& value = Resolve(nodes_[index].sibling);
+    if (!key.typed || Text(key) != "<<") {
+      visit(key, value);
+      continue;
+    }
+    std::vector<const YamlNode*> merged = {&value};
+    ForEachElement(value, [&](const YamlNode& element) { merged.push_back(&element); });
+    for (const YamlNode* source : merged | std::views::reverse) ForEachMember(*source, visit);
+  }
+}
+
+const YamlNode& YamlDocument::Find(const YamlNode& mapping, std::string_view key) const {
+  static constexpr YamlNode kAbsent;
+  const YamlNode* found = &kAbsent;
+  ForEachMember(mapping, [&](const YamlNode& name, const YamlNode& value) {
+    if (Text(name) == key) found = &value;
+  });
+  return *found;
+}
+
+std::optional<std::string_view> YamlDocument::Spelling(const YamlNode& scalar) const {
+  if (scalar.type != Type::kScalar || scalar.shared) return std::nullopt;
+  std::size_t offset = 0;
+  for (std::uint32_t characters = 0; characters < scalar.position && offset < source_.size(); ++characters) {
+    ++offset;
+    while (offset < source_.size() && IsContinuationByte(source_[offset])) ++offset;
+  }
+  std::string_view rest = source_.substr(offset);
+  if (rest.starts_with('"') || rest.starts_with('\'')) rest.remove_prefix(1);
+  if (!rest.starts_with(Text(scalar))) return std::nullopt;
+  return rest.substr(0, scalar.text_size);
+}
+
+nlohmann::json YamlDocument::ToJson(const YamlNode& node) const {
+  nlohmann::json json;
+  if (node.type == Type::kScalar) {
+    json = ScalarToJson(node, Text(node));
+  } else if (node.type == Type::kSequence) {
+    json = nlohmann::json::array();
+    ForEachElement(node, [&](const YamlNode& element) { json.push_back(ToJson(element)); });
+  } else if (node.type == Type::kMapping) {
+    json = nlohmann::json::object();
+    ForEachMember(node, [&](const YamlNode& key, const YamlNode& value) {
+      const nlohmann::json name = ScalarToJson(key, Text(key));
+      json[name.is_string() ? name.get<std::string>() : name.dump()] = ToJson(value);
+    });
+  }
+  return json;
+}
+
+std::string ToYamlText(const nlohmann::json& value) {
+  const std::string json = value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
+  // YAML rejects some characters that JSON allows, and breaks lines at others. It cannot read the surrogate
+  // pairs that escaping everything would give, so characters of four bytes stay as they are.
+  std::string text;
+  for (std::size_t begin = 0, end = 0; begin < json.size(); begin = end) {
+    end = begin + 1;
+    while (end < json.size() && IsContinuationByte(json[end])) ++end;
+    const std::string character = json.substr(begin, end - begin);
+    const bool escape = character == "\x7f" || character.size() == 2 || character.size() == 3;
+    text += escape ? nlohmann::json(character).dump(-1, ' ', /*ensure_ascii=*/true).substr(1, 6) : character;
+  }
+  return text;
+}
+
+}  // namespace belay::helm

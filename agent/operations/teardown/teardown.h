@@ -1,0 +1,30 @@
+// Removes a release in a safe order, and finds what other removals left or what holds them up.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "agent/operations/action.h"
+#include "agent/operations/context.h"
+#include "belay/v1/action.pb.h"
+#include "belay/v1/release.pb.h"
+
+namespace belay::operations {
+
+// With a checkpoint, it resumes after a crash.
+std::unique_ptr<Action> MakeDelete(Context& context, const Caller& caller, ReleaseKey key,
+                                   const v1::DeleteSpec& spec, const nlohmann::json& checkpoint = nullptr);
+
+// What an ordinary uninstall left, and `belay delete` would remove. Empty while the release is installed.
+absl::StatusOr<std::vector<ObjectRef>> FindLeftovers(Context& context, const Caller& caller,
+                                                     const ReleaseKey& key);
+
+// What keeps a namespace or a release from going. An empty `ns` or `release_name` stands for all.
+absl::StatusOr<std::vector<v1::Finding>> FindBlockers(Context& context, const Caller& caller,
+                                                      const std::string& ns, const std::string& release_name);
+
+}  // namespace belay::operations

@@ -1,0 +1,30 @@
+// Installs, upgrades and rolls back with the Helm program. No path through here uninstalls.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "agent/operations/action.h"
+#include "agent/operations/context.h"
+#include "belay/v1/action.pb.h"
+#include "belay/v1/service.pb.h"
+
+namespace belay::operations {
+
+// An action refers to its context, caller and spec, which must outlive it.
+std::unique_ptr<Action> MakeApply(Context& context, const Caller& caller, ReleaseKey key,
+                                  const v1::ApplySpec& spec);
+std::unique_ptr<Action> MakeRollback(Context& context, const Caller& caller, ReleaseKey key,
+                                     const v1::RollbackSpec& spec);
+
+// After a crash, unlocks the revision that the operation's own Helm left pending. Null if Helm never started.
+std::unique_ptr<Action> MakeHelmSequel(Context& context, const Caller& caller, ReleaseKey key,
+                                       const nlohmann::json& checkpoint);
+
+// Compares the journal's copies of two revisions. The caller's right to read them is not checked here.
+absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context,
+                                                        const v1::DiffRevisionsRequest& request);
+
+}  // namespace belay::operations

@@ -1,0 +1,1 @@
+belay_test(helm belay_helm)

@@ -43,7 +43,8 @@ struct Request {
   std::string accept = "application/json";
   std::string content_type = "application/json";
   std::string body;
-  // Receives a successful response piece by piece, with no size cap. An error ends the request.
+  // Receives a successful response piece by piece, with no size cap; the first piece may be empty.
+  // An error ends the request.
   std::function<absl::Status(std::string_view)> on_data;
 };
 

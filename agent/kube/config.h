@@ -59,6 +59,7 @@ struct Config {
 struct ConfigOptions {
   std::string kubeconfig;  // --kubeconfig
   std::string context;     // --context
+  std::filesystem::path service_account = "/var/run/secrets/kubernetes.io/serviceaccount";
 };
 
 // The first of: the named file, the files in KUBECONFIG merged, ~/.kube/config, the pod's service account.

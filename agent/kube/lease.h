@@ -27,6 +27,7 @@ struct LeaseOptions {
   // Called by Acquire, once for each holder that it waits for.
   std::function<void(const std::string& holder)> on_waiting;
   // Called once, on the renewing thread, when another holder is seen. An API outage is not a loss.
+  // It must not call the Lease.
   std::function<void()> on_lost;
 };
 

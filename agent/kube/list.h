@@ -30,6 +30,14 @@ absl::StatusOr<std::string> List(const Client& client, const Target& target, con
 absl::StatusOr<std::vector<nlohmann::json>> ListAll(const Client& client, const Target& target,
                                                     const ListOptions& options = {});
 
+struct Snapshot {
+  std::vector<nlohmann::json> items;
+  std::string resource_version;
+};
+
+// ListAll, with the point from which a watch can follow on.
+absl::StatusOr<Snapshot> ReadSnapshot(const Client& client, const Target& target, const ListOptions& options);
+
 // One small request where the server reports how many items remain; otherwise it pages through metadata.
 absl::StatusOr<std::int64_t> Count(const Client& client, const Target& target,
                                    const ListOptions& options = {});

@@ -1,0 +1,262 @@
+#include "agent/base/subprocess.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdint>
+#include <thread>
+#include <utility>
+
+#include "agent/base/descriptor.h"
+#include "agent/base/status.h"
+
+namespace belay {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Pipe {
+  Descriptor read;
+  Descriptor write;
+};
+
+absl::StatusOr<Pipe> OpenPipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot open a pipe");
+  return Pipe{Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+std::vector<std::string> EnvironmentOf(const Command& command) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; !command.replace_env && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (!command.env.contains(std::string(text.substr(0, text.find('='))))) entries.emplace_back(text);
+  }
+  for (const auto& [name, value] : command.env) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
+absl::StatusOr<std::vector<char*>> PointersTo(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) {
+    if (word.find('\0') != std::string::npos) {
+      return absl::InvalidArgumentError("a command's argument or environment holds a NUL byte");
+    }
+    pointers.push_back(word.data());
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+struct Streams {
+  int in;
+  int out;
+  int err;
+};
+
+// Runs between fork and exec, where another thread may hold any lock: it must not allocate.
+[[noreturn]] void BecomeProgram(const Command& command, char** argv, char** envp, Streams streams, int report,
+                                pid_t parent) {
+  constexpr int kReport = 3;
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(127);
+  for (int number = 1; number < NSIG; ++number) static_cast<void>(std::signal(number, SIG_DFL));
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+
+  // A session of its own lets one signal reach the program's children too.
+  const bool ready =
+      (command.interactive ||
+       (setsid() >= 0 && dup2(streams.in, STDIN_FILENO) >= 0 && dup2(streams.err, STDERR_FILENO) >= 0)) &&
+      dup2(streams.out, STDOUT_FILENO) >= 0 && (command.cwd.empty() || chdir(command.cwd.c_str()) == 0);
+  dup2(report, kReport);
+  if (ready) {
+    fcntl(kReport, F_SETFD, FD_CLOEXEC);
+    closefrom(kReport + 1);
+    execvpe(argv[0], argv, envp);
+  }
+  const int cause = errno;
+  _exit(write(kReport, &cause, sizeof cause) < 0 ? 126 : 127);
+}
+
+// A started program. The destructor kills and reaps one that is still running.
+class Child {
+ public:
+  Child(pid_t pid, bool leads_group, int exited)
+      : pid_(pid), signal_target_(leads_group ? -pid : pid), waiter_([pid, exited] {
+          // WNOWAIT keeps the id reserved, so that Signal can never reach another process.
+          siginfo_t info{};
+          while (waitid(P_PID, pid, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+          }
+          eventfd_write(exited, 1);
+        }) {}
+  ~Child() {
+    if (!waiter_.joinable()) return;
+    kill(pid_, SIGKILL);
+    Signal(SIGKILL);
+    Reap();
+  }
+
+  void Signal(int number) const { kill(signal_target_, number); }
+
+  int Reap() {
+    waiter_.join();
+    int status = 0;
+    if (waitpid(pid_, &status, 0) < 0) return -1;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  }
+
+ private:
+  pid_t pid_;
+  pid_t signal_target_;
+  std::thread waiter_;
+};
+
+// Collects one output stream without blocking.
+class Capture {
+ public:
+  Capture(Descriptor source, std::size_t limit, std::function<void(std::string_view)> on_line)
+      : source_(std::move(source)), limit_(limit), on_line_(std::move(on_line)) {
+    fcntl(source_.get(), F_SETFL, O_NONBLOCK);
+  }
+
+  int fd() const { return source_.get(); }
+  bool overflowed() const { return text_.size() > limit_; }
+
+  // False when nothing was there to read.
+  bool ReadSome() {
+    if (!source_.valid()) return false;
+    std::array<char, 65536> buffer{};
+    const ssize_t count = read(fd(), buffer.data(), buffer.size());
+    if (count > 0) Append({buffer.data(), static_cast<std::size_t>(count)});
+    if (count == 0 || overflowed()) source_ = Descriptor();
+    return count > 0;
+  }
+
+  std::string Finish() {
+    while (ReadSome()) {
+    }
+    if (on_line_ && line_start_ < text_.size()) on_line_(std::string_view(text_).substr(line_start_));
+    return std::move(text_);
+  }
+
+ private:
+  void Append(std::string_view bytes) {
+    std::size_t end = text_.size();
+    text_ += bytes;
+    while (on_line_ && (end = text_.find('\n', end)) != std::string::npos) {
+      on_line_(std::string_view(text_).substr(line_start_, end - line_start_));
+      line_start_ = ++end;
+    }
+  }
+
+  Descriptor source_;
+  std::size_t limit_;
+  std::function<void(std::string_view)> on_line_;
+  std::string text_;
+  std::size_t line_start_ = 0;
+};
+
+int MillisecondsUntil(Clock::time_point deadline) {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+  return static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT32_MAX));
+}
+
+absl::Status TooMuchOutput(const Command& command) {
+  return absl::ResourceExhaustedError(
+      fmt::format("{} printed more than the limit of {} bytes", command.argv[0], command.max_output_bytes));
+}
+
+// Reads the child's output until it exits. An error says why it was made to.
+absl::Status Supervise(const Command& command, const Child& child, Capture& out, Capture& err, int exited,
+                       int stopped) {
+  absl::Status verdict;
+  auto deadline = command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
+  while (true) {
+    std::array<pollfd, 4> sources = {{{exited, POLLIN, 0},
+                                      {verdict.ok() ? stopped : -1, POLLIN, 0},
+                                      {out.fd(), POLLIN, 0},
+                                      {err.fd(), POLLIN, 0}}};
+    poll(sources.data(), sources.size(), MillisecondsUntil(deadline));
+    if (sources[0].revents != 0) return verdict;
+    out.ReadSome();
+    err.ReadSome();
+    const bool late = Clock::now() >= deadline;
+    if (!verdict.ok()) {
+      if (late) return verdict;
+      continue;
+    }
+    if (command.stop.stop_requested()) {
+      verdict = absl::CancelledError(command.argv[0] + " was stopped");
+    } else if (out.overflowed() || err.overflowed()) {
+      verdict = TooMuchOutput(command);
+    } else if (late) {
+      verdict = absl::DeadlineExceededError(command.argv[0] + " did not finish in time");
+    } else {
+      continue;
+    }
+    child.Signal(SIGTERM);
+    deadline = Clock::now() + command.grace;
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<CommandResult> Run(const Command& command) {
+  if (command.argv.empty()) return absl::InvalidArgumentError("a command needs a program");
+  if (command.stop.stop_requested()) return absl::CancelledError(command.argv[0] + " was not started");
+  const std::string failure = "cannot run " + command.argv[0];
+  std::vector<std::string> arguments = command.argv;
+  std::vector<std::string> environment = EnvironmentOf(command);
+  BELAY_ASSIGN_OR_RETURN(std::vector<char*> argv, PointersTo(arguments));
+  BELAY_ASSIGN_OR_RETURN(std::vector<char*> envp, PointersTo(environment));
+
+  // A file in memory, unlike a pipe, needs no feeding and raises no SIGPIPE.
+  const Descriptor input(memfd_create("input", MFD_CLOEXEC));
+  const Descriptor exited(eventfd(0, EFD_CLOEXEC));
+  const Descriptor stopped(eventfd(0, EFD_CLOEXEC));
+  if (!input.valid() || !exited.valid() || !stopped.valid() || !input.WriteAll(command.input) ||
+      lseek(input.get(), 0, SEEK_SET) != 0) {
+    return absl::ErrnoToStatus(errno, failure);
+  }
+  BELAY_ASSIGN_OR_RETURN(Pipe out_pipe, OpenPipe());
+  BELAY_ASSIGN_OR_RETURN(Pipe err_pipe, OpenPipe());
+  BELAY_ASSIGN_OR_RETURN(Pipe report, OpenPipe());
+
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return absl::ErrnoToStatus(errno, failure);
+  if (pid == 0) {
+    BecomeProgram(command, argv.data(), envp.data(),
+                  {input.get(), out_pipe.write.get(), err_pipe.write.get()}, report.write.get(), parent);
+  }
+  Child child(pid, !command.interactive, exited.get());
+  for (Pipe* pipe : {&out_pipe, &err_pipe, &report}) pipe->write = Descriptor();
+  int cause = 0;
+  while (read(report.read.get(), &cause, sizeof cause) < 0 && errno == EINTR) {
+  }
+  if (cause != 0) return absl::ErrnoToStatus(cause, failure);
+
+  Capture out(std::move(out_pipe.read), command.max_output_bytes, nullptr);
+  Capture err(std::move(err_pipe.read), command.max_output_bytes, command.on_stderr_line);
+  const std::stop_callback wake(command.stop, [&] { eventfd_write(stopped.get(), 1); });
+  const absl::Status verdict = Supervise(command, child, out, err, exited.get(), stopped.get());
+  if (!verdict.ok()) child.Signal(SIGKILL);
+  CommandResult result{.exit_code = child.Reap(), .out = out.Finish(), .err = err.Finish()};
+  BELAY_RETURN_IF_ERROR(verdict);
+  if (std::max(result.out.size(), result.err.size()) > command.max_output_bytes)
+    return TooMuchOutput(command);
+  return result;
+}
+
+}  // namespace belay

@@ -1,0 +1,207 @@
+#include "agent/kube/client.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "agent/base/status.h"
+#include "agent/kube/credentials.h"
+#include "agent/kube/object.h"
+#include "agent/kube/transport.h"
+
+namespace belay::kube {
+namespace {
+
+using nlohmann::json;
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMaxRetries = 10;
+
+// A line break would start another header, and the server trims spaces, which would name someone else.
+absl::Status AddHeader(std::vector<std::string>& headers, const std::string& name, const std::string& value) {
+  if (std::ranges::any_of(value, absl::ascii_iscntrl) || value.starts_with(' ') || value.ends_with(' ')) {
+    return absl::InvalidArgumentError(
+        fmt::format("the value for {} has a control character, or a space at one end", name));
+  }
+  headers.push_back(value.empty() ? name + ";" : name + ": " + value);  // libcurl's spelling of "empty".
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ImpersonationHeaders(const std::optional<Identity>& identity) {
+  std::vector<std::string> headers;
+  if (!identity) return headers;
+  if (identity->user.empty()) return absl::InvalidArgumentError("cannot act as a user with no name");
+  BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-User", identity->user));
+  if (!identity->uid.empty()) {
+    BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-Uid", identity->uid));
+  }
+  for (const std::string& group : identity->groups) {
+    BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-Group", group));
+  }
+  for (const auto& [key, values] : identity->extra) {
+    for (const std::string& value : values) {
+      BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-Extra-" + EscapeUrl(key), value));
+    }
+  }
+  return headers;
+}
+
+absl::StatusOr<std::vector<std::string>> HeadersFor(const Request& request, const Credentials& credentials,
+                                                    const std::optional<Identity>& identity) {
+  BELAY_ASSIGN_OR_RETURN(std::vector<std::string> headers, ImpersonationHeaders(identity));
+  BELAY_RETURN_IF_ERROR(AddHeader(headers, "Accept", request.accept));
+  if (request.method != "GET") {
+    BELAY_RETURN_IF_ERROR(AddHeader(headers, "Content-Type", request.content_type));
+  }
+  if (!credentials.token.empty()) {
+    BELAY_RETURN_IF_ERROR(AddHeader(headers, "Authorization", "Bearer " + credentials.token));
+  }
+  return headers;
+}
+
+absl::StatusOr<std::string> ObjectPath(const Target& target) {
+  if (target.name.empty())
+    return absl::InvalidArgumentError("a request for one of " + target.plural + " has no name");
+  return PathOf(target);
+}
+
+absl::StatusOr<json> SendForJson(const Client& client, const absl::StatusOr<std::string>& path,
+                                 Request request) {
+  BELAY_ASSIGN_OR_RETURN(request.path, path);
+  BELAY_ASSIGN_OR_RETURN(const std::string body, client.Send(request));
+  absl::StatusOr<json> object = ParseJson(body);
+  if (!object.ok() || !object->is_object()) {
+    return absl::UnavailableError(
+        fmt::format("the answer from {}{} is not a JSON object", client.server(), request.path));
+  }
+  return object;
+}
+
+Request Write(std::string method, std::string content_type, const json& body, WriteOptions options) {
+  return {.method = std::move(method),
+          .query = {{"fieldManager", "belay"}, {"dryRun", options.dry_run ? "All" : ""}},
+          .content_type = std::move(content_type),
+          .body = DumpJson(body)};
+}
+
+const char* NameOf(Propagation propagation) {
+  if (propagation == Propagation::kForeground) return "Foreground";
+  return propagation == Propagation::kOrphan ? "Orphan" : "Background";
+}
+
+}  // namespace
+
+struct Client::Shared {
+  explicit Shared(Config given) : config(std::move(given)) {}
+
+  const Config config;
+  CredentialSource credentials{config};
+  Transport transport{config};
+};
+
+Client::Client(Config config)
+    : shared_(std::make_shared<Shared>(std::move(config))), identity_(shared_->config.impersonate) {}
+
+Client Client::As(Identity identity) const {
+  Client copy = *this;
+  copy.identity_ = std::move(identity);
+  return copy;
+}
+
+Client Client::WithTimeout(std::chrono::milliseconds timeout) const {
+  Client copy = *this;
+  copy.timeout_ = timeout;
+  return copy;
+}
+
+Client Client::WithStop(std::stop_token stop) const {
+  Client copy = *this;
+  copy.stop_ = std::move(stop);
+  return copy;
+}
+
+const Config& Client::config() const { return shared_->config; }
+
+absl::StatusOr<Credentials> Client::CurrentCredentials() const { return shared_->credentials.Get(stop_); }
+
+absl::StatusOr<std::string> Client::RenderKubeconfig() const {
+  // An identity that a request would refuse must not become a kubeconfig with this client's own rights.
+  BELAY_RETURN_IF_ERROR(ImpersonationHeaders(identity_).status());
+  BELAY_ASSIGN_OR_RETURN(const Credentials credentials, CurrentCredentials());
+  return ToKubeconfig(config(), credentials, identity_);
+}
+
+absl::StatusOr<json> Client::Get(const Target& target) const {
+  return SendForJson(*this, ObjectPath(target), {});
+}
+
+absl::StatusOr<std::string> Client::GetText(const Target& target, const Query& query) const {
+  BELAY_ASSIGN_OR_RETURN(std::string path, PathOf(target));
+  return Send({.path = std::move(path), .query = query, .accept = "application/json, */*"});
+}
+
+absl::StatusOr<json> Client::GetMetadata(const Target& target) const {
+  return SendForJson(
+      *this, ObjectPath(target),
+      {.accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"});
+}
+
+absl::StatusOr<json> Client::Create(const Target& target, const json& object, WriteOptions options) const {
+  return SendForJson(*this, PathOf(target.subresource.empty() ? target.Named("") : target),
+                     Write("POST", "application/json", object, options));
+}
+
+absl::StatusOr<json> Client::Update(const Target& target, const json& object, WriteOptions options) const {
+  return SendForJson(*this, ObjectPath(target), Write("PUT", "application/json", object, options));
+}
+
+absl::StatusOr<json> Client::MergePatch(const Target& target, const json& patch, WriteOptions options) const {
+  return SendForJson(*this, ObjectPath(target),
+                     Write("PATCH", "application/merge-patch+json", patch, options));
+}
+
+absl::StatusOr<json> Client::Apply(const Target& target, const json& object, WriteOptions options) const {
+  Request request = Write("PATCH", "application/apply-patch+yaml", object, options);
+  request.query.emplace_back("force", "true");
+  return SendForJson(*this, ObjectPath(target), std::move(request));
+}
+
+absl::Status Client::Delete(const Target& target, const DeleteOptions& options) const {
+  BELAY_ASSIGN_OR_RETURN(std::string path, ObjectPath(target));
+  json body = {
+      {"apiVersion", "v1"}, {"kind", "DeleteOptions"}, {"propagationPolicy", NameOf(options.propagation)}};
+  if (!options.uid.empty()) body["preconditions"]["uid"] = options.uid;
+  if (!options.resource_version.empty()) body["preconditions"]["resourceVersion"] = options.resource_version;
+  // The server ignores the query of a DELETE that has a body.
+  if (options.dry_run) body["dryRun"] = json::array({"All"});
+  return Send({.method = "DELETE", .path = std::move(path), .body = DumpJson(body)}).status();
+}
+
+absl::StatusOr<std::string> Client::Send(const Request& request) const {
+  if (!request.path.starts_with('/')) return absl::InvalidArgumentError("a request's path must start with /");
+  std::chrono::milliseconds left = timeout_;
+  bool refreshed = false;
+  for (int retries = 0;; ++retries) {
+    // A person's time at a login prompt doesn't count against the timeout.
+    BELAY_ASSIGN_OR_RETURN(const Credentials credentials, CurrentCredentials());
+    BELAY_ASSIGN_OR_RETURN(std::vector<std::string> headers, HeadersFor(request, credentials, identity_));
+    const Clock::time_point start = Clock::now();
+    BELAY_ASSIGN_OR_RETURN(Response response, shared_->transport.Exchange(request, std::move(headers),
+                                                                          credentials, left, stop_));
+    if (response.ok()) return std::move(response.body);
+    left -= std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - start);
+    if (response.code == 401 && !std::exchange(refreshed, true) && shared_->credentials.Reject(credentials))
+      continue;
+
+    const bool invited = response.code == 429 || (response.code >= 500 && response.retry_after.count() > 0);
+    const std::chrono::seconds pause = std::max(response.retry_after, std::chrono::seconds(1));
+    if (!invited || retries >= kMaxRetries || pause >= left) return ErrorFrom(response.code, response.body);
+    if (!Pause(pause, stop_)) return absl::CancelledError("the request was stopped");
+    left -= pause;
+  }
+}
+
+}  // namespace belay::kube

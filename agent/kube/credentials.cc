@@ -1,0 +1,148 @@
+#include "agent/kube/credentials.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <chrono>
+
+#include "agent/base/files.h"
+#include "agent/base/status.h"
+#include "agent/base/subprocess.h"
+#include "agent/base/time.h"
+#include "agent/kube/object.h"
+
+namespace belay::kube {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::size_t kMaxCredentialBytes = std::size_t{1} << 20;
+constexpr std::size_t kMaxPluginMessageBytes = 2048;
+constexpr std::chrono::minutes kUnattendedPluginTimeout{2};
+
+void SetUnlessEmpty(json& object, const char* key, const std::string& value) {
+  if (!value.empty()) object[key] = value;
+}
+
+// A kubeconfig and an ExecCredential describe a cluster with the same fields.
+json DescribeCluster(const Config& config) {
+  json cluster = {{"server", config.server}};
+  SetUnlessEmpty(cluster, "certificate-authority-data", absl::Base64Escape(config.ca_pem));
+  SetUnlessEmpty(cluster, "tls-server-name", config.tls_server_name);
+  SetUnlessEmpty(cluster, "proxy-url", config.proxy_url);
+  if (config.insecure) cluster["insecure-skip-tls-verify"] = true;
+  return cluster;
+}
+
+// The status of the ExecCredential that the plugin prints.
+absl::StatusOr<json> RunPlugin(const ExecPlugin& plugin, const Config& config, const std::stop_token& stop) {
+  const auto failure = [&](const std::string& cause) {
+    return absl::UnauthenticatedError(fmt::format("exec plugin {}: {}", plugin.argv.front(), cause));
+  };
+  const bool interactive = plugin.interactive_mode != "Never" && isatty(STDIN_FILENO) == 1;
+  if (!interactive && plugin.interactive_mode == "Always") return failure("it needs a terminal");
+  json spec = {{"interactive", interactive}};
+  if (plugin.provide_cluster_info) {
+    spec["cluster"] = DescribeCluster(config);
+    spec["cluster"]["config"] = ParseJson(plugin.cluster_config_json).value_or(json());
+  }
+  Command command{.argv = plugin.argv,
+                  .env = plugin.env,
+                  .interactive = interactive,
+                  .max_output_bytes = kMaxCredentialBytes,
+                  .stop = stop};
+  if (!interactive) command.timeout = kUnattendedPluginTimeout;
+  command.env["KUBERNETES_EXEC_INFO"] =
+      DumpJson({{"apiVersion", plugin.api_version}, {"kind", "ExecCredential"}, {"spec", spec}});
+
+  absl::StatusOr<CommandResult> result = Run(command);
+  if (absl::IsCancelled(result.status())) return result.status();
+  if (absl::IsNotFound(result.status())) {
+    return failure(plugin.install_hint.empty() ? "not found" : "not found. " + plugin.install_hint);
+  }
+  if (!result.ok()) return failure(Message(result.status()));
+  if (result->exit_code != 0) {
+    absl::StripAsciiWhitespace(&result->err);
+    return failure(
+        fmt::format("exit status {}: {}", result->exit_code, result->err.substr(0, kMaxPluginMessageBytes)));
+  }
+  const json answer = ParseJson(result->out).value_or(json());
+  if (Text(answer, "/kind") != "ExecCredential" || Text(answer, "/apiVersion") != plugin.api_version) {
+    return failure("it printed no ExecCredential of " + plugin.api_version);
+  }
+  const bool has_certificate = !Text(answer, "/status/clientCertificateData").empty();
+  if (has_certificate == Text(answer, "/status/clientKeyData").empty() ||
+      (!has_certificate && Text(answer, "/status/token").empty())) {
+    return failure("it must print a token, or a certificate with its key");
+  }
+  return At(answer, "/status");
+}
+
+}  // namespace
+
+absl::StatusOr<Credentials> CredentialSource::Get(const std::stop_token& stop) {
+  if (config_.exec) return FromPlugin(*config_.exec, stop);
+  if (!config_.token_file.empty()) return FromTokenFile();
+  return config_.credentials;
+}
+
+bool CredentialSource::Reject(const Credentials& refused) {
+  if (!config_.exec) return !config_.token_file.empty();
+  const std::lock_guard lock(mutex_);
+  if (latest_ == refused) latest_.reset();
+  return true;
+}
+
+absl::StatusOr<Credentials> CredentialSource::FromTokenFile() {
+  const std::lock_guard lock(mutex_);
+  absl::StatusOr<std::string> token = ReadFile(config_.token_file, kMaxCredentialBytes);
+  if (token.ok()) absl::StripAsciiWhitespace(&*token);
+  if (token.ok() && !token->empty()) {
+    latest_ = config_.credentials;
+    latest_->token = *token;
+  }
+  // A file that is being replaced can be missing or empty for a moment.
+  if (latest_) return *latest_;
+  if (!config_.credentials.token.empty()) return config_.credentials;
+  return absl::UnauthenticatedError(token.ok() ? config_.token_file.string() + " holds no token"
+                                               : Message(token.status()));
+}
+
+absl::StatusOr<Credentials> CredentialSource::FromPlugin(const ExecPlugin& plugin,
+                                                         const std::stop_token& stop) {
+  const std::lock_guard lock(mutex_);
+  if (latest_ && Now() < expiry_) return *latest_;
+  BELAY_ASSIGN_OR_RETURN(const json status, RunPlugin(plugin, config_, stop));
+  expiry_ = ParseTime(Text(status, "/expirationTimestamp")).value_or(Time::max());
+  return latest_.emplace(Credentials{.token = Text(status, "/token"),
+                                     .certificate_pem = Text(status, "/clientCertificateData"),
+                                     .key_pem = Text(status, "/clientKeyData")});
+}
+
+std::string ToKubeconfig(const Config& config, const Credentials& credentials,
+                         const std::optional<Identity>& identity) {
+  json user = json::object();
+  SetUnlessEmpty(user, "token", credentials.token);
+  SetUnlessEmpty(user, "client-certificate-data", absl::Base64Escape(credentials.certificate_pem));
+  SetUnlessEmpty(user, "client-key-data", absl::Base64Escape(credentials.key_pem));
+  if (identity) {
+    user["as"] = identity->user;
+    user["as-groups"] = identity->groups;
+    user["as-user-extra"] = identity->extra;
+    SetUnlessEmpty(user, "as-uid", identity->uid);
+  }
+  const auto only = [](const char* kind, const json& fields) {
+    return json::array({{{"name", "belay"}, {kind, fields}}});
+  };
+  return DumpJson(
+      {{"apiVersion", "v1"},
+       {"kind", "Config"},
+       {"clusters", only("cluster", DescribeCluster(config))},
+       {"users", only("user", user)},
+       {"contexts", only("context", {{"cluster", "belay"}, {"user", "belay"}, {"namespace", config.ns}})},
+       {"current-context", "belay"}});
+}
+
+}  // namespace belay::kube

@@ -1,0 +1,93 @@
+#include "agent/kube/events.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "agent/base/crypto.h"
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/kube/object.h"
+#include "agent/kube/transport.h"
+
+namespace belay::kube {
+namespace {
+
+using nlohmann::json;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kMaxWaiting = 256;
+constexpr std::size_t kMaxMessageBytes = 1024;
+constexpr int kBurst = 25;
+constexpr std::chrono::milliseconds kInterval{200};
+
+void CutBetweenCharacters(std::string& text, std::size_t limit) {
+  if (text.size() <= limit) return;
+  while (limit > 0 && (static_cast<unsigned char>(text[limit]) & 0xC0U) == 0x80U) --limit;
+  text.resize(limit);
+}
+
+}  // namespace
+
+EventRecorder::EventRecorder(Client client)
+    : client_(std::move(client)), thread_([this](const std::stop_token& stop) { PostQueued(stop); }) {}
+
+void EventRecorder::Record(EventSubject subject, EventType type, std::string reason, std::string message) {
+  CutBetweenCharacters(message, kMaxMessageBytes);
+  Entry entry{std::move(subject), type, std::move(reason), std::move(message)};
+  const std::lock_guard lock(mutex_);
+  if (order_.size() >= kMaxWaiting && !repeats_.contains(entry)) return;
+  if (++repeats_[entry] == 1) order_.push_back(std::move(entry));
+  queued_.notify_one();
+}
+
+void EventRecorder::PostQueued(const std::stop_token& stop) {
+  const Client client = client_.WithStop(stop).WithTimeout(std::chrono::seconds(10));
+  for (Clock::time_point turn = Clock::now() - kBurst * kInterval; Pause(turn - Clock::now(), stop);) {
+    std::unique_lock lock(mutex_);
+    if (!queued_.wait(lock, stop, [this] { return !order_.empty(); })) return;
+    const auto next = repeats_.extract(order_.front());
+    order_.pop_front();
+    lock.unlock();
+    const absl::Status status = Post(client, next.key(), next.mapped());
+    if (!status.ok() && !stop.stop_requested()) {
+      spdlog::warn("cannot post the {} Event: {}", next.key().reason, Message(status));
+    }
+    turn = std::max(turn, Clock::now() - kBurst * kInterval) + kInterval;
+  }
+}
+
+absl::Status EventRecorder::Post(const Client& client, const Entry& entry, std::int64_t repeats) {
+  const EventSubject& subject = entry.subject;
+  json event = {{"apiVersion", "v1"},
+                {"kind", "Event"},
+                {"involvedObject",
+                 {{"apiVersion", subject.api_version},
+                  {"kind", subject.kind},
+                  {"namespace", subject.ns},
+                  {"name", subject.name},
+                  {"uid", subject.uid}}},
+                {"type", entry.type == EventType::kWarning ? "Warning" : "Normal"},
+                {"reason", entry.reason},
+                {"message", entry.message},
+                {"source", {{"component", "belay"}}},
+                {"reportingComponent", "belay"}};
+  // A name that follows from the content finds the same Event after a restart, with nothing to remember.
+  const std::string name = "belay." + Sha256Hex(DumpJson(event)).substr(0, 24);
+  const Target target{"", "v1", "events", subject.ns.empty() ? "default" : subject.ns, name, ""};
+  const std::string now = FormatTime(Now());
+  const absl::StatusOr<json> earlier = client.Get(target);
+  if (earlier.ok()) {
+    return client
+        .MergePatch(target, {{"count", Number(*earlier, "/count") + repeats}, {"lastTimestamp", now}})
+        .status();
+  }
+  if (!absl::IsNotFound(earlier.status())) return earlier.status();
+  event.update(
+      {{"metadata", {{"name", name}}}, {"count", repeats}, {"firstTimestamp", now}, {"lastTimestamp", now}});
+  return client.Create(target, event).status();
+}
+
+}  // namespace belay::kube

@@ -1,0 +1,206 @@
+#include "agent/kube/lease.h"
+
+#include <absl/time/clock.h>
+#include <absl/time/time.h>
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/kube/object.h"
+#include "agent/kube/transport.h"
+#include "agent/kube/watch.h"
+
+namespace belay::kube {
+namespace {
+
+using nlohmann::json;
+using std::chrono::seconds;
+
+constexpr seconds kRequestTimeout{5};
+constexpr int kAttempts = 3;
+
+Target LeaseTarget(const std::string& ns, const std::string& name) {
+  return {"coordination.k8s.io", "v1", "leases", ns, name, ""};
+}
+
+std::string HolderOf(const json& lease) { return Text(lease, "/spec/holderIdentity"); }
+std::string VersionOf(const json& lease) { return Text(lease, "/metadata/resourceVersion"); }
+seconds DurationOf(const json& lease) { return seconds(Number(lease, "/spec/leaseDurationSeconds")); }
+
+// The extra second makes up for the fraction that ParseTime drops.
+seconds TimeLeft(const json& lease) {
+  return ParseTime(Text(lease, "/spec/renewTime")).value_or(Time{}) + DurationOf(lease) + seconds(1) - Now();
+}
+
+json Claimed(json lease, const LeaseOptions& options, const std::map<std::string, std::string>& annotations) {
+  const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone());
+  if (HolderOf(lease) != options.holder) {
+    const std::int64_t transitions = Number(lease, "/spec/leaseTransitions", -1) + 1;
+    lease["spec"]["acquireTime"] = now;
+    lease["spec"]["leaseTransitions"] = transitions;
+  }
+  lease["apiVersion"] = "coordination.k8s.io/v1";
+  lease["kind"] = "Lease";
+  lease["metadata"]["name"] = options.name;
+  lease["metadata"]["annotations"] = annotations;
+  for (const auto& [key, value] : options.labels) lease["metadata"]["labels"][key] = value;
+  lease["spec"]["holderIdentity"] = options.holder;
+  lease["spec"]["leaseDurationSeconds"] = options.duration.count();
+  lease["spec"]["renewTime"] = now;
+  return lease;
+}
+
+// Null when there is no such Lease.
+absl::Status Read(const Client& client, const LeaseOptions& options, json& lease) {
+  absl::StatusOr<json> found = client.Get(LeaseTarget(options.ns, options.name));
+  if (!found.ok() && !absl::IsNotFound(found.status())) return found.status();
+  lease = std::move(found).value_or(json());
+  return absl::OkStatus();
+}
+
+// Aborted when the Lease is no longer as `lease` shows it.
+absl::Status Write(const Client& client, const LeaseOptions& options, const json& wanted, json& lease) {
+  const Target target = LeaseTarget(options.ns, options.name);
+  absl::StatusOr<json> written =
+      lease.is_null() ? client.Create(target, wanted) : client.Update(target, wanted);
+  if (absl::IsAlreadyExists(written.status())) return absl::AbortedError(written.status().message());
+  BELAY_ASSIGN_OR_RETURN(lease, std::move(written));
+  return absl::OkStatus();
+}
+
+bool HeldByAnother(const json& lease, const LeaseOptions& options) {
+  return !HolderOf(lease).empty() && HolderOf(lease) != options.holder;
+}
+
+absl::Status Taken(const json& lease, const LeaseOptions& options) {
+  return absl::AbortedError(
+      fmt::format("Lease {}/{} is held by {}", options.ns, options.name, HolderOf(lease)));
+}
+
+}  // namespace
+
+Lease::Lease(Client client, LeaseOptions options)
+    : client_(std::move(client)), options_(std::move(options)), annotations_(options_.annotations) {}
+
+Lease::~Lease() {
+  if (const absl::Status status = Release(); !status.ok()) {
+    spdlog::warn("cannot release Lease {}/{}; it will expire: {}", options_.ns, options_.name,
+                 Message(status));
+  }
+}
+
+absl::Status Lease::Acquire(const std::stop_token& stop) {
+  const Client client = client_.WithStop(stop).WithTimeout(kRequestTimeout);
+  std::string expired_version;
+  std::string awaited;
+  while (true) {
+    absl::Status status = Take(client, expired_version);
+    if (absl::IsUnavailable(status)) {
+      spdlog::warn("cannot take Lease {}/{} yet: {}", options_.ns, options_.name, Message(status));
+      Pause(seconds(2), stop);
+      continue;
+    }
+    if (!absl::IsAborted(status)) return status;
+    std::unique_lock lock(mutex_);
+    const json seen = object_;
+    lock.unlock();
+    if (!HeldByAnother(seen, options_)) continue;
+    if (std::exchange(awaited, HolderOf(seen)) != HolderOf(seen) && options_.on_waiting)
+      options_.on_waiting(awaited);
+
+    // A Lease that stays unchanged for its whole duration has expired, even if its holder's clock runs ahead.
+    const auto deadline = std::chrono::steady_clock::now() + std::min(TimeLeft(seen), DurationOf(seen));
+    status = WaitFor(client, LeaseTarget(options_.ns, options_.name), deadline, stop, [&](const json* lease) {
+      return lease == nullptr || VersionOf(*lease) != VersionOf(seen);
+    });
+    if (absl::IsDeadlineExceeded(status)) {
+      expired_version = VersionOf(seen);
+    } else if (!status.ok()) {
+      return status;
+    }
+  }
+}
+
+absl::Status Lease::TryAcquire() { return Take(client_, ""); }
+
+absl::Status Lease::Take(const Client& client, const std::string& expired_version) {
+  if (options_.holder.empty()) return absl::InvalidArgumentError("a Lease's holder needs a name");
+  const std::lock_guard lock(mutex_);
+  if (held_) return Renew(client);
+  BELAY_RETURN_IF_ERROR(Read(client, options_, object_));
+  if (HeldByAnother(object_, options_) && TimeLeft(object_).count() > 0 &&
+      VersionOf(object_) != expired_version) {
+    return Taken(object_, options_);
+  }
+  BELAY_RETURN_IF_ERROR(Write(client, options_, Claimed(object_, options_, annotations_), object_));
+  held_ = true;
+  renewer_ = std::jthread([this](const std::stop_token& stop) { KeepRenewing(stop); });
+  return absl::OkStatus();
+}
+
+// Requires the mutex.
+absl::Status Lease::Renew(const Client& client) {
+  for (int attempt = 1; !HeldByAnother(object_, options_); ++attempt) {
+    absl::Status status = Write(client, options_, Claimed(object_, options_, annotations_), object_);
+    if ((!absl::IsAborted(status) && !absl::IsNotFound(status)) || attempt == kAttempts) return status;
+    BELAY_RETURN_IF_ERROR(Read(client, options_, object_));
+  }
+  return Taken(object_, options_);
+}
+
+void Lease::KeepRenewing(const std::stop_token& stop) {
+  const Client client = client_.WithStop(stop).WithTimeout(kRequestTimeout);
+  while (Pause(options_.renew_every, stop)) {
+    std::unique_lock lock(mutex_);
+    const absl::Status status = Renew(client);
+    if (HeldByAnother(object_, options_)) {
+      held_ = false;
+      lock.unlock();
+      if (options_.on_lost) options_.on_lost();
+      return;
+    }
+    if (!status.ok() && !stop.stop_requested()) {
+      spdlog::warn("cannot renew Lease {}/{}: {}", options_.ns, options_.name, Message(status));
+    }
+  }
+}
+
+absl::Status Lease::SetAnnotations(std::map<std::string, std::string> annotations) {
+  const std::lock_guard lock(mutex_);
+  annotations_ = std::move(annotations);
+  return held_ ? Renew(client_.WithTimeout(kRequestTimeout)) : absl::OkStatus();
+}
+
+absl::Status Lease::Release() {
+  renewer_ = std::jthread();
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(held_, false)) return absl::OkStatus();
+  // A release usually follows a stop request, which must not cancel it.
+  const Client client = client_.WithStop({}).WithTimeout(kRequestTimeout);
+  for (int attempt = 1; HolderOf(object_) == options_.holder; ++attempt) {
+    json freed = object_;
+    freed["spec"].erase("holderIdentity");
+    freed["metadata"].erase("annotations");
+    absl::Status status = Write(client, options_, freed, object_);
+    if (!absl::IsAborted(status) || attempt == kAttempts) return status;
+    BELAY_RETURN_IF_ERROR(Read(client, options_, object_));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<LeaseState> ReadLease(const Client& client, const std::string& ns, const std::string& name) {
+  BELAY_ASSIGN_OR_RETURN(const json lease, client.Get(LeaseTarget(ns, name)));
+  return ToLeaseState(lease);
+}
+
+LeaseState ToLeaseState(const json& lease) {
+  return {.holder = HolderOf(lease),
+          .annotations = TextMap(lease, "/metadata/annotations"),
+          .fresh = !HolderOf(lease).empty() && TimeLeft(lease).count() > 0};
+}
+
+}  // namespace belay::kube

@@ -63,7 +63,6 @@ Response CallHandler(const Handler& handler, const Request& request) {
 }
 
 // Each step holds the only reference to the connection, which closes when a step starts no other.
-// NOLINTBEGIN(misc-no-recursion): a step only schedules the next one.
 template <typename Stream>
 class Connection : public std::enable_shared_from_this<Connection<Stream>> {
  public:
@@ -272,7 +271,6 @@ class BeastServer final : public Server {
   std::uint16_t port_ = 0;
   std::thread thread_;
 };
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 

@@ -1,0 +1,1 @@
+belay_test(http belay_http CURL::libcurl)

@@ -1,0 +1,1 @@
+belay_test(telemetry belay_telemetry belay_base)

@@ -1,0 +1,117 @@
+#include <absl/strings/str_split.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/telemetry/logging.h"
+#include "agent/telemetry/metrics.h"
+
+namespace belay::telemetry {
+namespace {
+
+using namespace std::chrono_literals;
+using decide::State;
+using ::testing::EndsWith;
+using ::testing::HasSubstr;
+
+// What reaches stderr when `message` is logged as a warning.
+std::string Logged(std::string_view level, std::string_view format, const std::string& message) {
+  EXPECT_TRUE(ConfigureLogging(level, format).ok());
+  testing::internal::CaptureStderr();
+  spdlog::warn("{}", message);
+  return testing::internal::GetCapturedStderr();
+}
+
+TEST(Logging, TextStaysOnOneLine) {
+  EXPECT_THAT(Logged("info", "text", "é {}\r\n\x1b[2J\u2028"),
+              EndsWith("Z warn  é {}\\x0d\\n\\x1b[2J\\u2028\n"));
+}
+
+TEST(Logging, JsonSurvivesQuotesNewlinesAndBrokenUtf8) {
+  const std::string line = Logged("debug", "json", "a\"\n\\\xff");
+  EXPECT_EQ(std::ranges::count(line, '\n'), 1);
+  const auto record = nlohmann::json::parse(line);
+  EXPECT_EQ(record.at("message").get<std::string>(), "a\"\n\\\uFFFD");
+  EXPECT_EQ(record.at("level").get<std::string>(), "warn");
+  EXPECT_TRUE(ParseTime(record.at("time").get<std::string>()));
+}
+
+TEST(Logging, DropsWhatIsBelowTheLevel) { EXPECT_EQ(Logged("error", "text", "quiet"), ""); }
+
+TEST(Logging, NamesTheChoices) {
+  EXPECT_THAT(Message(ConfigureLogging("loud", "text")), HasSubstr("debug, info, warn or error"));
+  EXPECT_THAT(Message(ConfigureLogging("info", "xml")), HasSubstr("text or json"));
+}
+
+std::map<std::string, double> Samples(const Metrics& metrics) {
+  std::map<std::string, double> samples;
+  const std::vector<std::string> lines = absl::StrSplit(metrics.Render(), '\n', absl::SkipEmpty());
+  for (const std::string& line : lines) {
+    const std::size_t space = line.rfind(' ');
+    if (!line.starts_with('#')) samples[line.substr(0, space)] = std::stod(line.substr(space));
+  }
+  return samples;
+}
+
+TEST(Metrics, EverySeriesExistsAtZeroFromTheStart) {
+  std::map<std::string, int> series;
+  for (const auto& [name, value] : Samples(Metrics())) {
+    EXPECT_EQ(value, 0) << name;
+    ++series[name.substr(0, name.find('{'))];
+  }
+  const std::map<std::string, int> expected = {{"belay_certificate_expiry_timestamp_seconds", 1},
+                                               {"belay_guard_in_force", 2},
+                                               {"belay_guard_verdict_seconds_bucket", 14},
+                                               {"belay_guard_verdict_seconds_count", 1},
+                                               {"belay_guard_verdict_seconds_sum", 1},
+                                               {"belay_guard_verdicts_total", 4},
+                                               {"belay_journal_errors_total", 1},
+                                               {"belay_journal_healthy", 1},
+                                               {"belay_journal_size_bytes", 1},
+                                               {"belay_operations_total", 24},
+                                               {"belay_ready", 1},
+                                               {"belay_releases", 30},
+                                               {"belay_repairs_total", 3}};
+  EXPECT_EQ(series, expected);
+}
+
+TEST(Metrics, EachCallMovesItsOwnSeries) {
+  Metrics metrics;
+  metrics.CountVerdict(VerdictResult::kAudited, 4s);
+  metrics.CountRepair(RepairResult::kFailed);
+  metrics.CountOperation(OperationKind::kLetGo, OperationResult::kRefused);
+  metrics.CountJournalError();
+  metrics.SetGuardInForce(GuardLayer::kWebhook, true);
+  metrics.SetJournalSize(5'000'000'001);
+  metrics.SetJournalHealthy(true);
+  metrics.SetCertificateExpiry(Time(1'900'000'001s));
+  metrics.SetReady(true);
+  metrics.SetReleases({{{Level::kManaged, State::kLocked}, 7}});
+  metrics.SetReleases({{{Level::kProtected, State::kStuckUninstalling}, 2}});
+
+  auto moved = Samples(metrics);
+  std::erase_if(moved, [](const auto& sample) { return sample.second == 0; });
+  const std::map<std::string, double> expected = {
+      {"belay_certificate_expiry_timestamp_seconds", 1'900'000'001},
+      {R"(belay_guard_in_force{layer="webhook"})", 1},
+      {R"(belay_guard_verdict_seconds_bucket{le="+Inf"})", 1},
+      {"belay_guard_verdict_seconds_count", 1},
+      {"belay_guard_verdict_seconds_sum", 4},
+      {R"(belay_guard_verdicts_total{verdict="audited"})", 1},
+      {"belay_journal_errors_total", 1},
+      {"belay_journal_healthy", 1},
+      {"belay_journal_size_bytes", 5'000'000'001},
+      {R"(belay_operations_total{kind="let_go",result="refused"})", 1},
+      {"belay_ready", 1},
+      {R"(belay_releases{level="Protected",state="stuck-uninstalling"})", 2},
+      {R"(belay_repairs_total{result="failed"})", 1}};
+  EXPECT_EQ(moved, expected);
+}
+
+}  // namespace
+}  // namespace belay::telemetry

@@ -44,7 +44,11 @@ const Hook* FindLiveHook(const Release& release, const LiveObject& object) {
 
 // Helm deletes and re-creates such a hook as a matter of course.
 bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
-  return hook.Serves("test") || (IsPending(status) && !hook.ServesOnlyDelete());
+  const auto serves = [&](HelmStatus during, const std::string& action) {
+    return status == during && (hook.Serves("pre-" + action) || hook.Serves("post-" + action));
+  };
+  return hook.Serves("test") || serves(HelmStatus::kPendingInstall, "install") ||
+         serves(HelmStatus::kPendingUpgrade, "upgrade") || serves(HelmStatus::kPendingRollback, "rollback");
 }
 
 // Helm deletes its first pre-delete hook before it writes the status that would announce the uninstall.
@@ -64,10 +68,15 @@ bool CreatedByFailedRevision(const Standing& standing, const LiveObject& object)
   }
   const DataObject* data = release.FindData(object.ref);
   const Revision* good = release.LastGood();
-  return failed != nullptr && data != nullptr && good != nullptr && !failed->good &&
-         failed->record.status == HelmStatus::kFailed && good->record.revision < failed->record.revision &&
-         data->since_revision == failed->record.revision && object.created >= failed->record.created &&
-         standing.now - object.created < kFreshObjectAge;
+  if (failed == nullptr || data == nullptr || good == nullptr || failed->good ||
+      failed->record.status != HelmStatus::kFailed || good->record.revision >= failed->record.revision) {
+    return false;
+  }
+  // An upgrade that is tried again makes anew what the first try listed and its clean-up deleted.
+  const bool added = data->since_revision == failed->record.revision ||
+                     (failed->record.contents.FindObject(object.ref) != nullptr &&
+                      good->record.contents.FindObject(object.ref) == nullptr);
+  return added && object.created >= failed->record.created && standing.now - object.created < kFreshObjectAge;
 }
 
 bool IsEmptyCrd(const ObjectRequest& request) { return IsCrd(request.object.ref) && request.instances == 0; }
@@ -104,8 +113,9 @@ Verdict AdmitHook(const Standing& standing, const Hook& hook, const ObjectReques
 
 Verdict AdmitDataDelete(const Standing& standing, const ObjectRequest& request, std::string_view relation) {
   const std::string what = "delete " + ToString(request.object.ref);
-  if (auto consent = DataConsent(standing, request.object))
+  if (auto consent = DataConsent(standing, request.object)) {
     return {.what = what, .consent = std::move(consent)};
+  }
   return Refuse(*standing.release, what,
                 fmt::format("it {} release {}", relation, ToString(standing.release->key)));
 }
@@ -117,9 +127,11 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
   const Release& release = *standing.release;
   const Revision* newest = release.Newest();
   if (!IsUninstall(written.status)) {
-    const bool ends_attempt = written.status == HelmStatus::kSuperseded && newest != nullptr &&
-                              newest->record.revision == written.revision &&
-                              attempts.TakeSupersede(standing.now);
+    // An upgrade or a rollback supersedes too, but under a pending revision of its own.
+    const Revision* deployed = release.Deployed();
+    const bool ends_attempt = written.status == HelmStatus::kSuperseded && deployed != nullptr &&
+                              deployed->record.revision == written.revision &&
+                              !IsPending(newest->record.status) && attempts.TakeSupersede(standing.now);
     return ends_attempt ? RefuseRestOfUninstall(release) : Verdict{};
   }
 

@@ -51,9 +51,14 @@ bool RemovalHolds(const Standing& standing) {
   return standing.now - release.removal->began < kRemovalStartGrace;
 }
 
+const Removal* DataRemoval(const Standing& standing) {
+  const std::optional<Removal>& removal = standing.release->removal;
+  return removal && removal->covers_data && !removal->let_go && RemovalHolds(standing) ? &*removal : nullptr;
+}
+
 std::optional<Consent> UninstallConsent(const Standing& standing) {
   const Release& release = *standing.release;
-  if (RemovalHolds(standing)) return Consent{.authority = release.removal->authority};
+  if (release.removal && RemovalHolds(standing)) return Consent{.authority = release.removal->authority};
   if (const Permit* permit = ReleasePermit(standing)) return FromPermit(*permit);
   if (release.level == Level::kObserved) return Consent{.authority = "level Observed"};
   if (release.level == Level::kManaged && standing.desired.intent == Intent::kUnwanted) {
@@ -64,16 +69,18 @@ std::optional<Consent> UninstallConsent(const Standing& standing) {
 
 std::optional<Consent> DataConsent(const Standing& standing, const LiveObject& object) {
   const Release& release = *standing.release;
-  if (RemovalHolds(standing) && object.created <= release.removal->began && release.removal->covers_data) {
-    return Consent{.authority = release.removal->authority};
+  if (const Removal* removal = DataRemoval(standing);
+      removal != nullptr && object.created <= removal->began) {
+    return Consent{.authority = removal->authority};
   }
   for (const Permit& permit : standing.permits) {
     if (!IsValid(permit, standing)) continue;
     const bool whole = permit.objects.empty();
     // A permit by name must not outlast the object that had the name.
     const bool existed = object.created <= permit.created;
-    if (whole ? existed || release.HasRecords() : existed && Names(permit, object.ref))
+    if (whole ? existed || release.HasRecords() : existed && Names(permit, object.ref)) {
       return FromPermit(permit);
+    }
   }
   return std::nullopt;
 }

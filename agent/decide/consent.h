@@ -22,6 +22,9 @@ const Permit* ReleasePermit(const Standing& standing);
 // Whether an allowed removal still has its authority: under way, or finished with nothing installed since.
 bool RemovalHolds(const Standing& standing);
 
+// The removal that holds and may take the release's data along, or null.
+const Removal* DataRemoval(const Standing& standing);
+
 std::optional<Consent> UninstallConsent(const Standing& standing);
 
 // An engine's wish is no consent here: data goes only by a person's word.

@@ -17,13 +17,19 @@ bool LacksBase(const Release& release) {
   return release.Deployed() == nullptr && good != nullptr && good->presence == Presence::kMissing;
 }
 
+// An Observed release needs no consent, which does not show that anyone means it to go.
+bool UninstallWasAskedFor(const Standing& standing) {
+  if (standing.release->level != Level::kObserved) return UninstallConsent(standing).has_value();
+  return RemovalHolds(standing) || ReleasePermit(standing) != nullptr;
+}
+
 Diagnosis DiagnoseNewest(const Standing& standing, const Revision& newest, const std::string& recover) {
   const int number = newest.record.revision;
   const HelmStatus status = newest.record.status;
   const std::string subject = fmt::format("revision {} is {}", number, ToString(status));
   if (status == HelmStatus::kUninstalled) return {.state = State::kRemoved};
   if (status == HelmStatus::kUninstalling) {
-    if (RemovalHolds(standing) || ReleasePermit(standing) != nullptr) {
+    if (UninstallWasAskedFor(standing)) {
       return {State::kRemoving, subject + ", as was allowed; if that has stopped, the release can be kept",
               recover};
     }
@@ -87,8 +93,9 @@ std::vector<const Revision*> Restorable(const Release& release) {
   for (const Revision& revision : release.revisions) {
     const bool needed =
         revision.presence == Presence::kCorrupt || (lacks_base && revision.presence == Presence::kMissing);
-    if (needed && !revision.body_id.empty() && !IsPending(revision.record.status))
+    if (needed && !revision.body_id.empty() && !IsPending(revision.record.status)) {
       revisions.push_back(&revision);
+    }
   }
   return revisions;
 }

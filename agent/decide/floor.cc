@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 
 #include "agent/decide/classify.h"
 #include "agent/decide/consent.h"
@@ -63,17 +64,18 @@ class Planner {
     if (release.level != Level::kObserved) ShowToWebhook(release, contents);
 
     const Permit* permit = ReleasePermit(standing);
-    const bool removing = RemovalHolds(standing);
+    const Removal* removal = DataRemoval(standing);
     if (!GuardsData(release.key, standing.settings)) {
       Allow(scope_.entries, release.key, kForever);
-    } else if (removing && release.removal->covers_data) {
+    } else if (removal != nullptr) {
       // Once the records are gone the webhook lets leftovers through one by one, and the entry is saved.
-      if (release.HasRecords()) Allow(scope_.entries, release.key, release.removal->began);
+      if (release.HasRecords()) Allow(scope_.entries, release.key, removal->began);
     } else if (permit != nullptr) {
       Allow(scope_.entries, release.key, permit->created);
     } else {
-      for (const std::string& ns : NamespacesWithData(release, claims_))
+      for (const std::string& ns : NamespacesWithData(release, claims_)) {
         Add(scope_.entries, "holds_" + ns, release.key);
+      }
       if (release.level == Level::kProtected) Protect(release, contents);
     }
   }
@@ -163,10 +165,10 @@ bool FloorMayHold(const FloorEntries& entries, const LiveObject& object) {
   constexpr std::string_view kAllow = "allow_";
   for (auto entry = entries.lower_bound(std::string(kAllow));
        entry != entries.end() && entry->starts_with(kAllow); ++entry) {
-    if (entry->ends_with(Suffix(*object.mark)) &&
-        object.created <= Time(Seconds(std::stoll(entry->substr(kAllow.size()))))) {
-      return false;
-    }
+    // People can edit the parameter, so a time that cannot be read stays 0 and allows nothing.
+    Seconds::rep until = 0;
+    std::from_chars(entry->data() + kAllow.size(), entry->data() + entry->size(), until);
+    if (entry->ends_with(Suffix(*object.mark)) && object.created <= Time(Seconds(until))) return false;
   }
   return true;
 }

@@ -23,6 +23,14 @@ bool WasDeployed(const Record& record) {
           record.description.starts_with("Rollback to "));
 }
 
+// Whether `record` is the revision `known`. Helm gives a number out again once its Secret has been deleted,
+// while a restored Secret keeps the time at which it was deployed.
+bool Continues(const Record& known, const Record& record) {
+  if (known.revision != record.revision || known.incarnation != record.incarnation) return false;
+  return known.uid == record.uid ||
+         (known.deployed_at == record.deployed_at && (IsPending(known.status) || !IsPending(record.status)));
+}
+
 class Folder {
  public:
   Folder(Release& release, Time now) : release_(release), now_(now) {}
@@ -84,12 +92,12 @@ class Folder {
   }
 
   void Read(Record record, const std::string& body_id) {
-    const auto is_same = [&](const Revision& r) {
-      return r.record.revision == record.revision && r.record.incarnation == record.incarnation;
-    };
-    if (const Revision* holder = WithSecret(record.revision); holder != nullptr && !is_same(*holder)) {
-      Vanished(record.revision);
+    const auto is_same = [&](const Revision& r) { return Continues(r.record, record); };
+    if (Revision* holder = WithSecret(record.revision); holder != nullptr && is_same(*holder)) {
+      Changed(*holder, std::move(record), body_id);
+      return;
     }
+    Vanished(record.revision);
     const auto known = std::ranges::find_if(release_.revisions, is_same);
     if (known == release_.revisions.end()) {
       Appeared(std::move(record), body_id);
@@ -143,8 +151,9 @@ class Folder {
       if (IsUninstall(was) && !IsUninstall(record.status)) release_.removal.reset();
     }
     if (!revision.good) revision.body_id = body_id;
-    revision.good = revision.good || (was != HelmStatus::kFailed ? WasDeployed(record)
-                                                                 : record.status == HelmStatus::kDeployed);
+    // A description only stands in for an outcome that was never seen.
+    revision.good =
+        revision.good || record.status == HelmStatus::kDeployed || (IsPending(was) && WasDeployed(record));
     revision.presence = Presence::kLive;
     revision.fault.clear();
     revision.record = std::move(record);

@@ -169,13 +169,14 @@ class Planner {
           std::ranges::find(restorable, &revision) == restorable.end()) {
         plan_.blocked = fmt::format(
             "the record of revision {0} cannot be read ({1}), and the journal has no finished copy. Helm "
-            "passes over "
-            "it; to free its number, run: kubectl delete secret sh.helm.release.v1.{2}.v{0} -n {3}",
+            "passes over it; to free its number, run: kubectl delete secret sh.helm.release.v1.{2}.v{0} -n "
+            "{3}",
             revision.record.revision, revision.fault, release_.key.name, release_.key.ns);
       }
     }
-    if (restorable.empty() && !release_.HasRecords())
+    if (restorable.empty() && !release_.HasRecords()) {
       plan_.blocked = "the journal has no finished revision to restore";
+    }
     return !restorable.empty();
   }
 
@@ -197,7 +198,7 @@ class Planner {
       changes.push_back(change.to.empty() ? fmt::format("without {} ({})", ToString(change.ref), change.from)
                                           : fmt::format("with {} as {}", ToString(change.ref), change.to));
     }
-    const int next = release_.revisions.back().record.revision + 1;
+    const int next = std::max(newest.record.revision, release_.revisions.back().record.revision) + 1;
     plan_.steps.push_back(
         {repair::ReplaceApis{base.record.revision, next, std::move(removed.changes)},
          fmt::format("copy revision {} to revision {}, {}", base.record.revision, next,

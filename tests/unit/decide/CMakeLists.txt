@@ -1,0 +1,1 @@
+belay_test(decide belay_decide ${RAPIDCHECK})

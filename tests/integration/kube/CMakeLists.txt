@@ -1,0 +1,1 @@
+belay_test(kube_cluster belay_kube)

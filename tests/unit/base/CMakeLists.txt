@@ -1,0 +1,1 @@
+belay_test(base belay_base)

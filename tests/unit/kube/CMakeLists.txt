@@ -1,0 +1,1 @@
+belay_test(kube belay_kube)

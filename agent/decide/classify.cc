@@ -17,6 +17,17 @@ bool Selects(const std::vector<std::string>& patterns, const std::string& value)
          });
 }
 
+void Merge(TeardownSettings& merged, const TeardownSettings& other) {
+  merged.hook_deadline = std::max(merged.hook_deadline, other.hook_deadline);
+  merged.hook_backoff_limit = std::max(merged.hook_backoff_limit, other.hook_backoff_limit);
+  for (const auto flag : {&TeardownSettings::skip_unrunnable_hooks, &TeardownSettings::crds,
+                          &TeardownSettings::namespaces, &TeardownSettings::unattended}) {
+    if (other.*flag && (merged.*flag).value_or(true)) merged.*flag = other.*flag;
+  }
+  std::ranges::copy(other.extra_objects, std::back_inserter(merged.extra_objects));
+  std::ranges::copy(other.extra_crds, std::back_inserter(merged.extra_crds));
+}
+
 bool IsData(const ObjectRef& ref, const Settings& settings, const Claims& claims) {
   return IsDataKind(ref) || claims.owners.contains(ref) ||
          std::ranges::any_of(settings.data_kinds, [&](const GroupKind& kind) {
@@ -69,6 +80,7 @@ Settings ResolveSettings(std::span<const Policy> policies, const Release& releas
     merged.level = std::max(merged.level, policy.settings.level);
     merged.auto_repair = merged.auto_repair && policy.settings.auto_repair;
     std::ranges::copy(policy.settings.data_kinds, std::back_inserter(merged.data_kinds));
+    Merge(merged.teardown, policy.settings.teardown);
   }
   return merged;
 }

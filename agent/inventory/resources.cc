@@ -16,6 +16,30 @@ using kube::Texts;
 constexpr std::size_t kMaxReleaseName = 63;
 constexpr const char* kRequestedBy = "belay.dev/requested-by";
 
+TeardownSettings ToTeardownSettings(const nlohmann::json& spec) {
+  const auto flag = [&](std::string_view pointer) {
+    return At(spec, pointer).is_boolean() ? std::optional(kube::Flag(spec, pointer)) : std::nullopt;
+  };
+  TeardownSettings settings{.skip_unrunnable_hooks = flag("/skipUnrunnableHooks"),
+                            .crds = flag("/crds"),
+                            .namespaces = flag("/namespaces"),
+                            .unattended = flag("/unattended"),
+                            .extra_crds = Texts(spec, "/extraCRDs")};
+  if (const auto seconds = kube::Number(spec, "/hookDeadlineSeconds"); seconds > 0) {
+    settings.hook_deadline = Seconds(seconds);
+  }
+  if (const auto limit = kube::Number(spec, "/hookBackoffLimit", -1); limit >= 0) {
+    settings.hook_backoff_limit = static_cast<int>(limit);
+  }
+  for (const nlohmann::json& extra : At(spec, "/extraObjects")) {
+    settings.extra_objects.push_back({.kind = {Text(extra, "/group"), Text(extra, "/kind")},
+                                      .ns = Text(extra, "/namespace"),
+                                      .name = Text(extra, "/name"),
+                                      .labels = Text(extra, "/labelSelector")});
+  }
+  return settings;
+}
+
 }  // namespace
 
 kube::Target Secrets(const std::string& ns) { return {"", "v1", "secrets", ns}; }
@@ -57,6 +81,7 @@ Policy ToPolicy(const nlohmann::json& object) {
   for (const nlohmann::json& kind : At(spec, "/dataKinds")) {
     policy.settings.data_kinds.push_back({Text(kind, "/group"), Text(kind, "/kind")});
   }
+  policy.settings.teardown = ToTeardownSettings(At(spec, "/teardown"));
   return policy;
 }
 

@@ -99,6 +99,7 @@ void Fields(Is<Removal> auto& removal, auto& field) {
   field("began", removal.began);
   field("let_go", removal.let_go);
   field("covers_data", removal.covers_data);
+  field("traced", removal.traced);
 }
 
 void Fields(Is<Release> auto& release, auto& field) {
@@ -107,6 +108,7 @@ void Fields(Is<Release> auto& release, auto& field) {
   field("level", release.level);
   field("data", release.data);
   field("sightings", release.sightings);
+  field("made_by_hooks", release.made_by_hooks);
   field("removal", release.removal);
   field("changed", release.changed);
 }

@@ -16,11 +16,31 @@ namespace belay {
 // Where the agent keeps its own objects. Releases there are never guarded.
 inline constexpr std::string_view kSystemNamespace = "belay-system";
 
+// Objects of one kind. Each other field that is not empty must match too.
+struct ObjectSelector {
+  GroupKind kind;
+  std::string ns;
+  std::string name;
+  std::string labels;  // A Kubernetes label selector.
+};
+
+struct TeardownSettings {
+  std::optional<Seconds> hook_deadline;
+  std::optional<int> hook_backoff_limit;
+  std::optional<bool> skip_unrunnable_hooks;
+  std::optional<bool> crds;
+  std::optional<bool> namespaces;
+  std::optional<bool> unattended;
+  std::vector<ObjectSelector> extra_objects;  // Each is gone before the next is deleted.
+  std::vector<std::string> extra_crds;
+};
+
 // What a ReleasePolicy sets, or all that select one release set together.
 struct Settings {
   std::optional<Level> level;
   bool auto_repair = true;
   std::vector<GroupKind> data_kinds;  // The kind "*" stands for every object.
+  TeardownSettings teardown;
 };
 
 struct Policy {

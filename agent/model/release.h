@@ -54,7 +54,7 @@ struct DataObject {
   bool operator==(const DataObject&) const = default;
 };
 
-// A live object whose marks were seen to name the release.
+// One object, as opposed to any other that has had its name.
 struct Sighting {
   ObjectRef ref;
   std::string uid;
@@ -71,6 +71,8 @@ struct Removal {
   Time began{};
   bool let_go = false;       // The objects were meant to stay.
   bool covers_data = false;  // A person allowed it, so its data objects may go too.
+  // What a teardown traced through objects that it then deletes, so that a later one still finds it.
+  std::vector<Sighting> traced;
 
   bool operator==(const Removal&) const = default;
 };
@@ -80,7 +82,8 @@ struct Release {
   std::vector<Revision> revisions;  // Oldest first; may span incarnations.
   Level level = Level::kObserved;
   std::vector<DataObject> data;
-  std::vector<Sighting> sightings;
+  std::vector<Sighting> sightings;      // Live objects whose marks were seen to name the release.
+  std::vector<Sighting> made_by_hooks;  // What its hook Jobs created, oldest first.
   std::optional<Removal> removal;
   Time changed{};  // When a record last appeared, changed status or went.
 

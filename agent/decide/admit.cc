@@ -137,7 +137,9 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
 
   if (RemovalHolds(standing)) return {};
   std::optional<Consent> consent = UninstallConsent(standing);
-  if (before.allow_delete) consent = {.authority = "the annotation belay.dev/allow-delete on its record"};
+  if (before.allow_delete) {
+    consent = {.authority = "the annotation belay.dev/allow-delete on its record", .by_person = true};
+  }
   if (consent) return {.what = "uninstall", .consent = std::move(consent), .begins_removal = true};
 
   attempts.StatusRefused(written, standing.now);

@@ -13,7 +13,7 @@ namespace {
 constexpr Seconds kRemovalStartGrace{60};
 
 Consent FromPermit(const Permit& permit) {
-  return {.authority = "permit " + permit.name, .permit = permit.name};
+  return {.authority = "permit " + permit.name, .by_person = true, .permit = permit.name};
 }
 
 bool Names(const Permit& permit, const ObjectRef& ref) {

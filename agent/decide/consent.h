@@ -9,8 +9,9 @@
 namespace belay::decide {
 
 struct Consent {
-  std::string authority;  // In words, for the journal.
-  std::string permit;     // The DeletePermit to mark used, if one gave it.
+  std::string authority;   // In words, for the journal.
+  bool by_person = false;  // An uninstall may then take data objects too.
+  std::string permit;      // The DeletePermit to mark used, if one gave it.
 };
 
 // Unexpired, unspent, and made for the release as it is now installed.

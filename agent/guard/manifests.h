@@ -1,0 +1,61 @@
+// The objects that make up the guard, and where they live. Nothing here makes a request.
+#pragma once
+
+#include <array>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/decide/floor.h"
+#include "agent/kube/target.h"
+
+namespace belay::guard {
+
+// They only finish deletions that were allowed at the root, and refusing them wedges a cluster.
+inline constexpr std::array<std::string_view, 4> kControllers = {
+    "system:kube-controller-manager", "system:serviceaccount:kube-system:namespace-controller",
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+    "system:serviceaccount:kube-system:persistent-volume-binder"};
+
+inline constexpr const char* kProbeLabel = "belay.dev/probe";
+inline constexpr std::size_t kMaxFloorEntries = 10'000;
+
+kube::Target PolicyTarget();
+kube::Target BindingTarget();
+kube::Target WebhookTarget();
+kube::Target ParameterTarget();
+kube::Target ProbeTarget();
+
+// Of the kinds that the API server has been seen to serve.
+using Plurals = std::map<GroupKind, std::string>;
+
+struct Placement {
+  std::string namespace_uid;  // Of belay-system, whose deletion removes the guard.
+  std::string webhook_url;    // Empty to use the Service.
+  std::string webhook_service;
+  bool has_floor = true;             // Kubernetes 1.30 or later.
+  bool has_match_conditions = true;  // 1.28 or later.
+};
+
+// An object, and the text by which a probe recognises this very version of it.
+struct Layer {
+  nlohmann::json object;
+  std::string digest;
+};
+
+// An object of `kind` at `target`, labelled as belay's.
+nlohmann::json Skeleton(const kube::Target& target, std::string_view kind);
+
+Layer FloorPolicy(const Placement& placement, const decide::GuardScope& scope, const Plurals& plurals);
+nlohmann::json FloorBinding(const Placement& placement);
+// Past kMaxFloorEntries it keeps the entries that matter most.
+nlohmann::json FloorParameter(const decide::FloorEntries& entries);
+decide::FloorEntries EntriesOf(const nlohmann::json& parameter);
+Layer WebhookConfiguration(const Placement& placement, const decide::GuardScope& scope,
+                           const Plurals& plurals, const std::string& ca_bundle);
+
+std::vector<nlohmann::json> Crds();
+
+}  // namespace belay::guard

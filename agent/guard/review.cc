@@ -1,0 +1,76 @@
+#include "agent/guard/review.h"
+
+#include <simdjson.h>
+
+#include "agent/kube/object.h"
+
+namespace belay::guard {
+namespace {
+
+using simdjson::dom::element;
+
+std::string TextAt(element root, std::string_view pointer) {
+  std::string_view text;
+  return root.at_pointer(pointer).get(text) == simdjson::SUCCESS ? std::string(text) : "";
+}
+
+// simdjson has bounded the depth, so nlohmann's recursion is safe on the result.
+nlohmann::json JsonAt(element root, std::string_view pointer) {
+  simdjson::dom::object object;
+  if (root.at_pointer(pointer).get(object) != simdjson::SUCCESS) return nullptr;
+  nlohmann::json result = nlohmann::json::object();
+  for (const auto [key, value] : object) {
+    if (key != "managedFields")
+      result[std::string(key)] = nlohmann::json::parse(simdjson::minify(value), nullptr, false);
+  }
+  return result;
+}
+
+}  // namespace
+
+absl::StatusOr<Review> ParseReview(std::string_view body) {
+  simdjson::dom::parser parser;
+  element request;
+  if (const auto error = parser.parse(body.data(), body.size())["request"].get(request)) {
+    return absl::InvalidArgumentError(std::string("not an AdmissionReview: ") +
+                                      simdjson::error_message(error));
+  }
+  Review review{.uid = TextAt(request, "/uid"),
+                .kind = {TextAt(request, "/kind/group"), TextAt(request, "/kind/kind")},
+                .user = TextAt(request, "/userInfo/username"),
+                .before = {{"metadata", JsonAt(request, "/oldObject/metadata")}},
+                .after = {{"metadata", JsonAt(request, "/object/metadata")}},
+                .options = JsonAt(request, "/options")};
+  bool dry_run = false;
+  review.dry_run = request["dryRun"].get(dry_run) == simdjson::SUCCESS && dry_run;
+
+  const std::string operation = TextAt(request, "/operation");
+  if (operation == "CREATE") review.verb = decide::Verb::kCreate;
+  if (operation == "UPDATE") review.verb = decide::Verb::kUpdate;
+  const bool known = review.verb != decide::Verb::kDelete || operation == "DELETE";
+  const bool whole = (review.verb == decide::Verb::kCreate || review.before["metadata"].is_object()) &&
+                     (review.verb == decide::Verb::kDelete || review.after["metadata"].is_object());
+  if (review.uid.empty() || review.kind.kind.empty() || !known || !whole) {
+    return absl::InvalidArgumentError("the AdmissionReview lacks its uid, kind, operation or object");
+  }
+  element object;
+  if (review.kind == GroupKind{"", "Secret"} && review.verb != decide::Verb::kDelete &&
+      request["object"].get(object) == simdjson::SUCCESS) {
+    review.secret = simdjson::minify(object);
+    review.same_data = TextAt(request, "/object/data/release") == TextAt(request, "/oldObject/data/release");
+  }
+  return review;
+}
+
+std::string RenderAnswer(const Review& review, const Answer& answer) {
+  nlohmann::json response = {{"uid", review.uid}, {"allowed", answer.refusal.empty()}};
+  if (!answer.refusal.empty()) {
+    response["status"] = {{"code", 403}, {"reason", "Forbidden"}, {"message", answer.refusal}};
+  }
+  if (!answer.warning.empty()) response["warnings"] = nlohmann::json::array({answer.warning});
+  return kube::DumpJson({{"apiVersion", "admission.k8s.io/v1"},
+                         {"kind", "AdmissionReview"},
+                         {"response", std::move(response)}});
+}
+
+}  // namespace belay::guard

@@ -1,0 +1,35 @@
+// Creates what the guard stands on, and tests the guard through the API server.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "agent/decide/floor.h"
+#include "agent/kube/client.h"
+
+namespace belay::guard {
+
+// Creates belay-system if need be, and returns its UID.
+absl::StatusOr<std::string> EnsureNamespace(const kube::Client& client);
+
+// Applies belay's CRDs, and returns once they are served.
+absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop);
+
+// Each makes a dry-run request that its layer refuses. They return the version that the refusal names, or
+// nothing when the request passed.
+absl::StatusOr<std::optional<std::string>> ProbeFloor(const kube::Client& client);
+absl::StatusOr<std::optional<std::string>> ProbeWebhook(const kube::Client& client);
+
+// What the webhook answers ProbeWebhook with.
+std::string WebhookProbeRefusal(const std::string& digest);
+
+// For use with no agent: changes the floor's parameter, and returns once the floor has taken that up.
+// Returns false when there is no floor.
+absl::StatusOr<bool> EditFloor(const kube::Client& client,
+                               const std::function<void(decide::FloorEntries&)>& edit);
+
+}  // namespace belay::guard

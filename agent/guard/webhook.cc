@@ -1,0 +1,239 @@
+// How each kind of request is judged. webhook_effects.cc has what follows from a verdict.
+#include "agent/guard/webhook.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "agent/guard/setup.h"
+#include "agent/helm/record.h"
+#include "agent/inventory/live_objects.h"
+#include "agent/kube/object.h"
+
+namespace belay::guard {
+namespace {
+
+using decide::Verb;
+using decide::Verdict;
+using Clock = std::chrono::steady_clock;
+
+// The API server gives up after 3 s, and then lets the request through.
+constexpr std::chrono::milliseconds kTimeToAnswer{2500};
+constexpr std::string_view kProbePath = "/probe/";
+
+absl::StatusOr<Record> WrittenRecord(const Review& review) {
+  BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, helm::ParseSecret(review.secret));
+  return helm::DecodeRecord(secret);
+}
+
+bool IsController(const Review& review) {
+  return std::ranges::find(kControllers, review.user) != kControllers.end();
+}
+
+telemetry::VerdictResult ResultOf(const Answer& answer) {
+  if (!answer.refusal.empty()) return telemetry::VerdictResult::kRefused;
+  return answer.warning.empty() ? telemetry::VerdictResult::kAllowed : telemetry::VerdictResult::kAudited;
+}
+
+}  // namespace
+
+Webhook::Webhook(const kube::Client& client, inventory::Inventory& inventory, kube::DiscoveryCache& discovery,
+                 Keeper& keeper, telemetry::Metrics& metrics)
+    : client_(client),
+      inventory_(inventory),
+      discovery_(discovery),
+      keeper_(keeper),
+      metrics_(metrics),
+      events_(client) {}
+
+http::Response Webhook::Handle(const http::Request& request) {
+  const Clock::time_point began = Clock::now();
+  const absl::StatusOr<Review> review = ParseReview(request.body);
+  if (!review.ok()) {
+    spdlog::warn("webhook: {}", Message(review.status()));
+    metrics_.CountVerdict(telemetry::VerdictResult::kError, Clock::now() - began);
+    return {.status = 400, .body = Message(review.status()) + "\n"};
+  }
+  Answer answer;
+  if (const std::size_t probe = request.path.rfind(kProbePath); probe != std::string::npos) {
+    answer.refusal = WebhookProbeRefusal(request.path.substr(probe + kProbePath.size()));
+  } else {
+    answer = Judge({*review, began + kTimeToAnswer});
+    metrics_.CountVerdict(ResultOf(answer), Clock::now() - began);
+  }
+  return {.content_type = "application/json", .body = RenderAnswer(*review, answer)};
+}
+
+Answer Webhook::Judge(const Case& c) {
+  const Review& review = c.review;
+  if (review.kind == GroupKind{"", "Secret"}) {
+    if (const auto version =
+            inventory::ToRecordVersion(review.verb == Verb::kCreate ? review.after : review.before)) {
+      if (review.verb == Verb::kCreate) return JudgeRevision(c, *version);
+      return review.verb == Verb::kUpdate ? JudgeRecordUpdate(c, *version) : JudgeRecordDelete(c, *version);
+    }
+  }
+  return IsController(review) ? Answer{} : JudgeObject(c);
+}
+
+Answer Webhook::JudgeRevision(const Case& c, const inventory::RecordVersion& version) {
+  const ReleaseKey& key = version.release;
+  const absl::StatusOr<Record> next = WrittenRecord(c.review);
+  if (!next.ok() || !IsPending(next->status) || next->revision == 1) return {};
+
+  // The revision before it may have ended a moment ago.
+  const std::shared_ptr<const Release> known = inventory_.releases().Get(key);
+  const Revision* base = known->Newest();
+  if (base == nullptr || base->record.revision != next->revision - 1 || IsPending(base->record.status)) {
+    ReadInTime(c, [this, key] { return inventory_.Refresh(key); });
+  }
+  std::vector<decide::ObjectRequest> dropped = ReadDropped(c, *inventory_.releases().Get(key), *next);
+  const Verdict verdict = Weigh(c, key, [&](const Standing& standing, decide::RefusedUninstalls&) {
+    return decide::AdmitRevision(standing, *next, dropped);
+  });
+  if (!verdict.allowed()) return Refuse(c, key, verdict);
+
+  // No webhook is called when Helm prunes one of these, so the floor must hear of it now.
+  std::erase_if(dropped, [](const auto& drop) { return !IsWebhookConfiguration(drop.object.ref); });
+  if (c.review.dry_run || dropped.empty()) return {};
+  for (const decide::ObjectRequest& drop : dropped) {
+    if (drop.object.mark == key) keeper_.Pass(key, drop.object.uid);
+  }
+  Settle(c);
+  return {};
+}
+
+std::vector<decide::ObjectRequest> Webhook::ReadDropped(const Case& c, const Release& release,
+                                                        const Record& next) {
+  std::vector<decide::ObjectRequest> dropped;
+  for (const ObjectRef& ref : decide::Dropped(release, next)) {
+    if (release.FindData(ref) == nullptr && !IsDataKind(ref) && !IsWebhookConfiguration(ref)) continue;
+    const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(c.deadline - Clock::now()) / 2;
+    auto request = inventory::ReadForDelete(client_.WithTimeout(std::max(left, std::chrono::milliseconds(1))),
+                                            discovery_, ref);
+    if (!request.ok()) {
+      // What cannot be read counts as the release's data.
+      dropped.push_back({.object = {.ref = ref, .mark = release.key}});
+    } else if (*request) {
+      dropped.push_back(**std::move(request));
+    }
+  }
+  return dropped;
+}
+
+Answer Webhook::JudgeRecordUpdate(const Case& c, const inventory::RecordVersion& version) {
+  const ReleaseKey& key = version.release;
+  // Annotating a stuck record, for break-glass say, begins nothing.
+  if (c.review.same_data) return {};
+  if (kube::Label(c.review.after, "status") == "superseded") {
+    const std::scoped_lock lock(mutex_);
+    if (!attempts_.contains(key)) return {};
+  }
+  const absl::StatusOr<Record> written = WrittenRecord(c.review);
+  if (!written.ok()) return {};
+  const bool read = ReadInTime(c, [this, version] { return inventory_.CatchUp(version); });
+
+  const LiveObject before = kube::ToLiveObject(c.review.before, c.review.kind);
+  const Admit admit = [&](const Standing& standing, decide::RefusedUninstalls& attempts) {
+    return decide::AdmitRecordUpdate(standing, before, *written, attempts);
+  };
+  Verdict verdict = Weigh(c, key, admit);
+  if (verdict.begins_removal && !c.review.dry_run && read) {
+    if (!UseConsent(c, key, verdict).ok()) verdict = Weigh(c, key, admit);
+    if (verdict.allowed() && keeper_.FloorGuardsRecords(key)) Settle(c);
+  }
+  if (verdict.allowed()) return {};
+
+  Answer answer = Refuse(c, key, verdict);
+  if (c.review.dry_run || verdict.repeat) return answer;
+  if (answer.refusal.empty()) {
+    inventory_.BeginRemoval(key, {.authority = "the guard was not enforcing", .who = c.review.user})
+        .IgnoreError();
+  } else {
+    // Helm carries on regardless, so the rest of its attempt must find the guard up to date.
+    Settle(c);
+  }
+  return answer;
+}
+
+Answer Webhook::JudgeRecordDelete(const Case& c, const inventory::RecordVersion& version) {
+  const ReleaseKey& key = version.release;
+  ReadInTime(c, [this, version] { return inventory_.CatchUp(version); });
+  if (IsController(c.review)) return {};
+  const LiveObject record = kube::ToLiveObject(c.review.before, c.review.kind);
+  const Verdict verdict = Weigh(c, key, [&](const Standing& standing, decide::RefusedUninstalls& attempts) {
+    return decide::AdmitRecordDelete(standing, record, attempts);
+  });
+  if (!verdict.allowed()) return Refuse(c, key, verdict);
+
+  const bool floor_objects = kube::Label(c.review.before, "status") == "deployed" &&
+                             kube::Text(c.review.options, "/propagationPolicy").empty();
+  if (floor_objects && !c.review.dry_run && keeper_.FloorGuardsRecords(key)) {
+    keeper_.Pass(key, record.uid);
+    Settle(c);
+  }
+  return {};
+}
+
+Answer Webhook::JudgeObject(const Case& c) {
+  const Review& review = c.review;
+  const bool deleting = review.verb == Verb::kDelete;
+  decide::ObjectRequest request{
+      .verb = review.verb,
+      .object = kube::ToLiveObject(review.verb == Verb::kCreate ? review.after : review.before, review.kind),
+      .orphaning = kube::Text(review.options, "/propagationPolicy") == "Orphan",
+      .by_uid = !kube::Text(review.options, "/preconditions/uid").empty()};
+  const LiveObject& object = request.object;
+  // The garbage collector, under whichever account it runs; or belay, stopping a hook.
+  if (request.by_uid && !object.owners.empty()) return {};
+  if (review.verb == Verb::kUpdate &&
+      !kube::Annotation(review.after, inventory::kHookStartedAnnotation).empty())
+    return {};
+
+  std::set<ReleaseKey> keys;
+  if (object.mark && inventory::IsReleaseName(object.mark->name) &&
+      inventory::IsReleaseName(object.mark->ns)) {
+    keys.insert(*object.mark);
+  }
+  if (!object.hook_events.empty() || IsDataKind(object.ref)) {
+    const std::shared_ptr<const Claims> claims = inventory_.claims();
+    for (const auto& release : inventory_.releases().All()) {
+      if (decide::Concerns(*release, *claims, object)) keys.insert(release->key);
+    }
+  }
+  if (deleting && IsCrd(object.ref) && !keys.empty()) {
+    request.instances =
+        inventory::CountInstances(client_.WithTimeout(std::chrono::seconds(1)), discovery_, object.ref.name);
+  }
+
+  std::map<ReleaseKey, Verdict> verdicts;
+  for (const ReleaseKey& key : keys) {
+    const Verdict& verdict = verdicts[key] = Weigh(c, key, [&](const Standing& standing, auto& attempts) {
+      return decide::AdmitObject(standing, *inventory_.claims(), request, attempts);
+    });
+    if (!verdict.allowed()) return Refuse(c, key, verdict);
+  }
+  if (!deleting || review.dry_run) return {};
+
+  for (auto& [key, verdict] : verdicts) {
+    if (object.allow_delete && !object.terminating) {
+      inventory_.Note({.release = key,
+                       .kind = std::string(event_kind::kRemoval),
+                       .who = review.user,
+                       .what = "delete " + ToString(object.ref),
+                       .why = "the annotation belay.dev/allow-delete"});
+    }
+    if (!verdict.consent || verdict.consent->permit.empty() || UseConsent(c, key, verdict).ok()) continue;
+    verdict.refusal = fmt::format("belay refused to {}: its journal cannot be written", verdict.what);
+    return Refuse(c, key, verdict);
+  }
+  if (IsNamespace(object.ref) && !object.terminating) NoteNamespaceDeletion(c, object.ref.name);
+  if (keeper_.FloorMayHold(object)) {
+    keeper_.Pass(keys.empty() ? ReleaseKey{} : *keys.begin(), object.uid);
+    Settle(c);
+  }
+  return {};
+}
+
+}  // namespace belay::guard

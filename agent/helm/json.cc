@@ -68,7 +68,7 @@ class Walker {
           member.key = key;
           if (open) Keep(std::move(member), result);
         }
-        result.raw = TrimEnd({result.raw.data(), Position()});
+        result.raw = TrimEnd({result.raw.begin(), Position()});
         break;
       case ondemand::json_type::array:
         result.type = Type::kArray;
@@ -76,7 +76,7 @@ class Walker {
           JsonValue child = Read(element, depth + 1, open);
           if (open) Keep(std::move(child), result);
         }
-        result.raw = TrimEnd({result.raw.data(), Position()});
+        result.raw = TrimEnd({result.raw.begin(), Position()});
         break;
       case ondemand::json_type::string:
         result.type = Type::kString;

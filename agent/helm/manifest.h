@@ -15,13 +15,14 @@ namespace belay::helm {
 
 // Limits for one manifest, or for all the manifests of one record.
 inline constexpr std::size_t kMaxYamlDepth = 200;
-inline constexpr std::size_t kMaxYamlNodes = 4'000'000;                 // With aliases expanded.
+inline constexpr std::size_t kMaxYamlNodes = 4'000'000;               // With aliases expanded.
 inline constexpr std::size_t kMaxYamlBytes = std::size_t{128} << 20;  // Of scalars, with aliases expanded.
 inline constexpr std::size_t kMaxYamlAliases = 50'000;
 inline constexpr std::size_t kMaxObjects = 20'000;
 
 // The objects in order, with lists flattened. Those without a kind or a name are left out.
-absl::StatusOr<std::vector<ManifestObject>> IndexManifest(std::string_view manifest, std::string_view default_ns);
+absl::StatusOr<std::vector<ManifestObject>> IndexManifest(std::string_view manifest,
+                                                          std::string_view default_ns);
 
 // The texts between `---` lines, as views of `manifest`. Blank and comment-only ones are left out.
 std::vector<std::string_view> SplitManifest(std::string_view manifest);
@@ -31,8 +32,8 @@ struct ApiChange {
   std::string api_version;  // Such as "policy/v1"; empty drops the object.
 };
 
-// Leaves every other byte alone, except in a document where the change has no place of its own (an item to drop
-// from a list, an apiVersion shared through an anchor): that document's objects are written as JSON.
+// Leaves every other byte alone, except in a document where the change has no place of its own (an item to
+// drop from a list, an apiVersion shared through an anchor): that document's objects are written as JSON.
 // NotFound when a change names no object of the manifest.
 absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_view default_ns,
                                         const std::vector<ApiChange>& changes);

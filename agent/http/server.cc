@@ -22,6 +22,7 @@
 #include <charconv>
 #include <mutex>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "agent/base/status.h"
@@ -156,7 +157,7 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
       Allow(service_.options.idle_timeout);
       return ReadHeader();
     }
-    beast::get_lowest_layer(stream_).socket().shutdown(tcp::socket::shutdown_send, error);
+    error = beast::get_lowest_layer(stream_).socket().shutdown(tcp::socket::shutdown_send, error);
     buffer_.clear();
     Drain(error);
   }
@@ -214,8 +215,9 @@ class BeastServer final : public Server {
     auto context = std::make_unique<asio::ssl::context>(asio::ssl::context::tls_server);
     SSL_CTX_set_min_proto_version(context->native_handle(), TLS1_2_VERSION);
     ErrorCode error;
-    context->use_certificate_chain(asio::buffer(key_pair.certificate), error);
-    if (!error) context->use_private_key(asio::buffer(key_pair.private_key), asio::ssl::context::pem, error);
+    error = context->use_certificate_chain(asio::buffer(key_pair.certificate), error);
+    if (!error)
+      error = context->use_private_key(asio::buffer(key_pair.private_key), asio::ssl::context::pem, error);
     if (error) return absl::InvalidArgumentError("cannot use the TLS key pair: " + error.message());
     const std::scoped_lock lock(tls_mutex_);
     // Open connections keep the old context alive through OpenSSL's reference count.
@@ -228,7 +230,7 @@ class BeastServer final : public Server {
     if (address.host.empty()) {
       // An IPv6 socket takes both families, but a kernel can be built without it.
       ErrorCode no_v6;
-      tcp::acceptor(io_).open(tcp::v6(), no_v6);
+      no_v6 = tcp::acceptor(io_).open(tcp::v6(), no_v6);
       return {no_v6 ? tcp::v4() : tcp::v6(), address.port};
     }
     const auto found = tcp::resolver(io_).resolve(address.host, std::to_string(address.port),
@@ -246,7 +248,7 @@ class BeastServer final : public Server {
         retry_.expires_after(kAcceptRetry);
         return retry_.async_wait([this](ErrorCode) { Accept(); });
       }
-      socket.set_option(tcp::no_delay(true), error);
+      std::ignore = socket.set_option(tcp::no_delay(true), error);
       Serve(PlainStream(std::move(socket)));
       Accept();
     });

@@ -1,6 +1,7 @@
 """Fixtures. All tests share one control plane, and each has a namespace of its own.
 
 A test runs with Helm 3 unless it is marked `both_helms`. BELAY names the binary; the default is build/belay.
+A module marked `on_node` gets a cluster that runs pods instead: see harness/node.py.
 """
 
 import secrets
@@ -13,6 +14,7 @@ pytest.register_assert_rewrite("harness")
 from harness.belay import Agents, Belay
 from harness.helm import Helm, Release
 from harness.kube import Cluster, Kube
+from harness.node import Node, obstacle
 from harness.process import eventually
 
 LOG_LINES_SHOWN = 60
@@ -20,6 +22,7 @@ LOG_LINES_SHOWN = 60
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "both_helms: run once with Helm 3 and once with Helm 4")
+    config.addinivalue_line("markers", "on_node: run the whole module on the cluster that has a real node")
 
 
 def pytest_generate_tests(metafunc):
@@ -36,7 +39,7 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
+def control_plane(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("cluster"))
     cluster.control("up")
     yield cluster
@@ -45,6 +48,25 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def node(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("node")
+    if reason := obstacle(folder):
+        pytest.skip(f"this host cannot run a node: {reason}")
+    with Node(folder) as node:
+        yield node
+
+
+@pytest.fixture(scope="module")
+def cluster(request):
+    if request.node.get_closest_marker("on_node"):
+        node = request.getfixturevalue("node")
+        with node.network():
+            yield node
+    else:
+        yield request.getfixturevalue("control_plane")
+
+
+@pytest.fixture(scope="module")
 def kube(cluster):
     return Kube(cluster)
 

@@ -1,0 +1,2 @@
+# What the pre-delete Job runs.
+script: "true"

@@ -1,0 +1,34 @@
+// Turns `apply`'s chart and values arguments into what the API takes. Files are read here, never by the
+// agent.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "agent/cli/options.h"
+#include "belay/v1/action.pb.h"
+
+namespace belay::cli {
+
+inline constexpr std::size_t kMaxChartBytes = std::size_t{16} << 20;
+inline constexpr int kMaxChartEntries = 20'000;
+inline constexpr std::size_t kMaxValuesBytes = std::size_t{8} << 20;
+
+// Where `helm repo add` and `helm registry login` keep what they were told.
+struct HelmConfig {
+  std::filesystem::path repositories;
+  std::filesystem::path registries;
+};
+
+HelmConfig FindHelmConfig();
+
+absl::StatusOr<v1::Chart> LoadChart(const ChartOptions& options, const HelmConfig& helm);
+
+// Each file's bytes as they are. "-" is standard input.
+absl::StatusOr<std::vector<std::string>> LoadValues(const std::vector<std::string>& files);
+
+}  // namespace belay::cli

@@ -1,0 +1,335 @@
+#include "agent/cli/connection.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+#include <grpc/grpc.h>
+#include <grpc/support/log.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <istream>
+
+#include "agent/api/endpoint.h"
+#include "agent/api/local.h"
+#include "agent/base/crypto.h"
+#include "agent/base/files.h"
+#include "agent/base/status.h"
+#include "agent/cli/terminal.h"
+#include "agent/kube/client.h"
+#include "agent/kube/lease.h"
+#include "agent/model/policy.h"
+#include "agent/operations/action.h"
+#include "belay/v1/service.grpc.pb.h"
+
+namespace belay::cli {
+namespace {
+
+using Stub = v1::BelayService::Stub;
+using Metadata = std::vector<std::pair<std::string, std::string>>;
+
+constexpr auto kAnswerWithin = std::chrono::seconds(2);
+constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
+
+// The context of one call, which `stop` cancels.
+class Rpc {
+ public:
+  Rpc(const Metadata& metadata, const std::stop_token& stop)
+      : cancel_(stop, [this] { context_.TryCancel(); }) {
+    for (const auto& [key, value] : metadata) context_.AddMetadata(key, value);
+  }
+
+  grpc::ClientContext* context() { return &context_; }
+
+  absl::Status Convert(const grpc::Status& status) const {
+    if (status.ok()) return absl::OkStatus();
+    const auto& trailers = context_.GetServerTrailingMetadata();
+    const auto trailer = trailers.find(api::kReasonTrailer);
+    v1::Reason reason = v1::REASON_UNSPECIFIED;
+    if (trailer == trailers.end() ||
+        !v1::Reason_Parse({trailer->second.begin(), trailer->second.end()}, &reason)) {
+      return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+    }
+    v1::Failure failure;
+    failure.set_code(status.error_code());
+    failure.set_reason(reason);
+    failure.set_message(status.error_message());
+    return operations::ToStatus(failure);
+  }
+
+ private:
+  grpc::ClientContext context_;
+  std::stop_callback<std::function<void()>> cancel_;
+};
+
+// With no holder when there is no agent. Until one is installed, most users may not read the Lease.
+absl::StatusOr<kube::LeaseState> FindAgent(const kube::Client& client) {
+  auto lease = kube::ReadLease(client, std::string(kSystemNamespace), api::kLeaseName);
+  if (absl::IsNotFound(lease.status()) || absl::IsPermissionDenied(lease.status())) return kube::LeaseState{};
+  return lease;
+}
+
+absl::StatusOr<Metadata> MetadataFor(const kube::Client& client, const kube::Credentials& credentials) {
+  Metadata metadata;
+  if (!credentials.token.empty()) metadata.emplace_back("authorization", "Bearer " + credentials.token);
+  if (const std::optional<kube::Identity>& identity = client.impersonated()) {
+    metadata.emplace_back(api::kImpersonateUser, identity->user);
+    for (const std::string& group : identity->groups) metadata.emplace_back(api::kImpersonateGroup, group);
+  }
+  for (const auto& [key, value] : metadata) {
+    if (!std::ranges::all_of(value, absl::ascii_isprint)) {
+      return absl::InvalidArgumentError(
+          fmt::format("gRPC allows only printable ASCII in the {} header", key));
+    }
+  }
+  return metadata;
+}
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, const std::string& ca,
+                                                    const kube::Credentials& credentials) {
+  if (address.empty() || ca.empty())
+    return absl::UnavailableError("it has not published its address and CA yet");
+  grpc::ChannelArguments arguments;
+  arguments.SetSslTargetNameOverride(api::kServerName);
+  arguments.SetMaxReceiveMessageSize(api::kMaxMessageBytes);
+  arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);  // A failure's message travels in a trailer.
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  if (address.starts_with("127.") || address.starts_with("localhost:") || address.starts_with("[::1]")) {
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  }
+  const auto tls = grpc::SslCredentials({.pem_root_certs = ca,
+                                         .pem_private_key = credentials.key_pem,
+                                         .pem_cert_chain = credentials.certificate_pem});
+  std::shared_ptr<grpc::Channel> channel = grpc::CreateCustomChannel("dns:///" + address, tls, arguments);
+
+  const auto deadline = std::chrono::system_clock::now() + kAnswerWithin;
+  for (auto state = channel->GetState(true); state != GRPC_CHANNEL_READY; state = channel->GetState(true)) {
+    if (state == GRPC_CHANNEL_TRANSIENT_FAILURE || state == GRPC_CHANNEL_SHUTDOWN) {
+      // A channel tells why it failed only through a call.
+      grpc::ClientContext context;
+      context.set_deadline(deadline);
+      v1::GetOperationResponse unused;
+      return absl::UnavailableError(Stub(channel).GetOperation(&context, {}, &unused).error_message());
+    }
+    if (!channel->WaitForStateChange(state, deadline)) {
+      return absl::UnavailableError(fmt::format("no connection within {} s", kAnswerWithin.count()));
+    }
+  }
+  return channel;
+}
+
+std::string DescribeSilence(const std::string& address, kube::LeaseState& lease, const absl::Status& cause) {
+  std::string text = fmt::format("the agent at {} does not answer: {}", address, Message(cause));
+  if (const std::string& pod = lease.annotations[api::kPodAnnotation]; !pod.empty()) {
+    text += fmt::format(
+        "\nFrom outside the cluster, run kubectl port-forward -n {0} pod/{1} {2} and pass --agent "
+        "127.0.0.1:{2}",
+        kSystemNamespace, pod, address.substr(address.rfind(':') + 1));
+  }
+  return text;
+}
+
+absl::StatusOr<std::filesystem::path> LocalJournal(const kube::Config& config) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::filesystem::path(value == nullptr ? "" : value);
+  };
+  std::filesystem::path state = variable("XDG_STATE_HOME");
+  if (state.empty() && !variable("HOME").empty()) state = variable("HOME") / ".local/state";
+  if (state.empty())
+    return absl::FailedPreconditionError("set HOME or XDG_STATE_HOME: belay keeps its journal there");
+  return state / "belay" / Sha256Hex(config.server + "\n" + config.ca_pem).substr(0, 16);
+}
+
+}  // namespace
+
+struct Connection::State {
+  std::string ns;
+  std::unique_ptr<api::LocalService> local;
+  std::unique_ptr<Stub> stub;
+  Metadata metadata;
+  std::stop_token stop;
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Unary(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                              Response*),
+                                 const Request& request) {
+    Rpc rpc(metadata, stop);
+    Response response;
+    BELAY_RETURN_IF_ERROR(rpc.Convert((*stub.*method)(rpc.context(), request, &response)));
+    return response;
+  }
+
+  template <typename Request, typename Response>
+  using StreamMethod = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(grpc::ClientContext*,
+                                                                               const Request&);
+
+  template <typename Request, typename Response, typename Read>
+  absl::Status Stream(StreamMethod<Request, Response> method, const Request& request, const Read& read) {
+    Rpc rpc(metadata, stop);
+    const auto stream = (*stub.*method)(rpc.context(), request);
+    absl::Status status;
+    for (Response response; status.ok() && stream->Read(&response);) status = read(response);
+    if (!status.ok()) rpc.context()->TryCancel();
+    status.Update(rpc.Convert(stream->Finish()));
+    return status;
+  }
+};
+
+Connection::Connection(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Connection::Connection(Connection&& other) noexcept = default;
+Connection::~Connection() = default;
+
+absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSilent if_silent) {
+  BELAY_ASSIGN_OR_RETURN(kube::Config config, kube::LoadConfig(options.kube));
+  const kube::Client own(std::move(config));
+  const kube::Client client =
+      options.as.empty() ? own : own.As({.user = options.as, .groups = options.as_groups});
+  auto state = std::make_unique<State>();
+  if (!options.all_namespaces) state->ns = options.ns.empty() ? client.config().ns : options.ns;
+
+  // Never undone, so that closing the last channel does not wait for gRPC's threads.
+  grpc_init();
+  // Every failure also comes back as a status.
+  gpr_set_log_function([](gpr_log_func_args*) {});
+
+  kube::LeaseState lease;
+  if (options.agent_ca.empty()) {
+    BELAY_ASSIGN_OR_RETURN(lease, FindAgent(own));
+  } else {
+    BELAY_ASSIGN_OR_RETURN(lease.annotations[api::kCaAnnotation], ReadFile(options.agent_ca, kChunkBytes));
+  }
+  const std::string ca = lease.annotations[api::kCaAnnotation];
+  const bool named = !options.agent.empty();
+  if (named && ca.empty()) {
+    return absl::UnavailableError(fmt::format(
+        "cannot verify the agent at {}: no agent has published a CA in this cluster; pass --agent-ca FILE",
+        options.agent));
+  }
+  if (named || !lease.holder.empty()) {
+    const std::string address = named ? options.agent : lease.annotations[api::kAddressAnnotation];
+    BELAY_ASSIGN_OR_RETURN(const kube::Credentials credentials, client.CurrentCredentials());
+    const auto channel = Dial(address, ca, credentials);
+    if (channel.ok()) {
+      BELAY_ASSIGN_OR_RETURN(state->metadata, MetadataFor(client, credentials));
+      state->stub = v1::BelayService::NewStub(*channel);
+      return Connection(std::move(state));
+    }
+    const std::string silence = DescribeSilence(address, lease, channel.status());
+    if (named || if_silent == IfSilent::kFail) return absl::UnavailableError(silence);
+    Warn(silence + "\nGoing on without it, with this machine's journal.");
+  }
+  BELAY_ASSIGN_OR_RETURN(const std::filesystem::path journal, LocalJournal(client.config()));
+  BELAY_ASSIGN_OR_RETURN(state->local, api::LocalService::Start(client, journal, options.helm));
+  state->stub = v1::BelayService::NewStub(state->local->channel());
+  return Connection(std::move(state));
+}
+
+bool Connection::in_process() const { return state_->local != nullptr; }
+const std::string& Connection::ns() const { return state_->ns; }
+void Connection::SetStop(std::stop_token stop) { state_->stop = std::move(stop); }
+
+absl::StatusOr<v1::ListReleasesResponse> Connection::Call(v1::ListReleasesRequest request) {
+  v1::ListReleasesResponse all;
+  do {
+    BELAY_ASSIGN_OR_RETURN(v1::ListReleasesResponse page, state_->Unary(&Stub::ListReleases, request));
+    for (v1::Release& release : *page.mutable_releases()) *all.add_releases() = std::move(release);
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return all;
+}
+
+absl::StatusOr<v1::GetReleaseResponse> Connection::Call(const v1::GetReleaseRequest& request) {
+  return state_->Unary(&Stub::GetRelease, request);
+}
+
+absl::StatusOr<v1::GetHistoryResponse> Connection::Call(const v1::GetHistoryRequest& request) {
+  return state_->Unary(&Stub::GetHistory, request);
+}
+
+absl::StatusOr<v1::DiffRevisionsResponse> Connection::Call(const v1::DiffRevisionsRequest& request) {
+  return state_->Unary(&Stub::DiffRevisions, request);
+}
+
+absl::StatusOr<v1::PlanResponse> Connection::Call(const v1::PlanRequest& request) {
+  return state_->Unary(&Stub::Plan, request);
+}
+
+absl::StatusOr<v1::GetOperationResponse> Connection::Call(const v1::GetOperationRequest& request) {
+  return state_->Unary(&Stub::GetOperation, request);
+}
+
+absl::StatusOr<v1::ListOperationsResponse> Connection::Call(const v1::ListOperationsRequest& request) {
+  return state_->Unary(&Stub::ListOperations, request);
+}
+
+absl::StatusOr<v1::CancelOperationResponse> Connection::Call(const v1::CancelOperationRequest& request) {
+  return state_->Unary(&Stub::CancelOperation, request);
+}
+
+absl::StatusOr<v1::VerifyJournalResponse> Connection::Call(const v1::VerifyJournalRequest& request) {
+  return state_->Unary(&Stub::VerifyJournal, request);
+}
+
+absl::StatusOr<v1::DiagnoseResponse> Connection::Call(const v1::DiagnoseRequest& request) {
+  return state_->Unary(&Stub::Diagnose, request);
+}
+
+absl::Status Connection::Start(const v1::PlanRequest& action, const v1::OperationOptions& options,
+                               const Reader<v1::Operation>& read) {
+  const auto start = [&]<typename Request, typename Response>(State::StreamMethod<Request, Response> method,
+                                                              const auto& spec) {
+    Request request;
+    request.set_namespace_(action.namespace_());
+    request.set_name(action.name());
+    *request.mutable_spec() = spec;
+    *request.mutable_options() = options;
+    return state_->Stream(method, request,
+                          [&](const Response& response) { return read(response.operation()); });
+  };
+  if (action.has_apply()) return start(&Stub::Apply, action.apply());
+  if (action.has_rollback()) return start(&Stub::Rollback, action.rollback());
+  if (action.has_recover()) return start(&Stub::Recover, action.recover());
+  if (action.has_permit()) return start(&Stub::Permit, action.permit());
+  if (action.has_let_go()) return start(&Stub::LetGo, action.let_go());
+  if (action.has_teardown()) return start(&Stub::Delete, action.teardown());
+  return absl::InvalidArgumentError("the request names no action");
+}
+
+absl::Status Connection::WatchOperation(const std::string& id, const Reader<v1::Operation>& read) {
+  v1::WatchOperationRequest request;
+  request.set_id(id);
+  return state_->Stream(&Stub::WatchOperation, request,
+                        [&](const auto& each) { return read(each.operation()); });
+}
+
+absl::Status Connection::WatchReleases(const Reader<v1::Release>& read) {
+  v1::WatchReleasesRequest request;
+  request.set_namespace_(ns());
+  return state_->Stream(&Stub::WatchReleases, request,
+                        [&](const auto& each) { return read(each.release()); });
+}
+
+absl::Status Connection::ExportJournal(const Reader<std::string>& read) {
+  return state_->Stream(&Stub::ExportJournal, v1::ExportJournalRequest(),
+                        [&](const auto& each) { return read(each.chunk()); });
+}
+
+absl::StatusOr<v1::ImportJournalResponse> Connection::ImportJournal(std::istream& input) {
+  Rpc rpc(state_->metadata, state_->stop);
+  v1::ImportJournalResponse response;
+  const auto stream = state_->stub->ImportJournal(rpc.context(), &response);
+  v1::ImportJournalRequest request;
+  std::string& chunk = *request.mutable_chunk();
+  do {
+    chunk.resize(kChunkBytes);
+    chunk.resize(input.read(chunk.data(), kChunkBytes).gcount());
+  } while (!chunk.empty() && stream->Write(request));
+  stream->WritesDone();
+  BELAY_RETURN_IF_ERROR(rpc.Convert(stream->Finish()));
+  return response;
+}
+
+}  // namespace belay::cli

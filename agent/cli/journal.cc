@@ -1,0 +1,161 @@
+// The journal commands, through the API or on a state folder's files.
+#include "agent/journal/journal.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+#include <iostream>
+
+#include "agent/base/crypto.h"
+#include "agent/base/descriptor.h"
+#include "agent/base/status.h"
+#include "agent/cli/commands.h"
+#include "agent/cli/connection.h"
+#include "agent/cli/render.h"
+#include "agent/cli/terminal.h"
+
+namespace belay::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<std::unique_ptr<journal::Journal>> OpenFolder(const JournalOptions& options, bool writing) {
+  return journal::Journal::Open(
+      {.dir = options.state_dir, .key_file = options.key_file, .exclusive = writing, .create = writing});
+}
+
+// This machine's journal must never pass for that of an agent that does not answer.
+absl::StatusOr<Connection> Connect(const Options& options) {
+  return Connection::Open(options.global, IfSilent::kFail);
+}
+
+template <typename Response, typename Report>
+Response WithCounts(const Report& report) {
+  Response response;
+  response.set_releases(report.releases);
+  response.set_revisions(report.revisions);
+  response.set_events(report.events);
+  return response;
+}
+
+std::string Counts(const auto& response) {
+  return fmt::format("{}, {} and {}", Count(response.releases(), "release"),
+                     Count(response.revisions(), "revision"), Count(response.events(), "event"));
+}
+
+absl::Status Export(const Options& options, const journal::Sink& sink) {
+  if (!options.journal.state_dir.empty()) {
+    BELAY_ASSIGN_OR_RETURN(const auto journal, OpenFolder(options.journal, false));
+    return journal->Export(sink);
+  }
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connect(options));
+  return connection.ExportJournal(sink);
+}
+
+// A failed export leaves an earlier one at `path` as it was. A pipe, device or link is written through.
+absl::Status ExportToFile(const Options& options, const std::string& path) {
+  const auto failure = [&] {
+    return absl::UnknownError(Message(absl::ErrnoToStatus(errno, "cannot write " + path)));
+  };
+  std::error_code ignored;
+  const fs::file_status existing = fs::symlink_status(path, ignored);
+  const bool replace = !fs::exists(existing) || fs::is_regular_file(existing);
+  const std::string draft = replace ? path + "." + RandomHex(4) : path;
+  const Descriptor file(
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (replace ? O_EXCL : O_TRUNC), 0600));
+  if (!file.valid()) return failure();
+  absl::Status status = Export(
+      options, [&](std::string_view bytes) { return file.WriteAll(bytes) ? absl::OkStatus() : failure(); });
+  if (!replace) return status;
+  if (status.ok() && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0)) status = failure();
+  if (!status.ok()) fs::remove(draft, ignored);
+  return status;
+}
+
+absl::StatusOr<v1::VerifyJournalResponse> Verify(const Options& options) {
+  if (options.journal.state_dir.empty()) {
+    BELAY_ASSIGN_OR_RETURN(Connection connection, Connect(options));
+    return connection.Call(v1::VerifyJournalRequest());
+  }
+  BELAY_ASSIGN_OR_RETURN(const auto journal, OpenFolder(options.journal, false));
+  BELAY_ASSIGN_OR_RETURN(const journal::VerifyReport report, journal->Verify());
+  auto response = WithCounts<v1::VerifyJournalResponse>(report);
+  response.mutable_problems()->Add(report.problems.begin(), report.problems.end());
+  return response;
+}
+
+absl::StatusOr<v1::ImportJournalResponse> ImportToFolder(const JournalOptions& options, std::istream& input) {
+  BELAY_ASSIGN_OR_RETURN(const auto journal, OpenFolder(options, true));
+  BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report, journal->Import(input));
+  return WithCounts<v1::ImportJournalResponse>(report);
+}
+
+}  // namespace
+
+Outcome ExportJournal(const Options& options) {
+  const std::string& file = options.journal.file;
+  if (!file.empty() && file != "-") {
+    BELAY_RETURN_IF_ERROR(ExportToFile(options, file));
+  } else if (isatty(STDOUT_FILENO) == 1) {
+    ReportError("an export holds every release's Secrets; redirect it, or pass --output FILE");
+    return Exit::kUsage;
+  } else {
+    BELAY_RETURN_IF_ERROR(Export(options, [](std::string_view bytes) { return Print(bytes); }));
+  }
+  return Exit::kDone;
+}
+
+Outcome ImportJournal(const Options& options) {
+  const JournalOptions& flags = options.journal;
+  const std::string& format = options.global.output;
+  std::ifstream file;
+  if (flags.file != "-") {
+    file.open(flags.file, std::ios::binary);
+    file.peek();
+    if (file.fail())
+      return absl::InvalidArgumentError(Message(absl::ErrnoToStatus(errno, "cannot read " + flags.file)));
+  }
+  std::istream& input = flags.file == "-" ? std::cin : file;
+
+  std::optional<Connection> connection;
+  std::string target = "the journal in " + flags.state_dir;
+  if (flags.state_dir.empty()) {
+    BELAY_ASSIGN_OR_RETURN(Connection opened, Connect(options));
+    target =
+        connection.emplace(std::move(opened)).in_process() ? "this machine's journal" : "the agent's journal";
+  }
+  const Output output(format.empty() ? stdout : stderr);
+  v1::Plan plan;
+  plan.set_summary(fmt::format("import {} into {}", Printable(flags.file), Printable(target)));
+  v1::Step& step = *plan.add_steps();
+  step.set_what("add the releases, revisions and events that the journal lacks");
+  step.set_why("an import authorises nothing, and changes nothing in the cluster");
+  output.Write(RenderPlan(plan, false, output.style()));
+  if (options.change.dry_run) {
+    if (!format.empty()) BELAY_RETURN_IF_ERROR(Print(plan, format));
+    return Exit::kDone;
+  }
+  if (!options.change.yes && !Ask("Go ahead?", {})) return Exit::kRefused;
+
+  BELAY_ASSIGN_OR_RETURN(const v1::ImportJournalResponse added,
+                         connection ? connection->ImportJournal(input) : ImportToFolder(flags, input));
+  BELAY_RETURN_IF_ERROR(format.empty() ? Print(fmt::format("Added {}.\n", Counts(added)))
+                                       : Print(added, format));
+  return Exit::kDone;
+}
+
+Outcome VerifyJournal(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(const v1::VerifyJournalResponse report, Verify(options));
+  std::string text = fmt::format(
+      "Checked {}: {}.\n", Counts(report),
+      report.problems().empty() ? "the journal is sound" : Count(report.problems_size(), "problem"));
+  for (const std::string& problem : report.problems()) text += Indented(problem, "  ");
+  const std::string& format = options.global.output;
+  BELAY_RETURN_IF_ERROR(format.empty() ? Print(text) : Print(report, format));
+  return report.problems().empty() ? Exit::kDone : Exit::kRefused;
+}
+
+}  // namespace belay::cli

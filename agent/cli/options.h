@@ -1,0 +1,88 @@
+// What the command line said, as plain values.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "agent/daemon/agent.h"
+#include "agent/kube/config.h"
+#include "agent/model/object.h"
+#include "agent/model/time.h"
+
+namespace belay::cli {
+
+struct GlobalOptions {
+  kube::ConfigOptions kube;
+  std::string ns;  // Empty means the context's.
+  bool all_namespaces = false;
+  std::string output;  // "json", "yaml", or empty for text.
+  std::string agent;
+  std::string agent_ca;
+  std::string as;
+  std::vector<std::string> as_groups;
+  std::string helm = "helm";
+};
+
+struct ChartOptions {
+  std::string chart;
+  std::string repo;
+  std::string version;
+  std::string username;
+  bool password_stdin = false;
+  std::string ca_file;
+  bool plain_http = false;
+};
+
+// Shared by the changing commands; each reads the fields that it has flags for.
+struct ChangeOptions {
+  bool yes = false;
+  bool dry_run = false;
+  std::string idempotency_key;
+  std::string reason;
+  Seconds timeout = std::chrono::minutes(5);
+  bool writer_gone = false;
+  bool wait = false;
+  bool allow_app_version_change = false;
+  std::vector<ObjectRef> objects;  // --object or --confirm
+
+  ChartOptions chart;
+  std::vector<std::string> values_files;
+  std::vector<std::string> set;
+  std::vector<std::string> set_string;
+  bool create_namespace = false;
+  bool rollback_on_failure = false;
+  int history_max = 10;
+
+  Seconds permit_for = std::chrono::minutes(10);
+
+  bool skip_unrunnable_hooks = false;
+  bool abandon_blocked = false;
+  bool crds = false;
+  bool namespaces = false;
+};
+
+struct JournalOptions {
+  std::string file;
+  std::string state_dir;  // Empty means the cluster's journal.
+  std::string key_file;
+};
+
+struct Options {
+  GlobalOptions global;
+  std::string name;  // Of the release.
+  std::string operation_id;
+  std::string shell;
+  int revision = 0;
+  int to_revision = 0;
+  bool all = false;
+  bool watch = false;
+  bool show_secrets = false;
+  ChangeOptions change;
+  JournalOptions journal;
+  daemon::Options agent;
+  std::string log_level = "warn";
+  std::string log_format = "text";
+};
+
+}  // namespace belay::cli

@@ -1,0 +1,65 @@
+#include "agent/cli/progress.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <chrono>
+#include <condition_variable>
+
+#include "agent/cli/render.h"
+
+namespace belay::cli {
+namespace {
+
+constexpr const char* kEraseLine = "\r\x1b[K";
+
+}  // namespace
+
+bool IsFinal(const v1::Operation& operation) { return operation.state() >= v1::Operation::STATE_SUCCEEDED; }
+
+ProgressView::ProgressView(Output output) : output_(output) {
+  if (output_.live()) spinner_ = std::jthread([this](const std::stop_token& stop) { Spin(stop); });
+}
+
+void ProgressView::Update(const v1::Operation& message) {
+  v1::Operation earlier = std::exchange(operation_, message);
+  if (!message.has_plan() && earlier.has_plan()) operation_.mutable_plan()->Swap(earlier.mutable_plan());
+  operation_.mutable_progress()->Swap(earlier.mutable_progress());
+
+  std::string lines;
+  for (const v1::Progress& line : message.progress()) {
+    if (replayed_ < operation_.progress_size() &&
+        operation_.progress(replayed_).message() == line.message()) {
+      ++replayed_;
+      continue;
+    }
+    *operation_.add_progress() = line;
+    replayed_ = operation_.progress_size();
+    lines += RenderProgress(line);
+  }
+  Write(lines, message.state() == v1::Operation::STATE_QUEUED ? "queued" : "running");
+}
+
+void ProgressView::Note(const std::string& text) { Write(output_.live() ? "" : text + "\n", text); }
+
+void ProgressView::Write(const std::string& lines, const std::string& activity) {
+  const std::scoped_lock lock(mutex_);
+  activity_ = activity;
+  if (!lines.empty()) output_.Write(output_.live() ? kEraseLine + lines : lines);
+}
+
+void ProgressView::Spin(const std::stop_token& stop) {
+  constexpr std::array kFrames = {'|', '/', '-', '\\'};
+  const auto start = std::chrono::steady_clock::now();
+  std::condition_variable_any never;
+  std::unique_lock lock(mutex_);
+  for (std::size_t frame = 0; !stop.stop_requested(); ++frame) {
+    const auto elapsed = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - start);
+    output_.Write(fmt::format("{}{} {} ({} s)", kEraseLine, kFrames[frame % kFrames.size()], activity_,
+                              elapsed.count()));
+    never.wait_for(lock, stop, std::chrono::milliseconds(125), [] { return false; });
+  }
+  output_.Write(kEraseLine);
+}
+
+}  // namespace belay::cli

@@ -1,0 +1,182 @@
+// The commands that change nothing.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "agent/base/status.h"
+#include "agent/cli/commands.h"
+#include "agent/cli/connection.h"
+#include "agent/cli/render.h"
+#include "agent/cli/terminal.h"
+
+namespace belay::cli {
+namespace {
+
+template <typename Request>
+Request About(const Connection& connection, const Options& options) {
+  Request request;
+  request.set_namespace_(connection.ns());
+  request.set_name(options.name);
+  return request;
+}
+
+Style OutStyle() { return Output(stdout).style(); }
+
+// The message with -o, and otherwise the text.
+Outcome Show(const Options& options, const google::protobuf::Message& message, const std::string& text) {
+  const std::string& format = options.global.output;
+  BELAY_RETURN_IF_ERROR(format.empty() ? Print(text) : Print(message, format));
+  return Exit::kDone;
+}
+
+Outcome NoneFound(std::string_view what, const std::string& ns) {
+  Output(stderr).Write(
+      fmt::format("No {} found{}.\n", what, ns.empty() ? "" : " in the namespace " + Printable(ns)));
+  return Exit::kDone;
+}
+
+absl::StatusOr<v1::ListReleasesResponse> List(Connection& connection, bool with_removed) {
+  v1::ListReleasesRequest request;
+  request.set_namespace_(connection.ns());
+  if (with_removed) {
+    for (const char* state : {"healthy", "failed", "pending", "locked", "stuck-uninstalling", "removing",
+                              "removed", "history-lost", "corrupt", "several-deployed"}) {
+      request.add_states(state);
+    }
+  }
+  return connection.Call(request);
+}
+
+// Prints a release whenever what would be printed of it changes.
+class ReleaseFeed {
+ public:
+  explicit ReleaseFeed(const Options& options)
+      : options_(options), table_(ReleaseTable(options.global.all_namespaces)) {}
+
+  absl::Status Add(const v1::Release& release) {
+    if (!options_.name.empty() && release.name() != options_.name) return absl::OkStatus();
+    const ReleaseKey key = {release.namespace_(), release.name()};
+    const bool hidden = release.state() == "removed" && !options_.all && options_.name.empty();
+    if (hidden && !shown_.contains(key)) return absl::OkStatus();
+    const std::string& format = options_.global.output;
+    if (!format.empty()) {
+      BELAY_ASSIGN_OR_RETURN(const std::string document, Serialize(release, format));
+      if (IsNews(key, document)) text_ += (format == "yaml" ? "---\n" : "") + document;
+      return absl::OkStatus();
+    }
+    const std::vector<std::string> row = ReleaseRow(release, options_.global.all_namespaces);
+    const std::string problem = RenderProblem(release, OutStyle());
+    if (IsNews(key, fmt::format("{}\n{}", fmt::join(row, "\n"), problem))) {
+      table_.Add(row);
+      text_ += problem;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Flush() {
+    return Print((options_.global.output.empty() ? table_.Take() : "") + std::exchange(text_, ""));
+  }
+
+ private:
+  bool IsNews(const ReleaseKey& key, const std::string& text) {
+    return std::exchange(shown_[key], text) != text;
+  }
+
+  const Options& options_;
+  Table table_;
+  std::string text_;
+  std::map<ReleaseKey, std::string> shown_;
+};
+
+// The list comes first so that the columns fit it.
+Outcome WatchStatus(Connection& connection, const Options& options) {
+  ReleaseFeed feed(options);
+  BELAY_ASSIGN_OR_RETURN(const auto list, List(connection, options.all));
+  for (const v1::Release& release : list.releases()) BELAY_RETURN_IF_ERROR(feed.Add(release));
+  BELAY_RETURN_IF_ERROR(feed.Flush());
+  const auto show = [&](const v1::Release& release) {
+    BELAY_RETURN_IF_ERROR(feed.Add(release));
+    return feed.Flush();
+  };
+  BELAY_RETURN_IF_ERROR(connection.WatchReleases(show));
+  return Exit::kDone;
+}
+
+}  // namespace
+
+Outcome ShowStatus(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  if (options.watch) return WatchStatus(connection, options);
+  const Style style = OutStyle();
+  if (!options.name.empty()) {
+    BELAY_ASSIGN_OR_RETURN(const auto found,
+                           connection.Call(About<v1::GetReleaseRequest>(connection, options)));
+    return Show(options, found.release(), RenderRelease(found.release(), style));
+  }
+  BELAY_ASSIGN_OR_RETURN(const auto list, List(connection, options.all));
+  if (list.releases().empty() && options.global.output.empty()) return NoneFound("releases", connection.ns());
+  Table table = ReleaseTable(options.global.all_namespaces);
+  std::string problems;
+  for (const v1::Release& release : list.releases()) {
+    table.Add(ReleaseRow(release, options.global.all_namespaces));
+    if (!release.problem().empty()) problems += "\n" + RenderProblem(release, style);
+  }
+  return Show(options, list, table.Take() + problems);
+}
+
+Outcome ShowHistory(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  BELAY_ASSIGN_OR_RETURN(const auto history,
+                         connection.Call(About<v1::GetHistoryRequest>(connection, options)));
+  return Show(options, history, RenderHistory(history));
+}
+
+Outcome ShowDiff(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  auto request = About<v1::DiffRevisionsRequest>(connection, options);
+  request.set_from_revision(options.revision);
+  request.set_to_revision(options.to_revision);
+  request.set_show_secrets(options.show_secrets);
+  BELAY_ASSIGN_OR_RETURN(const auto diff, connection.Call(request));
+  const std::string heading =
+      fmt::format("From revision {} to {}:{}\n", diff.from_revision(), diff.to_revision(),
+                  diff.changes().empty() ? " no object differs." : "");
+  return Show(options, diff, heading + RenderChanges(diff.changes(), true, OutStyle()));
+}
+
+Outcome ListOperations(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  BELAY_ASSIGN_OR_RETURN(const auto list,
+                         connection.Call(About<v1::ListOperationsRequest>(connection, options)));
+  if (list.operations().empty() && options.global.output.empty())
+    return NoneFound("operations", connection.ns());
+  return Show(options, list, RenderOperations(list.operations(), options.global.all_namespaces));
+}
+
+Outcome ShowOperation(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  v1::GetOperationRequest request;
+  request.set_id(options.operation_id);
+  BELAY_ASSIGN_OR_RETURN(const auto found, connection.Call(request));
+  return Show(options, found.operation(), RenderOperation(found.operation(), OutStyle()));
+}
+
+Outcome Doctor(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  BELAY_ASSIGN_OR_RETURN(const auto report, connection.Call(About<v1::DiagnoseRequest>(connection, options)));
+  BELAY_RETURN_IF_ERROR(Show(options, report, RenderFindings(report.findings(), OutStyle())).status());
+  const bool sound =
+      std::ranges::count(report.findings(), v1::Finding::SEVERITY_PROBLEM, &v1::Finding::severity) == 0;
+  return sound ? Exit::kDone : Exit::kRefused;
+}
+
+absl::StatusOr<std::vector<std::string>> ReleaseNames(const GlobalOptions& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
+  BELAY_ASSIGN_OR_RETURN(const auto list, List(connection, true));
+  std::vector<std::string> names;
+  for (const v1::Release& release : list.releases()) names.push_back(release.name());
+  return names;
+}
+
+}  // namespace belay::cli

@@ -1,0 +1,35 @@
+// The API's messages as text for people. Pure, and safe to print whatever the messages hold.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "agent/cli/terminal.h"
+#include "belay/v1/service.pb.h"
+
+namespace belay::cli {
+
+template <typename T>
+using Repeated = google::protobuf::RepeatedPtrField<T>;
+
+Table ReleaseTable(bool with_namespace);
+std::vector<std::string> ReleaseRow(const v1::Release& release, bool with_namespace);
+// What is wrong and the command that mends it. Empty for a release with no problem.
+std::string RenderProblem(const v1::Release& release, Style style);
+std::string RenderRelease(const v1::Release& release, Style style);
+std::string RenderHistory(const v1::GetHistoryResponse& history);
+
+std::string RenderChanges(const Repeated<v1::ObjectChange>& changes, bool with_diffs, Style style);
+std::string RenderPlan(const v1::Plan& plan, bool with_diffs, Style style);
+
+std::string RenderProgress(const v1::Progress& progress);
+std::string RenderTeardown(const v1::TeardownReport& report, Style style);
+std::string RenderOperation(const v1::Operation& operation, Style style);
+std::string RenderOperations(const Repeated<v1::Operation>& operations, bool with_namespace);
+
+std::string RenderFindings(const Repeated<v1::Finding>& findings, Style style);
+
+// "1 release", "2 releases"
+std::string Count(int count, std::string_view noun);
+
+}  // namespace belay::cli

@@ -1,0 +1,238 @@
+#include "agent/cli/terminal.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+#include <fmt/format.h>
+#include <google/protobuf/util/json_util.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
+#include <thread>
+
+namespace belay::cli {
+namespace {
+
+struct Rune {
+  std::uint32_t code = 0;
+  std::size_t size = 0;  // 0 when the bytes are not UTF-8.
+};
+
+Rune FirstRune(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const std::size_t size = std::countl_one(lead);
+  if (size == 0) return {lead, 1};
+  if (size == 1 || size > 4 || size > text.size()) return {};
+  std::uint32_t code = lead & (0x7fU >> size);
+  for (const char byte : text.substr(1, size - 1)) {
+    if ((byte & 0xc0) != 0x80) return {};
+    code = code << 6 | (byte & 0x3f);
+  }
+  constexpr std::uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
+  if (code < kSmallest[size] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return {};
+  return {code, size};
+}
+
+// The escapes are also YAML's.
+std::string Escape(std::string_view text, bool keep_tabs) {
+  std::string out;
+  while (!text.empty()) {
+    const auto [code, size] = FirstRune(text);
+    if (size == 0) {
+      out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    } else if ((code < 0x20 && !(keep_tabs && code == '\t')) || (code >= 0x7f && code < 0xa0)) {
+      out += code == '\n' ? "\\n" : fmt::format("\\x{:02x}", code);
+    } else if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069) || code == 0xfeff ||
+               code == 0xfffe || code == 0xffff) {
+      out += fmt::format("\\u{:04x}", code);
+    } else {
+      out += text.substr(0, size);
+    }
+    text.remove_prefix(std::max<std::size_t>(size, 1));
+  }
+  return out;
+}
+
+std::size_t Width(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+// No YAML version reads such a word as anything but a string.
+bool IsPlainWord(const std::string& text) {
+  static const std::set<std::string> keywords = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"};
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.' || c == '/';
+  };
+  return !text.empty() && absl::ascii_isalpha(text[0]) && std::ranges::all_of(text, plain) &&
+         !keywords.contains(absl::AsciiStrToLower(text));
+}
+
+// The first line continues the current one; the others begin with `indent`.
+void AppendYaml(const nlohmann::ordered_json& value, const std::string& indent, std::string& out) {
+  if (!value.is_structured() || value.empty()) {
+    const bool plain = value.is_string() && IsPlainWord(value.get<std::string>());
+    out += (plain ? value.get<std::string>() : Printable(value.dump())) + "\n";
+    return;
+  }
+  for (auto entry = value.begin(); entry != value.end(); ++entry) {
+    if (entry != value.begin()) out += indent;
+    const std::string inner = value.is_object() && entry->is_array() ? indent : indent + "  ";
+    if (value.is_array()) {
+      out += "- ";
+    } else {
+      out += entry.key() + (entry->is_structured() && !entry->empty() ? ":\n" + inner : ": ");
+    }
+    AppendYaml(*entry, inner, out);
+  }
+}
+
+void Report(Color color, std::string_view label, std::string_view message) {
+  const Output err(stderr);
+  err.Write(err.style()(color, label) + " " + Indented(message, "  ").substr(2));
+}
+
+// Byte by byte, so that the next question gets the next line. Empty at the end of input or on `stop`.
+std::optional<std::string> ReadAnswer(const std::stop_token& stop) {
+  constexpr std::size_t kLongest = 256;
+  std::string line;
+  while (line.size() < kLongest) {
+    if (stop.stop_requested()) return std::nullopt;
+    pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    if (poll(&input, 1, 100) <= 0) continue;
+    char byte = 0;
+    if (read(STDIN_FILENO, &byte, 1) != 1) return line.empty() ? std::nullopt : std::optional(line);
+    if (byte == '\n') break;
+    line += byte;
+  }
+  return line;
+}
+
+sem_t interrupted;
+
+}  // namespace
+
+bool IsUtf8(std::string_view text) {
+  while (!text.empty()) {
+    const std::size_t size = FirstRune(text).size;
+    if (size == 0) return false;
+    text.remove_prefix(size);
+  }
+  return true;
+}
+
+std::string Printable(std::string_view text) { return Escape(text, false); }
+
+std::string Indented(std::string_view text, std::string_view indent) {
+  if (text.ends_with('\n')) text.remove_suffix(1);
+  const std::vector<std::string> lines = absl::StrSplit(std::string(text), '\n');
+  std::string out;
+  for (const std::string& line : lines) out += fmt::format("{}{}\n", indent, Escape(line, true));
+  return out;
+}
+
+std::string Style::operator()(Color color, std::string_view text) const {
+  if (!colored || color == Color::kNone) return std::string(text);
+  return fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(color), text);
+}
+
+void Table::Add(std::vector<std::string> row) {
+  widths_.resize(std::max(widths_.size(), row.size()));
+  for (std::size_t i = 0; i < row.size(); ++i) {
+    row[i] = Printable(row[i]);
+    widths_[i] = std::max(widths_[i], Width(row[i]));
+  }
+  rows_.push_back(std::move(row));
+}
+
+std::string Table::Take() {
+  std::string out;
+  for (const std::vector<std::string>& row : std::exchange(rows_, {})) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i)
+      line += row[i] + std::string(widths_[i] - Width(row[i]) + 3, ' ');
+    out += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return out;
+}
+
+absl::StatusOr<std::string> Serialize(const google::protobuf::Message& message, std::string_view format) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_primitive_fields = true;
+  std::string json;
+  if (const auto status = google::protobuf::util::MessageToJsonString(message, &json, options);
+      !status.ok()) {
+    return absl::InternalError(status.ToString());
+  }
+  const auto value = nlohmann::ordered_json::parse(json);
+  if (format != "yaml") return value.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
+  std::string yaml;
+  AppendYaml(value, "", yaml);
+  return yaml;
+}
+
+Output::Output(std::FILE* file) : file_(file) {
+  const char* term = std::getenv("TERM");
+  const char* no_color = std::getenv("NO_COLOR");
+  live_ = isatty(fileno(file)) == 1 && (term == nullptr || std::string_view(term) != "dumb");
+  style_.colored = live_ && (no_color == nullptr || *no_color == '\0');
+}
+
+bool Output::Write(std::string_view text) const {
+  return std::fwrite(text.data(), 1, text.size(), file_) == text.size() && std::fflush(file_) == 0;
+}
+
+absl::Status Print(std::string_view text) {
+  if (Output(stdout).Write(text)) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot write to standard output");
+}
+
+absl::Status Print(const google::protobuf::Message& message, std::string_view format) {
+  const absl::StatusOr<std::string> text = Serialize(message, format);
+  return text.ok() ? Print(*text) : text.status();
+}
+
+void Warn(std::string_view message) { Report(Color::kYellow, "Warning:", message); }
+
+void ReportError(std::string_view message) { Report(Color::kRed, "Error:", message); }
+
+bool Ask(std::string_view question, const std::stop_token& stop) {
+  const Output err(stderr);
+  err.Write(fmt::format("{} [y/N] ", Printable(question)));
+  const std::optional<std::string> line = ReadAnswer(stop);
+  if (!line || isatty(STDIN_FILENO) != 1) err.Write("\n");
+  const std::string answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(line.value_or("")));
+  if (answer == "y" || answer == "yes") return true;
+  err.Write(line || stop.stop_requested() ? "Nothing was changed.\n"
+                                          : "No answer, so nothing was changed. --yes skips the question.\n");
+  return false;
+}
+
+std::stop_token CatchInterrupts() {
+  static const std::stop_token token = [] {
+    std::stop_source source;
+    sem_init(&interrupted, 0, 0);
+    // A signal handler may post a semaphore, but not run stop callbacks.
+    std::thread([source]() mutable {
+      while (sem_wait(&interrupted) != 0) {
+      }
+      source.request_stop();
+    }).detach();
+    struct sigaction action = {};
+    action.sa_handler = [](int) { sem_post(&interrupted); };
+    action.sa_flags = SA_RESTART | SA_RESETHAND;
+    sigaction(SIGINT, &action, nullptr);
+    sigaction(SIGTERM, &action, nullptr);
+    return source.get_token();
+  }();
+  return token;
+}
+
+}  // namespace belay::cli

@@ -1,0 +1,81 @@
+// Text for people and programs, questions, and Ctrl-C.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace belay::cli {
+
+bool IsUtf8(std::string_view text);
+// Escapes control characters, marks that reorder text, and bytes that are not UTF-8. The result is one line.
+std::string Printable(std::string_view text);
+// The same, but tabs and line breaks stay. Every line begins with `indent` and ends with a newline.
+std::string Indented(std::string_view text, std::string_view indent);
+
+enum class Color : std::uint8_t { kNone = 0, kBold = 1, kRed = 31, kGreen = 32, kYellow = 33, kCyan = 36 };
+
+struct Style {
+  bool colored = false;
+
+  std::string operator()(Color color, std::string_view text) const;
+};
+
+// Aligns columns as kubectl does, and makes every cell Printable.
+class Table {
+ public:
+  explicit Table(std::vector<std::string> header) { Add(std::move(header)); }
+  void Add(std::vector<std::string> row);
+  // The rows added since the last call. Columns never narrow, so later rows line up with earlier ones.
+  std::string Take();
+
+ private:
+  std::vector<std::vector<std::string>> rows_;
+  std::vector<std::size_t> widths_;
+};
+
+// Proto JSON with its defaults, or with `format` "yaml" the same values as YAML.
+absl::StatusOr<std::string> Serialize(const google::protobuf::Message& message, std::string_view format);
+
+// Standard output or standard error.
+class Output {
+ public:
+  explicit Output(std::FILE* file);
+
+  // Unbuffered. False when the text could not be written.
+  bool Write(std::string_view text) const;
+  // A terminal that can redraw a line.
+  bool live() const { return live_; }
+  Style style() const { return style_; }
+
+ private:
+  std::FILE* file_;
+  bool live_;
+  Style style_;
+};
+
+// To standard output.
+absl::Status Print(std::string_view text);
+absl::Status Print(const google::protobuf::Message& message, std::string_view format);
+
+// To standard error.
+void Warn(std::string_view message);
+void ReportError(std::string_view message);
+
+// Asks on standard error and reads a line of standard input. Anything but a yes is a no, and is reported.
+bool Ask(std::string_view question, const std::stop_token& stop);
+
+// From the first call on, SIGINT and SIGTERM request this token. The same signal again ends the process.
+std::stop_token CatchInterrupts();
+
+}  // namespace belay::cli

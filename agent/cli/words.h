@@ -1,0 +1,49 @@
+// Reads single words of a command line, and completes the last one.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/model/object.h"
+#include "agent/model/time.h"
+
+namespace belay::cli {
+
+// Go's form, such as 90s or 1h30m, and days, such as 7d. From one second to ten years.
+absl::StatusOr<Seconds> ParseDuration(const std::string& text);
+
+// Kind/name or Kind/namespace/name. The data kinds may be spelled as kubectl allows.
+absl::StatusOr<ObjectRef> ParseObject(const std::string& text);
+
+struct Flag {
+  std::vector<std::string> names;  // With their dashes, the long one first.
+  bool takes_value = false;
+  std::vector<std::string> choices;
+};
+
+struct CommandTree {
+  std::string name;
+  std::vector<Flag> flags;  // They also apply to its subcommands.
+  std::vector<CommandTree> subcommands;
+  bool takes_release = false;  // As its first argument.
+  std::vector<std::string> choices;
+};
+
+struct Completion {
+  std::vector<std::string> candidates;
+  bool releases = false;                      // Release names fit too.
+  std::map<std::string, std::string> values;  // Of the flags so far, by long name.
+};
+
+// `words` follow the program's name. The last is the one being typed, and may be empty.
+Completion Complete(const CommandTree& root, std::span<const std::string> words);
+
+// For bash, zsh or fish. The script gets its candidates from `belay __complete WORD...`.
+std::string_view CompletionScript(std::string_view shell);
+
+}  // namespace belay::cli

@@ -1,0 +1,1 @@
+belay_test(cli belay_cli)

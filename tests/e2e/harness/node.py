@@ -23,7 +23,6 @@ server, the agent and whatever a test starts all meet on 127.0.0.1, and pods rea
 
 import ctypes
 import os
-import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -57,9 +56,10 @@ class Node(Cluster):
 
     def __init__(self, folder):
         self._state = folder / "state"
-        self._base = folder / "base"
         self._log = folder / "node.log"
-        self._archive = folder / "image.tar"
+        # tests/node/run removes var/lib at the end.
+        self._base = self._state / "var/lib/base-image"
+        self._archive = self._state / "var/lib/image.tar"
         super().__init__(self._state / "cluster")
 
     def __enter__(self):
@@ -84,7 +84,6 @@ class Node(Cluster):
     def __exit__(self, *_):
         self._process.terminate()
         self._process.communicate(timeout=120)
-        shutil.rmtree(self._base, ignore_errors=True)
 
     def _start(self):
         self._pid = int(self._answer())

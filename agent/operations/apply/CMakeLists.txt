@@ -1,0 +1,1 @@
+belay_library(apply belay_operations)

@@ -1,0 +1,170 @@
+#include "agent/operations/apply/apply.h"
+
+#include <fmt/format.h>
+
+#include "agent/base/status.h"
+#include "agent/decide/revise.h"
+#include "agent/operations/apply/attempt.h"
+#include "agent/operations/apply/render.h"
+
+namespace belay::operations {
+namespace {
+
+constexpr int kDefaultHistoryMax = 10;
+
+class Apply final : public Action {
+ public:
+  Apply(Context& context, const Caller& caller, ReleaseKey key, const v1::ApplySpec& spec)
+      : context_(context), caller_(caller), key_(std::move(key)), spec_(spec) {}
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    if (spec_.history_max() < 0) return absl::InvalidArgumentError("the history limit cannot be negative");
+    BELAY_ASSIGN_OR_RETURN(wait_flags_, WaitFlags(spec_.wait(), spec_.timeout()));
+    BELAY_ASSIGN_OR_RETURN(const Standing standing, Survey(context_, caller_, key_));
+    if (!helm_) {
+      BELAY_RETURN_IF_ERROR(CheckNamespace());
+      BELAY_ASSIGN_OR_RETURN(HelmProgram helm, HelmProgram::Create(context_.helm));
+      BELAY_ASSIGN_OR_RETURN(inputs_, PrepareInputs(context_, helm, spec_));
+      helm_ = std::move(helm);
+    }
+    plan_.Clear();
+    plan_.set_summary("apply a chart to " + ToString(key_));
+    BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, standing, spec_.writer(), plan_));
+    // Even the safe steps of a blocked recovery wait, since nothing shows yet that the chart is sound.
+    if (plan_.has_refusal()) {
+      plan_.clear_steps();
+    } else {
+      BELAY_RETURN_IF_ERROR(PlanRevision(standing, mending_ != nullptr, plan_));
+    }
+    return plan_;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    if (mending_) {
+      BELAY_RETURN_IF_ERROR(RunWithin(*mending_, execution));
+      // Only now can Helm try the real upgrade.
+      BELAY_ASSIGN_OR_RETURN(const Standing standing, Survey(context_, caller_, key_));
+      v1::Plan now;
+      BELAY_RETURN_IF_ERROR(PlanRevision(standing, false, now));
+      BELAY_RETURN_IF_ERROR(CheckStillAgreed(plan_, now));
+    }
+    const Outcome outcome = RunAttempt(context_, caller_, key_, *helm_, Call(), execution);
+    if (outcome.status.ok() || outcome.revision == 0 || fallback_ == 0 || execution.stop().stop_requested()) {
+      return outcome.status;
+    }
+    execution.Say(fmt::format("revision {} failed: {}", outcome.revision, Message(outcome.status)));
+    const absl::Status back = RollBack(execution);
+    return {outcome.status.code(),
+            Message(outcome.status) + (back.ok() ? fmt::format("; rolled back to revision {}", fallback_)
+                                                 : "; not rolled back: " + Message(back))};
+  }
+
+ private:
+  // Helm would find out only after it had installed the chart's CRDs.
+  absl::Status CheckNamespace() const {
+    if (spec_.create_namespace()) return absl::OkStatus();
+    const auto found = caller_.client.GetMetadata({"", "v1", "namespaces", "", key_.ns});
+    if (!absl::IsNotFound(found.status())) return absl::OkStatus();
+    return absl::NotFoundError(
+        fmt::format("there is no namespace {}; --create-namespace creates it", key_.ns));
+  }
+
+  absl::Status PlanRevision(Standing standing, bool stuck, v1::Plan& plan) {
+    if (stuck) standing.release = std::make_shared<const Release>(decide::AsMended(*standing.release));
+    const Release& release = *standing.release;
+    const Revision* base = decide::UpgradeBase(release);
+    BELAY_ASSIGN_OR_RETURN(const Content next,
+                           Render(context_, caller_, key_, *helm_, inputs_, base, stuck, plan));
+    for (std::string& value : SecretValues(next.objects)) helm_->Conceal(std::move(value));
+    for (const std::string& warning : inputs_.warnings) plan.add_warnings(warning);
+
+    const std::string chart = ChartOf(next.record);
+    if (base == nullptr) {
+      plan.set_summary(fmt::format("install {} as {}", chart, ToString(key_)));
+      AddStep(plan, "install " + chart, DescribeHooks(next.record, "install"));
+    } else {
+      plan.set_summary(fmt::format("upgrade {} from {} to {}", ToString(key_), ChartOf(base->record), chart));
+      AddStep(plan, "upgrade to " + chart, DescribeHooks(next.record, "upgrade"));
+      WarnOfUpgrade(release, *base, next, plan);
+      PlanFallback(release, next.record, plan);
+    }
+    BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, standing, base, next, plan));
+    CheckSize(next.record.stored_bytes, plan);
+    return absl::OkStatus();
+  }
+
+  void WarnOfUpgrade(const Release& release, const Revision& base, const Content& next,
+                     v1::Plan& plan) const {
+    if (!inputs_.has_values && next.values != "{}") {
+      plan.add_warnings(fmt::format("No values were given, so those of revision {} stay, as with Helm.",
+                                    base.record.revision));
+    }
+    if (release.LastGood() == nullptr && !DescribeHooks(next.record, "install").empty()) {
+      plan.add_warnings(
+          "No revision was seen deployed. Helm upgrades the release in place, so its install hooks do not "
+          "run.");
+    }
+  }
+
+  void PlanFallback(const Release& release, const Record& next, v1::Plan& plan) {
+    fallback_ = 0;
+    const Revision* good = release.LastGood();
+    if (!spec_.rollback_on_failure() || good == nullptr ||
+        good->record.incarnation != release.Newest()->record.incarnation) {
+      return;
+    }
+    fallback_ = good->record.revision;
+    const std::string from = decide::SoftwareVersion(good->record);
+    const std::string to = decide::SoftwareVersion(next);
+    if (from == to || spec_.allow_app_version_change()) {
+      AddStep(plan, fmt::format("if that fails, roll back to revision {}", fallback_));
+    } else {
+      plan.add_warnings(
+          fmt::format("A failure will not be rolled back: going from app version {} to {} needs "
+                      "--allow-app-version-change.",
+                      to, from));
+    }
+  }
+
+  HelmCall Call() const {
+    HelmCall call{.verb = {"upgrade"}, .flags = inputs_.flags, .operands = {key_.name, inputs_.chart}};
+    call.flags.insert(call.flags.end(), wait_flags_.begin(), wait_flags_.end());
+    const int history = spec_.history_max() == 0 ? kDefaultHistoryMax : spec_.history_max();
+    call.flags.insert(call.flags.end(), {"--install", fmt::format("--history-max={}", history)});
+    if (inputs_.has_values) call.flags.emplace_back("--reset-values");
+    if (spec_.create_namespace()) call.flags.emplace_back("--create-namespace");
+    return call;
+  }
+
+  absl::Status RollBack(Execution& execution) {
+    v1::RollbackSpec spec;
+    spec.set_revision(fallback_);
+    spec.set_allow_app_version_change(spec_.allow_app_version_change());
+    spec.set_wait(spec_.wait());
+    *spec.mutable_timeout() = spec_.timeout();
+    const auto rollback = MakeRollback(context_, caller_, key_, spec);
+    BELAY_ASSIGN_OR_RETURN(const v1::Plan plan, rollback->Plan());
+    return plan.has_refusal() ? ToStatus(plan.refusal()) : rollback->Run(execution);
+  }
+
+  Context& context_;
+  const Caller& caller_;
+  const ReleaseKey key_;
+  const v1::ApplySpec& spec_;
+
+  std::vector<std::string> wait_flags_;
+  std::optional<HelmProgram> helm_;
+  Inputs inputs_;
+  std::unique_ptr<Action> mending_;
+  int fallback_ = 0;  // The revision to go back to after a failure, or 0.
+  v1::Plan plan_;
+};
+
+}  // namespace
+
+std::unique_ptr<Action> MakeApply(Context& context, const Caller& caller, ReleaseKey key,
+                                  const v1::ApplySpec& spec) {
+  return std::make_unique<Apply>(context, caller, std::move(key), spec);
+}
+
+}  // namespace belay::operations

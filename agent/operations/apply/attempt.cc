@@ -1,0 +1,265 @@
+#include "agent/operations/apply/attempt.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/decide/diagnose.h"
+#include "agent/decide/removed_apis.h"
+#include "agent/decide/revise.h"
+#include "agent/kube/object.h"
+#include "agent/operations/apply/apply.h"
+#include "agent/operations/apply/preflight.h"
+#include "agent/operations/recover.h"
+
+namespace belay::operations {
+namespace {
+
+using decide::State;
+
+constexpr std::string_view kOperationLabel = "belay.dev/operation";
+constexpr std::chrono::minutes kDefaultTimeout{5};
+constexpr std::chrono::hours kMaxTimeout{24};
+
+class Part final : public Execution {
+ public:
+  Part(Execution& whole, std::stop_token stop) : whole_(whole), stop_(std::move(stop)) {}
+
+  std::string id() const override { return whole_.id(); }
+  std::stop_token stop() const override { return stop_; }
+  void Say(std::string message) override { whole_.Say(std::move(message)); }
+  absl::Status Checkpoint(nlohmann::json /*state*/) override { return absl::OkStatus(); }
+  void SetResult(std::string /*result*/) override {}
+  void SetTeardown(v1::TeardownReport /*report*/) override {}
+
+ private:
+  Execution& whole_;
+  const std::stop_token stop_;
+};
+
+// Brings the journal up to date after Helm has ended, and unlocks its revision. A cancelled operation needs
+// this most, so nothing here can be stopped.
+class Settlement {
+ public:
+  Settlement(Context& context, Caller caller, ReleaseKey key, decide::Attempt attempt)
+      : context_(context), caller_(std::move(caller)), key_(std::move(key)), attempt_(std::move(attempt)) {
+    caller_.client = caller_.client.WithStop({});
+  }
+
+  // The attempt's revision as it then stands; empty if Helm made none.
+  absl::StatusOr<std::optional<Record>> Settle(Execution& execution) {
+    BELAY_ASSIGN_OR_RETURN(std::optional<Record> own, ReadOwn());
+    if (own && IsPending(own->status) && IsNewest()) {
+      context_.inventory.NoteWriterGone(key_, own->revision);
+      const absl::Status unlocked = Unlock(execution);
+      BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
+      own = Find().value_or(*own);
+      // The agent's own repair may have come first.
+      if (IsPending(own->status)) execution.Say("the release stays locked: " + Message(unlocked));
+    }
+    execution.SetResult(
+        own ? fmt::format("revision {} ({}) is {}", own->revision, ChartOf(*own), ToString(own->status))
+            : "Helm made no revision");
+    return own;
+  }
+
+ private:
+  std::optional<Record> Find() const {
+    const Standing standing = context_.inventory.Get(key_);
+    const Revision* revision = standing.release->Find(attempt_.revision);
+    if (revision == nullptr || revision->presence != Presence::kLive) return std::nullopt;
+    return revision->record;
+  }
+
+  bool IsNewest() const {
+    const Standing standing = context_.inventory.Get(key_);
+    return standing.release->Newest() == standing.release->Find(attempt_.revision);
+  }
+
+  absl::StatusOr<std::optional<Record>> ReadOwn() {
+    BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
+    std::optional<Record> record = Find();
+    if (!record) return record;
+    BELAY_ASSIGN_OR_RETURN(const auto secret,
+                           context_.client.GetMetadata(inventory::RecordTarget(key_, attempt_.revision)));
+    // Helm rewrites the description of a rollback that fails, and such a revision needs no unlocking.
+    const bool failed_rollback = attempt_.rollback_to != 0 && record->status == HelmStatus::kFailed;
+    if (!failed_rollback && !decide::MadeBy(attempt_, *record, kube::Label(secret, kOperationLabel))) {
+      record.reset();
+    }
+    return record;
+  }
+
+  absl::Status Unlock(Execution& execution) {
+    v1::WriterEvidence writer;
+    writer.set_gone(true);
+    const auto recover = MakeRecover(context_, caller_, key_, writer);
+    BELAY_ASSIGN_OR_RETURN(const v1::Plan plan, recover->Plan());
+    Part part(execution, {});
+    if (!plan.steps().empty()) BELAY_RETURN_IF_ERROR(recover->Run(part));
+    return plan.has_refusal() ? ToStatus(plan.refusal()) : absl::OkStatus();
+  }
+
+  Context& context_;
+  Caller caller_;
+  const ReleaseKey key_;
+  const decide::Attempt attempt_;
+};
+
+class Sequel final : public Action {
+ public:
+  Sequel(Context& context, const Caller& caller, ReleaseKey key, const nlohmann::json& checkpoint)
+      : attempt_{.revision = static_cast<int>(kube::Number(checkpoint, "/revision")),
+                 .rollback_to = static_cast<int>(kube::Number(checkpoint, "/rollbackTo")),
+                 .operation = kube::Text(checkpoint, "/operation"),
+                 .started = Time(Seconds(kube::Number(checkpoint, "/started")))},
+
+        settlement_(context, caller, std::move(key), attempt_) {}
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    v1::Plan plan;
+    plan.set_summary("close an interrupted run of Helm");
+    AddStep(plan, fmt::format("mark revision {} failed if that run left it pending", attempt_.revision));
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    BELAY_ASSIGN_OR_RETURN(const std::optional<Record> own, settlement_.Settle(execution));
+    if (!own || !IsPending(own->status)) return absl::OkStatus();
+    return Refusal(v1::REASON_RELEASE_STUCK, fmt::format("revision {} is still locked", own->revision));
+  }
+
+ private:
+  const decide::Attempt attempt_;
+
+  Settlement settlement_;
+};
+
+// With no record left, only objects that still run tell lost history from an uninstall that belay never saw.
+bool WorthRestoring(const Context& context, const Caller& caller, const Release& release) {
+  if (decide::Restorable(release).empty()) return false;
+  if (release.HasRecords()) return true;
+  const Revision* good = release.LastGood();
+  if (good == nullptr) return false;
+  std::vector<ManifestObject> objects = good->record.contents.objects;
+  std::erase_if(objects, [](const ManifestObject& object) { return object.keep; });
+  return FindMissing(context, caller, objects).size() < objects.size();
+}
+
+bool NeedsMending(const Context& context, const Caller& caller, const Release& release, State state) {
+  if (state == State::kRemoved) return false;
+  if (state == State::kHistoryLost) return WorthRestoring(context, caller, release);
+  if (state != State::kHealthy && state != State::kFailed) return true;
+  const Revision* base = decide::UpgradeBase(release);
+  return base != nullptr &&
+         !decide::FindRemovedApis(base->record.contents.objects, *context.discovery.Get()).changes.empty();
+}
+
+absl::Status Failure(const absl::Status& status) {
+  if (absl::IsUnknown(status) && Mentions(status, {"create: failed to create"})) {
+    if (Mentions(status, {"belay refused to"})) return Refusal(v1::REASON_DATA_AT_RISK, Message(status));
+    if (Mentions(status, {"Too long", "too large"})) {
+      return Refusal(v1::REASON_RECORD_TOO_LARGE, Message(status));
+    }
+  }
+  return Classified(status, absl::StatusCode::kUnknown);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Caller& caller,
+                                                    const Standing& standing,
+                                                    const v1::WriterEvidence& writer, v1::Plan& plan) {
+  const Release& release = *standing.release;
+  const decide::Diagnosis diagnosis = decide::Diagnose(standing);
+  if (diagnosis.state == State::kRemoving) {
+    Refuse(plan, Refusal(v1::REASON_RELEASE_STUCK, diagnosis.problem + ". Run: " + diagnosis.remedy));
+    return nullptr;
+  }
+  if (!NeedsMending(context, caller, release, diagnosis.state)) return nullptr;
+
+  auto recover = MakeRecover(context, caller, release.key, writer);
+  BELAY_ASSIGN_OR_RETURN(const v1::Plan mending, recover->Plan());
+  plan.mutable_steps()->MergeFrom(mending.steps());
+  plan.mutable_warnings()->MergeFrom(mending.warnings());
+  if (mending.has_refusal()) *plan.mutable_refusal() = mending.refusal();
+  if (mending.steps().empty()) return nullptr;
+  return recover;
+}
+
+absl::Status RunWithin(Action& action, Execution& execution) {
+  Part part(execution, execution.stop());
+  return action.Run(part);
+}
+
+absl::Status CheckStillAgreed(const v1::Plan& agreed, const v1::Plan& now) {
+  if (now.has_refusal()) return ToStatus(now.refusal());
+  std::set<ObjectRef> removed;
+  for (const v1::ObjectChange& change : agreed.changes()) {
+    if (change.kind() == v1::ObjectChange::KIND_REMOVED) removed.insert(FromProto(change.object()));
+  }
+  for (const v1::ObjectChange& change : now.changes()) {
+    const ObjectRef ref = FromProto(change.object());
+    if (change.kind() == v1::ObjectChange::KIND_REMOVED && !removed.contains(ref)) {
+      return Refusal(
+          v1::REASON_PLAN_CHANGED,
+          fmt::format("the release is mended, and now {} would be removed too; run the command again",
+                      ToString(ref)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> WaitFlags(bool wait, const google::protobuf::Duration& timeout) {
+  if (timeout.seconds() < 0 || timeout.nanos() < 0 || timeout.seconds() > Seconds(kMaxTimeout).count()) {
+    return absl::InvalidArgumentError(
+        fmt::format("the timeout must be between 0 and {} hours", kMaxTimeout.count()));
+  }
+  auto length = std::chrono::ceil<std::chrono::milliseconds>(Seconds(timeout.seconds()) +
+                                                             std::chrono::nanoseconds(timeout.nanos()));
+  if (length.count() == 0) length = kDefaultTimeout;
+  std::vector<std::string> flags = {fmt::format("--timeout={}ms", length.count())};
+  if (wait) flags.emplace_back("--wait");
+  return flags;
+}
+
+Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key, const HelmProgram& helm,
+                   HelmCall call, Execution& execution, int rollback_to) {
+  if (absl::Status read = context.inventory.Refresh(key); !read.ok()) return {read};
+  const Standing standing = context.inventory.Get(key);
+  const Revision* newest = standing.release->Newest();
+  const decide::Attempt attempt{.revision = newest == nullptr ? 1 : newest->record.revision + 1,
+                                .rollback_to = rollback_to,
+                                .operation = execution.id(),
+                                .started = Now()};
+  const absl::Status saved = execution.Checkpoint({{"revision", attempt.revision},
+                                                   {"rollbackTo", rollback_to},
+                                                   {"operation", attempt.operation},
+                                                   {"started", attempt.started.time_since_epoch().count()}});
+  if (!saved.ok()) return {saved};
+  if (execution.stop().stop_requested()) return {absl::CancelledError("cancelled before Helm started")};
+
+  call.flags.push_back("--namespace=" + key.ns);
+  if (rollback_to == 0) call.flags.push_back(fmt::format("--labels={}={}", kOperationLabel, execution.id()));
+  call.client = &caller.client;
+  call.stop = execution.stop();
+  execution.Say(fmt::format("Helm is making revision {}", attempt.revision));
+  const absl::Status status = Failure(helm.Run(call).status());
+
+  const auto own = Settlement(context, caller, key, attempt).Settle(execution);
+  if (!own.ok()) execution.Say("cannot read what Helm left: " + Message(own.status()));
+  const bool made = own.ok() && own->has_value();
+  // Helm can finish between a request to stop and its signal.
+  if (made && (*own)->status == HelmStatus::kDeployed) return {absl::OkStatus(), attempt.revision};
+  return {status, made ? attempt.revision : 0};
+}
+
+std::unique_ptr<Action> MakeHelmSequel(Context& context, const Caller& caller, ReleaseKey key,
+                                       const nlohmann::json& checkpoint) {
+  if (kube::Number(checkpoint, "/revision") == 0) return nullptr;
+  return std::make_unique<Sequel>(context, caller, std::move(key), checkpoint);
+}
+
+}  // namespace belay::operations

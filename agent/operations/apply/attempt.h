@@ -1,0 +1,41 @@
+// What surrounds a run of Helm that changes a release: mending before it, and unlocking after it.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <google/protobuf/duration.pb.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "agent/operations/action.h"
+#include "agent/operations/apply/helm_program.h"
+#include "agent/operations/context.h"
+#include "belay/v1/action.pb.h"
+
+namespace belay::operations {
+
+// Adds the recovery that Helm needs first to `plan`, or a refusal. Null when there is none to run.
+absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Caller& caller,
+                                                    const Standing& standing,
+                                                    const v1::WriterEvidence& writer, v1::Plan& plan);
+
+// Runs `action` as a part of `execution`, which keeps its own result and checkpoint.
+absl::Status RunWithin(Action& action, Execution& execution);
+
+// A refusal when `now`, a plan made after mending, removes an object that `agreed` did not, or is refused.
+absl::Status CheckStillAgreed(const v1::Plan& agreed, const v1::Plan& now);
+
+absl::StatusOr<std::vector<std::string>> WaitFlags(bool wait, const google::protobuf::Duration& timeout);
+
+struct Outcome {
+  absl::Status status;
+  int revision = 0;  // The one that Helm made, or 0.
+};
+
+// Runs an upgrade or, with `rollback_to`, a rollback; sets the result. However Helm ends, its revision is not
+// left pending unless a hook is still running.
+Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key, const HelmProgram& helm,
+                   HelmCall call, Execution& execution, int rollback_to = 0);
+
+}  // namespace belay::operations

@@ -1,0 +1,234 @@
+#include "agent/operations/apply/changes.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_split.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <dtl/dtl.hpp>
+
+#include "agent/base/status.h"
+#include "agent/helm/manifest.h"
+#include "agent/kube/object.h"
+#include "agent/operations/action.h"
+
+namespace belay::operations {
+namespace {
+
+using nlohmann::json;
+using Lines = std::vector<std::string>;
+
+constexpr std::size_t kContextLines = 3;
+constexpr std::size_t kMaxObjectComparisons = 1'000'000;
+constexpr std::size_t kMaxComparisons = 20'000'000;
+constexpr std::array kSecretFields = {"data", "stringData"};
+
+bool IsSecret(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "Secret"; }
+
+std::string Scalar(const json& value) {
+  if (!value.is_string()) return kube::DumpJson(value);
+  const auto& text = value.get_ref<const std::string&>();
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view("-_./:(), ").find(c) != std::string_view::npos;
+  };
+  const bool bare = !text.empty() && (absl::ascii_isalpha(text.front()) || text.front() == '(') &&
+                    text.back() != ' ' && std::ranges::all_of(text, plain) && !json::accept(text);
+  return bare ? text : kube::DumpJson(value);
+}
+
+// Writes `value` in the manner of YAML, for reading only. `lead` is what its first line starts with.
+void Print(const json& value, const std::string& lead, std::size_t indent, Lines& lines) {
+  const std::string margin(indent, ' ');
+  if (value.is_structured() && !value.empty()) {
+    const bool shares_line = lead.empty() || lead.ends_with("- ");
+    if (!shares_line) lines.push_back(lead.substr(0, lead.size() - 1));
+    std::string start = shares_line ? lead : margin;
+    for (const auto& item : value.items()) {
+      Print(item.value(), start + (value.is_array() ? "- " : Scalar(item.key()) + ": "), indent + 2, lines);
+      start = margin;
+    }
+  } else if (value.is_string() && value.get_ref<const std::string&>().find('\n') != std::string::npos) {
+    std::string text = value;
+    const bool ends_line = text.ends_with('\n');
+    if (ends_line) text.pop_back();
+    lines.push_back(lead + (ends_line ? "|" : "|-"));
+    for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+      const bool printable =
+          std::ranges::none_of(line, [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; });
+      lines.push_back(margin + (printable ? std::string(line) : kube::DumpJson(std::string(line))));
+    }
+  } else {
+    lines.push_back(lead + Scalar(value));
+  }
+}
+
+// `secret` with each value replaced by a mark, which is `changed` where `other` has another value.
+json Redacted(json secret, const json& other, const std::string& changed) {
+  if (!secret.is_object()) return secret;
+  for (const char* field : kSecretFields) {
+    if (!secret.contains(field)) continue;
+    const json& others = kube::At(other, std::string("/") + field);
+    json& values = secret[field];
+    if (!values.is_object()) {
+      values = other.is_null() || values == others ? "(redacted)" : changed;
+      continue;
+    }
+    for (const auto& item : values.items()) {
+      const bool differs = others.contains(item.key()) && others[item.key()] != item.value();
+      item.value() = differs ? changed : "(redacted)";
+    }
+  }
+  return secret;
+}
+
+struct OutOfComparisons {};
+
+// dtl's time grows with the product of size and difference, and it has no limit of its own.
+struct CountingEqual {
+  std::size_t* left;
+
+  bool impl(std::string_view a, std::string_view b) const {
+    if (*left == 0) throw OutOfComparisons{};
+    --*left;
+    return a == b;
+  }
+};
+
+struct Edit {
+  char mark;  // ' ', '-' or '+'
+  std::string_view line;
+};
+
+class Differ {
+ public:
+  std::string Diff(const json& before, const json& after) {
+    if (bytes_left_ == 0) return std::string(kCut);
+    Lines from;
+    Lines to;
+    if (!before.is_null()) Print(before, "", 0, from);
+    if (!after.is_null()) Print(after, "", 0, to);
+    std::string text = Hunks(Edits(from, to));
+    const std::size_t limit = std::min(kMaxObjectDiffBytes, bytes_left_);
+    bytes_left_ -= std::min(text.size(), limit);
+    if (text.size() > limit) text = text.substr(0, text.rfind('\n', limit) + 1) + std::string(kCut);
+    return text;
+  }
+
+ private:
+  static constexpr std::string_view kCut = "\\ The rest of this diff is too large to show\n";
+
+  std::vector<Edit> Edits(const Lines& from, const Lines& to) {
+    using Views = std::vector<std::string_view>;
+    std::vector<Edit> edits;
+    std::size_t left = std::min(kMaxObjectComparisons, comparisons_left_);
+    comparisons_left_ -= left;
+    try {
+      dtl::Diff<std::string_view, Views, CountingEqual> diff(Views(from.begin(), from.end()),
+                                                             Views(to.begin(), to.end()),
+                                                             /*deleteFirst=*/true, CountingEqual{&left});
+      diff.compose();
+      for (const auto& [line, info] : diff.getSes().getSequence()) {
+        const char change = info.type == dtl::SES_ADD ? '+' : '-';
+        edits.push_back({info.type == dtl::SES_COMMON ? ' ' : change, line});
+      }
+    } catch (const OutOfComparisons&) {
+      for (const std::string& line : from) edits.push_back({'-', line});
+      for (const std::string& line : to) edits.push_back({'+', line});
+    }
+    comparisons_left_ += left;
+    return edits;
+  }
+
+  static std::string Hunks(const std::vector<Edit>& edits) {
+    std::vector<bool> shown(edits.size());
+    for (std::size_t i = 0; i < edits.size(); ++i) {
+      if (edits[i].mark == ' ') continue;
+      const std::size_t end = std::min(i + kContextLines + 1, edits.size());
+      for (std::size_t near = i - std::min(i, kContextLines); near < end; ++near) shown[near] = true;
+    }
+    std::string text;
+    std::size_t from = 0;
+    std::size_t to = 0;
+    for (std::size_t i = 0; i < edits.size();) {
+      const std::size_t from_start = from;
+      const std::size_t to_start = to;
+      const bool in_hunk = shown[i];
+      std::string body;
+      for (; i < edits.size() && shown[i] == in_hunk; ++i) {
+        from += edits[i].mark != '+' ? 1 : 0;
+        to += edits[i].mark != '-' ? 1 : 0;
+        if (in_hunk) body += fmt::format("{}{}\n", edits[i].mark, edits[i].line);
+      }
+      if (!in_hunk) continue;
+      text += fmt::format("@@ -{},{} +{},{} @@\n{}", std::min(from_start + 1, from), from - from_start,
+                          std::min(to_start + 1, to), to - to_start, body);
+    }
+    return text;
+  }
+
+  std::size_t bytes_left_ = kMaxDiffBytes;
+  std::size_t comparisons_left_ = kMaxComparisons;
+};
+
+}  // namespace
+
+absl::StatusOr<Objects> ReadObjects(std::string_view manifest, const std::string& ns) {
+  BELAY_ASSIGN_OR_RETURN(std::vector<json> documents, helm::DocumentToJson(manifest));
+  Objects objects;
+  for (json& object : documents) {
+    const std::string api_version = kube::Text(object, "/apiVersion");
+    const std::size_t slash = api_version.find('/');
+    ObjectRef ref{slash == std::string::npos ? "" : api_version.substr(0, slash), kube::Text(object, "/kind"),
+                  kube::Text(object, "/metadata/namespace"), kube::Text(object, "/metadata/name")};
+    if (ref.ns.empty()) ref.ns = ns;
+    if (IsBuiltInClusterScoped(ref.group_kind())) ref.ns.clear();
+    if (!ref.kind.empty() && !ref.name.empty()) objects[ref] = std::move(object);
+  }
+  return objects;
+}
+
+std::vector<v1::ObjectChange> Compare(const Objects& before, const Objects& after, bool show_secrets) {
+  std::vector<v1::ObjectChange> changes;
+  Differ differ;
+  const auto add = [&](const ObjectRef& ref, v1::ObjectChange::Kind kind, const json& from, const json& to) {
+    v1::ObjectChange& change = changes.emplace_back();
+    *change.mutable_object() = ToProto(ref);
+    change.set_kind(kind);
+    change.set_data(IsDataKind(ref));
+    change.set_diff(IsSecret(ref) && !show_secrets ? differ.Diff(Redacted(from, to, "(redacted, old value)"),
+                                                                 Redacted(to, from, "(redacted, new value)"))
+                                                   : differ.Diff(from, to));
+  };
+  // Changes come first, so that whole objects do not use up the room.
+  for (const auto& [ref, object] : after) {
+    const auto old = before.find(ref);
+    if (old != before.end() && old->second != object) {
+      add(ref, v1::ObjectChange::KIND_CHANGED, old->second, object);
+    }
+  }
+  for (const auto& [ref, object] : after) {
+    if (!before.contains(ref)) add(ref, v1::ObjectChange::KIND_ADDED, nullptr, object);
+  }
+  for (const auto& [ref, object] : before) {
+    if (!after.contains(ref)) add(ref, v1::ObjectChange::KIND_REMOVED, object, nullptr);
+  }
+  return changes;
+}
+
+std::vector<std::string> SecretValues(const Objects& objects) {
+  std::vector<std::string> values;
+  for (const auto& [ref, object] : objects) {
+    if (!IsSecret(ref)) continue;
+    for (const auto& [key, base64] : kube::TextMap(object, "/data")) {
+      values.push_back(base64);
+      if (std::string plain; absl::Base64Unescape(base64, &plain)) values.push_back(plain);
+    }
+    for (const auto& [key, plain] : kube::TextMap(object, "/stringData")) {
+      values.insert(values.end(), {plain, absl::Base64Escape(plain)});
+    }
+  }
+  return values;
+}
+
+}  // namespace belay::operations

@@ -1,0 +1,214 @@
+#include "agent/operations/apply/preflight.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "agent/decide/admit.h"
+#include "agent/helm/record.h"
+#include "agent/inventory/claim_index.h"
+#include "agent/kube/list.h"
+#include "agent/kube/object.h"
+#include "agent/operations/apply/apply.h"
+
+namespace belay::operations {
+namespace {
+
+constexpr std::size_t kWarnAtPercent = 80;
+constexpr std::size_t kHooksNamed = 5;
+
+// Only the agent follows claims, and their owners are data.
+absl::Status ReadClaims(Context& context, const std::string& ns) {
+  const auto claims =
+      kube::ListAll(context.client, inventory::VolumeClaims().In(ns), {.metadata_only = true});
+  if (absl::IsPermissionDenied(claims.status())) return absl::OkStatus();
+  BELAY_RETURN_IF_ERROR(claims.status());
+  inventory::ClaimIndex index;
+  index.Replace(*claims);
+  context.inventory.SetClaims(index.Build(context.client, *context.discovery.Get()));
+  return absl::OkStatus();
+}
+
+// Empty when the caller cannot count them, and then the CRD is taken to have some.
+std::optional<int> CountInstances(const Caller& caller, const Catalog& catalog, const std::string& crd) {
+  for (const auto& [kind, resource] : catalog.resources) {
+    if (resource.plural + "." + resource.group != crd) continue;
+    const auto count = kube::Count(caller.client, kube::TargetFor(resource));
+    if (count.ok()) return static_cast<int>(*count);
+  }
+  return std::nullopt;
+}
+
+class Changes {
+ public:
+  Changes(const Release& release, v1::Plan& plan) : release_(release), plan_(plan) {}
+
+  v1::ObjectChange& Add(v1::ObjectChange change) {
+    const ObjectRef ref = FromProto(change.object());
+    change.set_data(IsDataKind(ref) || release_.FindData(ref) != nullptr);
+    return *(index_[ref] = &(*plan_.add_changes() = std::move(change)));
+  }
+
+  v1::ObjectChange& Set(const ObjectRef& ref, v1::ObjectChange::Kind kind, const std::string& why) {
+    v1::ObjectChange blank;
+    *blank.mutable_object() = ToProto(ref);
+    v1::ObjectChange& change = index_.contains(ref) ? *index_[ref] : Add(std::move(blank));
+    change.set_kind(kind);
+    change.set_why(why);
+    return change;
+  }
+
+ private:
+  const Release& release_;
+  v1::Plan& plan_;
+  std::map<ObjectRef, v1::ObjectChange*> index_;
+};
+
+}  // namespace
+
+absl::StatusOr<Content> ReadContent(helm::Secret secret) {
+  Content content{.secret = std::move(secret)};
+  BELAY_ASSIGN_OR_RETURN(content.record, helm::DecodeRecord(content.secret));
+  BELAY_ASSIGN_OR_RETURN(helm::Documents documents, helm::ReadDocuments(content.secret));
+  BELAY_ASSIGN_OR_RETURN(content.objects, ReadObjects(documents.manifest, content.secret.ns));
+  content.values = std::move(documents.values);
+  return content;
+}
+
+absl::StatusOr<Content> ReadContent(const Context& context, const Revision& revision) {
+  BELAY_ASSIGN_OR_RETURN(helm::Secret copy,
+                         context.inventory.ReadCopy(revision.record.release, revision.body_id));
+  return ReadContent(std::move(copy));
+}
+
+absl::StatusOr<Standing> Survey(Context& context, const Caller& caller, const ReleaseKey& key) {
+  for (const char* verb : {"create", "update"}) {
+    BELAY_RETURN_IF_ERROR(Require(context, caller, {verb, "", "secrets", key.ns}));
+  }
+  BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
+  if (!context.in_agent()) BELAY_RETURN_IF_ERROR(ReadClaims(context, key.ns));
+  BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
+  return context.inventory.Get(key);
+}
+
+std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
+                                   const std::vector<ManifestObject>& objects) {
+  const auto catalog = context.discovery.Get();
+  std::vector<ObjectRef> missing;
+  for (const ManifestObject& object : objects) {
+    const auto live = kube::ReadLiveObject(caller.client, *catalog, object.ref);
+    if (live.ok() && !*live) missing.push_back(object.ref);
+  }
+  return missing;
+}
+
+absl::Status Preflight(const Context& context, const Caller& caller, const Standing& standing,
+                       const Revision* base, const Content& next, v1::Plan& plan) {
+  Content before;
+  if (base != nullptr) {
+    BELAY_ASSIGN_OR_RETURN(before, ReadContent(context, *base));
+  }
+  const Release& release = *standing.release;
+  Changes changes(release, plan);
+  for (v1::ObjectChange& change : Compare(before.objects, next.objects)) changes.Add(std::move(change));
+
+  std::vector<ManifestObject> staying = next.record.contents.objects;
+  std::erase_if(staying, [&](const ManifestObject& object) { return !before.objects.contains(object.ref); });
+  for (const ObjectRef& ref : FindMissing(context, caller, staying)) {
+    const auto& change = changes.Set(ref, v1::ObjectChange::KIND_ADDED, "it is missing from the cluster");
+    if (change.data()) {
+      plan.add_warnings(
+          fmt::format("{} is gone. It will be created again, without its data.", ToString(ref)));
+    }
+  }
+  if (base == nullptr) {
+    for (const ObjectRef& ref : FindMissing(context, caller, next.record.contents.crds)) {
+      changes.Set(ref, v1::ObjectChange::KIND_ADDED, "from the chart's crds/ folder");
+    }
+  }
+
+  const auto catalog = context.discovery.Get();
+  std::vector<decide::ObjectRequest> dropped;
+  for (const ObjectRef& ref : decide::Dropped(release, next.record)) {
+    BELAY_ASSIGN_OR_RETURN(const auto live, kube::ReadLiveObject(caller.client, *catalog, ref));
+    if (!live) {
+      changes.Set(ref, v1::ObjectChange::KIND_REMOVED, "it is gone already");
+    } else if (live->keep) {
+      changes.Set(ref, v1::ObjectChange::KIND_KEPT, "it is marked helm.sh/resource-policy=keep").clear_diff();
+    } else {
+      dropped.push_back({.object = *live});
+      if (IsCrd(ref)) dropped.back().instances = CountInstances(caller, *catalog, ref.name);
+      v1::ObjectChange& change = changes.Set(ref, v1::ObjectChange::KIND_REMOVED, "");
+      if (const auto instances = dropped.back().instances) change.set_instances(*instances);
+    }
+  }
+  const decide::Verdict verdict = decide::AdmitRevision(standing, next.record, dropped);
+  if (!verdict.allowed()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, verdict.refusal));
+  return absl::OkStatus();
+}
+
+void CheckSize(std::size_t stored_bytes, v1::Plan& plan) {
+  const std::size_t percent = stored_bytes * 100 / kMaxRecordBytes;
+  if (percent < kWarnAtPercent) return;
+  const std::string text = fmt::format(
+      "Helm's record would take about {} KiB, {}% of a Secret's limit of 1 MiB. It holds the chart's files, "
+      "the "
+      "values and the manifest; .helmignore leaves files out.",
+      stored_bytes >> 10, percent);
+  if (stored_bytes > kMaxRecordBytes) {
+    Refuse(plan, Refusal(v1::REASON_RECORD_TOO_LARGE, text));
+  } else {
+    plan.add_warnings(text);
+  }
+}
+
+void Refuse(v1::Plan& plan, const absl::Status& why) {
+  if (!plan.has_refusal()) *plan.mutable_refusal() = ToFailure(why);
+  plan.clear_steps();
+}
+
+std::string ChartOf(const Record& record) { return record.chart + "-" + record.chart_version; }
+
+std::string DescribeHooks(const Record& record, const std::string& event) {
+  std::vector<std::string> names;
+  for (const Hook& hook : record.contents.hooks) {
+    if (hook.Serves("pre-" + event) || hook.Serves("post-" + event))
+      names.push_back(ToString(hook.object.ref));
+  }
+  if (names.empty()) return "";
+  const std::size_t all = names.size();
+  names.resize(std::min(all, kHooksNamed));
+  return fmt::format("with the hook{} {}{}", all == 1 ? "" : "s", fmt::join(names, ", "),
+                     all > kHooksNamed ? fmt::format(" and {} more", all - kHooksNamed) : "");
+}
+
+absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context,
+                                                        const v1::DiffRevisionsRequest& request) {
+  BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context, {request.namespace_(), request.name()}));
+  const Release& release = *standing.release;
+  const auto read = [&](int number) -> absl::StatusOr<Content> {
+    const Revision* revision = release.Find(number);
+    if (revision != nullptr && !revision->body_id.empty()) return ReadContent(context, *revision);
+    return absl::NotFoundError(
+        fmt::format("revision {} of {} is not in the journal", number, ToString(release.key)));
+  };
+  const Revision& newest = release.Newest() != nullptr ? *release.Newest() : release.revisions.back();
+  v1::DiffRevisionsResponse response;
+  response.set_from_revision(request.from_revision());
+  response.set_to_revision(request.to_revision() == 0 ? newest.record.revision : request.to_revision());
+  BELAY_ASSIGN_OR_RETURN(const Content from, read(response.from_revision()));
+  BELAY_ASSIGN_OR_RETURN(const Content to, read(response.to_revision()));
+  for (v1::ObjectChange& change : Compare(from.objects, to.objects, request.show_secrets())) {
+    const ObjectRef ref = FromProto(change.object());
+    if (release.FindData(ref) != nullptr) change.set_data(true);
+    if (change.kind() == v1::ObjectChange::KIND_REMOVED) {
+      const ManifestObject* listed = from.record.contents.FindObject(ref);
+      if (listed != nullptr && listed->keep) change.set_kind(v1::ObjectChange::KIND_KEPT);
+    }
+    *response.add_changes() = std::move(change);
+  }
+  return response;
+}
+
+}  // namespace belay::operations

@@ -1,0 +1,54 @@
+// What a new revision would do to the cluster, found by reading alone.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "agent/helm/secret.h"
+#include "agent/operations/action.h"
+#include "agent/operations/apply/changes.h"
+#include "agent/operations/context.h"
+
+namespace belay::operations {
+
+inline constexpr std::size_t kMaxRecordBytes = std::size_t{1} << 20;
+
+// One revision, with its texts read.
+struct Content {
+  helm::Secret secret;
+  Record record;
+  Objects objects;
+  std::string values;  // As a JSON object.
+};
+
+absl::StatusOr<Content> ReadContent(helm::Secret secret);
+// From the journal's copy.
+absl::StatusOr<Content> ReadContent(const Context& context, const Revision& revision);
+
+// Reads the release and the cluster's kinds afresh, and checks that the caller may write its records.
+absl::StatusOr<Standing> Survey(Context& context, const Caller& caller, const ReleaseKey& key);
+
+// Those of `objects` that are known not to exist.
+std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
+                                   const std::vector<ManifestObject>& objects);
+
+// Adds to `plan` the changes from `base` (null for an install) to `next`, whose status is the pending one
+// that Helm would store, and a refusal if data would go. `standing` has the release as Helm will find it.
+absl::Status Preflight(const Context& context, const Caller& caller, const Standing& standing,
+                       const Revision* base, const Content& next, v1::Plan& plan);
+
+// Warns of a record near the limit, and refuses one past it.
+void CheckSize(std::size_t stored_bytes, v1::Plan& plan);
+
+// Leaves `plan` with no steps: a refused plan's steps would run.
+void Refuse(v1::Plan& plan, const absl::Status& why);
+
+// "chart-1.2.3"
+std::string ChartOf(const Record& record);
+// Names the hooks of pre-`event` and post-`event`, or is empty.
+std::string DescribeHooks(const Record& record, const std::string& event);
+
+}  // namespace belay::operations

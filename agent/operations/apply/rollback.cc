@@ -1,0 +1,200 @@
+
+
+#include <fmt/format.h>
+
+#include "agent/base/status.h"
+#include "agent/decide/removed_apis.h"
+#include "agent/decide/revise.h"
+#include "agent/helm/edit.h"
+#include "agent/helm/record.h"
+#include "agent/kube/object.h"
+#include "agent/operations/apply/apply.h"
+#include "agent/operations/apply/attempt.h"
+#include "agent/operations/apply/preflight.h"
+
+namespace belay::operations {
+namespace {
+
+class Rollback final : public Action {
+ public:
+  Rollback(Context& context, const Caller& caller, ReleaseKey key, const v1::RollbackSpec& spec)
+      : context_(context), caller_(caller), key_(std::move(key)), spec_(spec) {}
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
+    BELAY_ASSIGN_OR_RETURN(wait_flags_, WaitFlags(spec_.wait(), spec_.timeout()));
+    BELAY_ASSIGN_OR_RETURN(const Standing standing, Survey(context_, caller_, key_));
+    if (standing.release->revisions.empty()) {
+      return absl::NotFoundError(fmt::format("there is no release {} in namespace {}", key_.name, key_.ns));
+    }
+    plan_.Clear();
+    plan_.set_summary("roll back " + ToString(key_));
+
+    const Release& release = *standing.release;
+    const Revision* newest = release.Newest() != nullptr ? release.Newest() : release.LastGood();
+    std::vector<ObjectRef> missing;
+    if (spec_.revision() == 0 && newest != nullptr) {
+      missing = FindMissing(context_, caller_, newest->record.contents.objects);
+    }
+    const decide::RollbackTarget target = decide::ChooseRollback(release, spec_.revision(), missing);
+    if (target.revision == nullptr) {
+      Refuse(plan_, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
+      return plan_;
+    }
+    BELAY_ASSIGN_OR_RETURN(target_, ReadContent(context_, *target.revision));
+    target_.record.status = HelmStatus::kPendingRollback;
+    plan_.set_summary(
+        fmt::format("roll back {} to revision {} ({})", ToString(key_), number(), ChartOf(target_.record)));
+    BELAY_RETURN_IF_ERROR(CheckApis());
+
+    BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, standing, spec_.writer(), plan_));
+    Standing mended = standing;
+    if (mending_) mended.release = std::make_shared<const Release>(decide::AsMended(release));
+    if (!plan_.has_refusal()) BELAY_RETURN_IF_ERROR(PlanRevision(mended, plan_));
+    if (plan_.has_refusal()) plan_.clear_steps();
+    return plan_;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    if (mending_) {
+      BELAY_RETURN_IF_ERROR(RunWithin(*mending_, execution));
+      BELAY_ASSIGN_OR_RETURN(const Standing standing, Survey(context_, caller_, key_));
+      v1::Plan now;
+      BELAY_RETURN_IF_ERROR(PlanRevision(standing, now));
+      BELAY_RETURN_IF_ERROR(CheckStillAgreed(plan_, now));
+    }
+    BELAY_ASSIGN_OR_RETURN(HelmProgram helm, HelmProgram::Create(context_.helm));
+    for (std::string& value : SecretValues(target_.objects)) helm.Conceal(std::move(value));
+    for (const helm::Secret& secret : records_) {
+      execution.Say("writing the record " + secret.name);
+      const kube::Target records = inventory::Secrets(key_.ns).Named(secret.name);
+      const nlohmann::json body = helm::ToJson(secret);
+      BELAY_RETURN_IF_ERROR(
+          (secret.uid.empty() ? caller_.client.Create(records, body) : caller_.client.Update(records, body))
+              .status());
+    }
+    HelmCall call{
+        .verb = {"rollback"}, .flags = wait_flags_, .operands = {key_.name, std::to_string(number())}};
+    // The limit that the release's upgrades use is recorded nowhere, so pruning is left to the next one.
+    call.flags.emplace_back("--history-max=0");
+    return RunAttempt(context_, caller_, key_, helm, call, execution, number()).status;
+  }
+
+ private:
+  int number() const { return target_.record.revision; }
+
+  // Helm would find out only after it had locked the release.
+  absl::Status CheckApis() const {
+    const auto removed = decide::FindRemovedApis(target_.record.contents.objects, *context_.discovery.Get());
+    if (removed.changes.empty()) return absl::OkStatus();
+    const ApiChange& first = removed.changes.front();
+    return absl::FailedPreconditionError(
+        fmt::format("revision {} has {} as {}, which the cluster does not serve", number(),
+                    ToString(first.ref), first.from));
+  }
+
+  absl::Status PlanRevision(Standing standing, v1::Plan& plan) {
+    records_.clear();
+    Release release = *standing.release;
+    const Revision* found = release.Find(number());
+    if (found == nullptr)
+      return absl::AbortedError(fmt::format("revision {} has left the journal", number()));
+    const Revision target = *found;
+    const std::string left = decide::VersionLeftBehind(release, target);
+    BELAY_RETURN_IF_ERROR(PlanRestore(release, target, plan));
+    const Revision base = release.Newest() != nullptr ? *release.Newest() : target;
+    BELAY_RETURN_IF_ERROR(PlanAdoption(release, base, plan));
+    AddStep(plan, fmt::format("deploy revision {} again", number()),
+            DescribeHooks(target_.record, "rollback"));
+    standing.release = std::make_shared<const Release>(std::move(release));
+    BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, standing, &base, target_, plan));
+    CheckSize(target_.record.stored_bytes, plan);
+
+    if (left.empty()) return absl::OkStatus();
+    const std::string crossing = fmt::format(
+        "goes from app version {} to {}, and much software cannot read data that another version has changed",
+        left, decide::SoftwareVersion(target_.record));
+    if (spec_.allow_app_version_change()) {
+      plan.add_warnings("This rollback " + crossing + ".");
+    } else {
+      Refuse(plan, Refusal(v1::REASON_APP_VERSION_CHANGE,
+                           "the rollback " + crossing + ". To go ahead, add --allow-app-version-change"));
+    }
+    return absl::OkStatus();
+  }
+
+  // Helm rolls back to whatever the record holds now, which must be what was deployed.
+  absl::Status PlanRestore(const Release& release, const Revision& target, v1::Plan& plan) {
+    const bool live = target.presence == Presence::kLive;
+    if (live && target.record.digest == target_.record.digest) return absl::OkStatus();
+    const HelmStatus status = live ? target.record.status : HelmStatus::kSuperseded;
+    BELAY_ASSIGN_OR_RETURN(helm::Secret secret,
+                           helm::WithStatus(target_.secret, status, target_.record.description));
+    if (live || target.presence == Presence::kCorrupt) {
+      secret.uid = target.record.uid;
+      secret.resource_version = target.record.resource_version;
+    }
+    records_.push_back(std::move(secret));
+    AddStep(plan, fmt::format("restore the record of revision {} from the journal", number()),
+            live ? "it has been changed since it was deployed"
+                 : fmt::format("it is {}", ToString(target.presence)));
+    if (release.Newest() == nullptr)
+      plan.add_warnings("The release has no records. Install hooks do not run.");
+    return absl::OkStatus();
+  }
+
+  // Helm 3's rollback fails halfway at an object that exists and that the newest manifest does not list, such
+  // as a kept claim; Helm 4's takes it over, whoever owns it. A record in between lists the release's own.
+  absl::Status PlanAdoption(Release& release, const Revision& base, v1::Plan& plan) {
+    BELAY_ASSIGN_OR_RETURN(const Content present, ReadContent(context_, base));
+    std::string adopted;
+    std::vector<std::string> names;
+    for (const auto& [ref, object] : target_.objects) {
+      if (present.objects.contains(ref)) continue;
+      BELAY_ASSIGN_OR_RETURN(const auto live,
+                             kube::ReadLiveObject(caller_.client, *context_.discovery.Get(), ref));
+      if (!live) continue;
+      if (live->mark != key_) {
+        return absl::FailedPreconditionError(
+            fmt::format("revision {} has {}, which now exists and does not belong to the release", number(),
+                        ToString(ref)));
+      }
+      adopted += fmt::format("\n---\n# From revision {}\n{}\n", number(), kube::DumpJson(object));
+      names.push_back(ToString(ref));
+    }
+    if (names.empty()) return absl::OkStatus();
+
+    BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(present.secret));
+    BELAY_ASSIGN_OR_RETURN(
+        helm::Secret bridge,
+        helm::AsNewRevision(present.secret, base.record.revision + 1, HelmStatus::kSuperseded,
+                            fmt::format("Prepares a rollback to {}", number()), Now(),
+                            documents.manifest + adopted));
+    BELAY_ASSIGN_OR_RETURN(Record record, helm::DecodeRecord(bridge));
+    AddStep(plan, fmt::format("list {} in a new record", fmt::join(names, ", ")),
+            "Helm's rollback expects the newest record to list every object that exists");
+    release.revisions.push_back({.record = std::move(record)});
+    records_.push_back(std::move(bridge));
+    return absl::OkStatus();
+  }
+
+  Context& context_;
+  const Caller& caller_;
+  const ReleaseKey key_;
+  const v1::RollbackSpec& spec_;
+
+  std::vector<std::string> wait_flags_;
+  Content target_;
+  std::unique_ptr<Action> mending_;
+  std::vector<helm::Secret> records_;  // To write before Helm starts. One with a uid replaces a record.
+  v1::Plan plan_;
+};
+
+}  // namespace
+
+std::unique_ptr<Action> MakeRollback(Context& context, const Caller& caller, ReleaseKey key,
+                                     const v1::RollbackSpec& spec) {
+  return std::make_unique<Rollback>(context, caller, std::move(key), spec);
+}
+
+}  // namespace belay::operations

@@ -1,0 +1,1 @@
+belay_test(apply belay_apply)

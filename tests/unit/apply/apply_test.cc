@@ -1,0 +1,196 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include "agent/base/status.h"
+#include "agent/base/subprocess.h"
+#include "agent/decide/revise.h"
+#include "agent/operations/apply/changes.h"
+#include "agent/operations/apply/chart.h"
+#include "agent/operations/apply/schema.h"
+
+namespace belay::operations {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+std::string DiffOf(const std::string& before, const std::string& after) {
+  const auto changes = Compare(ReadObjects(before, "shop").value(), ReadObjects(after, "shop").value());
+  return changes.empty() ? "" : changes.front().diff();
+}
+
+std::string Object(const std::string& kind, const std::string& rest) {
+  return fmt::format("apiVersion: v1\nkind: {}\nmetadata: {{name: a}}\n{}\n", kind, rest);
+}
+
+TEST(Diff, IgnoresCommentsAndTheOrderOfKeys) {
+  EXPECT_EQ(DiffOf(Object("ConfigMap", "data: {a: b, c: d}"), Object("ConfigMap", "# c\ndata: {c: d, a: b}")),
+            "");
+}
+
+TEST(Diff, GivesUnifiedHunks) {
+  EXPECT_EQ(DiffOf(Object("Pod", "spec: {list: [{a: 1, b: '1'}], text: \"p\\nq\\n\"}"),
+                   Object("Pod", "spec: {list: [{a: 1, b: '1'}], text: \"p\\nr\\n\"}")),
+            "@@ -8,4 +8,4 @@\n       b: \"1\"\n   text: |\n     p\n-    q\n+    r\n");
+}
+
+TEST(Diff, RedactsSecretsOfEveryShape) {
+  const std::string secret = Object("Secret", "data: {a: swordfish}");
+  for (const std::string& other :
+       {std::string(), Object("Secret", "data: swordfish"), Object("Secret", "stringData: {a: [swordfish]}"),
+        std::string(
+            "apiVersion: v1\nkind: SecretList\nitems: [{metadata: {name: a}, data: {a: swordfish2}}]")}) {
+    EXPECT_THAT(DiffOf(secret, other), AllOf(HasSubstr("(redacted"), Not(HasSubstr("swordfish"))));
+    EXPECT_THAT(DiffOf(other, secret), AllOf(HasSubstr("(redacted"), Not(HasSubstr("swordfish"))));
+  }
+}
+
+TEST(Diff, IsBoundedForUnrelatedTexts) {
+  std::string before = "list:";
+  std::string after = "list:";
+  for (int i = 0; i < 30'000; ++i) {
+    before += fmt::format("\n- a{}", i);
+    after += fmt::format("\n- b{}", i);
+  }
+  const std::string diff = DiffOf(Object("Pod", before), Object("Pod", after));
+  EXPECT_THAT(diff, HasSubstr("too large to show"));
+  EXPECT_LT(diff.size(), kMaxObjectDiffBytes + 100);
+}
+
+class Charts : public testing::Test {
+ protected:
+  void Tar(std::vector<std::string> arguments) {
+    arguments.insert(arguments.begin(), "tar");
+    ASSERT_EQ(belay::Run({.argv = arguments, .cwd = helm_.folder()}).value().exit_code, 0);
+  }
+
+  absl::StatusOr<bool> Scan(const std::string& schema) {
+    BELAY_RETURN_IF_ERROR(helm_.Write("plain/values.schema.json", schema));
+    return SchemaRefersOutside(helm_.folder() / "plain");
+  }
+
+  // No such program exists, so a test fails if its input gets as far as Helm.
+  HelmProgram helm_ = HelmProgram::Create("/absent/helm").value();
+};
+
+TEST_F(Charts, UploadedPathsStayInsideTheChart) {
+  for (const std::string& path : std::vector<std::string>{"../a", "/a", "a/../../b", "a//b", "", "a/", "./a",
+                                                          "Chart.yaml/a", std::string("a\0b", 3)}) {
+    v1::Chart chart;
+    (*chart.mutable_folder()->mutable_files())["Chart.yaml"] = "";
+    (*chart.mutable_folder()->mutable_files())[path] = "";
+    EXPECT_THAT(Message(FetchChart(helm_, chart).status()), HasSubstr("not a path within the chart")) << path;
+  }
+  EXPECT_TRUE(std::filesystem::is_empty(helm_.folder()));
+}
+
+TEST_F(Charts, BadSourcesNeverReachHelm) {
+  const auto refused = [&](const v1::Chart& chart) {
+    return absl::IsInvalidArgument(FetchChart(helm_, chart).status());
+  };
+  v1::Chart chart;
+  EXPECT_TRUE(refused(chart));
+  chart.set_archive(std::string(kMaxChartBytes + 1, 'x'));
+  EXPECT_TRUE(refused(chart));
+  for (const char* address : {"/charts", "file:///charts", "--help", "oci://", "oci://a:b@host.invalid/c"}) {
+    chart.mutable_oci()->set_reference(address);
+    EXPECT_TRUE(refused(chart)) << address;
+  }
+  chart.mutable_repository()->set_url("https://host.invalid");
+  for (const char* name : {"", "-a", "../a", "a b"}) {
+    chart.mutable_repository()->set_name(name);
+    EXPECT_TRUE(refused(chart)) << name;
+  }
+}
+
+TEST_F(Charts, SchemaReferencesAreFoundHoweverSpelled) {
+  EXPECT_FALSE(Scan(R"({"$schema": "http://json-schema.org/draft-07/schema#", "$ref": "#/a",
+                        "properties": {"$ref": {"title": "b"}}})")
+                   .value());
+  for (const char* schema :
+       {R"({"$ref": "file:///a"})", R"({"a": [{"\u0024ref": "a.json"}]})", R"({"$schema": "file:///a"})",
+        R"({"$dynamicRef": "https://host.invalid"})", R"({"$ref": "/a", "$ref": "#"})"}) {
+    EXPECT_TRUE(Scan(schema).value()) << schema;
+  }
+  EXPECT_TRUE(absl::IsInvalidArgument(Scan(R"({"$ref": "#"} trailing)").status()));
+}
+
+TEST_F(Charts, SchemasAreFoundInNestedArchivesWithLongNames) {
+  const std::string sub = std::string(90, 'a') + "/" + std::string(20, 'b');
+  for (const char* format : {"--format=gnu", "--format=pax", "--format=ustar"}) {
+    for (const bool outside : {false, true}) {
+      ASSERT_TRUE(helm_.Write(sub + "/values.schema.json", outside ? R"({"$ref": "/a"})" : "{}").ok());
+      ASSERT_TRUE(helm_.Write("top/charts/sub.tgz", "").ok());
+      Tar({format, "-czf", "top/charts/sub.tgz", sub});
+      Tar({format, "-czf", "top.tgz", "top"});
+      EXPECT_EQ(SchemaRefersOutside(helm_.folder() / "top.tgz").value(), outside) << format;
+    }
+  }
+}
+
+TEST_F(Charts, AnArchiveWithALinkIsRefused) {
+  ASSERT_TRUE(helm_.Write("top/Chart.yaml", "").ok());
+  std::filesystem::create_symlink("Chart.yaml", helm_.folder() / "top/link");
+  Tar({"-czf", "top.tgz", "top"});
+  EXPECT_THAT(Message(SchemaRefersOutside(helm_.folder() / "top.tgz").status()), HasSubstr("a link"));
+}
+
+const ObjectRef kConfig{"", "ConfigMap", "shop", "a"};
+const ObjectRef kService{"", "Service", "shop", "a"};
+
+Revision Made(int number, HelmStatus status, const std::string& app_version = "1") {
+  return {.record = {.revision = number,
+                     .incarnation = "now",
+                     .status = status,
+                     .app_version = app_version,
+                     .contents = {.objects = {{.ref = kConfig}, {.ref = kService}}}},
+          .good = status == HelmStatus::kDeployed || status == HelmStatus::kSuperseded,
+          .body_id = "copy"};
+}
+
+int Chosen(const Release& release, int requested, const std::vector<ObjectRef>& missing = {}) {
+  const Revision* revision = decide::ChooseRollback(release, requested, missing).revision;
+  return revision == nullptr ? 0 : revision->record.revision;
+}
+
+TEST(ChooseRollback, PassesOverFailuresAndEarlierInstalls) {
+  Release release{.revisions = {Made(1, HelmStatus::kSuperseded), Made(2, HelmStatus::kFailed),
+                                Made(3, HelmStatus::kDeployed)}};
+  EXPECT_EQ(Chosen(release, 0), 1);
+  EXPECT_EQ(Chosen(release, 2), 0);
+  release.revisions[0].record.incarnation = "before";
+  EXPECT_EQ(Chosen(release, 0), 0);
+  EXPECT_EQ(Chosen(release, 1), 0);
+}
+
+TEST(ChooseRollback, TakesTheNewestOnlyAfterAnUninstall) {
+  Release release{.revisions = {Made(1, HelmStatus::kSuperseded), Made(2, HelmStatus::kDeployed)}};
+  EXPECT_EQ(Chosen(release, 0, {kConfig}), 1);
+  EXPECT_EQ(Chosen(release, 0, {kConfig, kService}), 2);
+  release.revisions[1].record.status = HelmStatus::kUninstalling;
+  EXPECT_EQ(Chosen(release, 0), 2);
+}
+
+TEST(VersionLeftBehind, CountsEveryFailureSinceTheLastGoodRevision) {
+  Release release{.revisions = {Made(1, HelmStatus::kDeployed), Made(2, HelmStatus::kFailed, "2"),
+                                Made(3, HelmStatus::kFailed)}};
+  EXPECT_EQ(decide::VersionLeftBehind(release, release.revisions[0]), "2");
+  release.revisions.push_back(Made(4, HelmStatus::kDeployed));
+  EXPECT_EQ(decide::VersionLeftBehind(release, release.revisions[0]), "");
+}
+
+TEST(MadeBy, NeedsMoreThanAnInheritedLabel) {
+  const decide::Attempt upgrade{.revision = 2, .operation = "op"};
+  EXPECT_TRUE(decide::MadeBy(upgrade, Made(2, HelmStatus::kPendingUpgrade).record, "op"));
+  EXPECT_FALSE(decide::MadeBy(upgrade, Made(2, HelmStatus::kPendingUpgrade).record, "earlier"));
+  EXPECT_FALSE(decide::MadeBy(upgrade, Made(3, HelmStatus::kPendingUpgrade).record, "op"));
+
+  const decide::Attempt rollback{.revision = 2, .rollback_to = 1};
+  Record record{.revision = 2, .description = "Rollback to 1", .deployed_at = Time(Seconds(1))};
+  EXPECT_TRUE(decide::MadeBy(rollback, record, ""));
+  record.deployed_at += std::chrono::hours(1);
+  EXPECT_FALSE(decide::MadeBy(rollback, record, ""));
+}
+
+}  // namespace
+}  // namespace belay::operations

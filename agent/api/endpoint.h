@@ -10,6 +10,9 @@ inline constexpr const char* kCaAnnotation = "belay.dev/ca-bundle";
 // Set when the agent runs in a pod of belay-system, whose address only the cluster's network may reach.
 inline constexpr const char* kPodAnnotation = "belay.dev/pod";
 
+// Present while the agent is in audit mode.
+inline constexpr const char* kAuditAnnotation = "belay.dev/audit";
+
 // Every agent's certificate has this name, whatever address reaches it.
 inline constexpr const char* kServerName = "belay.belay-system.svc";
 

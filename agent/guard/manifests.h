@@ -21,6 +21,8 @@ inline constexpr std::array<std::string_view, 4> kControllers = {
 
 inline constexpr const char* kProbeLabel = "belay.dev/probe";
 inline constexpr std::size_t kMaxFloorEntries = 10'000;
+inline constexpr int kFirstMinorWithFloor = 30;
+inline constexpr int kFirstMinorWithMatchConditions = 28;
 
 kube::Target PolicyTarget();
 kube::Target BindingTarget();
@@ -35,8 +37,8 @@ struct Placement {
   std::string namespace_uid;  // Of belay-system, whose deletion removes the guard.
   std::string webhook_url;    // Empty to use the Service.
   std::string webhook_service;
-  bool has_floor = true;             // Kubernetes 1.30 or later.
-  bool has_match_conditions = true;  // 1.28 or later.
+  bool has_floor = true;
+  bool has_match_conditions = true;
 };
 
 // An object, and the text by which a probe recognises this very version of it.

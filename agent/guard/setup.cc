@@ -60,6 +60,25 @@ absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop
   return absl::OkStatus();
 }
 
+absl::Status ShareLease(const kube::Client& client, const std::string& lease) {
+  using nlohmann::json;
+  const std::string rbac = "rbac.authorization.k8s.io";
+  kube::Target target{rbac, "v1", "roles", std::string(kSystemNamespace), "belay-find-agent"};
+  json role = Skeleton(target, "Role");
+  role["rules"] = json::array({{{"apiGroups", json::array({"coordination.k8s.io"})},
+                                {"resources", json::array({"leases"})},
+                                {"resourceNames", json::array({lease})},
+                                {"verbs", json::array({"get"})}}});
+  BELAY_RETURN_IF_ERROR(client.Apply(target, role).status());
+
+  target.plural = "rolebindings";
+  json binding = Skeleton(target, "RoleBinding");
+  binding["roleRef"] = {{"apiGroup", rbac}, {"kind", "Role"}, {"name", target.name}};
+  binding["subjects"] =
+      json::array({{{"apiGroup", rbac}, {"kind", "Group"}, {"name", "system:authenticated"}}});
+  return client.Apply(target, binding).status();
+}
+
 absl::StatusOr<std::optional<std::string>> ProbeFloor(const kube::Client& client) {
   return ReadProbe(client.Delete(ProbeTarget(), {.dry_run = true}), kFloorProbe);
 }

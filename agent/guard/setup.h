@@ -19,6 +19,9 @@ absl::StatusOr<std::string> EnsureNamespace(const kube::Client& client);
 // Applies belay's CRDs, and returns once they are served.
 absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop);
 
+// Lets every authenticated user read this Lease of belay-system, which says where the agent is.
+absl::Status ShareLease(const kube::Client& client, const std::string& lease);
+
 // Each makes a dry-run request that its layer refuses. They return the version that the refusal names, or
 // nothing when the request passed.
 absl::StatusOr<std::optional<std::string>> ProbeFloor(const kube::Client& client);

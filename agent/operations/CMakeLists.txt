@@ -1,1 +1,1 @@
-belay_library(operations belay_inventory belay_proto)
+belay_library(operations belay_guard belay_inventory belay_proto)

@@ -9,12 +9,16 @@
 namespace belay::operations {
 
 absl::Status Require(const Context& context, const Caller& caller, const Right& right) {
-  nlohmann::json spec = {{"resourceAttributes",
-                          {{"verb", right.verb},
-                           {"group", right.group},
-                           {"resource", right.resource},
-                           {"namespace", right.ns},
-                           {"name", right.name}}}};
+  if (caller.automatic) return absl::OkStatus();
+  const std::size_t slash = right.resource.find('/');
+  nlohmann::json spec = {
+      {"resourceAttributes",
+       {{"verb", right.verb},
+        {"group", right.group},
+        {"resource", right.resource.substr(0, slash)},
+        {"subresource", slash == std::string::npos ? "" : right.resource.substr(slash + 1)},
+        {"namespace", right.ns},
+        {"name", right.name}}}};
   if (const auto& identity = caller.identity) {
     spec.update({{"user", identity->user},
                  {"groups", identity->groups},
@@ -28,6 +32,16 @@ absl::Status Require(const Context& context, const Caller& caller, const Right& 
   return Refusal(v1::REASON_FORBIDDEN,
                  fmt::format("{} may not {} {} {}", caller.name, right.verb, right.resource,
                              right.ns.empty() ? "across the cluster" : "in namespace " + right.ns));
+}
+
+absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key) {
+  for (const auto& [what, name] : {std::pair("namespace", key.ns), std::pair("release name", key.name)}) {
+    if (inventory::IsReleaseName(name)) continue;
+    return absl::InvalidArgumentError(fmt::format(
+        "the {} {} is not valid: it takes up to 63 lower-case letters, digits and inner dashes or dots", what,
+        kube::DumpJson(name.substr(0, 100))));
+  }
+  return Require(context, caller, ReadRight(key.ns));
 }
 
 absl::StatusOr<Standing> ReadKnown(Context& context, const ReleaseKey& key) {

@@ -38,8 +38,8 @@ struct Context {
 struct Right {
   std::string verb;
   std::string group;
-  std::string resource;
-  std::string ns;  // Empty for every namespace.
+  std::string resource;  // Or "resource/subresource".
+  std::string ns;        // Empty for every namespace.
   std::string name;
 };
 
@@ -48,6 +48,9 @@ absl::Status Require(const Context& context, const Caller& caller, const Right& 
 
 // What Helm needs to read the releases of `ns`.
 inline Right ReadRight(const std::string& ns) { return {"list", "", "secrets", ns}; }
+
+// InvalidArgument for a name that no release can have; then as Require with ReadRight.
+absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key);
 
 // Reads the release afresh. NotFound when neither Helm nor the journal knows it.
 absl::StatusOr<Standing> ReadKnown(Context& context, const ReleaseKey& key);

@@ -1,0 +1,106 @@
+#include "agent/api/access.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+#include <openssl/pem.h>
+#include <openssl/x509.h>
+
+#include <memory>
+
+#include "agent/base/status.h"
+#include "agent/kube/object.h"
+
+namespace belay::api {
+namespace {
+
+using operations::Caller;
+
+constexpr std::string_view kBearer = "Bearer ";
+constexpr std::size_t kMaxTokenBytes = 16384;
+
+std::vector<std::string> NameParts(const X509_NAME* name, int field) {
+  std::vector<std::string> parts;
+  for (int at = X509_NAME_get_index_by_NID(name, field, -1); at >= 0;
+       at = X509_NAME_get_index_by_NID(name, field, at)) {
+    unsigned char* text = nullptr;
+    const int length = ASN1_STRING_to_UTF8(&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, at)));
+    if (length >= 0) parts.emplace_back(text, text + length);
+    OPENSSL_free(text);
+  }
+  return parts;
+}
+
+absl::StatusOr<kube::Identity> FromCertificate(const std::string& pem) {
+  const std::unique_ptr<BIO, decltype(&BIO_free)> input(
+      BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
+  const std::unique_ptr<X509, decltype(&X509_free)> certificate(
+      PEM_read_bio_X509(input.get(), nullptr, nullptr, nullptr), X509_free);
+  // A connection can outlive the certificate that opened it.
+  if (certificate == nullptr || X509_cmp_current_time(X509_get0_notAfter(certificate.get())) <= 0) {
+    return absl::UnauthenticatedError("the client certificate has expired");
+  }
+  const X509_NAME* subject = X509_get_subject_name(certificate.get());
+  const std::vector<std::string> names = NameParts(subject, NID_commonName);
+  if (names.empty() || names.back().empty())
+    return absl::UnauthenticatedError("the client certificate has no common name");
+  kube::Identity identity{.user = names.back(), .groups = NameParts(subject, NID_organizationName)};
+  identity.groups.emplace_back("system:authenticated");
+  return identity;
+}
+
+absl::StatusOr<kube::Identity> FromToken(const kube::Client& client, const std::string& header) {
+  if (!absl::StartsWithIgnoreCase(header, std::string(kBearer)) || header.size() > kMaxTokenBytes ||
+      header.size() == kBearer.size()) {
+    return absl::UnauthenticatedError("send a Kubernetes bearer token or client certificate");
+  }
+  const auto review = client.Create({"authentication.k8s.io", "v1", "tokenreviews"},
+                                    {{"spec", {{"token", header.substr(kBearer.size())}}}});
+  if (!review.ok()) return absl::UnavailableError("cannot check the token: " + Message(review.status()));
+  if (!kube::Flag(*review, "/status/authenticated"))
+    return absl::UnauthenticatedError("the cluster does not accept this token");
+  const nlohmann::json& user = kube::At(*review, "/status/user");
+  kube::Identity identity{kube::Text(user, "/username"), kube::Texts(user, "/groups"),
+                          kube::Text(user, "/uid")};
+  for (const auto& extra : kube::At(user, "/extra").items())
+    identity.extra[extra.key()] = kube::Texts(extra.value(), "");
+  return identity;
+}
+
+Caller As(const operations::Context& context, const kube::Identity& identity) {
+  return {identity.user, context.client.As(identity), identity};
+}
+
+absl::StatusOr<Caller> Impersonate(const operations::Context& context, const Caller& caller,
+                                   const Presented& presented) {
+  kube::Identity identity{.user = presented.impersonate_user, .groups = presented.impersonate_groups};
+  operations::Right right{"impersonate", "", "users", "", identity.user};
+  const std::vector<std::string> parts = absl::StrSplit(identity.user, ':');
+  if (parts.size() == 4 && identity.user.starts_with("system:serviceaccount:")) {
+    right = {"impersonate", "", "serviceaccounts", parts[2], parts[3]};
+    if (identity.groups.empty())
+      identity.groups = {"system:serviceaccounts", "system:serviceaccounts:" + parts[2]};
+  }
+  BELAY_RETURN_IF_ERROR(operations::Require(context, caller, right));
+  for (const std::string& group : presented.impersonate_groups) {
+    BELAY_RETURN_IF_ERROR(operations::Require(context, caller, {"impersonate", "", "groups", "", group}));
+  }
+  if (identity.user != "system:anonymous") identity.groups.emplace_back("system:authenticated");
+  Caller impersonated = As(context, identity);
+  impersonated.name = caller.name + " as " + identity.user;
+  return impersonated;
+}
+
+}  // namespace
+
+absl::StatusOr<Caller> Authenticate(const operations::Context& context, const Presented& presented) {
+  BELAY_ASSIGN_OR_RETURN(const kube::Identity identity,
+                         presented.certificate_pem.empty()
+                             ? FromToken(context.client, presented.authorization)
+                             : FromCertificate(presented.certificate_pem));
+  const Caller caller = As(context, identity);
+  if (!presented.impersonate_user.empty()) return Impersonate(context, caller, presented);
+  if (presented.impersonate_groups.empty()) return caller;
+  return absl::InvalidArgumentError("a group cannot be impersonated without a user");
+}
+
+}  // namespace belay::api

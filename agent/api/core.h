@@ -1,0 +1,27 @@
+// The parts that the API stands on, in the agent and in the command line alike.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "agent/operations/context.h"
+
+namespace belay::api {
+
+struct Core {
+  Core(const kube::Client& client, std::unique_ptr<journal::Journal> opened, int kept_revisions,
+       std::string helm)
+      : journal(std::move(opened)),
+        discovery(client),
+        inventory(client, *journal, metrics, kept_revisions),
+        context{client, inventory, discovery, *journal, metrics, std::move(helm)} {}
+
+  telemetry::Metrics metrics;
+  std::unique_ptr<journal::Journal> journal;
+  kube::DiscoveryCache discovery;
+  inventory::Inventory inventory;
+  operations::Context context;
+};
+
+}  // namespace belay::api

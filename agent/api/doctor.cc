@@ -1,0 +1,135 @@
+#include "agent/api/doctor.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include "agent/api/endpoint.h"
+#include "agent/base/status.h"
+#include "agent/base/subprocess.h"
+#include "agent/guard/manifests.h"
+#include "agent/guard/setup.h"
+#include "agent/kube/lease.h"
+#include "agent/operations/teardown/teardown.h"
+
+namespace belay::api {
+namespace {
+
+constexpr auto kOk = v1::Finding::SEVERITY_OK;
+constexpr auto kWarning = v1::Finding::SEVERITY_WARNING;
+constexpr auto kProblem = v1::Finding::SEVERITY_PROBLEM;
+
+class Doctor {
+ public:
+  Doctor(operations::Context& context, const operations::Caller& caller, const v1::DiagnoseRequest& request)
+      : context_(context), caller_(caller), request_(request) {}
+
+  v1::DiagnoseResponse Examine() && {
+    const absl::StatusOr<kube::Version> version = kube::ServerVersion(context_.client);
+    if (!version.ok()) {
+      Add("kubernetes", kProblem, Message(version.status()));
+      return std::move(response_);
+    }
+    if (!CheckAccess()) return std::move(response_);
+    const bool has_floor = version->minor >= guard::kFirstMinorWithFloor;
+    Add("kubernetes", has_floor ? kOk : kWarning,
+        has_floor
+            ? version->text
+            : version->text + " has no admission policies, so nothing is guarded while the agent is down");
+    CheckHelm();
+    CheckGuard(has_floor);
+    CheckJournal();
+    const auto blockers = operations::FindBlockers(context_, caller_, request_.namespace_(), request_.name());
+    if (!blockers.ok()) Add("blocker", kWarning, "cannot look for blockers: " + Message(blockers.status()));
+    for (const v1::Finding& blocker : blockers.value_or(std::vector<v1::Finding>()))
+      *response_.add_findings() = blocker;
+    return std::move(response_);
+  }
+
+ private:
+  void Add(const std::string& check, v1::Finding::Severity severity, const std::string& message) {
+    v1::Finding& finding = *response_.add_findings();
+    finding.set_check(check);
+    finding.set_severity(severity);
+    finding.set_message(message);
+  }
+
+  bool CheckAccess() {
+    const std::string& ns = request_.namespace_();
+    if (const absl::Status read = Require(context_, caller_, operations::ReadRight(ns)); !read.ok()) {
+      Add("access", kProblem, Message(read));
+      return false;
+    }
+    absl::Status change = Require(context_, caller_, {"update", "", "secrets", ns});
+    change.Update(Require(context_, caller_, {"create", "belay.dev", "deletepermits", ns}));
+    Add("access", change.ok() ? kOk : kWarning,
+        change.ok() ? caller_.name + " may read, recover and permit" : Message(change));
+    return true;
+  }
+
+  void CheckHelm() {
+    const auto helm =
+        Run({.argv = {context_.helm, "version", "--short"}, .timeout = std::chrono::seconds(10)});
+    const std::string version(absl::StripAsciiWhitespace(helm.ok() ? helm->out : ""));
+    if (version.starts_with("v3.") || version.starts_with("v4.")) {
+      Add("helm", kOk, version);
+    } else {
+      Add("helm", kWarning,
+          "apply and rollback need Helm 3 or 4: " +
+              (helm.ok() ? "found " + version : Message(helm.status())));
+    }
+  }
+
+  void CheckLayer(const std::string& layer, const absl::StatusOr<std::optional<std::string>>& probe,
+                  bool expected) {
+    if (probe.ok() && *probe) {
+      Add(layer, kOk, "it refused a dry-run request");
+    } else if (probe.ok() || absl::IsNotFound(probe.status())) {
+      Add(layer, expected ? kProblem : kWarning, "it is not in force");
+    } else {
+      Add(layer, kWarning, "cannot test it: " + Message(probe.status()));
+    }
+  }
+
+  void CheckGuard(bool has_floor) {
+    const auto lease = kube::ReadLease(context_.client, std::string(kSystemNamespace), kLeaseName);
+    const bool audit = lease.ok() && lease->annotations.contains(kAuditAnnotation);
+    if (context_.in_agent()) {
+      Add("agent", audit ? kWarning : kOk,
+          audit ? "it is in audit mode, and refuses and repairs nothing" : "it is running");
+    } else {
+      Add("agent", lease.ok() ? kProblem : kWarning,
+          lease.ok() ? "it is installed, and does not answer" : "none is installed");
+    }
+    if (has_floor) CheckLayer("floor", guard::ProbeFloor(context_.client), lease.ok() && !audit);
+    CheckLayer("webhook", guard::ProbeWebhook(context_.client), lease.ok());
+  }
+
+  void CheckJournal() {
+    if (!context_.inventory.releases().saved()) {
+      Add("journal", kProblem, "it cannot be written, so no permit counts; see the agent's log");
+    } else if (!Require(context_, caller_, operations::ReadRight("")).ok() && context_.in_agent()) {
+      Add("journal", kOk, "it has every change");
+    } else if (const auto report = context_.journal.Verify(); !report.ok()) {
+      Add("journal", kProblem, Message(report.status()));
+    } else if (!report->problems.empty()) {
+      Add("journal", kProblem, report->problems.front() + "; run: belay journal verify");
+    } else {
+      Add("journal", kOk,
+          fmt::format("{} releases and {} revisions verified", report->releases, report->revisions));
+    }
+  }
+
+  operations::Context& context_;
+  const operations::Caller& caller_;
+  const v1::DiagnoseRequest& request_;
+  v1::DiagnoseResponse response_;
+};
+
+}  // namespace
+
+v1::DiagnoseResponse Diagnose(operations::Context& context, const operations::Caller& caller,
+                              const v1::DiagnoseRequest& request) {
+  return Doctor(context, caller, request).Examine();
+}
+
+}  // namespace belay::api

@@ -1,0 +1,193 @@
+#include "agent/api/reads.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <condition_variable>
+
+#include "agent/api/views.h"
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/decide/diagnose.h"
+#include "agent/kube/watch.h"
+#include "agent/operations/action.h"
+#include "agent/operations/teardown/teardown.h"
+
+namespace belay::api {
+namespace {
+
+using operations::Caller;
+using operations::Context;
+
+constexpr int kMaxPageSize = 1000;
+
+bool IsAmong(const std::string& word, const google::protobuf::RepeatedPtrField<std::string>& words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+absl::Status CheckFilters(const v1::ListReleasesRequest& request) {
+  for (const std::string& word : request.states()) {
+    if (std::ranges::none_of(decide::kStates, [&](decide::State state) { return ToString(state) == word; })) {
+      return absl::InvalidArgumentError("there is no state " + word.substr(0, 100));
+    }
+  }
+  for (const std::string& word : request.levels()) {
+    if (!ParseLevel(word)) return absl::InvalidArgumentError("there is no level " + word.substr(0, 100));
+  }
+  if (request.page_size() < 0) return absl::InvalidArgumentError("the page size is negative");
+  if (!request.page_token().empty() && request.page_token().find('/') == std::string::npos) {
+    return absl::InvalidArgumentError("the page token is not one that belay gave");
+  }
+  return absl::OkStatus();
+}
+
+// A local journal sees no uninstall, so it cannot tell a release that was removed from one that was lost.
+bool IsListed(const Context& context, const Release& release) {
+  return context.in_agent() ? !release.revisions.empty() : release.HasRecords() || release.removal;
+}
+
+}  // namespace
+
+absl::Status Visibility::Open(const std::string& ns) {
+  scope_ = ns;
+  if (ns.empty()) return absl::OkStatus();
+  BELAY_RETURN_IF_ERROR(Require(context_, caller_, operations::ReadRight(ns)));
+  asked_ = Now();
+  answers_ = {{ns, true}};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Visibility::Allows(const std::string& ns) {
+  if (!scope_.empty() && ns != scope_) return false;
+  if (Now() - asked_ > std::chrono::minutes(1)) {
+    answers_.clear();
+    asked_ = Now();
+  }
+  for (const std::string& asked : {scope_, ns}) {
+    if (!answers_.contains(asked)) {
+      const absl::Status status = Require(context_, caller_, operations::ReadRight(asked));
+      if (!status.ok() && !absl::IsPermissionDenied(status)) return status;
+      answers_[asked] = status.ok();
+    }
+    if (answers_[asked]) return true;
+  }
+  return false;
+}
+
+absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Caller& caller,
+                                                      const v1::ListReleasesRequest& request) {
+  BELAY_RETURN_IF_ERROR(CheckFilters(request));
+  Visibility visibility(context, caller);
+  BELAY_RETURN_IF_ERROR(visibility.Open(request.namespace_()));
+  const std::string& token = request.page_token();
+  if (!context.in_agent() && token.empty())
+    BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(request.namespace_()));
+
+  const ReleaseKey after{token.substr(0, token.find('/')), token.substr(token.find('/') + 1)};
+  const int page_size = request.page_size() == 0 ? kMaxPageSize : std::min(request.page_size(), kMaxPageSize);
+  v1::ListReleasesResponse response;
+  for (const auto& release : context.inventory.releases().All()) {
+    if (release->key <= after || !IsListed(context, *release)) continue;
+    BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(release->key.ns));
+    if (!allowed) continue;
+    v1::Release view = Summary(context.inventory.Get(release->key));
+    const bool state_matches =
+        request.states().empty() ? view.state() != "removed" : IsAmong(view.state(), request.states());
+    if (!state_matches || (!request.levels().empty() && !IsAmong(view.level(), request.levels()))) continue;
+    if (response.releases_size() == page_size) {
+      const v1::Release& last = response.releases(page_size - 1);
+      response.set_next_page_token(last.namespace_() + "/" + last.name());
+      break;
+    }
+    *response.add_releases() = std::move(view);
+  }
+  return response;
+}
+
+absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller& caller,
+                                                  const v1::GetReleaseRequest& request) {
+  const ReleaseKey key{request.namespace_(), request.name()};
+  BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
+  BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context, key));
+  v1::GetReleaseResponse response;
+  v1::Release& view = *response.mutable_release() = Details(standing);
+  if (view.state() != "removed") return response;
+
+  const auto leftovers = operations::FindLeftovers(context, caller, key);
+  if (!leftovers.ok())
+    view.set_problem("cannot look for what the uninstall left: " + Message(leftovers.status()));
+  for (const ObjectRef& ref : leftovers.value_or(std::vector<ObjectRef>()))
+    *view.add_leftovers() = operations::ToProto(ref);
+  if (!view.leftovers().empty()) {
+    view.set_problem("its uninstall left objects behind");
+    view.set_remedy(fmt::format("belay delete {} -n {}", key.name, key.ns));
+  }
+  return response;
+}
+
+absl::StatusOr<v1::GetHistoryResponse> GetHistory(Context& context, const Caller& caller,
+                                                  const v1::GetHistoryRequest& request) {
+  const ReleaseKey key{request.namespace_(), request.name()};
+  BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
+  BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context, key));
+  BELAY_ASSIGN_OR_RETURN(const std::vector<Event> events, context.journal.ReadEvents(key));
+  // A hook's log is its Pod's, and takes the same right.
+  const bool shows_logs = std::ranges::find(events, event_kind::kHookLog, &Event::kind) == events.end() ||
+                          Require(context, caller, {"get", "", "pods/log", key.ns}).ok();
+  v1::GetHistoryResponse response;
+  for (const Revision& revision : standing.release->revisions) *response.add_revisions() = View(revision);
+  for (const Event& event : events) {
+    if (shows_logs || event.kind != event_kind::kHookLog) *response.add_events() = View(event);
+  }
+  return response;
+}
+
+absl::Status WatchReleases(Context& context, const Caller& caller, const std::string& ns,
+                           const std::function<void(v1::Release)>& send,
+                           const std::function<bool()>& cancelled) {
+  Visibility visibility(context, caller);
+  BELAY_RETURN_IF_ERROR(visibility.Open(ns));
+  std::optional<kube::Watcher> records;
+  if (!context.in_agent()) {
+    BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(ns));
+    const auto refresh = [&](const auto&...) { context.inventory.RefreshNamespace(ns).IgnoreError(); };
+    records.emplace(context.client, inventory::Secrets(ns),
+                    kube::ListOptions{.label_selector = std::string(inventory::kHelmOwnerSelector),
+                                      .metadata_only = true},
+                    kube::WatchHandlers{.on_list = refresh, .on_event = refresh});
+  }
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::set<ReleaseKey> dirty = {{}};
+  const auto subscription = context.inventory.Subscribe([&](const ReleaseKey& key) {
+    const std::scoped_lock lock(mutex);
+    dirty.insert(key);
+    changed.notify_one();
+  });
+  std::map<ReleaseKey, std::string> sent;
+  while (!cancelled()) {
+    std::set<ReleaseKey> keys;
+    {
+      std::unique_lock lock(mutex);
+      changed.wait_for(lock, std::chrono::milliseconds(500), [&] { return !dirty.empty(); });
+      keys.swap(dirty);
+    }
+    if (keys.erase({}) > 0) {
+      for (const auto& release : context.inventory.releases().All()) keys.insert(release->key);
+    }
+    for (const ReleaseKey& key : keys) {
+      BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(key.ns));
+      if (!allowed) continue;
+      const Standing standing = context.inventory.Get(key);
+      v1::Release view = Summary(standing);
+      if (!sent.contains(key) && (view.state() == "removed" || !IsListed(context, *standing.release)))
+        continue;
+      const std::string bytes = view.SerializeAsString();
+      if (std::exchange(sent[key], bytes) != bytes) send(std::move(view));
+    }
+  }
+  return absl::CancelledError("the watch was ended");
+}
+
+}  // namespace belay::api

@@ -1,0 +1,46 @@
+// The calls that read releases, apart from gRPC.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+
+#include "agent/operations/context.h"
+#include "belay/v1/service.pb.h"
+
+namespace belay::api {
+
+// Which namespaces' releases a caller may read. It remembers each answer for a minute.
+class Visibility {
+ public:
+  Visibility(const operations::Context& context, const operations::Caller& caller)
+      : context_(context), caller_(caller) {}
+
+  // Fails for a caller who may not read `ns`. An empty one stands for whichever it may read.
+  absl::Status Open(const std::string& ns);
+  absl::StatusOr<bool> Allows(const std::string& ns);
+
+ private:
+  const operations::Context& context_;
+  const operations::Caller& caller_;
+  std::string scope_;
+  std::map<std::string, bool> answers_;
+  Time asked_{};
+};
+
+absl::StatusOr<v1::ListReleasesResponse> ListReleases(operations::Context& context,
+                                                      const operations::Caller& caller,
+                                                      const v1::ListReleasesRequest& request);
+absl::StatusOr<v1::GetReleaseResponse> GetRelease(operations::Context& context,
+                                                  const operations::Caller& caller,
+                                                  const v1::GetReleaseRequest& request);
+absl::StatusOr<v1::GetHistoryResponse> GetHistory(operations::Context& context,
+                                                  const operations::Caller& caller,
+                                                  const v1::GetHistoryRequest& request);
+
+// Runs until `cancelled` returns true, which it asks twice a second.
+absl::Status WatchReleases(operations::Context& context, const operations::Caller& caller,
+                           const std::string& ns, const std::function<void(v1::Release)>& send,
+                           const std::function<bool()>& cancelled);
+
+}  // namespace belay::api

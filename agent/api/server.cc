@@ -1,0 +1,201 @@
+// Both ways of serving the API: on the agent's port, and inside the command line.
+#include "agent/api/server.h"
+
+#include <grpc/grpc_security.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <spdlog/spdlog.h>
+
+#include "agent/api/core.h"
+#include "agent/api/endpoint.h"
+#include "agent/api/local.h"
+#include "agent/api/service.h"
+#include "agent/base/status.h"
+#include "agent/kube/object.h"
+#include "agent/kube/watch.h"
+
+namespace belay::api {
+namespace {
+
+constexpr int kMaxThreads = 256;
+constexpr std::size_t kMaxBufferBytes = std::size_t{256} << 20;
+
+// gRPC's C++ credentials either never change or poll files. Its C layer asks at each new connection.
+class RenewableCredentials final : public grpc::ServerCredentials {
+ public:
+  RenewableCredentials(http::KeyPair key_pair, std::string client_ca)
+      : key_pair_(std::move(key_pair)), client_ca_(std::move(client_ca)) {}
+
+  void SetKeyPair(http::KeyPair key_pair) {
+    const std::scoped_lock lock(mutex_);
+    key_pair_ = std::move(key_pair);
+    changed_ = true;
+  }
+
+  void SetClientCa(std::string client_ca) {
+    const std::scoped_lock lock(mutex_);
+    if (client_ca.empty() || client_ca == client_ca_) return;
+    client_ca_ = std::move(client_ca);
+    changed_ = true;
+  }
+
+  // belay authenticates inside each call.
+  void SetAuthMetadataProcessor(const std::shared_ptr<grpc::AuthMetadataProcessor>& /*processor*/) override {}
+
+ private:
+  static grpc_ssl_certificate_config_reload_status Fetch(void* self,
+                                                         grpc_ssl_server_certificate_config** config) {
+    auto& credentials = *static_cast<RenewableCredentials*>(self);
+    const std::scoped_lock lock(credentials.mutex_);
+    if (!std::exchange(credentials.changed_, false)) return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+    const grpc_ssl_pem_key_cert_pair pair{credentials.key_pair_.private_key.c_str(),
+                                          credentials.key_pair_.certificate.c_str()};
+    *config = grpc_ssl_server_certificate_config_create(
+        credentials.client_ca_.empty() ? nullptr : credentials.client_ca_.c_str(), &pair, 1);
+    return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
+  }
+
+  int AddPortToServer(const std::string& address, grpc_server* server) override {
+    const auto request = client_ca_.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                            : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY;
+    grpc_server_credentials* credentials = grpc_ssl_server_credentials_create_with_options(
+        grpc_ssl_server_credentials_create_options_using_config_fetcher(request, Fetch, this));
+    const int port = grpc_server_add_http2_port(server, address.c_str(), credentials);
+    grpc_server_credentials_release(credentials);
+    return port;
+  }
+
+  std::mutex mutex_;
+  http::KeyPair key_pair_;
+  std::string client_ca_;
+  bool changed_ = true;
+};
+
+kube::Target ClientCaTarget() {
+  return {"", "v1", "configmaps", "kube-system", "extension-apiserver-authentication"};
+}
+std::string ClientCaOf(const nlohmann::json& config_map) {
+  return kube::Text(config_map, "/data/client-ca-file");
+}
+
+void Stop(const std::unique_ptr<grpc::Server>& server) {
+  if (server != nullptr) server->Shutdown(std::chrono::system_clock::now());
+}
+
+class TlsServer final : public Server {
+ public:
+  ~TlsServer() override { Stop(server_); }
+
+  absl::Status Start(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
+                     operations::Runner& runner) {
+    const absl::StatusOr<nlohmann::json> authentication = context.client.Get(ClientCaTarget());
+    if (!authentication.ok())
+      spdlog::warn("the API will accept tokens alone: {}", Message(authentication.status()));
+    credentials_ = std::make_shared<RenewableCredentials>(std::move(key_pair),
+                                                          ClientCaOf(authentication.value_or(nullptr)));
+    service_ = MakeService(
+        context, runner, [&context](const Presented& presented) { return Authenticate(context, presented); });
+
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(listen.starts_with(':') ? "[::]" + listen : listen, credentials_, &port_)
+        .RegisterService(service_.get())
+        .SetMaxReceiveMessageSize(kMaxMessageBytes)
+        .SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads).Resize(kMaxBufferBytes))
+        .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return absl::UnavailableError("cannot listen on " + listen);
+    server_->GetHealthCheckService()->SetServingStatus("belay.v1.BelayService", true);
+
+    if (!authentication.ok()) return absl::OkStatus();
+    client_ca_watcher_.emplace(context.client, ClientCaTarget(), kube::ListOptions{},
+                               kube::WatchHandlers{.on_list =
+                                                       [this](const auto& items) {
+                                                         for (const auto& item : items)
+                                                           credentials_->SetClientCa(ClientCaOf(item));
+                                                       },
+                                                   .on_event =
+                                                       [this](kube::Change, const auto& item) {
+                                                         credentials_->SetClientCa(ClientCaOf(item));
+                                                       }});
+    return absl::OkStatus();
+  }
+
+  int port() const override { return port_; }
+  void SetKeyPair(http::KeyPair key_pair) override { credentials_->SetKeyPair(std::move(key_pair)); }
+
+ private:
+  int port_ = 0;
+  std::shared_ptr<RenewableCredentials> credentials_;
+  std::shared_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Server> server_;
+  std::optional<kube::Watcher> client_ca_watcher_;
+};
+
+class InProcessServer final : public LocalService {
+ public:
+  InProcessServer(const kube::Client& client, std::unique_ptr<journal::Journal> journal,
+                  const std::filesystem::path& dir, const std::string& helm)
+      : core_(client, std::move(journal), inventory::kDefaultKeptRevisions, helm),
+        runner_(core_.context, dir / "locks") {}
+  ~InProcessServer() override { Stop(server_); }
+
+  absl::Status Start() {
+    BELAY_RETURN_IF_ERROR(core_.inventory.releases().Load());
+    BELAY_RETURN_IF_ERROR(runner_.Load());
+    service_ = MakeService(core_.context, runner_, [this](const Presented&) { return Self(); });
+    server_ = grpc::ServerBuilder()
+                  .RegisterService(service_.get())
+                  .SetMaxReceiveMessageSize(kMaxMessageBytes)
+                  .BuildAndStart();
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<grpc::Channel> channel() override {
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(-1);
+    return server_->InProcessChannel(arguments);
+  }
+
+ private:
+  operations::Caller Self() {
+    const kube::Client& client = core_.context.client;
+    std::call_once(named_, [&] {
+      const auto review =
+          client.WithTimeout(std::chrono::seconds(2))
+              .Create({"authentication.k8s.io", "v1", "selfsubjectreviews"}, nlohmann::json::object());
+      if (review.ok()) name_ = kube::Text(*review, "/status/userInfo/username");
+    });
+    return {name_, client};
+  }
+
+  Core core_;
+  operations::Runner runner_;
+  std::once_flag named_;
+  std::string name_ = "the kubeconfig's user";  // Kubernetes can tell the name from 1.28.
+  std::shared_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& listen, http::KeyPair key_pair,
+                                                      operations::Context& context,
+                                                      operations::Runner& runner) {
+  auto server = std::make_unique<TlsServer>();
+  BELAY_RETURN_IF_ERROR(server->Start(listen, std::move(key_pair), context, runner));
+  return server;
+}
+
+absl::StatusOr<std::unique_ptr<LocalService>> LocalService::Start(kube::Client client,
+                                                                  const std::filesystem::path& journal_dir,
+                                                                  const std::string& helm) {
+  BELAY_ASSIGN_OR_RETURN(auto journal, journal::Journal::Open({.dir = journal_dir}));
+  auto server = std::make_unique<InProcessServer>(std::move(client), std::move(journal), journal_dir, helm);
+  BELAY_RETURN_IF_ERROR(server->Start());
+  return server;
+}
+
+}  // namespace belay::api

@@ -1,0 +1,317 @@
+#include "agent/api/service.h"
+
+#include <spdlog/spdlog.h>
+
+#include <fstream>
+#include <ranges>
+
+#include "agent/api/doctor.h"
+#include "agent/api/endpoint.h"
+#include "agent/api/reads.h"
+#include "agent/base/files.h"
+#include "agent/base/status.h"
+#include "agent/operations/apply/apply.h"
+#include "belay/v1/service.grpc.pb.h"
+
+namespace belay::api {
+namespace {
+
+using grpc::ServerContext;
+using grpc::ServerWriter;
+using operations::Caller;
+using operations::Operation;
+
+constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
+constexpr std::size_t kMaxImportBytes = std::size_t{8} << 30;
+// A status travels in a header, and clients drop the call when headers pass 8 KiB.
+constexpr std::size_t kMaxStatusBytes = 2000;
+
+Presented PresentedWith(const ServerContext& call) {
+  Presented presented;
+  for (const auto& [key, bytes] : call.client_metadata()) {
+    std::string value(bytes.data(), bytes.size());
+    if (key == "authorization") presented.authorization = value;
+    if (key == kImpersonateUser) presented.impersonate_user = value;
+    if (key == kImpersonateGroup) presented.impersonate_groups.push_back(value);
+  }
+  if (const auto peer = call.auth_context()) {
+    for (const grpc::string_ref& pem : peer->FindPropertyValues("x509_pem_cert")) {
+      presented.certificate_pem.assign(pem.data(), pem.size());
+    }
+  }
+  return presented;
+}
+
+template <typename Response>
+absl::Status Reply(absl::StatusOr<Response> result, Response* response) {
+  BELAY_ASSIGN_OR_RETURN(*response, std::move(result));
+  return absl::OkStatus();
+}
+
+template <typename Response>
+absl::Status Follow(const ServerContext& call, const Operation& operation, ServerWriter<Response>& writer) {
+  int version = 0;
+  int lines_sent = 0;
+  bool plan_sent = false;
+  while (!call.IsCancelled()) {
+    const int current = operation.WaitForChange(version, std::chrono::milliseconds(500));
+    if (std::exchange(version, current) == current) continue;
+    Response response;
+    v1::Operation& state = *response.mutable_operation() = operation.snapshot();
+    const bool final = operations::IsFinal(state.state());
+    state.mutable_progress()->DeleteSubrange(0, std::exchange(lines_sent, state.progress_size()));
+    if (std::exchange(plan_sent, state.has_plan()) && !final) state.clear_plan();
+    writer.Write(response);
+    if (final) return state.has_failure() ? operations::ToStatus(state.failure()) : absl::OkStatus();
+  }
+  return absl::UnavailableError("the stream was cut; the operation goes on");
+}
+
+class Service final : public v1::BelayService::Service {
+ public:
+  Service(operations::Context& context, operations::Runner& runner, Authenticator authenticate)
+      : context_(context), runner_(runner), authenticate_(std::move(authenticate)) {}
+
+  grpc::Status ListReleases(ServerContext* call, const v1::ListReleasesRequest* request,
+                            v1::ListReleasesResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) {
+      return Reply(api::ListReleases(context_, caller, *request), response);
+    });
+  }
+
+  grpc::Status GetRelease(ServerContext* call, const v1::GetReleaseRequest* request,
+                          v1::GetReleaseResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) {
+      return Reply(api::GetRelease(context_, caller, *request), response);
+    });
+  }
+
+  grpc::Status GetHistory(ServerContext* call, const v1::GetHistoryRequest* request,
+                          v1::GetHistoryResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) {
+      return Reply(api::GetHistory(context_, caller, *request), response);
+    });
+  }
+
+  grpc::Status DiffRevisions(ServerContext* call, const v1::DiffRevisionsRequest* request,
+                             v1::DiffRevisionsResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) {
+      BELAY_RETURN_IF_ERROR(RequireReadable(context_, caller, {request->namespace_(), request->name()}));
+      return Reply(operations::DiffRevisions(context_, *request), response);
+    });
+  }
+
+  grpc::Status WatchReleases(ServerContext* call, const v1::WatchReleasesRequest* request,
+                             ServerWriter<v1::WatchReleasesResponse>* writer) override {
+    const auto send = [&](v1::Release release) {
+      v1::WatchReleasesResponse response;
+      *response.mutable_release() = std::move(release);
+      writer->Write(response);
+    };
+    return Serve(*call, [&](const Caller& caller) {
+      return api::WatchReleases(context_, caller, request->namespace_(), send,
+                                [&] { return call->IsCancelled(); });
+    });
+  }
+
+  grpc::Status Plan(ServerContext* call, const v1::PlanRequest* request,
+                    v1::PlanResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) {
+      return Reply(runner_.Plan(caller, *request), response->mutable_plan());
+    });
+  }
+
+  grpc::Status Apply(ServerContext* call, const v1::ApplyRequest* request,
+                     ServerWriter<v1::ApplyResponse>* writer) override {
+    return Change(*call, *request, &v1::PlanRequest::mutable_apply, *writer);
+  }
+
+  grpc::Status Rollback(ServerContext* call, const v1::RollbackRequest* request,
+                        ServerWriter<v1::RollbackResponse>* writer) override {
+    return Change(*call, *request, &v1::PlanRequest::mutable_rollback, *writer);
+  }
+
+  grpc::Status Recover(ServerContext* call, const v1::RecoverRequest* request,
+                       ServerWriter<v1::RecoverResponse>* writer) override {
+    return Change(*call, *request, &v1::PlanRequest::mutable_recover, *writer);
+  }
+
+  grpc::Status Permit(ServerContext* call, const v1::PermitRequest* request,
+                      ServerWriter<v1::PermitResponse>* writer) override {
+    return Change(*call, *request, &v1::PlanRequest::mutable_permit, *writer);
+  }
+
+  grpc::Status LetGo(ServerContext* call, const v1::LetGoRequest* request,
+                     ServerWriter<v1::LetGoResponse>* writer) override {
+    return Change(*call, *request, &v1::PlanRequest::mutable_let_go, *writer);
+  }
+
+  grpc::Status Delete(ServerContext* call, const v1::DeleteRequest* request,
+                      ServerWriter<v1::DeleteResponse>* writer) override {
+    return Change(*call, *request, &v1::PlanRequest::mutable_teardown, *writer);
+  }
+
+  grpc::Status GetOperation(ServerContext* call, const v1::GetOperationRequest* request,
+                            v1::GetOperationResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) -> absl::Status {
+      BELAY_ASSIGN_OR_RETURN(const auto operation, FindOperation(caller, request->id()));
+      *response->mutable_operation() = operation->snapshot();
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListOperations(ServerContext* call, const v1::ListOperationsRequest* request,
+                              v1::ListOperationsResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) -> absl::Status {
+      Visibility visibility(context_, caller);
+      BELAY_RETURN_IF_ERROR(visibility.Open(request->namespace_()));
+      const auto all = runner_.All();
+      for (const auto& operation : std::views::reverse(all)) {
+        BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(operation->key().ns));
+        if (!allowed || (!request->name().empty() && request->name() != operation->key().name)) continue;
+        v1::Operation& state = *response->add_operations() = operation->snapshot();
+        state.clear_plan();
+        state.clear_progress();
+        state.clear_teardown();
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status WatchOperation(ServerContext* call, const v1::WatchOperationRequest* request,
+                              ServerWriter<v1::WatchOperationResponse>* writer) override {
+    return Serve(*call, [&](const Caller& caller) -> absl::Status {
+      BELAY_ASSIGN_OR_RETURN(const auto operation, FindOperation(caller, request->id()));
+      return Follow(*call, *operation, *writer);
+    });
+  }
+
+  grpc::Status CancelOperation(ServerContext* call, const v1::CancelOperationRequest* request,
+                               v1::CancelOperationResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) -> absl::Status {
+      BELAY_ASSIGN_OR_RETURN(const auto operation, FindOperation(caller, request->id()));
+      BELAY_RETURN_IF_ERROR(Require(context_, caller, {"update", "", "secrets", operation->key().ns}));
+      runner_.Cancel(operation);
+      *response->mutable_operation() = operation->snapshot();
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ExportJournal(ServerContext* call, const v1::ExportJournalRequest* /*request*/,
+                             ServerWriter<v1::ExportJournalResponse>* writer) override {
+    const auto send = [&](std::string_view line) {
+      v1::ExportJournalResponse response;
+      for (std::size_t at = 0; at < line.size(); at += kChunkBytes) {
+        response.set_chunk(std::string(line.substr(at, kChunkBytes)));
+        if (!writer->Write(response)) return absl::CancelledError("the client has left");
+      }
+      return absl::OkStatus();
+    };
+    return Serve(*call, [&](const Caller& caller) {
+      BELAY_RETURN_IF_ERROR(RequireForJournal(caller, "list"));
+      spdlog::info("{} exports the journal", caller.name);
+      return context_.journal.Export(send);
+    });
+  }
+
+  grpc::Status ImportJournal(ServerContext* call, grpc::ServerReader<v1::ImportJournalRequest>* reader,
+                             v1::ImportJournalResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) -> absl::Status {
+      BELAY_RETURN_IF_ERROR(RequireForJournal(caller, "update"));
+      // Received whole first: an import holds up every other writer, and a client can be slow.
+      BELAY_ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create());
+      std::fstream file(scratch.path() / "export",
+                        std::ios::in | std::ios::out | std::ios::trunc | std::ios::binary);
+      std::size_t size = 0;
+      for (v1::ImportJournalRequest piece; reader->Read(&piece);) {
+        size += piece.chunk().size();
+        if (size > kMaxImportBytes) return absl::ResourceExhaustedError("an import has at most 8 GiB");
+        file << piece.chunk();
+      }
+      if (!file.flush().seekg(0))
+        return absl::ResourceExhaustedError("there is no room to receive the import");
+      BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report, context_.inventory.releases().Import(file));
+      spdlog::info("{} imported {} revisions into the journal", caller.name, report.revisions);
+      response->set_releases(report.releases);
+      response->set_revisions(report.revisions);
+      response->set_events(report.events);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status VerifyJournal(ServerContext* call, const v1::VerifyJournalRequest* /*request*/,
+                             v1::VerifyJournalResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) -> absl::Status {
+      BELAY_RETURN_IF_ERROR(RequireForJournal(caller, "list"));
+      BELAY_ASSIGN_OR_RETURN(const journal::VerifyReport report, context_.journal.Verify());
+      response->set_releases(report.releases);
+      response->set_revisions(report.revisions);
+      response->set_events(report.events);
+      response->mutable_problems()->Add(report.problems.begin(), report.problems.end());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Diagnose(ServerContext* call, const v1::DiagnoseRequest* request,
+                        v1::DiagnoseResponse* response) override {
+    return Serve(*call, [&](const Caller& caller) {
+      *response = api::Diagnose(context_, caller, *request);
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  // Every call comes through here, so none runs without a caller.
+  grpc::Status Serve(ServerContext& call, const std::function<absl::Status(const Caller&)>& handle) {
+    const absl::StatusOr<Caller> caller = authenticate_(PresentedWith(call));
+    const absl::Status status = caller.ok() ? handle(*caller) : caller.status();
+    if (status.ok()) return grpc::Status::OK;
+    if (const v1::Reason reason = operations::ReasonOf(status); reason != v1::REASON_UNSPECIFIED) {
+      call.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(reason));
+    }
+    return {static_cast<grpc::StatusCode>(status.raw_code()), Message(status).substr(0, kMaxStatusBytes)};
+  }
+
+  template <typename Request, typename Spec, typename Response>
+  grpc::Status Change(ServerContext& call, const Request& request, Spec* (v1::PlanRequest::*action)(),
+                      ServerWriter<Response>& writer) {
+    return Serve(call, [&](const Caller& caller) -> absl::Status {
+      v1::PlanRequest wish;
+      wish.set_namespace_(request.namespace_());
+      wish.set_name(request.name());
+      *(wish.*action)() = request.spec();
+      BELAY_ASSIGN_OR_RETURN(const auto operation,
+                             runner_.Submit(caller, std::move(wish), request.options()));
+      return Follow(call, *operation, writer);
+    });
+  }
+
+  // One that the caller may not read looks like one that does not exist.
+  absl::StatusOr<std::shared_ptr<Operation>> FindOperation(const Caller& caller, const std::string& id) {
+    std::shared_ptr<Operation> operation = runner_.Find(id);
+    if (operation != nullptr) {
+      const absl::Status readable = RequireReadable(context_, caller, operation->key());
+      if (readable.ok()) return operation;
+      if (!absl::IsPermissionDenied(readable)) return readable;
+    }
+    return absl::NotFoundError("there is no such operation");
+  }
+
+  // A local journal is its user's own.
+  absl::Status RequireForJournal(const Caller& caller, const std::string& verb) {
+    return context_.in_agent() ? Require(context_, caller, {verb, "", "secrets"}) : absl::OkStatus();
+  }
+
+  operations::Context& context_;
+  operations::Runner& runner_;
+  const Authenticator authenticate_;
+};
+
+}  // namespace
+
+std::shared_ptr<grpc::Service> MakeService(operations::Context& context, operations::Runner& runner,
+                                           Authenticator authenticate) {
+  return std::make_shared<Service>(context, runner, std::move(authenticate));
+}
+
+}  // namespace belay::api

@@ -1,0 +1,78 @@
+#include "agent/api/views.h"
+
+#include "agent/decide/consent.h"
+#include "agent/decide/diagnose.h"
+#include "agent/operations/action.h"
+
+namespace belay::api {
+
+using operations::ToProto;
+
+v1::Release Summary(const Standing& standing) {
+  const Release& release = *standing.release;
+  const decide::Diagnosis diagnosis = decide::Diagnose(standing);
+  v1::Release view;
+  view.set_namespace_(release.key.ns);
+  view.set_name(release.key.name);
+  view.set_level(std::string(ToString(release.level)));
+  view.set_state(std::string(ToString(diagnosis.state)));
+  view.set_problem(diagnosis.problem);
+  view.set_remedy(diagnosis.remedy);
+  if (release.revisions.empty()) return view;
+
+  const Record& record = (release.Newest() == nullptr ? release.revisions.back() : *release.Newest()).record;
+  view.set_revision(record.revision);
+  view.set_status(std::string(ToString(record.status)));
+  view.set_chart(record.chart);
+  view.set_chart_version(record.chart_version);
+  view.set_app_version(record.app_version);
+  *view.mutable_update_time() = ToProto(record.deployed_at);
+  if (const Revision* good = release.LastGood()) view.set_last_good_revision(good->record.revision);
+  return view;
+}
+
+v1::Release Details(const Standing& standing) {
+  v1::Release view = Summary(standing);
+  for (const DataObject& data : standing.release->data) *view.add_data_objects() = ToProto(data.ref);
+  for (const Permit& permit : standing.permits) {
+    if (!decide::IsValid(permit, standing)) continue;
+    v1::Permit& shown = *view.add_permits();
+    shown.set_name(permit.name);
+    shown.set_reason(permit.reason);
+    *shown.mutable_expire_time() = ToProto(permit.expires);
+    for (const PermitObject& object : permit.objects)
+      *shown.add_objects() = ToProto({"", object.kind, object.ns, object.name});
+  }
+  return view;
+}
+
+v1::Revision View(const Revision& revision) {
+  const Record& record = revision.record;
+  v1::Revision view;
+  view.set_revision(record.revision);
+  view.set_status(std::string(ToString(record.status)));
+  view.set_presence(std::string(ToString(revision.presence)));
+  view.set_good(revision.good);
+  view.set_chart(record.chart);
+  view.set_chart_version(record.chart_version);
+  view.set_app_version(record.app_version);
+  view.set_description(revision.fault.empty() ? record.description : revision.fault);
+  *view.mutable_update_time() = ToProto(record.deployed_at);
+  view.set_incarnation(record.incarnation);
+  return view;
+}
+
+v1::Event View(const Event& event) {
+  v1::Event view;
+  *view.mutable_time() = ToProto(event.time);
+  view.set_revision(event.revision);
+  view.set_kind(event.kind);
+  view.set_who(event.who);
+  view.set_what(event.what);
+  view.set_why(event.why);
+  view.set_count(event.count);
+  *view.mutable_last_time() = ToProto(std::max(event.time, event.last_time));
+  return view;
+}
+
+}  // namespace belay::api

@@ -1,0 +1,1 @@
+belay_library(daemon belay_api absl::cleanup)

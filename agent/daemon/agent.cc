@@ -1,0 +1,203 @@
+#include "agent/daemon/agent.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <spdlog/spdlog.h>
+
+#include <atomic>
+#include <condition_variable>
+
+#include "agent/api/core.h"
+#include "agent/api/endpoint.h"
+#include "agent/api/server.h"
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/daemon/addresses.h"
+#include "agent/daemon/health.h"
+#include "agent/guard/setup.h"
+#include "agent/guard/webhook.h"
+#include "agent/inventory/follower.h"
+#include "agent/kube/lease.h"
+#include "agent/operations/runner/mender.h"
+
+namespace belay::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kWebhookThreads = 16;
+// An AdmissionReview holds an object twice, and etcd takes objects of up to 1.5 MiB, more as JSON.
+constexpr std::size_t kMaxReviewBytes = std::size_t{16} << 20;
+
+// Returns false once `stop` is requested.
+bool SleepUntil(std::chrono::system_clock::time_point time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_until(lock, stop, time, [] { return false; });
+  return !stop.stop_requested();
+}
+
+class Agent {
+ public:
+  Agent(const Options& options, Addresses addresses, const kube::Client& client,
+        std::unique_ptr<journal::Journal> journal, const std::stop_token& stop)
+      : options_(options),
+        addresses_(std::move(addresses)),
+        on_stop_(stop, [this] { stop_.request_stop(); }),
+        client_(client),
+        core_(client.WithStop(stop_.get_token()), std::move(journal), options.keep_revisions, options.helm),
+        health_(core_) {}
+
+  absl::Status Run() {
+    BELAY_RETURN_IF_ERROR(WithContext(core_.inventory.releases().Load(), "the journal cannot be read"));
+    BELAY_ASSIGN_OR_RETURN(
+        const auto metrics_server,
+        http::Server::Start({.listen = options_.metrics_listen, .body_limit = 1024},
+                            [this](const http::Request& request) { return health_.Handle(request); }));
+    BELAY_ASSIGN_OR_RETURN(identity_,
+                           http::ServerIdentity::Open(options_.state_dir, addresses_.certificate_hosts,
+                                                      options_.certificate_lifetime, Now()));
+    core_.metrics.SetCertificateExpiry(identity_->expires());
+
+    BELAY_RETURN_IF_ERROR(Persist([this] { return LearnPlacement(); }));
+    kube::Lease lease(client_, LeaseOptions());
+    BELAY_RETURN_IF_ERROR(lease.Acquire(stop_.get_token()));
+    BELAY_RETURN_IF_ERROR(Persist([this] { return Prepare(); }));
+    const absl::Status served = Serve(lease);
+    return lease_lost_ ? absl::AbortedError("another agent has taken the Lease") : served;
+  }
+
+ private:
+  // An API server that is down at the start is waited for; anything else is a mistake to report.
+  absl::Status Persist(const std::function<absl::Status()>& step) {
+    for (std::string reported;;) {
+      absl::Status status = step();
+      if (!absl::IsUnavailable(status)) return status;
+      if (std::exchange(reported, Message(status)) != Message(status))
+        spdlog::warn("{}; trying again", reported);
+      if (!SleepUntil(std::chrono::system_clock::now() + 1s, stop_.get_token()))
+        return absl::CancelledError("");
+    }
+  }
+
+  absl::Status LearnPlacement() {
+    BELAY_ASSIGN_OR_RETURN(const kube::Version version, kube::ServerVersion(core_.context.client));
+    BELAY_ASSIGN_OR_RETURN(const std::string uid, guard::EnsureNamespace(core_.context.client));
+    placement_ = {uid, addresses_.webhook_url, options_.webhook_service,
+                  version.minor >= guard::kFirstMinorWithFloor,
+                  version.minor >= guard::kFirstMinorWithMatchConditions};
+    if (!placement_.has_floor) {
+      spdlog::warn("Kubernetes {} has no admission policies: nothing is guarded while the agent is down",
+                   version.text);
+    }
+    return absl::OkStatus();
+  }
+
+  // The holder is the journal, which one process at a time can have open, so a restart need not wait.
+  kube::LeaseOptions LeaseOptions() {
+    return {
+        .ns = std::string(kSystemNamespace),
+        .name = api::kLeaseName,
+        .holder = "journal-" + core_.journal->id(),
+        .labels = {{"app.kubernetes.io/managed-by", "belay"}},
+        .on_waiting =
+            [](const std::string& holder) { spdlog::info("waiting for the Lease, which {} holds", holder); },
+        .on_lost =
+            [this] {
+              lease_lost_ = true;
+              stop_.request_stop();
+            }};
+  }
+
+  absl::Status Prepare() {
+    BELAY_RETURN_IF_ERROR(guard::InstallCrds(core_.context.client, stop_.get_token()));
+    BELAY_RETURN_IF_ERROR(guard::ShareLease(core_.context.client, api::kLeaseName));
+    BELAY_RETURN_IF_ERROR(core_.discovery.Refresh());
+    BELAY_RETURN_IF_ERROR(core_.inventory.RefreshPolicies());
+    return core_.inventory.RefreshPermits("");
+  }
+
+  absl::Status Serve(kube::Lease& lease) {
+    const kube::Client& client = core_.context.client;
+    health_.SetCheck([] { return "reading Helm's records"; });
+    inventory::Follower follower(client, core_.inventory, core_.discovery);
+    if (!follower.WaitUntilSynced(stop_.get_token())) return absl::OkStatus();
+
+    guard::Keeper keeper(client, core_.inventory, core_.discovery, core_.metrics, placement_, options_.audit,
+                         identity_->ca_bundle());
+    guard::Webhook webhook(client, core_.inventory, core_.discovery, keeper, core_.metrics);
+    BELAY_ASSIGN_OR_RETURN(
+        const auto webhook_server,
+        http::Server::Start(
+            {addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes, identity_->key_pair()},
+            [&](const http::Request& request) { return webhook.Handle(request); }));
+
+    core_.context.settle_guard = [&] { return keeper.Settle(30s); };
+    operations::Runner runner(core_.context, options_.state_dir / "locks");
+    BELAY_RETURN_IF_ERROR(runner.Load());
+    const operations::Mender mender(core_.context, runner, [&] { return keeper.enforcing(); });
+    BELAY_ASSIGN_OR_RETURN(
+        const auto api_server,
+        api::Server::Start(options_.grpc_listen, identity_->key_pair(), core_.context, runner));
+    BELAY_RETURN_IF_ERROR(Persist([&] { return lease.SetAnnotations(Announcement(api_server->port())); }));
+
+    const absl::Cleanup stopping = [this] { health_.SetCheck([] { return "stopping"; }); };
+    health_.SetCheck([&]() -> std::string {
+      if (!core_.inventory.releases().saved()) return "the journal cannot be written";
+      return follower.watching() ? keeper.fault() : "the API server cannot be watched";
+    });
+    spdlog::info("journaled {} releases; mode {}; API on port {}", core_.inventory.releases().All().size(),
+                 options_.audit ? "audit" : "enforce", api_server->port());
+
+    for (Time next = identity_->next_renewal(); SleepUntil(next, stop_.get_token());) {
+      absl::Status status = identity_->Renew(Now()).status();
+      keeper.SetCaBundle(identity_->ca_bundle());
+      status.Update(lease.SetAnnotations(Announcement(api_server->port())));
+      status.Update(webhook_server->SetKeyPair(identity_->key_pair()));
+      api_server->SetKeyPair(identity_->key_pair());
+      core_.metrics.SetCertificateExpiry(identity_->expires());
+      if (!status.ok()) spdlog::error("renewing the certificate: {}", Message(status));
+      next = std::max(identity_->next_renewal(), Now() + (status.ok() ? 1s : 10s));
+    }
+    return absl::OkStatus();
+  }
+
+  std::map<std::string, std::string> Announcement(int grpc_port) const {
+    std::map<std::string, std::string> annotations = {
+        {api::kAddressAnnotation, options_.grpc_advertise.empty()
+                                      ? JoinAddress(addresses_.grpc_host, grpc_port)
+                                      : options_.grpc_advertise},
+        {api::kCaAnnotation, identity_->ca_bundle()}};
+    if (options_.audit) annotations[api::kAuditAnnotation] = "true";
+    return annotations;
+  }
+
+  const Options& options_;
+  const Addresses addresses_;
+  std::stop_source stop_;
+  std::stop_callback<std::function<void()>> on_stop_;
+  std::atomic<bool> lease_lost_ = false;
+  const kube::Client client_;  // Still works after the stop, to release the Lease.
+  api::Core core_;
+  Health health_;
+  std::unique_ptr<http::ServerIdentity> identity_;
+  guard::Placement placement_;
+};
+
+}  // namespace
+
+absl::Status Run(const Options& options, const std::stop_token& stop) {
+  BELAY_ASSIGN_OR_RETURN(Addresses addresses, ResolveAddresses(options));
+  BELAY_ASSIGN_OR_RETURN(kube::Config config, kube::LoadConfig(options.kube));
+  if (options.webhook_url.empty() && !config.in_cluster) {
+    return absl::InvalidArgumentError(
+        "outside a cluster the agent needs --webhook-url, by which the API server reaches it");
+  }
+  BELAY_ASSIGN_OR_RETURN(
+      auto journal, journal::Journal::Open(
+                        {.dir = options.state_dir, .key_file = options.journal_key_file, .exclusive = true}));
+  absl::Status status =
+      Agent(options, std::move(addresses), kube::Client(std::move(config)), std::move(journal), stop).Run();
+  return stop.stop_requested() && absl::IsCancelled(status) ? absl::OkStatus() : status;
+}
+
+}  // namespace belay::daemon

@@ -1,0 +1,33 @@
+// Decides what a teardown deletes, in which order, and what it keeps.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "agent/model/teardown.h"
+
+namespace belay::teardown {
+
+Plan PlanTeardown(const Survey& survey, const Options& options);
+
+// Why a stage comes where it does.
+std::string_view ReasonFor(Stage stage);
+
+// Whether `found` is a reason to keep its namespace, once the objects in `going` have gone.
+bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std::string>& going);
+
+// Whether `found` is a webhook configuration or an APIService that calls nothing but `services`.
+bool CallsOnly(const Found& found, const std::set<ObjectRef>& services);
+
+// The control plane clears these, with no help from any release.
+bool IsBuiltInFinalizer(std::string_view finalizer);
+bool HasCustomFinalizer(const LiveObject& object);
+
+bool IsBuiltInGroup(const std::string& group);
+bool IsWorkload(const ObjectRef& ref);
+// A webhook configuration or an APIService: the API server calls it.
+bool IsExtension(const ObjectRef& ref);
+bool IsOlm(const ObjectRef& ref, std::string_view kind);
+
+}  // namespace belay::teardown

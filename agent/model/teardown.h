@@ -1,0 +1,131 @@
+// What a teardown starts from, what it finds in the cluster, and what it decides.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/model/object.h"
+#include "agent/model/record.h"
+#include "agent/model/time.h"
+
+namespace belay::teardown {
+
+// The evidence that ties an object to a release.
+enum class Source : std::uint8_t {
+  kManifest,
+  kHook,
+  kCrdFolder,
+  kMadeByHook,
+  kEarlierPlan,
+  kOlm,
+  kPolicy,
+  kClaimTemplate,
+  kHookConfigMap,
+  kHome,  // The namespace that holds the release's records.
+};
+
+struct Part {
+  ObjectRef ref;
+  Source source = Source::kManifest;
+  std::string uid;  // When set, it alone tells whether the live object is this part; marks do not.
+  bool keep = false;
+  int rank = 0;  // Its place in a policy's list.
+};
+
+struct DeleteHook {
+  Hook hook;
+  std::string manifest;
+};
+
+// What a release consists of, whichever engine installed it.
+struct Composition {
+  ReleaseKey release;
+  std::vector<Part> parts;
+  std::vector<DeleteHook> pre_delete;  // Those still to run, in order.
+  std::vector<DeleteHook> post_delete;
+  Time installed{};                         // The first time under this name, as far as is known.
+  std::optional<Time> uninstalled;          // Set when only its leftovers remain.
+  std::set<std::string> writers;            // The field managers that wrote its records.
+  std::map<ObjectRef, std::string> shared;  // What others list as theirs too, and who.
+};
+
+struct Found {
+  LiveObject object;
+  std::string application;                        // The Argo CD Application that tracks it.
+  std::set<std::string> writers;                  // The field managers of its spec.
+  std::map<std::string, std::string> finalizers;  // Each one's field manager, where known.
+  bool ambient = false;                           // The cluster puts it into every namespace.
+  std::optional<ReleaseKey> record_of;            // For a Helm record.
+  std::optional<GroupKind> defines;               // For a CRD.
+  bool running = false;                           // For a Pod: it is on a node that is ready.
+  // For a webhook configuration, an APIService, or a CRD's conversion webhook.
+  std::set<ObjectRef> services;
+  bool calls_url = false;
+  bool fails_closed = false;
+  bool unserved = false;  // One of its Services has no ready endpoint.
+};
+
+// The live objects that bear on a teardown.
+struct Survey {
+  Composition composition;  // With the parts that live objects and policies lead to.
+  std::map<ObjectRef, Found> objects;
+  std::map<GroupKind, std::string> unread;  // Kinds that could not be listed, and why.
+};
+
+struct Options {
+  bool crds = false;
+  bool namespaces = false;
+  std::vector<ObjectRef> confirmed;  // An empty group or namespace matches any.
+};
+
+// In the order of removal. Post-delete hooks run before kHookLeftovers, and Helm's records go before kHome.
+enum class Stage : std::uint8_t {
+  kDeadWebhooks,
+  kDependants,
+  kListed,
+  kOwnResources,
+  kWebhooks,
+  kSubscriptions,
+  kWorkloads,
+  kRest,
+  kAccess,
+  kHookLeftovers,
+  kCrds,
+  kNamespaces,
+  kHome,
+};
+
+struct Item {
+  Found found;
+  std::string why;
+  bool operated = false;  // Its finalizers are for the release's own controller to clear.
+  bool listed = false;    // The manifest or the hooks name it, so that it can always be found again.
+};
+
+// Objects that do not depend on each other. All are gone before the next wave begins.
+struct Wave {
+  Stage stage = Stage::kRest;
+  std::vector<Item> deletes;
+  std::vector<Item> awaited;  // Dependants, which the garbage collector deletes.
+};
+
+struct Kept {
+  ObjectRef ref;
+  std::string why;
+  bool ours = true;
+};
+
+struct Plan {
+  std::vector<Wave> waves;
+  std::vector<Kept> kept;
+  std::vector<std::string> warnings;
+  std::set<ObjectRef> services;     // Those that go. A webhook that calls only these must not outlive them.
+  std::set<ObjectRef> controllers;  // The release's workloads, live or not.
+  std::set<std::string> going;      // The UID of every object that goes, by whoever's hand.
+};
+
+}  // namespace belay::teardown

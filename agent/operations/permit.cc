@@ -1,0 +1,211 @@
+#include "agent/operations/permit.h"
+
+#include <fmt/format.h>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/decide/consent.h"
+#include "agent/guard/setup.h"
+#include "agent/inventory/upkeep.h"
+#include "agent/kube/object.h"
+#include "agent/operations/records.h"
+
+namespace belay::operations {
+namespace {
+
+constexpr Seconds kLongestPermit = std::chrono::days(30);
+
+// The live objects that a permit names, whatever their API group.
+absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller& caller,
+                                                  const Permit& permit) {
+  if (permit.objects.empty()) return std::vector<LiveObject>();
+  BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
+  const std::shared_ptr<const Catalog> catalog = context.discovery.Get();
+  const std::shared_ptr<const Release> release = context.inventory.releases().Get(permit.release);
+  std::vector<LiveObject> objects;
+  for (const PermitObject& named : permit.objects) {
+    std::string ns = named.ns.empty() ? permit.release.ns : named.ns;
+    for (const DataObject& data : release->data) {
+      if (named.ns.empty() && data.ref.kind == named.kind && data.ref.name == named.name) ns = data.ref.ns;
+    }
+    const std::size_t before = objects.size();
+    for (const auto& [kind, resource] : catalog->resources) {
+      if (kind.kind != named.kind) continue;
+      BELAY_ASSIGN_OR_RETURN(
+          auto live, kube::ReadLiveObject(caller.client, *catalog, {kind.group, kind.kind, ns, named.name}));
+      if (live) objects.push_back(*std::move(live));
+    }
+    if (objects.size() == before)
+      return absl::NotFoundError(fmt::format("there is no {} {}", named.kind, named.name));
+  }
+  return objects;
+}
+
+absl::Status LiftFloor(Context& context, const Caller& caller, const Permit& permit) {
+  BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context, caller, permit));
+  const absl::StatusOr<bool> edited = guard::EditFloor(caller.client, [&](decide::FloorEntries& entries) {
+    if (permit.objects.empty()) decide::LiftRelease(entries, permit.release, permit.created);
+    for (const LiveObject& object : objects) entries.insert(decide::PassEntry(permit.release, object.uid));
+  });
+  return WithContext(edited.status(),
+                     "the permit exists, but with no agent the floor must be told of it too");
+}
+
+class PermitAction final : public Action {
+ public:
+  PermitAction(Context& context, const Caller& caller, ReleaseKey key, v1::PermitSpec spec)
+      : context_(context),
+        caller_(caller),
+        spec_(std::move(spec)),
+        permit_{.release = std::move(key), .reason = spec_.reason()} {
+    for (const v1::ObjectRef& ref : spec_.objects())
+      permit_.objects.push_back({ref.kind(), ref.namespace_(), ref.name()});
+  }
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    const ReleaseKey& key = permit_.release;
+    const Seconds duration(spec_.duration().seconds());
+    if (duration < Seconds(1) || duration > kLongestPermit) {
+      return absl::InvalidArgumentError("a permit lasts from a second to 30 days");
+    }
+    BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", key.ns}));
+    BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key));
+    const std::shared_ptr<const Release> release = context_.inventory.releases().Get(key);
+    BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context_, caller_, permit_));
+
+    v1::Plan plan;
+    plan.set_summary(
+        fmt::format("permit {} {}", objects.empty() ? "the removal of" : "deletions from", ToString(key)));
+    AddStep(
+        plan,
+        fmt::format("create a DeletePermit that lasts {}", absl::FormatDuration(absl::FromChrono(duration))),
+        objects.empty() ? "anyone may then uninstall the release once, or delete its data objects"
+                        : "anyone may then delete these objects");
+    const auto list = [&](const ObjectRef& ref) {
+      v1::ObjectChange& change = *plan.add_changes();
+      *change.mutable_object() = ToProto(ref);
+      change.set_kind(v1::ObjectChange::KIND_REMOVED);
+      change.set_data(true);
+      change.set_why("may be deleted");
+    };
+    for (const LiveObject& object : objects) list(object.ref);
+    for (const DataObject& data : objects.empty() ? release->data : std::vector<DataObject>()) list(data.ref);
+    if (release->revisions.empty()) {
+      plan.add_warnings(
+          "No such release is installed. The permit covers only objects that bear its marks now.");
+    }
+    if (!context_.in_agent()) {
+      plan.add_warnings(
+          "The floor has no clock: with no agent running, the permit's expiry is not enforced.");
+    }
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    permit_.expires = Now() + Seconds(spec_.duration().seconds());
+    BELAY_ASSIGN_OR_RETURN(const Permit permit, Grant(context_, caller_, permit_));
+    execution.SetResult(permit.name.empty() ? "belay does not guard this cluster, so no permit is needed"
+                                            : fmt::format("permit {} is valid until {}", permit.name,
+                                                          FormatTime(permit.expires)));
+    return absl::OkStatus();
+  }
+
+ private:
+  Context& context_;
+  const Caller& caller_;
+  const v1::PermitSpec spec_;
+  Permit permit_;
+};
+
+class LetGo final : public Action {
+ public:
+  LetGo(Context& context, const Caller& caller, ReleaseKey key, v1::LetGoSpec spec)
+      : context_(context), caller_(caller), key_(std::move(key)), spec_(std::move(spec)) {}
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"delete", "", "secrets", key_.ns}));
+    BELAY_ASSIGN_OR_RETURN(standing_, ReadKnown(context_, key_));
+    const Release& release = *standing_.release;
+    v1::Plan plan;
+    plan.set_summary(
+        fmt::format("let go of {}: Helm forgets it, and its objects go on running", ToString(key_)));
+    for (const Revision* revision : Records()) {
+      AddStep(plan, fmt::format("delete the record of revision {}", revision->record.revision),
+              "the journal keeps a copy");
+    }
+    if (!release.HasRecords() && !release.removal)
+      AddStep(plan, "note that its records are meant to be gone");
+    if (const Revision* newest = release.Newest();
+        newest != nullptr && newest->record.status == HelmStatus::kUninstalling) {
+      plan.add_warnings(
+          "An uninstall has begun, and a delete hook that it started can still run. `belay recover` stops "
+          "it.");
+    }
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    const std::string authority = spec_.reason().empty() ? "let-go" : "let-go: " + spec_.reason();
+    BELAY_RETURN_IF_ERROR(
+        context_.inventory.BeginRemoval(key_, {.authority = authority, .who = caller_.name, .let_go = true}));
+    for (const Revision* revision : Records()) {
+      BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision->record));
+      execution.Say(fmt::format("deleted the record of revision {}", revision->record.revision));
+    }
+    execution.SetResult(fmt::format("Helm has forgotten {}; its objects are untouched", ToString(key_)));
+    return context_.inventory.Refresh(key_);
+  }
+
+ private:
+  // Oldest first, so that an interruption leaves the release as Helm last had it.
+  std::vector<const Revision*> Records() const {
+    std::vector<const Revision*> records;
+    for (const Revision& revision : standing_.release->revisions) {
+      if (revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt)
+        records.push_back(&revision);
+    }
+    return records;
+  }
+
+  Context& context_;
+  const Caller& caller_;
+  const ReleaseKey key_;
+  const v1::LetGoSpec spec_;
+  Standing standing_;
+};
+
+}  // namespace
+
+std::unique_ptr<Action> MakePermit(Context& context, const Caller& caller, ReleaseKey key,
+                                   v1::PermitSpec spec) {
+  return std::make_unique<PermitAction>(context, caller, std::move(key), std::move(spec));
+}
+
+std::unique_ptr<Action> MakeLetGo(Context& context, const Caller& caller, ReleaseKey key,
+                                  v1::LetGoSpec spec) {
+  return std::make_unique<LetGo>(context, caller, std::move(key), std::move(spec));
+}
+
+absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit permit) {
+  permit.requested_by = caller.name;
+  const absl::StatusOr<nlohmann::json> created =
+      caller.client.Create(inventory::Permits(permit.release.ns), inventory::ToJson(permit));
+  if (absl::IsNotFound(created.status()) &&
+      absl::IsNotFound(
+          caller.client.GetText(inventory::Permits(permit.release.ns), {{"limit", "1"}}).status())) {
+    permit.created = Now();
+    return permit;
+  }
+  BELAY_RETURN_IF_ERROR(created.status());
+  permit = inventory::ToPermit(*created);
+  BELAY_RETURN_IF_ERROR(context.inventory.RefreshPermits(permit.release.ns));
+  if (context.in_agent()) {
+    BELAY_RETURN_IF_ERROR(inventory::SettlePermits(context.inventory, context.client, permit.release));
+    BELAY_RETURN_IF_ERROR(context.settle_guard());
+  } else {
+    BELAY_RETURN_IF_ERROR(LiftFloor(context, caller, permit));
+  }
+  return permit;
+}
+
+}  // namespace belay::operations

@@ -1,0 +1,23 @@
+// Conditional changes to Helm's records. Each is Aborted when the record is not the one that `known`
+// describes.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string_view>
+
+#include "agent/helm/secret.h"
+#include "agent/kube/client.h"
+#include "agent/model/record.h"
+
+namespace belay::operations {
+
+absl::StatusOr<helm::Secret> ReadRecord(const kube::Client& client, const Record& known);
+
+absl::Status SetRecordStatus(const kube::Client& client, const Record& known, HelmStatus status,
+                             std::string_view description);
+
+// OK when it is gone already.
+absl::Status DeleteRecord(const kube::Client& client, const Record& known);
+
+}  // namespace belay::operations

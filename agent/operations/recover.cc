@@ -1,0 +1,171 @@
+#include "agent/operations/recover.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/decide/diagnose.h"
+#include "agent/helm/edit.h"
+#include "agent/helm/manifest.h"
+#include "agent/helm/record.h"
+#include "agent/operations/evidence.h"
+#include "agent/operations/hook_jobs.h"
+#include "agent/operations/records.h"
+
+namespace belay::operations {
+namespace {
+
+class Recover final : public Action {
+ public:
+  Recover(Context& context, const Caller& caller, ReleaseKey key, v1::WriterEvidence writer)
+      : context_(context), caller_(caller), key_(std::move(key)), writer_(std::move(writer)) {}
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    BELAY_ASSIGN_OR_RETURN(standing_, ReadKnown(context_, key_));
+    BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
+    const std::shared_ptr<const Catalog> catalog = context_.discovery.Get();
+    BELAY_ASSIGN_OR_RETURN(decide::Evidence evidence,
+                           GatherEvidence(caller_.client, *catalog, standing_, writer_));
+    evidence.requested = !caller_.automatic;
+    repair_ = decide::PlanRecovery(standing_, evidence, *catalog);
+
+    v1::Plan plan;
+    plan.set_summary(
+        fmt::format("recover {}, which is {}", ToString(key_), ToString(decide::Diagnose(standing_).state)));
+    for (const RecoveryStep& step : repair_.steps) AddStep(plan, step.what, step.why);
+    for (const std::string& note : repair_.notes) plan.add_warnings(note);
+    if (!repair_.blocked.empty()) {
+      *plan.mutable_refusal() =
+          ToFailure(Refusal(v1::REASON_RELEASE_STUCK,
+                            fmt::format("{} cannot be recovered: {}", ToString(key_), repair_.blocked)));
+    }
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    execution_ = &execution;
+    for (const RecoveryStep& step : repair_.steps) {
+      if (execution.stop().stop_requested()) return absl::CancelledError("stopped before: " + step.what);
+      BELAY_RETURN_IF_ERROR(context_.inventory.Record(EventOf(event_kind::kRepair, step.what, step.why)));
+      const absl::Status status = std::visit([this](const auto& action) { return Do(action); }, step.action);
+      if (!status.ok()) {
+        context_.inventory.Note(EventOf(event_kind::kRepair, "failed to " + step.what, Message(status)));
+        context_.metrics.CountRepair(telemetry::RepairResult::kFailed);
+        return WithContext(status, "cannot " + step.what);
+      }
+      spdlog::info("{}: {}, because {}", ToString(key_), step.what, step.why);
+      execution.Say(step.what);
+    }
+    context_.metrics.CountRepair(telemetry::RepairResult::kDone);
+    BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
+    if (repair_.blocked.empty()) {
+      BELAY_RETURN_IF_ERROR(context_.inventory.EndRemoval(key_, "the release was recovered"));
+      execution.SetResult(ToString(key_) + " can be upgraded");
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  Event EventOf(std::string_view kind, std::string what, std::string why) const {
+    return {.release = key_,
+            .kind = std::string(kind),
+            .who = caller_.name,
+            .what = std::move(what),
+            .why = std::move(why)};
+  }
+
+  // The record with this number that the plan was made from.
+  const Record& Planned(int revision) const {
+    const auto& revisions = standing_.release->revisions;
+    const auto live = std::ranges::find_if(revisions, [&](const Revision& r) {
+      return r.record.revision == revision &&
+             (r.presence == Presence::kLive || r.presence == Presence::kCorrupt);
+    });
+    return (live == revisions.end() ? *standing_.release->Find(revision) : *live).record;
+  }
+
+  absl::Status Do(const repair::SuspendHook& step) { return SuspendJob(caller_.client, step.job); }
+
+  absl::Status Do(const repair::RetireHook& step) {
+    const LiveObject& job = step.job.object;
+    if (const std::string logs = ReadHookLogs(caller_.client, job); !logs.empty()) {
+      BELAY_RETURN_IF_ERROR(
+          context_.inventory.Record(EventOf(event_kind::kHookLog, ToString(job.ref), logs)));
+    }
+    BELAY_ASSIGN_OR_RETURN(const bool ended, FailJob(caller_.client, step.job, execution_->stop()));
+    if (ended) return DeleteJob(caller_.client, job);
+    execution_->Say(ToString(job.ref) +
+                    " can start no Pod, and stays since no Job controller has marked it failed");
+    return absl::OkStatus();
+  }
+
+  absl::Status Do(const repair::SetStatus& step) {
+    const Record& record = Planned(step.revision);
+    const std::string description = step.to == HelmStatus::kSuperseded
+                                        ? record.description
+                                        : fmt::format("Recovered by belay from {}", ToString(step.from));
+    return SetRecordStatus(caller_.client, record, step.to, description);
+  }
+
+  absl::Status Do(const repair::RestoreRecord& step) {
+    BELAY_ASSIGN_OR_RETURN(const helm::Secret copy, context_.inventory.ReadCopy(key_, step.body_id));
+    BELAY_ASSIGN_OR_RETURN(const Record saved, helm::DecodeRecord(copy));
+    BELAY_ASSIGN_OR_RETURN(helm::Secret secret, helm::WithStatus(copy, step.status, saved.description));
+    // Its owner may be what took the record away.
+    secret.owner_references.clear();
+    const kube::Target target = inventory::RecordTarget(key_, step.revision);
+    const Revision* known = standing_.release->Find(step.revision);
+    if (known != nullptr && known->presence == Presence::kCorrupt) {
+      // A Secret's type cannot be changed, so the corrupt one cannot always be updated.
+      secret.uid = known->record.uid;
+      secret.resource_version = known->record.resource_version;
+      const absl::Status updated = caller_.client.Update(target, helm::ToJson(secret)).status();
+      if (!absl::IsInvalidArgument(updated)) return updated;
+      BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, known->record));
+      secret.uid = secret.resource_version = "";
+    }
+    return caller_.client.Create(target.Named(""), helm::ToJson(secret)).status();
+  }
+
+  absl::Status Do(const repair::ReplaceApis& step) {
+    // Earlier steps may have rewritten the base.
+    BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
+    standing_ = context_.inventory.Get(key_);
+    if (standing_.release->Find(step.base) == nullptr) return absl::AbortedError("its record has gone");
+    const Record& base = Planned(step.base);
+    BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, ReadRecord(caller_.client, base));
+    BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(secret));
+    std::vector<helm::ApiChange> changes;
+    changes.reserve(step.changes.size());
+    for (const ApiChange& change : step.changes) changes.push_back({change.ref, change.to});
+    BELAY_ASSIGN_OR_RETURN(const std::string manifest,
+                           helm::RewriteApis(documents.manifest, key_.ns, changes));
+
+    const bool deployed = base.status == HelmStatus::kDeployed;
+    BELAY_ASSIGN_OR_RETURN(
+        const helm::Secret next,
+        helm::AsNewRevision(secret, step.revision, deployed ? HelmStatus::kDeployed : HelmStatus::kFailed,
+                            "Removed APIs replaced by belay", Now(), manifest));
+    BELAY_RETURN_IF_ERROR(caller_.client.Create(inventory::Secrets(key_.ns), helm::ToJson(next)).status());
+    return deployed ? SetRecordStatus(caller_.client, base, HelmStatus::kSuperseded, base.description)
+                    : absl::OkStatus();
+  }
+
+  Context& context_;
+  const Caller& caller_;
+  const ReleaseKey key_;
+  const v1::WriterEvidence writer_;
+  Standing standing_;
+  RecoveryPlan repair_;
+  Execution* execution_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Action> MakeRecover(Context& context, const Caller& caller, ReleaseKey key,
+                                    v1::WriterEvidence writer) {
+  return std::make_unique<Recover>(context, caller, std::move(key), std::move(writer));
+}
+
+}  // namespace belay::operations

@@ -1,0 +1,296 @@
+#include "agent/operations/runner/runner.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <fcntl.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "agent/base/crypto.h"
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/operations/runner/actions.h"
+
+namespace belay::operations {
+namespace {
+
+constexpr int kWorkers = 16;
+constexpr int kPlanners = 4;  // A plan can run Helm, which is what takes memory.
+constexpr std::ptrdiff_t kMaxOpen = 64;
+constexpr std::ptrdiff_t kMaxOpenPerRelease = 8;
+constexpr int kKeptPerRelease = 20;
+constexpr int kKept = 2000;
+constexpr std::size_t kMaxKeyBytes = 128;
+
+// What the caller saw of other processes differs from one try to the next, and is no part of its wish.
+std::string RequestDigest(v1::PlanRequest request) {
+  if (request.has_apply()) request.mutable_apply()->clear_writer();
+  if (request.has_rollback()) request.mutable_rollback()->clear_writer();
+  if (request.has_recover()) request.mutable_recover()->clear_writer();
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream coded(&stream);
+    coded.SetSerializationDeterministic(true);
+    request.SerializeToCodedStream(&coded);
+  }
+  return Sha256Hex(bytes);
+}
+
+telemetry::OperationKind MetricOf(const v1::PlanRequest& request) {
+  using Kind = telemetry::OperationKind;
+  static const std::map<std::string_view, Kind> kKinds = {
+      {"apply", Kind::kApply},   {"rollback", Kind::kRollback}, {"recover", Kind::kRecover},
+      {"permit", Kind::kPermit}, {"let-go", Kind::kLetGo},      {"delete", Kind::kDelete}};
+  return kKinds.at(KindOf(request));
+}
+
+telemetry::OperationResult MetricOf(const absl::Status& status) {
+  using Result = telemetry::OperationResult;
+  if (status.ok()) return Result::kSucceeded;
+  if (absl::IsCancelled(status)) return Result::kCancelled;
+  const v1::Reason reason = ReasonOf(status);
+  return reason == v1::REASON_UNSPECIFIED || reason == v1::REASON_INTERRUPTED ? Result::kFailed
+                                                                              : Result::kRefused;
+}
+
+absl::Status Interrupted(const std::string& outcome) {
+  v1::Failure failure = ToFailure(absl::AbortedError("belay stopped during this operation; " + outcome));
+  failure.set_reason(v1::REASON_INTERRUPTED);
+  return ToStatus(failure);
+}
+
+// Returns the descriptor that holds the lock.
+absl::StatusOr<int> Lock(const std::filesystem::path& file) {
+  std::error_code ignored;
+  std::filesystem::create_directories(file.parent_path(), ignored);
+  const int fd = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (fd < 0) return absl::ErrnoToStatus(errno, "cannot open " + file.string());
+  if (flock(fd, LOCK_EX | LOCK_NB) == 0) return fd;
+  close(fd);
+  return Refusal(v1::REASON_RELEASE_STUCK, "another belay on this machine is changing the release");
+}
+
+}  // namespace
+
+Runner::Runner(Context& context, std::filesystem::path lock_dir)
+    : context_(context),
+      lock_dir_(std::move(lock_dir)),
+      planners_(kPlanners),
+      queue_(context.in_agent() ? kWorkers : 1, [this](const ReleaseKey& key) {
+        RunNext(key);
+        return true;
+      }) {}
+
+Runner::~Runner() {
+  stopping_ = true;
+  for (const auto& operation : All()) operation->Cancel();
+}
+
+absl::Status Runner::Load() {
+  BELAY_ASSIGN_OR_RETURN(const std::vector<journal::Operation> stored, context_.journal.LoadOperations());
+  const std::scoped_lock lock(mutex_);
+  for (const journal::Operation& entry : stored) {
+    BELAY_ASSIGN_OR_RETURN(const auto operation, Operation::Restore(context_.journal, entry));
+    operations_.push_back(operation);
+    if (operation->done()) continue;
+    if (context_.in_agent()) {
+      const Ticket& ticket = operation->ticket();
+      const Caller caller{operation->snapshot().user(),
+                          ticket.identity ? context_.client.As(*ticket.identity) : context_.client,
+                          ticket.identity, ticket.automatic};
+      waiting_[entry.key].push_back(
+          {.operation = operation, .caller = caller, .request = ticket.request, .sequel = true});
+      queue_.Add(entry.key);
+    } else if (const auto fd = Lock(lock_dir_ / (entry.key.ns + "_" + entry.key.name)); fd.ok()) {
+      operation->Finish(Interrupted("run the command again"));
+      close(*fd);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Plan> Runner::Plan(const Caller& caller, const v1::PlanRequest& request) {
+  BELAY_ASSIGN_OR_RETURN(const std::unique_ptr<Action> action, MakeAction(context_, caller, request));
+  if (!planners_.try_acquire_for(std::chrono::minutes(1)))
+    return absl::ResourceExhaustedError("too many plans at once");
+  const absl::Cleanup release = [this] { planners_.release(); };
+  BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action->Plan());
+  plan.set_digest(DigestOf(plan));
+  return plan;
+}
+
+absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, v1::PlanRequest request,
+                                                          const v1::OperationOptions& options) {
+  if (options.idempotency_key().size() > kMaxKeyBytes) {
+    return absl::InvalidArgumentError("an idempotency key has at most 128 bytes");
+  }
+  BELAY_RETURN_IF_ERROR(MakeAction(context_, caller, request).status());
+  const ReleaseKey key{request.namespace_(), request.name()};
+  Ticket ticket{WithoutPayload(request), RequestDigest(request), options.idempotency_key(), caller.identity,
+                caller.automatic};
+
+  const std::scoped_lock lock(mutex_);
+  for (const auto& earlier : operations_) {
+    if (ticket.idempotency_key.empty() || earlier->key() != key ||
+        earlier->ticket().idempotency_key != ticket.idempotency_key ||
+        earlier->snapshot().user() != caller.name) {
+      continue;
+    }
+    if (earlier->ticket().request_digest == ticket.request_digest) return earlier;
+    return absl::AlreadyExistsError("that idempotency key belongs to another request, operation " +
+                                    earlier->id());
+  }
+  auto open = operations_ | std::views::filter([](const auto& operation) { return !operation->done(); });
+  if (std::ranges::distance(open) >= kMaxOpen ||
+      std::ranges::count(open, key, &Operation::key) >= kMaxOpenPerRelease) {
+    return absl::ResourceExhaustedError(
+        "too many operations are waiting: at most 8 for a release, and 64 in all");
+  }
+
+  v1::Operation state;
+  state.set_id(RandomHex(8));
+  state.set_namespace_(key.ns);
+  state.set_name(key.name);
+  state.set_kind(std::string(KindOf(request)));
+  state.set_user(caller.name);
+  state.set_state(v1::Operation::STATE_QUEUED);
+  *state.mutable_create_time() = ToProto(Now());
+  const auto operation = std::make_shared<Operation>(context_.journal, std::move(state), std::move(ticket));
+  BELAY_RETURN_IF_ERROR(operation->Save());
+  operations_.push_back(operation);
+  waiting_[key].push_back({operation, caller, std::move(request), options.plan_digest()});
+  queue_.Add(key);
+  return operation;
+}
+
+std::shared_ptr<Operation> Runner::Find(const std::string& id) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(operations_, id, &Operation::id);
+  return found == operations_.end() ? nullptr : *found;
+}
+
+std::vector<std::shared_ptr<Operation>> Runner::All() const {
+  const std::scoped_lock lock(mutex_);
+  return operations_;
+}
+
+bool Runner::IsBusy(const ReleaseKey& key) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(
+      operations_, [&](const auto& operation) { return operation->key() == key && !operation->done(); });
+}
+
+void Runner::Cancel(const std::shared_ptr<Operation>& operation) {
+  std::optional<Job> queued;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::deque<Job>& jobs = waiting_[operation->key()];
+    if (const auto job = std::ranges::find(jobs, operation, &Job::operation);
+        job != jobs.end() && !job->sequel) {
+      queued = std::move(*job);
+      jobs.erase(job);
+    }
+  }
+  operation->Cancel();
+  if (queued) Finish(*queued, absl::CancelledError("cancelled before it started"));
+}
+
+void Runner::RunNext(const ReleaseKey& key) {
+  std::optional<Job> job;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::deque<Job>& jobs = waiting_[key];
+    if (jobs.empty() || stopping_) {
+      waiting_.erase(key);
+      return;
+    }
+    job = std::move(jobs.front());
+    jobs.pop_front();
+  }
+  const absl::Status status = job->sequel ? PerformSequel(*job) : Perform(*job);
+  if (stopping_ && context_.in_agent() && absl::IsCancelled(status)) return;
+  Finish(*job, status);
+  queue_.Add(key);
+}
+
+absl::Status Runner::Perform(const Job& job) {
+  const ReleaseKey& key = job.operation->key();
+  BELAY_ASSIGN_OR_RETURN(const int fd,
+                         context_.in_agent() ? -1 : Lock(lock_dir_ / (key.ns + "_" + key.name)));
+  const absl::Cleanup unlock = [fd] {
+    if (fd >= 0) close(fd);
+  };
+  BELAY_ASSIGN_OR_RETURN(const std::unique_ptr<Action> action, MakeAction(context_, job.caller, job.request));
+  return CarryOut(*action, *job.operation, job.plan_digest);
+}
+
+absl::Status Runner::PerformSequel(const Job& job) {
+  const std::unique_ptr<Action> action =
+      MakeSequel(context_, job.caller, job.request, job.operation->checkpoint());
+  if (action == nullptr) return Interrupted("run it again");
+  job.operation->Say("the agent has restarted");
+  const absl::Status status = CarryOut(*action, *job.operation, "");
+  if (job.request.has_teardown() || absl::IsCancelled(status)) return status;
+  return Interrupted(status.ok() ? "the release can be upgraded" : Message(status));
+}
+
+absl::Status Runner::CarryOut(Action& action, Operation& operation, const std::string& plan_digest) {
+  BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action.Plan());
+  plan.set_digest(DigestOf(plan));
+  if (!plan_digest.empty() && plan_digest != plan.digest()) {
+    return Refusal(v1::REASON_PLAN_CHANGED,
+                   "the release has changed since the plan was made, so nothing was done");
+  }
+  if (operation.stop().stop_requested()) return absl::CancelledError("cancelled before it started");
+  BELAY_RETURN_IF_ERROR(operation.Start(plan));
+  if (!plan.steps().empty()) {
+    BELAY_RETURN_IF_ERROR(action.Run(operation));
+  } else if (!plan.has_refusal()) {
+    operation.SetResult("nothing to do");
+  }
+  return plan.has_refusal() ? ToStatus(plan.refusal()) : absl::OkStatus();
+}
+
+void Runner::Finish(const Job& job, const absl::Status& status) {
+  const v1::Operation state = job.operation->snapshot();
+  const ReleaseKey& key = job.operation->key();
+  const std::string what =
+      fmt::format("{} {} {}", state.kind(), state.id(), status.ok() ? "succeeded" : "did not succeed");
+  // An error can quote a chart's values, so its text stays with the operation.
+  const std::string why = status.ok() ? state.result() : absl::StatusCodeToString(status.code());
+  spdlog::info("{}: {} for {}: {}", ToString(key), what, job.caller.name, why);
+  if (!context_.inventory.releases().Get(key)->revisions.empty()) {
+    context_.inventory.Note({.release = key,
+                             .kind = std::string(event_kind::kOperation),
+                             .who = job.caller.name,
+                             .what = what,
+                             .why = why});
+  }
+  context_.metrics.CountOperation(MetricOf(job.request), MetricOf(status));
+  job.operation->Finish(status);
+  ForgetOld(key);
+}
+
+void Runner::ForgetOld(const ReleaseKey& key) {
+  const std::scoped_lock lock(mutex_);
+  std::ptrdiff_t surplus = std::ssize(operations_) - kKept;
+  std::ptrdiff_t surplus_here = std::ranges::count(operations_, key, &Operation::key) - kKeptPerRelease;
+  std::erase_if(operations_, [&](const auto& operation) {
+    const bool here = operation->key() == key;
+    if ((surplus <= 0 && (!here || surplus_here <= 0)) || !operation->done() ||
+        !context_.journal.DeleteOperation(operation->id()).ok()) {
+      return false;
+    }
+    --surplus;
+    surplus_here -= here ? 1 : 0;
+    return true;
+  });
+}
+
+}  // namespace belay::operations

@@ -1,0 +1,69 @@
+// Runs operations: journaled first, one at a time for each release, and whether or not anyone watches.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <atomic>
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <semaphore>
+#include <vector>
+
+#include "agent/base/work_queue.h"
+#include "agent/operations/context.h"
+#include "agent/operations/runner/operation.h"
+
+namespace belay::operations {
+
+class Runner {
+ public:
+  // Processes that share a journal take turns through files in `lock_dir`.
+  Runner(Context& context, std::filesystem::path lock_dir);
+  // Stops what is running. In the agent those operations stay open, for the next start to finish or close.
+  ~Runner();
+
+  // Reads the journal's operations. The agent then queues the sequels of those that a crash left open.
+  absl::Status Load();
+
+  absl::StatusOr<v1::Plan> Plan(const Caller& caller, const v1::PlanRequest& request);
+  absl::StatusOr<std::shared_ptr<Operation>> Submit(const Caller& caller, v1::PlanRequest request,
+                                                    const v1::OperationOptions& options);
+
+  // Null when there is none.
+  std::shared_ptr<Operation> Find(const std::string& id) const;
+  // Oldest first.
+  std::vector<std::shared_ptr<Operation>> All() const;
+  bool IsBusy(const ReleaseKey& key) const;
+  // One that is still queued ends at once.
+  void Cancel(const std::shared_ptr<Operation>& operation);
+
+ private:
+  struct Job {
+    std::shared_ptr<Operation> operation;
+    Caller caller;
+    v1::PlanRequest request;
+    std::string plan_digest;
+    bool sequel = false;
+  };
+
+  void RunNext(const ReleaseKey& key);
+  absl::Status Perform(const Job& job);
+  absl::Status PerformSequel(const Job& job);
+  absl::Status CarryOut(Action& action, Operation& operation, const std::string& plan_digest);
+  void Finish(const Job& job, const absl::Status& status);
+  void ForgetOld(const ReleaseKey& key);
+
+  Context& context_;
+  const std::filesystem::path lock_dir_;
+  std::counting_semaphore<> planners_;
+  std::atomic<bool> stopping_ = false;
+  mutable std::mutex mutex_;
+  std::vector<std::shared_ptr<Operation>> operations_;
+  std::map<ReleaseKey, std::deque<Job>> waiting_;
+  WorkQueue<ReleaseKey> queue_;
+};
+
+}  // namespace belay::operations

@@ -159,7 +159,7 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
 
   std::mutex mutex;
   std::condition_variable changed;
-  std::set<ReleaseKey> dirty = {{}};
+  std::set<ReleaseKey> dirty = {ReleaseKey{}};
   const auto subscription = context.inventory.Subscribe([&](const ReleaseKey& key) {
     const std::scoped_lock lock(mutex);
     dirty.insert(key);
@@ -173,7 +173,7 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
       changed.wait_for(lock, std::chrono::milliseconds(500), [&] { return !dirty.empty(); });
       keys.swap(dirty);
     }
-    if (keys.erase({}) > 0) {
+    if (keys.erase(ReleaseKey{}) > 0) {
       for (const auto& release : context.inventory.releases().All()) keys.insert(release->key);
     }
     for (const ReleaseKey& key : keys) {

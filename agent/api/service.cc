@@ -228,7 +228,7 @@ class Service final : public v1::BelayService::Service {
         if (size > kMaxImportBytes) return absl::ResourceExhaustedError("an import has at most 8 GiB");
         file << piece.chunk();
       }
-      if (!file.flush().seekg(0))
+      if (!file.flush() || !file.seekg(0))
         return absl::ResourceExhaustedError("there is no room to receive the import");
       BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report, context_.inventory.releases().Import(file));
       spdlog::info("{} imported {} revisions into the journal", caller.name, report.revisions);

@@ -1,5 +1,4 @@
-belay_library(cli belay_grpc belay_journal belay_kube belay_operations CLI11::CLI11
-              $<TARGET_NAME_IF_EXISTS:belay_api>)
+belay_library(cli belay_api CLI11::CLI11)
 
 set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cc)
 add_custom_target(belay_version BYPRODUCTS ${version_source}
@@ -8,7 +7,7 @@ add_custom_target(belay_version BYPRODUCTS ${version_source}
 
 add_executable(belay main/main.cc ${version_source})
 belay_use_common_headers(belay)
-target_link_libraries(belay PRIVATE belay_cli belay_telemetry $<TARGET_NAME_IF_EXISTS:belay_daemon>)
+target_link_libraries(belay PRIVATE belay_cli belay_daemon)
 set_target_properties(belay PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(${version_source} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 file(CREATE_LINK belay ${PROJECT_BINARY_DIR}/kubectl-belay SYMBOLIC)

@@ -29,7 +29,9 @@ void Merge(TeardownSettings& merged, const TeardownSettings& other) {
 }
 
 bool IsData(const ObjectRef& ref, const Settings& settings, const Claims& claims) {
-  return IsDataKind(ref) || claims.owners.contains(ref) ||
+  // A manifest cannot show that a custom kind is cluster-scoped.
+  const ObjectRef unscoped{ref.group, ref.kind, "", ref.name};
+  return IsDataKind(ref) || claims.owners.contains(ref) || claims.owners.contains(unscoped) ||
          std::ranges::any_of(settings.data_kinds, [&](const GroupKind& kind) {
            return kind.kind == "*" || kind == ref.group_kind();
          });

@@ -85,6 +85,11 @@ std::optional<Consent> DataConsent(const Standing& standing, const LiveObject& o
   return std::nullopt;
 }
 
+bool IsNamedByPermit(const Standing& standing, const ObjectRef& ref) {
+  return std::ranges::any_of(
+      standing.permits, [&](const Permit& permit) { return Names(permit, ref) && IsValid(permit, standing); });
+}
+
 std::string PermitCommand(const ReleaseKey& key) {
   return fmt::format("belay permit {} -n {} --for 10m", key.name, key.ns);
 }

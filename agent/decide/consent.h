@@ -31,6 +31,8 @@ std::optional<Consent> UninstallConsent(const Standing& standing);
 // An engine's wish is no consent here: data goes only by a person's word.
 std::optional<Consent> DataConsent(const Standing& standing, const LiveObject& object);
 
+bool IsNamedByPermit(const Standing& standing, const ObjectRef& ref);
+
 // "belay permit NAME -n NAMESPACE --for 10m"
 std::string PermitCommand(const ReleaseKey& key);
 

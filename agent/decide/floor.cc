@@ -17,7 +17,7 @@ constexpr std::size_t kMaxEntry = 253;
 
 std::string Suffix(const ReleaseKey& key) { return fmt::format("_{}_{}", key.ns, key.name); }
 
-// The policy in agent/guard/floor_policy.cc builds the same text.
+// The policy in agent/guard/floor_policy.yaml builds the same text.
 std::string Subject(std::string_view rule, const ObjectRef& ref) {
   std::string subject = fmt::format("{}_{}_{}", ref.kind, ref.ns, ref.name).substr(0, kMaxFloorSubject - 5);
   std::ranges::replace(subject, ':', '.');
@@ -76,7 +76,7 @@ class Planner {
       for (const std::string& ns : NamespacesWithData(release, claims_)) {
         Add(scope_.entries, "holds_" + ns, release.key);
       }
-      if (release.level == Level::kProtected) Protect(release, contents);
+      if (release.level == Level::kProtected) Protect(standing, contents);
     }
   }
 
@@ -95,7 +95,8 @@ class Planner {
     if (Add(scope_.entries, Subject(rule, Scoped(ref, catalog_)), key)) kinds.insert(ref.group_kind());
   }
 
-  void Protect(const Release& release, const Contents& contents) {
+  void Protect(const Standing& standing, const Contents& contents) {
+    const Release& release = *standing.release;
     if (release.HasRecords()) Add(scope_.entries, "release", release.key);
     for (const Hook& hook : contents.hooks) {
       if (hook.ServesOnlyDelete() && HasFoothold(release, hook.object.ref.ns)) {
@@ -108,7 +109,7 @@ class Planner {
     // No webhook is called for these, so only what neither a prune nor a clean-up can touch is named.
     const Revision* good = release.LastGood();
     for (const ManifestObject& object : contents.objects) {
-      if (IsWebhookConfiguration(object.ref) &&
+      if (IsWebhookConfiguration(object.ref) && !IsNamedByPermit(standing, object.ref) &&
           (good == nullptr || good->record.contents.FindObject(object.ref) != nullptr)) {
         Name("data", object.ref, release.key, scope_.floor_data_kinds);
       }

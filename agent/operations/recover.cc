@@ -115,8 +115,11 @@ class Recover final : public Action {
     // Its owner may be what took the record away.
     secret.owner_references.clear();
     const kube::Target target = inventory::RecordTarget(key_, step.revision);
-    const Revision* known = standing_.release->Find(step.revision);
-    if (known != nullptr && known->presence == Presence::kCorrupt) {
+    const auto& revisions = standing_.release->revisions;
+    const auto known = std::ranges::find_if(revisions, [&](const Revision& r) {
+      return r.record.revision == step.revision && r.presence == Presence::kCorrupt;
+    });
+    if (known != revisions.end()) {
       // A Secret's type cannot be changed, so the corrupt one cannot always be updated.
       secret.uid = known->record.uid;
       secret.resource_version = known->record.resource_version;

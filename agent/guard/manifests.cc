@@ -153,7 +153,7 @@ Layer FloorPolicy(const Placement& placement, const decide::GuardScope& scope, c
   Append(rules, Rules({{"", {"configmaps"}}}, {"DELETE"}));
   rules.back()["resourceNames"] = json::array({ProbeTarget().name});
 
-  static const json kSpec = Embedded(kFloorPolicy);
+  static const json kSpec = Embedded(kFloorPolicy).at("spec");
   json spec = kSpec;
   spec["matchConstraints"]["resourceRules"] = std::move(rules);
   const auto define = [&](std::string_view name, const json& value) {

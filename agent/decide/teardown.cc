@@ -13,6 +13,13 @@ namespace {
 
 constexpr const char* kMarkedKeep = "it is marked helm.sh/resource-policy: keep";
 
+bool IsService(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "Service"; }
+
+bool IsController(const Part& part) {
+  return IsWorkload(part.ref) && part.ref.group != "batch" && part.source != Source::kHook &&
+         part.source != Source::kHookConfigMap && part.source != Source::kEarlierDependant;
+}
+
 struct Decision {
   const Found* found = nullptr;
   Fate fate = Fate::kForeign;
@@ -52,6 +59,10 @@ class Planner {
   bool Goes(const Found& found) const { return plan_.going.contains(found.object.uid); }
 
   void Decide(Decision decision) {
+    if (decision.goes() && options_.abandoned.contains(decision.found->object.uid)) {
+      decision.fate = Fate::kWithheld;
+      decision.why = "it is blocked";
+    }
     if (decision.goes()) plan_.going.insert(decision.found->object.uid);
     decisions_[decision.found->object.ref] = std::move(decision);
   }
@@ -62,16 +73,18 @@ class Planner {
     for (const Part& part : composition_.parts) {
       if (part.keep) marked_keep.insert(part.ref);
       if (part.source == Source::kPolicy) ranks.emplace(part.ref, part.rank);
-      if (IsWorkload(part.ref) && part.source != Source::kHook) plan_.controllers.insert(part.ref);
+      if (IsController(part)) plan_.controllers.insert(part.ref);
       const auto live = survey_.objects.find(part.ref);
       if (live == survey_.objects.end()) {
-        if (part.source == Source::kManifest && part.ref.kind == "Service") plan_.services.insert(part.ref);
+        const bool was_ours = part.source == Source::kManifest || part.source == Source::kEarlierDependant;
+        if (was_ours && IsService(part.ref)) plan_.services.insert(part.ref);
         continue;
       }
       const Found& found = live->second;
       std::optional<Judgement> judgement = Judge(part, found, composition_, options_);
       if (!judgement) continue;
-      if (judgement->fate != Fate::kForeign && (found.object.keep || marked_keep.contains(part.ref))) {
+      const bool keep = found.object.keep || marked_keep.contains(part.ref);
+      if (keep && judgement->fate != Fate::kForeign && judgement->fate != Fate::kCollected) {
         judgement = {Fate::kUnconfirmed, kMarkedKeep};
       }
       const auto earlier = decisions_.find(part.ref);
@@ -84,9 +97,8 @@ class Planner {
               .listed = part.source == Source::kManifest || part.source == Source::kHook});
     }
     for (auto& [ref, decision] : decisions_) {
-      const LiveObject& object = decision.found->object;
-      decision.operated = own_crds_.contains(ref.group_kind()) ||
-                          (decision.source == Source::kEarlierPlan && HasCustomFinalizer(object));
+      decision.operated =
+          own_crds_.contains(ref.group_kind()) || decision.source == Source::kEarlierDependant;
       const auto rank = ranks.find(ref);
       const Source source = rank == ranks.end() ? decision.source : Source::kPolicy;
       const Stage stage = IsNamespace(ref) && ref.name == composition_.release.ns
@@ -100,8 +112,12 @@ class Planner {
   std::string ClaimOn(const Found& instance) const {
     const std::string owner = OtherOwner(instance, composition_.release);
     if (!owner.empty()) return "it belongs to " + owner;
-    if (const auto sharer = composition_.shared.find(instance.object.ref); sharer != composition_.shared.end()) {
+    if (const auto sharer = composition_.shared.find(instance.object.ref);
+        sharer != composition_.shared.end()) {
       return sharer->second + " uses it too";
+    }
+    if (composition_.uninstalled && instance.object.created > *composition_.uninstalled) {
+      return "it was made after the release was uninstalled";
     }
     return instance.object.keep ? kMarkedKeep : "";
   }
@@ -110,9 +126,12 @@ class Planner {
   // is to go.
   void JudgeInstances(const GroupKind& kind, const Found& crd) {
     const std::vector<const Found*>& instances = by_kind_[kind];
-    const bool crd_goes = Goes(crd) && std::ranges::all_of(instances, [&](const Found* instance) {
-      return Goes(*instance) || (ClaimOn(*instance).empty() && !decisions_.contains(instance->object.ref));
-    });
+    const bool crd_goes =
+        Goes(crd) && std::ranges::all_of(instances, [&](const Found* instance) {
+          const LiveObject& object = instance->object;
+          return Goes(*instance) || (ClaimOn(*instance).empty() && !decisions_.contains(object.ref) &&
+                                     !options_.abandoned.contains(object.uid));
+        });
     const bool operator_goes = std::ranges::any_of(plan_.controllers, [&](const ObjectRef& ref) {
       const auto controller = decisions_.find(ref);
       return controller != decisions_.end() && controller->second.goes();
@@ -159,7 +178,7 @@ class Planner {
     const LiveObject& object = dependant.object;
     const bool orphaned =
         std::ranges::all_of(object.owners, [&](const OwnerRef& o) { return plan_.going.contains(o.uid); });
-    if (!orphaned) return false;
+    if (!orphaned || options_.abandoned.contains(object.uid)) return false;
     if (Goes(dependant)) {
       // An operator would only make a listed resource again while its owner lives.
       const Decision& own = decisions_.at(object.ref);
@@ -179,11 +198,11 @@ class Planner {
 
   void JudgeExtensions() {
     for (const auto& [ref, decision] : decisions_) {
-      if (decision.goes() && ref.group.empty() && ref.kind == "Service") plan_.services.insert(ref);
+      if (decision.goes() && IsService(ref)) plan_.services.insert(ref);
     }
     for (const auto& [ref, found] : survey_.objects) {
-      const auto service =
-          std::ranges::find_if(found.services, [&](const ObjectRef& s) { return plan_.services.contains(s); });
+      const auto service = std::ranges::find_if(
+          found.services, [&](const ObjectRef& s) { return plan_.services.contains(s); });
       if (service == found.services.end() || Goes(found)) continue;
       if (CallsOnly(found, plan_.services) && !decisions_.contains(ref) && ClaimOn(found).empty()) {
         Decide({.found = &found,
@@ -211,8 +230,12 @@ class Planner {
   }
 
   std::string NamespaceUser(const std::string& ns) const {
+    if (const auto unread = survey_.unread_namespaces.find(ns); unread != survey_.unread_namespaces.end()) {
+      return "it may not be empty: " + unread->second;
+    }
     for (const auto& [ref, found] : survey_.objects) {
-      if (ref.ns == ns && Occupies(found, composition_.release, plan_.going)) return "it holds " + ToString(ref);
+      if (ref.ns == ns && Occupies(found, composition_.release, plan_.going))
+        return "it holds " + ToString(ref);
     }
     return "";
   }
@@ -236,9 +259,11 @@ class Planner {
     std::map<std::pair<Stage, int>, Wave> waves;
     for (const auto& [ref, decision] : decisions_) {
       if (!decision.goes()) {
-        const bool stranded = own_crds_.contains(ref.group_kind()) && HasCustomFinalizer(decision.found->object);
-        plan_.kept.push_back({ref, decision.why + (stranded ? "; nothing will be left to clear its finalizers" : ""),
-                              decision.fate != Fate::kForeign});
+        const bool stranded = own_crds_.contains(ref.group_kind()) && !plan_.controllers.empty() &&
+                              HasCustomFinalizer(decision.found->object);
+        plan_.kept.push_back(
+            {ref, decision.why + (stranded ? "; nothing will be left to clear its finalizers" : ""),
+             decision.fate != Fate::kForeign});
         continue;
       }
       if (decision.fate == Fate::kCollected && !IsWorthAwaiting(*decision.found)) continue;
@@ -268,22 +293,5 @@ class Planner {
 }  // namespace
 
 Plan PlanTeardown(const Survey& survey, const Options& options) { return Planner(survey, options).Make(); }
-
-bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std::string>& going) {
-  const LiveObject& object = found.object;
-  if (going.contains(object.uid) || found.ambient || found.record_of == release) return false;
-  // A dependant's owner decides for it, unless that owner may live outside the namespace.
-  const bool follows_owner = !object.owners.empty() && !IsClaim(object.ref) &&
-                             std::ranges::all_of(object.owners, [&](const OwnerRef& owner) {
-                               return going.contains(owner.uid) || IsWorkload(owner.ref) ||
-                                      owner.ref.kind == "Service";
-                             });
-  return !follows_owner;
-}
-
-bool CallsOnly(const Found& found, const std::set<ObjectRef>& services) {
-  return IsExtension(found.object.ref) && !found.calls_url && !found.services.empty() &&
-         std::ranges::includes(services, found.services);
-}
 
 }  // namespace belay::teardown

@@ -4,12 +4,24 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "agent/model/release.h"
 #include "agent/model/teardown.h"
 
 namespace belay::teardown {
 
 Plan PlanTeardown(const Survey& survey, const Options& options);
+
+// What the next survey could not find again once the plan's first objects have gone. An entry with no UID is
+// a dependant or a Service; see PartOf.
+std::vector<Sighting> ObjectsToTrace(const Survey& survey, const Plan& plan);
+Part PartOf(const Sighting& traced);
+
+// "A, B, C and 4 more"
+std::string NameSome(const std::vector<ObjectRef>& refs);
+// It names no dependant, since those come and go while a person reads the plan.
+std::string DescribeWave(const Wave& wave);
 
 // Why a stage comes where it does.
 std::string_view ReasonFor(Stage stage);

@@ -29,7 +29,8 @@ bool Predates(const Part& part, const Found& found, const Composition& compositi
   if (part.source != Source::kCrdFolder) return created < composition.installed;
   const bool same_writer = std::ranges::any_of(
       found.writers, [&](const std::string& writer) { return composition.writers.contains(writer); });
-  return same_writer ? created < composition.installed - kCrdLead : created <= composition.installed;
+  const Time installed = composition.first_installed;
+  return same_writer ? created < installed - kCrdLead : created <= installed;
 }
 
 // Why nothing but a person's word can make the object the release's; empty when the evidence does.
@@ -71,6 +72,7 @@ std::string Evidence(Source source) {
     case Source::kMadeByHook:
       return "a hook's Job created it";
     case Source::kEarlierPlan:
+    case Source::kEarlierDependant:
       return "an earlier teardown traced it to the release";
     case Source::kOlm:
       return "OLM installed it for the release's Subscription";
@@ -98,11 +100,19 @@ bool HasCustomFinalizer(const LiveObject& object) {
 }
 
 bool IsBuiltInGroup(const std::string& group) {
-  static const std::set<std::string_view> kDotted = {
-      "admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io",
-      "certificates.k8s.io", "coordination.k8s.io", "discovery.k8s.io", "flowcontrol.apiserver.k8s.io",
-      "networking.k8s.io", "node.k8s.io", "rbac.authorization.k8s.io", "resource.k8s.io",
-      "scheduling.k8s.io", "storage.k8s.io"};
+  static const std::set<std::string_view> kDotted = {"admissionregistration.k8s.io",
+                                                     "apiextensions.k8s.io",
+                                                     "apiregistration.k8s.io",
+                                                     "certificates.k8s.io",
+                                                     "coordination.k8s.io",
+                                                     "discovery.k8s.io",
+                                                     "flowcontrol.apiserver.k8s.io",
+                                                     "networking.k8s.io",
+                                                     "node.k8s.io",
+                                                     "rbac.authorization.k8s.io",
+                                                     "resource.k8s.io",
+                                                     "scheduling.k8s.io",
+                                                     "storage.k8s.io"};
   // A CRD's group must have a dot.
   return group.find('.') == std::string::npos || kDotted.contains(group);
 }
@@ -136,6 +146,11 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
                                const Options& options) {
   const ObjectRef& ref = found.object.ref;
   if (!part.uid.empty() && part.uid != found.object.uid) return std::nullopt;
+  if (part.source == Source::kEarlierDependant) {
+    // One that is not on its way out still has its owner, or was released on purpose.
+    if (!found.object.terminating) return std::nullopt;
+    return Judgement{Fate::kCollected, Evidence(part.source)};
+  }
   if (part.source == Source::kHome && !options.namespaces) return std::nullopt;
   const bool vouched_for = part.source == Source::kManifest && !part.uid.empty();
   if (const std::string owner = OtherOwner(found, composition.release); !owner.empty() && !vouched_for) {
@@ -143,8 +158,8 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
   }
   const auto sharer = composition.shared.find(ref);
   // Marks outweigh another release's mere word, except where that release would lose its API.
-  if (sharer != composition.shared.end() && (part.source != Source::kManifest || !found.object.mark ||
-                                             IsCrd(ref) || !IsBuiltInGroup(ref.group))) {
+  if (sharer != composition.shared.end() &&
+      (part.source != Source::kManifest || !found.object.mark || IsCrd(ref) || !IsBuiltInGroup(ref.group))) {
     return Judgement{Fate::kForeign, sharer->second + " uses it too"};
   }
   if (IsSystemNamespace(ref)) return Judgement{Fate::kForeign, "the cluster needs it"};
@@ -163,9 +178,27 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
   return Judgement{Fate::kDeleted, confirmed ? "it was confirmed" : Evidence(part.source)};
 }
 
+bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std::string>& going) {
+  const LiveObject& object = found.object;
+  if (going.contains(object.uid) || found.ambient || found.record_of == release) return false;
+  // A dependant's owner decides for it, unless that owner may live outside the namespace.
+  const bool follows_owner =
+      !object.owners.empty() && !IsClaim(object.ref) &&
+      std::ranges::all_of(object.owners, [&](const OwnerRef& owner) {
+        return going.contains(owner.uid) || IsWorkload(owner.ref) || owner.ref.kind == "Service";
+      });
+  return !follows_owner;
+}
+
+bool CallsOnly(const Found& found, const std::set<ObjectRef>& services) {
+  return IsExtension(found.object.ref) && !found.calls_url && !found.services.empty() &&
+         std::ranges::includes(services, found.services);
+}
+
 Stage StageOf(const Found& found, Source source, bool operated) {
   const LiveObject& object = found.object;
   const ObjectRef& ref = object.ref;
+  if (source == Source::kEarlierDependant) return Stage::kOwnResources;
   if (IsCrd(ref)) return Stage::kCrds;
   if (IsNamespace(ref)) return Stage::kNamespaces;
   if (IsExtension(ref)) return found.unserved && found.fails_closed ? Stage::kDeadWebhooks : Stage::kWebhooks;
@@ -181,37 +214,6 @@ Stage StageOf(const Found& found, Source source, bool operated) {
   // A post-delete hook may rely on what an earlier hook set up.
   if (source == Source::kHook) return Stage::kHookLeftovers;
   return IsAccess(ref) ? Stage::kAccess : Stage::kRest;
-}
-
-std::string_view ReasonFor(Stage stage) {
-  switch (stage) {
-    case Stage::kDeadWebhooks:
-      return "first, because it has no backend and fails the requests that it matches";
-    case Stage::kDependants:
-      return "before the operator's own resources, while its controllers run";
-    case Stage::kListed:
-      return "in the policy's order, while the controllers run";
-    case Stage::kOwnResources:
-      return "while the controllers that clear finalizers still run";
-    case Stage::kWebhooks:
-      return "after the finalizers have run, and before its backend stops";
-    case Stage::kSubscriptions:
-      return "before the operator, which OLM would otherwise install again";
-    case Stage::kWorkloads:
-      return "once nothing needs its controllers";
-    case Stage::kRest:
-      return "after the workloads that may use it";
-    case Stage::kAccess:
-      return "after the workloads that need its rights";
-    case Stage::kHookLeftovers:
-      return "after the last hook that may use it";
-    case Stage::kCrds:
-      return "once it has no instances";
-    case Stage::kNamespaces:
-    case Stage::kHome:
-      break;
-  }
-  return "once it is empty";
 }
 
 }  // namespace belay::teardown

@@ -21,6 +21,7 @@ enum class Source : std::uint8_t {
   kCrdFolder,
   kMadeByHook,
   kEarlierPlan,
+  kEarlierDependant,  // The garbage collector's to delete, and so only ever awaited.
   kOlm,
   kPolicy,
   kClaimTemplate,
@@ -47,7 +48,9 @@ struct Composition {
   std::vector<Part> parts;
   std::vector<DeleteHook> pre_delete;  // Those still to run, in order.
   std::vector<DeleteHook> post_delete;
-  Time installed{};                         // The first time under this name, as far as is known.
+  std::vector<ObjectRef> claim_prefixes;  // A StatefulSet names its claims so, with an ordinal added.
+  Time installed{};
+  Time first_installed{};                   // Under this name, as far as is known.
   std::optional<Time> uninstalled;          // Set when only its leftovers remain.
   std::set<std::string> writers;            // The field managers that wrote its records.
   std::map<ObjectRef, std::string> shared;  // What others list as theirs too, and who.
@@ -73,13 +76,15 @@ struct Found {
 struct Survey {
   Composition composition;  // With the parts that live objects and policies lead to.
   std::map<ObjectRef, Found> objects;
-  std::map<GroupKind, std::string> unread;  // Kinds that could not be listed, and why.
+  std::map<GroupKind, std::string> unread;               // Kinds that could not be listed, and why.
+  std::map<std::string, std::string> unread_namespaces;  // Those whose contents are not all known, and why.
 };
 
 struct Options {
   bool crds = false;
   bool namespaces = false;
   std::vector<ObjectRef> confirmed;  // An empty group or namespace matches any.
+  std::set<std::string> abandoned;   // The UIDs of objects that would not go.
 };
 
 // In the order of removal. Post-delete hooks run before kHookLeftovers, and Helm's records go before kHome.

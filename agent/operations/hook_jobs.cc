@@ -42,6 +42,7 @@ bool IsRunning(const json& pod) {
 }
 
 absl::StatusOr<std::vector<json>> PodsOf(const kube::Client& client, const LiveObject& job) {
+  if (IsPod(job.ref)) return kube::ListAll(client, Pods(job.ref.ns).Named(job.ref.name));
   // Both spellings of the label are set from 1.27, and only this one before.
   return kube::ListAll(client, Pods(job.ref.ns), {.label_selector = "controller-uid=" + job.uid});
 }
@@ -87,7 +88,9 @@ absl::StatusOr<std::optional<HookRun>> ReadHookRun(const kube::Client& client, c
 std::string ReadHookLogs(const kube::Client& client, const LiveObject& job) {
   std::string logs;
   for (const json& pod : PodsOf(client, job).value_or(std::vector<json>())) {
-    for (const json& container : At(pod, "/spec/containers")) {
+    json containers = At(pod, "/spec/initContainers");
+    for (const json& container : At(pod, "/spec/containers")) containers.push_back(container);
+    for (const json& container : containers) {
       if (logs.size() >= kMaxLogBytes || !MayHaveStarted(pod)) break;
       const absl::StatusOr<std::string> log =
           client.WithTimeout(std::chrono::seconds(5))

@@ -1,0 +1,1 @@
+belay_library(teardown belay_operations)

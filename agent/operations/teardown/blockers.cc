@@ -1,0 +1,179 @@
+// The part of `belay doctor` that explains what is stuck.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "agent/decide/teardown.h"
+#include "agent/operations/teardown/composition.h"
+#include "agent/operations/teardown/executor.h"
+#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/remover.h"
+#include "agent/operations/teardown/teardown.h"
+
+namespace belay::operations {
+namespace {
+
+using teardown::Controller;
+using teardown::Found;
+
+constexpr auto kWarning = v1::Finding::SEVERITY_WARNING;
+constexpr auto kProblem = v1::Finding::SEVERITY_PROBLEM;
+constexpr std::size_t kMaxHeldObjects = 50;
+
+class Examiner {
+ public:
+  Examiner(Context& context, const Caller& caller)
+      : context_(context),
+        caller_(caller),
+        reader_(caller.client.WithTimeout(std::chrono::seconds(10)), context.discovery.Get()) {}
+
+  absl::StatusOr<std::vector<v1::Finding>> Examine(const std::string& ns, const std::string& name) && {
+    if (!context_.in_agent()) BELAY_RETURN_IF_ERROR(context_.inventory.RefreshNamespace(ns));
+    for (const auto& release : context_.inventory.releases().All()) {
+      if ((!ns.empty() && release->key.ns != ns) || (!name.empty() && release->key.name != name)) continue;
+      const Revision* newest = release->Newest();
+      const bool going = newest != nullptr && IsUninstall(newest->record.status);
+      if (going || !name.empty()) BELAY_RETURN_IF_ERROR(ExamineRelease(*release));
+    }
+    BELAY_RETURN_IF_ERROR(ExamineNamespaces(ns));
+    BELAY_RETURN_IF_ERROR(ExamineExtensions());
+    if (held_.size() > kMaxHeldObjects) {
+      Add(kProblem, fmt::format("finalizers hold {} more objects", held_.size() - kMaxHeldObjects));
+    }
+    return std::move(findings_);
+  }
+
+ private:
+  void Add(v1::Finding::Severity severity, const std::string& message) {
+    v1::Finding& finding = findings_.emplace_back();
+    finding.set_check("blocker");
+    finding.set_severity(severity);
+    finding.set_message(message);
+  }
+
+  void AddHeld(const Found& found, const teardown::ControllerState& controllers) {
+    const LiveObject& object = found.object;
+    if (!object.terminating || object.finalizers.empty() || !held_.insert(object.uid).second ||
+        held_.size() > kMaxHeldObjects) {
+      return;
+    }
+    const std::string held = fmt::format("{} is held by {}", ToString(object.ref), NameFinalizers(found));
+    if (!teardown::HasCustomFinalizer(object)) {
+      Add(kWarning, held + ", which Kubernetes clears once nothing uses it");
+    } else if (controllers.state == Controller::kRunning) {
+      Add(kWarning, fmt::format("{}. {} should clear that, and is running", held, controllers.text));
+    } else if (controllers.state == Controller::kDown) {
+      Add(kProblem, fmt::format("{}. No controller clears that: {}", held, controllers.text));
+    } else {
+      Add(kProblem, held + ". No release that belay knows provides its controller");
+    }
+  }
+
+  absl::Status ExamineRelease(const Release& release) {
+    if (teardown::LastRevision(release) == nullptr) return absl::OkStatus();
+    BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, teardown::Compose(context_, caller_, release));
+    teardown::Executor executor(context_, caller_, std::move(composition), {});
+    BELAY_RETURN_IF_ERROR(executor.Prepare());
+    const auto controllers = ReadControllers(reader_, executor.plan().controllers, nodes());
+    for (const teardown::Wave& wave : executor.plan().waves) {
+      for (const auto* items : {&wave.deletes, &wave.awaited}) {
+        for (const teardown::Item& item : *items) {
+          AddHeld(item.found, item.operated ? controllers : ControllersOf(item.found.object.ref));
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Those of the release that installed the object's CRD, even if that release has gone.
+  const teardown::ControllerState& ControllersOf(const ObjectRef& ref) {
+    const auto [known, is_new] = controllers_.try_emplace(ref.group_kind());
+    const Resource* resource = reader_.catalog().Find(ref.group_kind());
+    if (!is_new || resource == nullptr) return known->second;
+    const ObjectRef crd{teardown::kCrdKind.group, teardown::kCrdKind.kind, "",
+                        resource->plural + "." + ref.group};
+    std::set<ObjectRef> workloads;
+    for (const auto& release : context_.inventory.releases().All()) {
+      const Revision* last = teardown::LastRevision(*release);
+      if (last == nullptr || release->FindData(crd) == nullptr) continue;
+      for (const ManifestObject& object : last->record.contents.objects) {
+        if (object.ref.group == "apps") workloads.insert(object.ref);
+      }
+    }
+    return known->second = ReadControllers(reader_, workloads, nodes());
+  }
+
+  absl::Status ExamineNamespaces(const std::string& only) {
+    std::vector<Found> namespaces;
+    if (only.empty()) {
+      BELAY_ASSIGN_OR_RETURN(namespaces, reader_.List(teardown::kNamespaceKind));
+    } else if (const auto one = reader_.Find({"", "Namespace", "", only}); one.ok() && *one) {
+      namespaces.push_back(**one);
+    }
+    std::erase_if(namespaces, [](const Found& found) { return !found.object.terminating; });
+    stuck_ = !namespaces.empty() || !held_.empty();
+    const std::vector<GroupKind> kinds = reader_.StoredKinds(true);
+    for (const Found& found : namespaces) {
+      const std::string& ns = found.object.ref.name;
+      AddHeld(found, {});
+      std::vector<absl::StatusOr<std::vector<Found>>> contents(kinds.size());
+      teardown::InParallel(kinds.size(),
+                           [&](std::size_t index) { contents[index] = reader_.List(kinds[index], ns); });
+      for (std::size_t index = 0; index < kinds.size(); ++index) {
+        if (absl::IsUnavailable(contents[index].status())) {
+          Add(kProblem, fmt::format("namespace {} cannot be emptied of {}: {}", ns, kinds[index].kind,
+                                    Message(contents[index].status())));
+        }
+        for (const Found& object : contents[index].value_or(std::vector<Found>())) {
+          if (object.object.terminating) AddHeld(object, ControllersOf(object.object.ref));
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // One whose Pods are merely restarting is a problem only while something waits for it.
+  absl::Status ExamineExtensions() {
+    BELAY_ASSIGN_OR_RETURN(const std::vector<Found> extensions, reader_.ListExtensions());
+    for (const Found& found : extensions) {
+      const ObjectRef& ref = found.object.ref;
+      for (const ObjectRef& service : found.services) {
+        if (!found.fails_closed || reader_.IsServed(service)) continue;
+        const auto live = reader_.Find(service);
+        Add(stuck_ ? kProblem : kWarning,
+            fmt::format("{} has no backend: {} {}. {}", ToString(ref), ToString(service),
+                        live.ok() && !*live ? "is gone" : "has no ready endpoint",
+                        IsWebhookConfiguration(ref)
+                            ? "It fails every request that it matches, finalizer edits included"
+                            : "No namespace can finish terminating while it stays"));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  const teardown::Nodes& nodes() {
+    if (!nodes_) nodes_ = ReadNodes(reader_);
+    return *nodes_;
+  }
+
+  Context& context_;
+  const Caller& caller_;
+  const teardown::Reader reader_;
+  std::optional<teardown::Nodes> nodes_;
+  std::map<GroupKind, teardown::ControllerState> controllers_;
+  std::set<std::string> held_;
+  bool stuck_ = false;
+  std::vector<v1::Finding> findings_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<v1::Finding>> FindBlockers(Context& context, const Caller& caller,
+                                                      const std::string& ns,
+                                                      const std::string& release_name) {
+  BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
+  return Examiner(context, caller).Examine(ns, release_name);
+}
+
+}  // namespace belay::operations

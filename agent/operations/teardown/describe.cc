@@ -1,0 +1,138 @@
+// The part of Executor that reads a request's terms, and puts a plan into words.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "agent/decide/teardown.h"
+#include "agent/operations/teardown/executor.h"
+#include "agent/operations/teardown/hooks.h"
+#include "agent/operations/teardown/pods.h"
+
+namespace belay::teardown {
+namespace {
+
+using operations::AddStep;
+
+constexpr Seconds kDefaultTimeout = std::chrono::minutes(5);
+constexpr Seconds kLongestTimeout = std::chrono::hours(24);
+
+void AddChange(v1::Plan& plan, const ObjectRef& ref, v1::ObjectChange::Kind kind, bool data,
+               const std::string& why) {
+  v1::ObjectChange& change = *plan.add_changes();
+  *change.mutable_object() = operations::ToProto(ref);
+  change.set_kind(kind);
+  change.set_data(data);
+  change.set_why(why);
+}
+
+void AddHooks(v1::Plan& plan, const Reader& reader, std::string_view event,
+              const std::vector<DeleteHook>& hooks) {
+  for (const DeleteHook& hook : hooks) {
+    AddStep(plan,
+            fmt::format("{} the {} hook {}", RunsPod(hook) ? "run" : "create", event,
+                        ToString(reader.Scoped(hook.hook.object.ref))),
+            RunsPod(hook) ? "if it fails, the delete stops" : "");
+  }
+}
+
+void AddWaves(v1::Plan& plan, const Plan& teardown, const Release& release, Stage first, Stage last) {
+  for (const Wave& wave : teardown.waves) {
+    if (wave.stage < first || wave.stage > last) continue;
+    AddStep(plan, DescribeWave(wave), std::string(ReasonFor(wave.stage)));
+    for (const Item& item : wave.deletes) {
+      const ObjectRef& ref = item.found.object.ref;
+      const bool data =
+          IsDataKind(ref) || wave.stage == Stage::kDependants || release.FindData(ref) != nullptr;
+      AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, data, item.why);
+    }
+  }
+}
+
+// A teardown that a missing right stopped halfway would leave the worst of both.
+absl::Status RequireDeletes(const operations::Context& context, const operations::Caller& caller,
+                            const Reader& reader, const Plan& plan) {
+  std::map<std::pair<GroupKind, std::string>, bool> whole_kind;
+  for (const Wave& wave : plan.waves) {
+    for (const Item& item : wave.deletes) {
+      const ObjectRef& ref = item.found.object.ref;
+      BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader.TargetOf(ref));
+      // A request on a Namespace counts as made within it.
+      operations::Right right{"delete", ref.group, target.plural, IsNamespace(ref) ? ref.name : ref.ns};
+      const auto [known, is_new] = whole_kind.emplace(std::pair(ref.group_kind(), right.ns), false);
+      if (is_new) known->second = Require(context, caller, right).ok();
+      right.name = ref.name;
+      if (!known->second) BELAY_RETURN_IF_ERROR(Require(context, caller, right));
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool NeedsOperator(const Plan& plan) {
+  return std::ranges::any_of(plan.waves, [](const Wave& wave) {
+    const auto needs = [](const Item& item) {
+      return item.operated && HasCustomFinalizer(item.found.object);
+    };
+    return std::ranges::any_of(wave.deletes, needs) || std::ranges::any_of(wave.awaited, needs);
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<Terms> TermsOf(const v1::DeleteSpec& spec, const TeardownSettings& settings) {
+  Terms terms{
+      .options = {.crds = spec.crds() || settings.crds.value_or(false),
+                  .namespaces = spec.namespaces() || settings.namespaces.value_or(false)},
+      .settings = settings,
+      .skip_unrunnable_hooks = spec.skip_unrunnable_hooks() || settings.skip_unrunnable_hooks.value_or(false),
+      .abandon_blocked = spec.abandon_blocked(),
+      .timeout = Seconds(spec.timeout().seconds())};
+  if (terms.timeout < Seconds(0) || terms.timeout > kLongestTimeout) {
+    return absl::InvalidArgumentError("a delete's timeout is from a second to 24 hours");
+  }
+  if (terms.timeout == Seconds(0))
+    terms.timeout = kDefaultTimeout + settings.hook_deadline.value_or(Seconds(0));
+  for (const v1::ObjectRef& ref : spec.confirmed())
+    terms.options.confirmed.push_back(operations::FromProto(ref));
+  return terms;
+}
+
+absl::Status Executor::Describe(v1::Plan& plan, const std::vector<v1::Step>& closing) const {
+  BELAY_RETURN_IF_ERROR(RequireDeletes(context_, caller_, *reader_, plan_));
+  const std::shared_ptr<const Release> release = context_.inventory.releases().Get(composition_.release);
+  AddHooks(plan, *reader_, "pre-delete", composition_.pre_delete);
+  AddWaves(plan, plan_, *release, Stage::kDeadWebhooks, Stage::kAccess);
+  AddHooks(plan, *reader_, "post-delete", composition_.post_delete);
+  AddWaves(plan, plan_, *release, Stage::kHookLeftovers, Stage::kNamespaces);
+  plan.mutable_steps()->Add(closing.begin(), closing.end());
+  AddWaves(plan, plan_, *release, Stage::kHome, Stage::kHome);
+  for (const Kept& kept : plan_.kept) {
+    AddChange(plan, kept.ref, v1::ObjectChange::KIND_KEPT, IsDataKind(kept.ref), kept.why);
+  }
+  for (const std::string& warning : plan_.warnings) plan.add_warnings(warning);
+
+  const bool runs_pods = std::ranges::any_of(composition_.pre_delete, RunsPod) ||
+                         std::ranges::any_of(composition_.post_delete, RunsPod);
+  if (!runs_pods && !NeedsOperator(plan_)) return absl::OkStatus();
+  const Nodes nodes = ReadNodes(*reader_);
+  if (runs_pods && nodes.none()) {
+    plan.add_warnings(fmt::format("Its hooks need a node, and {}. {}", kNoNodes,
+                                  terms_.skip_unrunnable_hooks
+                                      ? "They will be skipped."
+                                      : "The delete will stop, and remove nothing."));
+  }
+  if (runs_pods && terms_.settings.hook_deadline > terms_.timeout) {
+    plan.add_warnings(
+        fmt::format("A ReleasePolicy gives each hook {} s, which is longer than the whole --timeout.",
+                    terms_.settings.hook_deadline->count()));
+  }
+  if (NeedsOperator(plan_)) {
+    const ControllerState controllers = ReadControllers(*reader_, plan_.controllers, nodes);
+    if (controllers.state == Controller::kDown) {
+      plan.add_warnings(fmt::format("Finalizers need the release's operator, but {}.", controllers.text));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace belay::teardown

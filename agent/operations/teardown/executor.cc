@@ -1,0 +1,286 @@
+#include "agent/operations/teardown/executor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "agent/decide/teardown.h"
+#include "agent/kube/object.h"
+#include "agent/operations/teardown/hooks.h"
+#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/remover.h"
+#include "agent/operations/teardown/survey.h"
+
+namespace belay::teardown {
+namespace {
+
+using kube::Text;
+using nlohmann::json;
+using operations::Refusal;
+
+json ToJson(const Progress& progress) {
+  json made = json::array();
+  for (const auto& [ref, uid] : progress.hooks_made)
+    made.push_back({ref.group, ref.kind, ref.ns, ref.name, uid});
+  return {{"hooksDone", progress.hooks_done},
+          {"hookBegun", progress.hook_begun},
+          {"hooksMade", made},
+          {"approved", progress.approved},
+          {"removing", progress.removing}};
+}
+
+Progress ToProgress(const json& saved) {
+  Progress progress{.hook_begun = Text(saved, "/hookBegun"), .removing = kube::Flag(saved, "/removing")};
+  for (std::string& key : kube::Texts(saved, "/hooksDone")) progress.hooks_done.insert(std::move(key));
+  for (std::string& key : kube::Texts(saved, "/approved")) progress.approved.insert(std::move(key));
+  for (const json& made : kube::At(saved, "/hooksMade")) {
+    progress.hooks_made.push_back(
+        {{Text(made, "/0"), Text(made, "/1"), Text(made, "/2"), Text(made, "/3")}, Text(made, "/4")});
+  }
+  return progress;
+}
+
+std::string KeyOf(const ObjectRef& ref) { return ref.group + " " + ToString(ref); }
+
+// Objects that no record of the release names, and that may hold a user's data.
+std::vector<const Item*> UsersResources(const Plan& plan) {
+  std::vector<const Item*> items;
+  for (const Wave& wave : plan.waves) {
+    if (wave.stage != Stage::kDependants && wave.stage != Stage::kListed) continue;
+    for (const Item& item : wave.deletes) items.push_back(&item);
+  }
+  return items;
+}
+
+void AddRemaining(v1::TeardownReport::Remaining& entry, const ObjectRef& ref, const std::string& why) {
+  *entry.mutable_object() = operations::ToProto(ref);
+  entry.set_why(why);
+}
+
+}  // namespace
+
+// One attempt at carrying the plan out.
+class Executor::Pass {
+ public:
+  Pass(Executor& executor, operations::Execution& execution, Bookkeeper& books, const json& saved)
+      : executor_(executor),
+        books_(books),
+        first_(executor.plan_),
+        progress_(ToProgress(saved)),
+        run_{executor.context_, executor.caller_,
+             execution,         executor.composition_.release,
+             executor.terms_,   Clock::now() + executor.terms_.timeout,
+             progress_,         [this] { return books_.Save(ToJson(progress_)); }} {
+    if (!saved.is_null()) return;
+    for (const Item* item : UsersResources(first_)) progress_.approved.insert(KeyOf(item->found.object.ref));
+  }
+
+  absl::Status CarryOut() {
+    BELAY_RETURN_IF_ERROR(CheckPostDeleteHooks());
+    absl::Status status = RunStages();
+    if (!status.ok() && !progress_.removing) {
+      absl::Status undone = UndoHooks(run_, reader());
+      undone.Update(books_.CallOff());
+      run_.execution.SetResult(undone.ok()
+                                   ? "nothing was removed, and the release is as it was"
+                                   : "nothing was removed, but belay could not tidy up: " + Message(undone));
+    } else if (!status.ok()) {
+      run_.execution.SetResult("the release is partly removed; the same command goes on from here");
+    }
+    if (progress_.removing) Report(status.ok());
+    return status;
+  }
+
+ private:
+  const Reader& reader() const { return *executor_.reader_; }
+  const Plan& plan() const { return executor_.plan_; }
+
+  // Finding this out only once everything has gone would be no help.
+  absl::Status CheckPostDeleteHooks() const {
+    const Composition& composition = executor_.composition_;
+    const auto hook = std::ranges::find_if(composition.post_delete, RunsPod);
+    if (run_.terms.skip_unrunnable_hooks || progress_.removing || hook == composition.post_delete.end() ||
+        std::ranges::any_of(composition.pre_delete, RunsPod) || !ReadNodes(reader()).none()) {
+      return absl::OkStatus();
+    }
+    return Refusal(
+        v1::REASON_HOOK_UNRUNNABLE,
+        fmt::format(
+            "the post-delete hook {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks",
+            ToString(hook->hook.object.ref), kNoNodes));
+  }
+
+  absl::Status RunStages() {
+    const Composition& composition = executor_.composition_;
+    BELAY_RETURN_IF_ERROR(run_.save());
+    BELAY_RETURN_IF_ERROR(books_.Open());
+    // A hook may delete the very objects that lead to others.
+    BELAY_RETURN_IF_ERROR(Trace());
+    BELAY_RETURN_IF_ERROR(Hooks("pre-delete", composition.pre_delete));
+    BELAY_RETURN_IF_ERROR(Refresh());
+    if (run_.execution.stop().stop_requested())
+      return absl::CancelledError("stopped before the first removal");
+    BELAY_RETURN_IF_ERROR(books_.BeginRemovals());
+    progress_.removing = true;
+    BELAY_RETURN_IF_ERROR(run_.save());
+
+    // A controller can make objects for as long as it runs, so each group of stages starts from a new survey.
+    for (const Stage last : {Stage::kOwnResources, Stage::kWorkloads, Stage::kAccess}) {
+      BELAY_RETURN_IF_ERROR(RemoveThrough(last));
+    }
+    BELAY_RETURN_IF_ERROR(Hooks("post-delete", composition.post_delete));
+    BELAY_RETURN_IF_ERROR(books_.EndHooks());
+    BELAY_RETURN_IF_ERROR(RemoveThrough(Stage::kHookLeftovers));
+    BELAY_RETURN_IF_ERROR(RemoveThrough(Stage::kNamespaces));
+    BELAY_RETURN_IF_ERROR(Verify());
+    BELAY_RETURN_IF_ERROR(books_.Close());
+    return RemoveThrough(Stage::kHome);
+  }
+
+  absl::Status Hooks(const std::string& event, const std::vector<DeleteHook>& hooks) {
+    stale_ = stale_ || !hooks.empty();
+    return RunHooks(run_, reader(), event, hooks);
+  }
+
+  absl::Status Trace() { return books_.Trace(ObjectsToTrace(executor_.survey_, plan())); }
+
+  absl::Status Refresh() {
+    if (std::exchange(stale_, false)) {
+      std::vector<Part>& parts = executor_.composition_.parts;
+      const std::size_t size = parts.size();
+      std::ranges::copy(books_.Discoveries(), std::back_inserter(parts));
+      const absl::Status prepared = executor_.Prepare();
+      parts.resize(size);
+      BELAY_RETURN_IF_ERROR(prepared);
+      BELAY_RETURN_IF_ERROR(Trace());
+    }
+    std::vector<ObjectRef> unapproved;
+    for (const Item* item : UsersResources(plan())) {
+      const LiveObject& object = item->found.object;
+      if (!object.terminating && !progress_.approved.contains(KeyOf(object.ref)))
+        unapproved.push_back(object.ref);
+    }
+    if (unapproved.empty()) return absl::OkStatus();
+    return Refusal(
+        v1::REASON_PLAN_CHANGED,
+        fmt::format("{} would have to go too, which the confirmed plan did not say", NameSome(unapproved)));
+  }
+
+  absl::Status RemoveThrough(Stage last) {
+    for (bool again = true; std::exchange(again, false);) {
+      BELAY_RETURN_IF_ERROR(Refresh());
+      for (const Wave& wave : plan().waves) {
+        if (wave.stage > last || again) break;
+        BELAY_ASSIGN_OR_RETURN(again, Remove(wave));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns whether it abandoned something, which changes the rest of the plan.
+  absl::StatusOr<bool> Remove(const Wave& wave) {
+    const std::string what = DescribeWave(wave);
+    if (run_.execution.stop().stop_requested())
+      return absl::CancelledError("stopped before the step: " + what);
+    if (Clock::now() >= run_.deadline) {
+      return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out before the step: " + what);
+    }
+    run_.execution.Say(what);
+    stale_ = true;
+    WaveResult result;
+    const absl::Status status = RemoveWave(run_, reader(), plan(), wave, result);
+    gone_.insert(result.gone.begin(), result.gone.end());
+    BELAY_RETURN_IF_ERROR(status);
+    for (const Blocked& blocked : result.blocked) blocked_[blocked.object.ref] = blocked.why;
+
+    const auto stuck = std::ranges::find(result.blocked, false, &Blocked::abandoned);
+    if (stuck != result.blocked.end()) {
+      const bool hint = stuck->abandonable && !run_.terms.abandon_blocked;
+      return Refusal(v1::REASON_TEARDOWN_BLOCKED,
+                     fmt::format("{} will not go: {}{}", ToString(stuck->object.ref), stuck->why,
+                                 hint ? "\nTo finish without it, pass --abandon-blocked" : ""));
+    }
+    for (const Blocked& blocked : result.blocked) {
+      executor_.terms_.options.abandoned.insert(blocked.object.uid);
+      run_.execution.Say("going on without " + ToString(blocked.object.ref));
+    }
+    return !result.blocked.empty();
+  }
+
+  absl::Status Verify() {
+    BELAY_RETURN_IF_ERROR(Refresh());
+    std::vector<ObjectRef> back;
+    for (const Wave& wave : plan().waves) {
+      for (const Item& item : wave.deletes) {
+        if (wave.stage != Stage::kHome) back.push_back(item.found.object.ref);
+      }
+    }
+    if (back.empty()) return absl::OkStatus();
+    for (const ObjectRef& ref : back) blocked_[ref] = "something creates it again";
+    return Refusal(v1::REASON_TEARDOWN_BLOCKED, "something keeps creating " + NameSome(back));
+  }
+
+  bool IsAbsent(const ObjectRef& ref) const {
+    const auto live = reader().Find(ref);
+    return live.ok() && !*live;
+  }
+
+  void Report(bool finished) {
+    // Hooks and controllers delete things too.
+    for (const Wave& wave : first_.waves) {
+      for (const Item& item : wave.deletes) {
+        const ObjectRef& ref = item.found.object.ref;
+        if (finished && !gone_.contains(ref) && IsAbsent(ref)) gone_.insert(ref);
+      }
+    }
+    std::map<ObjectRef, std::string> kept;
+    for (const Kept& each : plan().kept) kept.emplace(each.ref, each.why);
+    for (const Kept& each : first_.kept) {
+      if (!kept.contains(each.ref) && !IsAbsent(each.ref)) kept.emplace(each.ref, each.why);
+    }
+    std::erase_if(gone_, [&](const ObjectRef& ref) { return blocked_.contains(ref) || kept.contains(ref); });
+    std::erase_if(kept, [&](const auto& each) { return blocked_.contains(each.first); });
+
+    v1::TeardownReport report;
+    for (const ObjectRef& ref : gone_) *report.add_gone() = operations::ToProto(ref);
+    for (const auto& [ref, why] : kept) AddRemaining(*report.add_kept(), ref, why);
+    for (const auto& [ref, why] : blocked_) AddRemaining(*report.add_blocked(), ref, why);
+    run_.execution.SetTeardown(std::move(report));
+    if (!finished) return;
+    run_.execution.SetResult(fmt::format("{} is removed: {} gone, {} kept, {} blocked",
+                                         ToString(run_.release), gone_.size(), kept.size(), blocked_.size()));
+  }
+
+  Executor& executor_;
+  Bookkeeper& books_;
+  const Plan first_;
+  Progress progress_;
+  const Run run_;
+  bool stale_ = false;  // The cluster has changed since the last survey.
+  std::set<ObjectRef> gone_;
+  std::map<ObjectRef, std::string> blocked_;
+};
+
+Executor::Executor(operations::Context& context, const operations::Caller& caller, Composition composition,
+                   Terms terms)
+    : context_(context), caller_(caller), composition_(std::move(composition)), terms_(std::move(terms)) {}
+
+absl::Status Executor::Prepare() {
+  BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
+  reader_.emplace(caller_.client, context_.discovery.Get());
+  BELAY_ASSIGN_OR_RETURN(survey_, TakeSurvey(*reader_, composition_, terms_.settings, terms_.options));
+  plan_ = PlanTeardown(survey_, terms_.options);
+  return absl::OkStatus();
+}
+
+void Executor::DropHooks() {
+  composition_.pre_delete.clear();
+  composition_.post_delete.clear();
+}
+
+absl::Status Executor::Execute(operations::Execution& execution, Bookkeeper& books, const json& progress) {
+  return Pass(*this, execution, books, progress).CarryOut();
+}
+
+}  // namespace belay::teardown

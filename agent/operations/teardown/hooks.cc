@@ -1,0 +1,258 @@
+#include "agent/operations/teardown/hooks.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "agent/base/status.h"
+#include "agent/helm/manifest.h"
+#include "agent/kube/object.h"
+#include "agent/kube/watch.h"
+#include "agent/operations/hook_jobs.h"
+#include "agent/operations/teardown/hook_watch.h"
+#include "agent/operations/teardown/pods.h"
+
+namespace belay::teardown {
+namespace {
+
+using kube::Number;
+using kube::Text;
+using nlohmann::json;
+using operations::Refusal;
+
+// Kubernetes' own default of 6 takes ten minutes to give up.
+constexpr int kDefaultBackoffLimit = 1;
+
+HookResult Unrunnable(std::string why) { return {HookOutcome::kUnrunnable, std::move(why)}; }
+
+bool HasPolicy(const Hook& hook, std::string_view policy) {
+  return std::ranges::find(hook.delete_policies, policy) != hook.delete_policies.end();
+}
+
+absl::Status DeleteExactly(const Reader& reader, const Sighting& object) {
+  const absl::StatusOr<kube::Target> target = reader.TargetOf(object.ref);
+  const absl::Status status =
+      target.ok() ? reader.client().Delete(*target, {.uid = object.uid}) : target.status();
+  if (absl::IsNotFound(status) || absl::IsAborted(status)) return absl::OkStatus();
+  return WithContext(status, "cannot delete the hook " + ToString(object.ref));
+}
+
+absl::StatusOr<json> ObjectOf(const DeleteHook& hook) {
+  BELAY_ASSIGN_OR_RETURN(std::vector<json> objects, helm::DocumentToJson(hook.manifest));
+  const ObjectRef& ref = hook.hook.object.ref;
+  for (json& object : objects) {
+    const std::string ns = Text(object, "/metadata/namespace");
+    if (Text(object, "/kind") == ref.kind && Text(object, "/metadata/name") == ref.name &&
+        (ns.empty() || ref.ns.empty() || ns == ref.ns)) {
+      return absl::StatusOr<json>(absl::in_place, std::move(object));
+    }
+  }
+  return absl::InvalidArgumentError("its manifest does not describe it");
+}
+
+class HookRunner {
+ public:
+  HookRunner(const Run& run, const Reader& reader, const std::string& event)
+      : run_(run), reader_(reader), event_(event) {}
+
+  absl::Status RunAll(const std::vector<DeleteHook>& hooks) {
+    absl::Status status;
+    for (std::size_t index = 0; index < hooks.size() && status.ok(); ++index)
+      status = RunOne(hooks[index], index);
+    for (const Made& made : std::views::reverse(made_)) {
+      const bool by_policy =
+          made.deletable && HasPolicy(made.hook->hook, made.failed ? "hook-failed" : "hook-succeeded");
+      if (RunsPod(*made.hook) || by_policy) status.Update(Remove(made));
+    }
+    return status;
+  }
+
+ private:
+  struct Made {
+    const DeleteHook* hook = nullptr;
+    LiveObject object;
+    bool deletable = true;  // By a delete policy, and so not what the release may rely on.
+    bool adopted = false;   // Someone else's uninstall started it.
+    bool failed = false;
+  };
+
+  absl::Status RunOne(const DeleteHook& hook, std::size_t index) {
+    const std::string key = fmt::format("{} {}", event_, index);
+    const std::string name =
+        fmt::format("{} hook {}", event_, ToString(reader_.Scoped(hook.hook.object.ref)));
+    if (run_.progress.hooks_done.contains(key)) return absl::OkStatus();
+    if (run_.execution.stop().stop_requested()) return absl::CancelledError("stopped before the " + name);
+    if (Clock::now() >= run_.deadline) {
+      return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out before the " + name);
+    }
+    run_.execution.Say("running the " + name);
+    BELAY_ASSIGN_OR_RETURN(const HookResult result, Perform(hook, key));
+    if (!result.logs.empty()) Note(event_kind::kHookLog, name, result.logs);
+
+    if (result.outcome == HookOutcome::kVeto) {
+      const std::string_view log = absl::StripAsciiWhitespace(result.logs);
+      return Refusal(v1::REASON_HOOK_FAILED, fmt::format("the {} ran and failed: {}{}{}", name, result.why,
+                                                         log.empty() ? "" : ". Its log ends:\n", log));
+    }
+    if (result.outcome == HookOutcome::kUnrunnable) {
+      if (!run_.terms.skip_unrunnable_hooks) {
+        return Refusal(v1::REASON_HOOK_UNRUNNABLE,
+                       fmt::format("the {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks",
+                                   name, result.why));
+      }
+      nodeless_ = nodeless_ || result.why == kNoNodes;
+      // It must not start beside the next hook.
+      if (!made_.empty() && made_.back().hook == &hook) {
+        BELAY_RETURN_IF_ERROR(Remove(made_.back()));
+        made_.pop_back();
+      }
+      run_.execution.Say(fmt::format("skipped the {}: {}", name, result.why));
+      Note(event_kind::kRemoval, "skipped the " + name, result.why);
+    }
+    run_.progress.hooks_done.insert(key);
+    return run_.save();
+  }
+
+  absl::StatusOr<HookResult> Perform(const DeleteHook& hook, const std::string& key) {
+    if (nodeless_ && RunsPod(hook)) return Unrunnable(kNoNodes);
+    const ObjectRef ref = reader_.Scoped(hook.hook.object.ref);
+    absl::StatusOr<kube::Target> target = reader_.TargetOf(ref);
+    absl::StatusOr<json> object = ObjectOf(hook);
+    if (!target.ok() || !object.ok())
+      return Unrunnable(Message(target.ok() ? object.status() : target.status()));
+    const Clock::time_point deadline = RunsPod(hook) ? Bound(*object, IsJob(ref)) : run_.deadline;
+
+    BELAY_ASSIGN_OR_RETURN(const std::optional<Found> earlier, reader_.Find(ref));
+    if (earlier) {
+      const LiveObject& live = earlier->object;
+      if (live.mark ? live.mark != run_.release : live.hook_events.empty()) {
+        return Unrunnable("an object that is no part of the release has its name");
+      }
+      // Helm would delete a claim here, and its data with it.
+      if (IsDataKind(ref)) return HookResult();
+      const bool resumed = run_.progress.hook_begun == key;
+      BELAY_ASSIGN_OR_RETURN(const bool under_way, IsUnderWay(hook));
+      if (RunsPod(hook) && (resumed || under_way)) {
+        made_.push_back({.hook = &hook, .object = live, .adopted = !resumed});
+        return Watch(deadline);
+      }
+      BELAY_RETURN_IF_ERROR(Clear(*target, live));
+    }
+
+    run_.progress.hook_begun = key;
+    BELAY_RETURN_IF_ERROR(run_.save());
+    target->version = hook.hook.object.version;
+    const absl::StatusOr<json> created = reader_.client().Create(target->Named(""), *object);
+    if (!created.ok()) {
+      // These two say that the cluster cannot take it. Any other error is no ground for a skip.
+      const bool hopeless = absl::IsNotFound(created.status()) ||
+                            Message(created.status()).find("failed calling webhook") != std::string::npos;
+      if (hopeless) return Unrunnable(Message(created.status()));
+      return WithContext(created.status(),
+                         fmt::format("cannot create the {} hook {}", event_, ToString(ref)));
+    }
+    made_.push_back({.hook = &hook,
+                     .object = kube::ToLiveObject(*created, ref.group_kind()),
+                     .deletable = !IsCrd(ref) && (!earlier || hook.hook.ServesOnlyDelete())});
+    if (!earlier || RunsPod(hook)) {
+      run_.progress.hooks_made.push_back({made_.back().object.ref, made_.back().object.uid});
+      BELAY_RETURN_IF_ERROR(run_.save());
+    }
+    return RunsPod(hook) ? Watch(deadline) : HookResult();
+  }
+
+  absl::StatusOr<bool> IsUnderWay(const DeleteHook& hook) const {
+    const ObjectRef& ref = hook.hook.object.ref;
+    if (!RunsPod(hook) || ref.name.empty()) return false;
+    BELAY_ASSIGN_OR_RETURN(const std::optional<HookRun> run, operations::ReadHookRun(reader_.client(), ref));
+    return run && !run->failed && !run->succeeded && !run->suspended && !run->object.terminating &&
+           (hook.hook.ServesOnlyDelete() || hook.hook.phase == "Running");
+  }
+
+  absl::Status Clear(const kube::Target& target, const LiveObject& live) const {
+    BELAY_RETURN_IF_ERROR(Remove({.object = live, .adopted = true}));
+    return WithContext(kube::WaitFor(reader_.client(), target, run_.deadline, run_.execution.stop(),
+                                     [](const json* object) { return object == nullptr; }),
+                       "an earlier " + ToString(live.ref) + " is in the way");
+  }
+
+  // The limits are written into the object, so that they hold even if belay stops.
+  Clock::time_point Bound(json& object, bool is_job) const {
+    const TeardownSettings& settings = run_.terms.settings;
+    const Seconds left = std::max(std::chrono::ceil<Seconds>(run_.deadline - Clock::now()), Seconds(1));
+    const Seconds own(Number(object, "/spec/activeDeadlineSeconds", left.count()));
+    const Seconds limit = std::clamp(settings.hook_deadline.value_or(own), Seconds(1), left);
+    if (kube::At(object, "/spec").is_object()) {
+      json& spec = object["spec"];
+      spec["activeDeadlineSeconds"] = limit.count();
+      if (is_job) {
+        spec["backoffLimit"] =
+            settings.hook_backoff_limit.value_or(Number(spec, "/backoffLimit", kDefaultBackoffLimit));
+        // It would take the outcome and the logs away.
+        spec.erase("ttlSecondsAfterFinished");
+      }
+    }
+    return Clock::now() + limit;
+  }
+
+  absl::StatusOr<HookResult> Watch(Clock::time_point deadline) {
+    Made& made = made_.back();
+    BELAY_ASSIGN_OR_RETURN(HookResult result,
+                           WatchHook(reader_, made.object, deadline, run_.execution.stop()));
+    made.failed = result.outcome == HookOutcome::kVeto;
+    return result;
+  }
+
+  absl::Status Remove(const Made& made) const {
+    // A Helm 3 that still waits for this Job would take its deletion for success, and delete everything.
+    if (made.adopted && IsJob(made.object.ref)) {
+      BELAY_ASSIGN_OR_RETURN(const auto job, operations::ReadHookRun(reader_.client(), made.object.ref));
+      if (job) BELAY_RETURN_IF_ERROR(operations::FailJob(reader_.client(), *job, {}).status());
+    }
+    return DeleteExactly(reader_, {made.object.ref, made.object.uid});
+  }
+
+  void Note(std::string_view kind, const std::string& what, const std::string& why) const {
+    run_.context.inventory.Note({.release = run_.release,
+                                 .kind = std::string(kind),
+                                 .who = run_.caller.name,
+                                 .what = what,
+                                 .why = why});
+  }
+
+  const Run& run_;
+  const Reader& reader_;
+  const std::string& event_;
+  std::vector<Made> made_;
+  bool nodeless_ = false;
+};
+
+}  // namespace
+
+bool RunsPod(const DeleteHook& hook) { return IsJob(hook.hook.object.ref) || IsPod(hook.hook.object.ref); }
+
+absl::Status RunHooks(const Run& run, const Reader& reader, const std::string& event,
+                      const std::vector<DeleteHook>& hooks) {
+  absl::Status status = HookRunner(run, reader, event).RunAll(hooks);
+  // Those that ran before a crash.
+  for (const Sighting& made : run.progress.hooks_made) {
+    if (IsJob(made.ref) || IsPod(made.ref)) status.Update(DeleteExactly(reader, made));
+  }
+  return status;
+}
+
+absl::Status UndoHooks(const Run& run, const Reader& reader) {
+  absl::Status status;
+  for (const Sighting& made : std::views::reverse(run.progress.hooks_made)) {
+    if (!IsDataKind(made.ref)) status.Update(DeleteExactly(reader, made));
+  }
+  run.progress.hooks_done.clear();
+  run.progress.hook_begun.clear();
+  run.progress.hooks_made.clear();
+  status.Update(run.save());
+  return status;
+}
+
+}  // namespace belay::teardown

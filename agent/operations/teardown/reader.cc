@@ -1,0 +1,202 @@
+#include "agent/operations/teardown/reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "agent/base/status.h"
+#include "agent/decide/teardown.h"
+#include "agent/inventory/resources.h"
+#include "agent/kube/object.h"
+
+namespace belay::teardown {
+namespace {
+
+using kube::At;
+using kube::Text;
+using nlohmann::json;
+
+constexpr std::size_t kThreads = 8;
+constexpr const char* kAdmissionGroup = "admissionregistration.k8s.io";
+
+// Metadata says all that matters of the other kinds, and keeps Secrets' data off the wire.
+bool NeedsSpec(const GroupKind& kind) { return kind == kCrdKind || IsExtension({kind.group, kind.kind}); }
+
+// What Kubernetes, OpenShift or OLM put into a namespace unasked, and what holds nobody's data.
+bool IsAmbient(const json& object, const ObjectRef& ref) {
+  static const std::set<std::pair<std::string_view, std::string_view>> kNamed = {
+      {"ServiceAccount", "default"},
+      {"ServiceAccount", "builder"},
+      {"ServiceAccount", "deployer"},
+      {"ConfigMap", "kube-root-ca.crt"},
+      {"ConfigMap", "openshift-service-ca.crt"},
+      {"RoleBinding", "system:deployers"},
+      {"RoleBinding", "system:image-builders"},
+      {"RoleBinding", "system:image-pullers"}};
+  static const std::set<GroupKind> kKinds = {
+      {"", "Endpoints"}, {"coordination.k8s.io", "Lease"}, {"belay.dev", "DeletePermit"}};
+  return kKinds.contains(ref.group_kind()) ||
+         (IsBuiltInGroup(ref.group) && kNamed.contains({ref.kind, ref.name})) ||
+         !kube::Label(object, "olm.copiedFrom").empty();
+}
+
+void AddBackend(Found& found, const json& config) {
+  if (const json& service = At(config, "/service"); service.is_object()) {
+    found.services.insert({"", "Service", Text(service, "/namespace"), Text(service, "/name")});
+  }
+  found.calls_url = found.calls_url || !Text(config, "/url").empty();
+}
+
+void AddManagers(Found& found, const json& object) {
+  for (const json& entry : At(object, "/metadata/managedFields")) {
+    const std::string manager = Text(entry, "/manager");
+    if (At(entry, "/fieldsV1/f:spec").is_object()) found.writers.insert(manager);
+    for (const std::string& finalizer : found.object.finalizers) {
+      if (At(entry, "/fieldsV1/f:metadata/f:finalizers").contains("v:" + kube::DumpJson(finalizer))) {
+        found.finalizers[finalizer] = manager;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Found ToFound(const json& object, const GroupKind& kind) {
+  Found found{.object = kube::ToLiveObject(object, kind)};
+  const std::string tracking_id = kube::Annotation(object, "argocd.argoproj.io/tracking-id");
+  found.application = tracking_id.substr(0, tracking_id.find(':'));
+  found.ambient = IsAmbient(object, found.object.ref);
+  AddManagers(found, object);
+  if (kind == GroupKind{"", "Secret"}) {
+    if (const auto version = inventory::ToRecordVersion(object)) found.record_of = version->release;
+  } else if (kind == kCrdKind) {
+    found.defines = {Text(object, "/spec/group"), Text(object, "/spec/names/kind")};
+    AddBackend(found, At(object, "/spec/conversion/webhook/clientConfig"));
+  } else if (IsWebhookConfiguration(found.object.ref)) {
+    for (const json& webhook : At(object, "/webhooks")) {
+      AddBackend(found, At(webhook, "/clientConfig"));
+      found.fails_closed = found.fails_closed || Text(webhook, "/failurePolicy") != "Ignore";
+    }
+  } else if (IsExtension(found.object.ref)) {
+    AddBackend(found, At(object, "/spec"));
+    found.fails_closed = true;
+  }
+  return found;
+}
+
+ObjectRef Reader::Scoped(ObjectRef ref) const {
+  const Resource* resource = catalog_->Find(ref.group_kind());
+  if (resource != nullptr && !resource->namespaced) ref.ns.clear();
+  return ref;
+}
+
+absl::StatusOr<kube::Target> Reader::TargetOf(const ObjectRef& ref) const {
+  if (const Resource* resource = catalog_->Find(ref.group_kind())) return kube::TargetFor(*resource, ref);
+  if (catalog_->unavailable_groups.contains(ref.group)) {
+    return absl::UnavailableError(fmt::format("the API group {} is unavailable", ref.group));
+  }
+  return absl::NotFoundError("the cluster does not serve the kind " + ref.kind);
+}
+
+absl::StatusOr<json> Reader::Get(const ObjectRef& ref) const {
+  const absl::StatusOr<kube::Target> target = TargetOf(ref);
+  absl::StatusOr<json> object = target.ok() ? client_.Get(*target) : target.status();
+  if (absl::IsNotFound(object.status())) return json();
+  return object;
+}
+
+absl::StatusOr<std::optional<Found>> Reader::Find(const ObjectRef& ref) const {
+  const absl::StatusOr<kube::Target> target = TargetOf(ref);
+  if (absl::IsNotFound(target.status())) return std::nullopt;
+  BELAY_RETURN_IF_ERROR(target.status());
+  if (ref.name.empty() || !kube::PathOf(*target).ok())
+    return std::nullopt;  // No object can have such a name.
+  const auto object = NeedsSpec(ref.group_kind()) ? client_.Get(*target) : client_.GetMetadata(*target);
+  if (absl::IsNotFound(object.status())) return std::nullopt;
+  BELAY_RETURN_IF_ERROR(object.status());
+  return ToFound(*object, ref.group_kind());
+}
+
+absl::StatusOr<std::vector<Found>> Reader::ListWhere(const GroupKind& kind, const std::string& ns,
+                                                     const std::string& labels, bool owned_only) const {
+  std::vector<Found> objects;
+  const auto add = [&](std::string_view item) {
+    if (owned_only && item.find("\"ownerReferences\"") == std::string_view::npos) return;
+    if (const auto object = kube::ParseJson(item); object.ok()) objects.push_back(ToFound(*object, kind));
+  };
+  const absl::StatusOr<kube::Target> target = TargetOf({kind.group, kind.kind, ns, ""});
+  const kube::ListOptions options{.label_selector = labels, .metadata_only = owned_only || !NeedsSpec(kind)};
+  const absl::Status status =
+      target.ok() ? kube::List(client_, *target, options, add).status() : target.status();
+  if (!status.ok() && !absl::IsNotFound(status)) return status;
+  return objects;
+}
+
+absl::StatusOr<std::vector<Found>> Reader::List(const GroupKind& kind, const std::string& ns,
+                                                const std::string& labels) const {
+  return ListWhere(kind, ns, labels, false);
+}
+
+absl::StatusOr<std::vector<Found>> Reader::ListOwned(const GroupKind& kind, const std::string& ns) const {
+  return ListWhere(kind, ns, "", true);
+}
+
+absl::StatusOr<std::vector<json>> Reader::ListWhole(const GroupKind& kind, const std::string& ns,
+                                                    const std::string& labels) const {
+  const absl::StatusOr<kube::Target> target = TargetOf({kind.group, kind.kind, ns, ""});
+  if (absl::IsNotFound(target.status())) return std::vector<json>();
+  BELAY_RETURN_IF_ERROR(target.status());
+  return kube::ListAll(client_, *target, {.label_selector = labels});
+}
+
+absl::StatusOr<std::vector<Found>> Reader::ListExtensions() const {
+  std::vector<Found> extensions;
+  for (const GroupKind& kind : {GroupKind{kAdmissionGroup, "MutatingWebhookConfiguration"},
+                                GroupKind{kAdmissionGroup, "ValidatingWebhookConfiguration"},
+                                GroupKind{"apiregistration.k8s.io", "APIService"}}) {
+    absl::StatusOr<std::vector<Found>> listed = List(kind);
+    if (absl::IsPermissionDenied(listed.status())) continue;
+    BELAY_RETURN_IF_ERROR(listed.status());
+    std::ranges::move(*listed, std::back_inserter(extensions));
+  }
+  return extensions;
+}
+
+bool Reader::IsServed(const ObjectRef& service) const {
+  const absl::StatusOr<json> object = Get(service);
+  if (!object.ok() || Text(*object, "/spec/type") == "ExternalName") return true;
+  if (object->is_null()) return false;
+  const auto slices = ListWhole({"discovery.k8s.io", "EndpointSlice"}, service.ns,
+                                "kubernetes.io/service-name=" + service.name);
+  return !slices.ok() || std::ranges::any_of(*slices, [](const json& slice) {
+    return std::ranges::any_of(At(slice, "/endpoints"), [](const json& endpoint) {
+      return kube::Flag(endpoint, "/conditions/ready", true);
+    });
+  });
+}
+
+std::vector<GroupKind> Reader::StoredKinds(bool namespaced_only) const {
+  std::vector<GroupKind> kinds;
+  for (const auto& [kind, resource] : catalog_->resources) {
+    const bool event = kind.kind == "Event" && (kind.group.empty() || kind.group == "events.k8s.io");
+    if (resource.verbs.contains("list") && resource.verbs.contains("delete") && !event &&
+        (resource.namespaced || !namespaced_only)) {
+      kinds.push_back(kind);
+    }
+  }
+  return kinds;
+}
+
+void InParallel(std::size_t count, const std::function<void(std::size_t)>& work) {
+  std::atomic<std::size_t> next = 0;
+  const auto drain = [&] {
+    for (std::size_t index = next++; index < count; index = next++) work(index);
+  };
+  std::vector<std::jthread> threads;
+  for (std::size_t i = 1; i < std::min(count, kThreads); ++i) threads.emplace_back(drain);
+  drain();
+}
+
+}  // namespace belay::teardown

@@ -1,0 +1,72 @@
+// Reads live objects as the teardown planner wants them. Thread-safe.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/kube/client.h"
+#include "agent/kube/list.h"
+#include "agent/model/catalog.h"
+#include "agent/model/teardown.h"
+
+namespace belay::teardown {
+
+inline const GroupKind kCrdKind{"apiextensions.k8s.io", "CustomResourceDefinition"};
+inline const GroupKind kNamespaceKind{"", "Namespace"};
+
+class Reader {
+ public:
+  Reader(kube::Client client, std::shared_ptr<const Catalog> catalog)
+      : client_(std::move(client)), catalog_(std::move(catalog)) {}
+
+  const kube::Client& client() const { return client_; }
+  const Catalog& catalog() const { return *catalog_; }
+  Reader WithTimeout(std::chrono::milliseconds timeout) const {
+    return {client_.WithTimeout(timeout), catalog_};
+  }
+
+  // Drops the namespace of a cluster-scoped object.
+  ObjectRef Scoped(ObjectRef ref) const;
+  // NotFound when the kind is not served, and Unavailable when discovery cannot tell.
+  absl::StatusOr<kube::Target> TargetOf(const ObjectRef& ref) const;
+
+  // The whole object, or null when it does not exist.
+  absl::StatusOr<nlohmann::json> Get(const ObjectRef& ref) const;
+  absl::StatusOr<std::optional<Found>> Find(const ObjectRef& ref) const;
+  // In every namespace when `ns` is empty. A kind that is not served has no objects.
+  absl::StatusOr<std::vector<Found>> List(const GroupKind& kind, const std::string& ns = "",
+                                          const std::string& labels = "") const;
+  // Of those, only the ones that have an owner.
+  absl::StatusOr<std::vector<Found>> ListOwned(const GroupKind& kind, const std::string& ns) const;
+  absl::StatusOr<std::vector<nlohmann::json>> ListWhole(const GroupKind& kind, const std::string& ns = "",
+                                                        const std::string& labels = "") const;
+
+  // Webhook configurations and APIServices. Those that the caller may not list are left out.
+  absl::StatusOr<std::vector<Found>> ListExtensions() const;
+  // False only when the Service is shown to have no ready endpoint.
+  bool IsServed(const ObjectRef& service) const;
+  // The kinds of objects that can be deleted, without Events.
+  std::vector<GroupKind> StoredKinds(bool namespaced_only) const;
+
+ private:
+  absl::StatusOr<std::vector<Found>> ListWhere(const GroupKind& kind, const std::string& ns,
+                                               const std::string& labels, bool owned_only) const;
+
+  kube::Client client_;
+  std::shared_ptr<const Catalog> catalog_;
+};
+
+Found ToFound(const nlohmann::json& object, const GroupKind& kind);
+
+// Calls `work` with each index below `count`, on a few threads.
+void InParallel(std::size_t count, const std::function<void(std::size_t)>& work);
+
+}  // namespace belay::teardown

@@ -1,0 +1,276 @@
+#include "agent/operations/teardown/survey.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "agent/decide/teardown.h"
+#include "agent/kube/object.h"
+#include "agent/operations/teardown/olm.h"
+#include "agent/operations/teardown/pods.h"
+
+namespace belay::teardown {
+namespace {
+
+// A kind whose conversion webhook is dead can hang a list.
+constexpr std::chrono::seconds kListTimeout{10};
+
+struct Listing {
+  GroupKind kind;
+  std::string ns;
+  absl::StatusOr<std::vector<Found>> objects;
+};
+
+class Surveyor {
+ public:
+  Surveyor(const Reader& reader, Composition composition, const Options& options)
+      : reader_(reader), options_(options), survey_{.composition = std::move(composition)} {}
+
+  absl::StatusOr<Survey> Take(const TeardownSettings& settings) && {
+    Composition& composition = survey_.composition;
+    for (Part& part : composition.parts) part.ref = reader_.Scoped(part.ref);
+    for (const auto& [ref, who] : std::exchange(composition.shared, {})) {
+      composition.shared.emplace(reader_.Scoped(ref), who);
+    }
+    BELAY_RETURN_IF_ERROR(AddPolicyParts(settings));
+    BELAY_RETURN_IF_ERROR(AddClaims());
+    BELAY_RETURN_IF_ERROR(ReadParts());
+    BELAY_RETURN_IF_ERROR(AddOlmParts(reader_, Going(), composition));
+    BELAY_RETURN_IF_ERROR(ReadParts());
+    ReadInstances();
+    BELAY_RETURN_IF_ERROR(ReadDependants());
+    BELAY_RETURN_IF_ERROR(ReadExtensions());
+    if (options_.namespaces) ReadNamespaces();
+    ReadPods();
+    return std::move(survey_);
+  }
+
+ private:
+  void Add(Found found) {
+    const ObjectRef ref = found.object.ref;
+    survey_.objects.emplace(ref, std::move(found));
+  }
+
+  void AddPart(Part part, Found found) {
+    survey_.composition.parts.push_back(std::move(part));
+    Add(std::move(found));
+  }
+
+  // As far as the evidence so far shows.
+  std::set<ObjectRef> Going() const {
+    const Plan plan = PlanTeardown(survey_, options_);
+    std::set<ObjectRef> going;
+    for (const auto& [ref, found] : survey_.objects) {
+      if (plan.going.contains(found.object.uid)) going.insert(ref);
+    }
+    return going;
+  }
+
+  void ListAll(std::vector<Listing>& listings, bool owned_only) const {
+    const Reader reader = reader_.WithTimeout(kListTimeout);
+    InParallel(listings.size(), [&](std::size_t index) {
+      Listing& listing = listings[index];
+      listing.objects =
+          owned_only ? reader.ListOwned(listing.kind, listing.ns) : reader.List(listing.kind, listing.ns);
+    });
+  }
+
+  absl::Status AddPolicyParts(const TeardownSettings& settings) {
+    int rank = 0;
+    for (const ObjectSelector& selector : settings.extra_objects) {
+      ++rank;
+      absl::StatusOr<std::vector<Found>> listed = reader_.List(selector.kind, selector.ns, selector.labels);
+      BELAY_RETURN_IF_ERROR(
+          WithContext(listed.status(), "cannot list a ReleasePolicy's " + selector.kind.kind));
+      for (const Found& found : *listed) {
+        if (!selector.name.empty() && selector.name != found.object.ref.name) continue;
+        AddPart({.ref = found.object.ref, .source = Source::kPolicy, .rank = rank}, found);
+      }
+    }
+    for (const std::string& name : settings.extra_crds) {
+      survey_.composition.parts.push_back({{kCrdKind.group, kCrdKind.kind, "", name}, Source::kPolicy});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddClaims() {
+    for (const ObjectRef& prefix : survey_.composition.claim_prefixes) {
+      BELAY_ASSIGN_OR_RETURN(const std::vector<Found> claims, reader_.List(prefix.group_kind(), prefix.ns));
+      for (const Found& claim : claims) {
+        const std::string& name = claim.object.ref.name;
+        if (name.starts_with(prefix.name) &&
+            std::ranges::all_of(name.substr(prefix.name.size()), absl::ascii_isdigit)) {
+          AddPart({claim.object.ref, Source::kClaimTemplate}, claim);
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadParts() {
+    std::vector<ObjectRef> refs;
+    std::set<ObjectRef> needed;
+    for (const Part& part : survey_.composition.parts) {
+      if (part.source == Source::kHome && !options_.namespaces) continue;
+      // A guess that cannot be checked is no reason to stop.
+      if (part.source != Source::kHookConfigMap && part.source != Source::kEarlierDependant)
+        needed.insert(part.ref);
+      if (!survey_.objects.contains(part.ref) && asked_.insert(part.ref).second) refs.push_back(part.ref);
+    }
+    std::vector<absl::StatusOr<std::optional<Found>>> answers(refs.size());
+    InParallel(refs.size(), [&](std::size_t index) { answers[index] = reader_.Find(refs[index]); });
+    for (std::size_t index = 0; index < refs.size(); ++index) {
+      auto& answer = answers[index];
+      if (answer.ok() && *answer) Add(**std::move(answer));
+      if (answer.ok() || !needed.contains(refs[index])) continue;
+      // The release's own APIService may be what is down, and must not hold up its removal.
+      if (!reader_.catalog().unavailable_groups.contains(refs[index].group)) {
+        return WithContext(answer.status(), "cannot read " + ToString(refs[index]));
+      }
+      survey_.unread.emplace(refs[index].group_kind(), Message(answer.status()));
+    }
+    return absl::OkStatus();
+  }
+
+  void ReadInstances() {
+    std::vector<Listing> listings;
+    for (const auto& [ref, found] : survey_.objects) {
+      if (!found.defines) continue;
+      if (reader_.catalog().Find(*found.defines) == nullptr && !found.object.terminating) {
+        survey_.unread.emplace(*found.defines, "no version of it is served");
+      } else {
+        listings.push_back({*found.defines});
+      }
+    }
+    ListAll(listings, false);
+    for (Listing& listing : listings) {
+      if (!listing.objects.ok()) survey_.unread.emplace(listing.kind, Message(listing.objects.status()));
+      for (Found& found : std::move(listing.objects).value_or(std::vector<Found>())) Add(std::move(found));
+    }
+  }
+
+  // A built-in workload owns a few known kinds, and a custom resource any. A namespaced owner stays in its
+  // namespace.
+  std::vector<Listing> WhereDependantsLive(const std::set<ObjectRef>& going) const {
+    std::set<std::string> namespaces;
+    bool custom = false;
+    for (const ObjectRef& ref : going) {
+      const bool is_custom = !IsBuiltInGroup(ref.group);
+      if (is_custom || IsWorkload(ref)) namespaces.insert(ref.ns);
+      custom = custom || is_custom;
+    }
+    if (namespaces.contains("")) namespaces = {""};
+    const std::vector<GroupKind> kinds =
+        custom ? reader_.StoredKinds(!namespaces.contains(""))
+               : std::vector<GroupKind>{
+                     {"apps", "ReplicaSet"}, {"batch", "Job"}, {"", "Pod"}, {"", "PersistentVolumeClaim"}};
+    // Past a few namespaces, one list of each kind is the cheaper way.
+    constexpr std::size_t kMaxNamespaces = 4;
+    if (namespaces.size() > kMaxNamespaces) namespaces = {""};
+    std::vector<Listing> listings;
+    for (const std::string& ns : namespaces) {
+      for (const GroupKind& kind : kinds) listings.push_back({kind, ns});
+    }
+    return listings;
+  }
+
+  absl::Status ReadDependants() {
+    const std::set<ObjectRef> going = Going();
+    std::vector<Listing> listings = WhereDependantsLive(going);
+    ListAll(listings, true);
+    std::multimap<std::string, const Found*> by_owner;
+    for (const Listing& listing : listings) {
+      if (!listing.objects.ok()) continue;
+      for (const Found& found : *listing.objects) {
+        for (const OwnerRef& owner : found.object.owners) by_owner.emplace(owner.uid, &found);
+      }
+    }
+    std::vector<std::string> owners;
+    owners.reserve(going.size());
+    for (const ObjectRef& ref : going) owners.push_back(survey_.objects.at(ref).object.uid);
+    while (!owners.empty()) {
+      const auto [first, last] = by_owner.equal_range(owners.back());
+      owners.pop_back();
+      for (auto entry = first; entry != last; ++entry) {
+        const LiveObject& object = entry->second->object;
+        owners.push_back(object.uid);
+        if (IsCrd(object.ref) || IsExtension(object.ref)) {
+          BELAY_ASSIGN_OR_RETURN(std::optional<Found> whole, reader_.Find(object.ref));
+          if (whole) Add(*std::move(whole));
+        } else {
+          Add(*entry->second);
+        }
+      }
+      by_owner.erase(first, last);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadExtensions() {
+    const std::set<ObjectRef> services = PlanTeardown(survey_, options_).services;
+    if (!services.empty()) {
+      BELAY_ASSIGN_OR_RETURN(std::vector<Found> extensions, reader_.ListExtensions());
+      for (Found& found : extensions) {
+        const auto is_ours = [&](const ObjectRef& service) { return services.contains(service); };
+        if (std::ranges::any_of(found.services, is_ours)) Add(std::move(found));
+      }
+    }
+    for (auto& [ref, found] : survey_.objects) {
+      found.unserved =
+          !std::ranges::all_of(found.services, [&](const ObjectRef& s) { return reader_.IsServed(s); });
+    }
+    return absl::OkStatus();
+  }
+
+  void ReadNamespaces() {
+    std::vector<Listing> listings;
+    const std::set<std::string>& unavailable = reader_.catalog().unavailable_groups;
+    for (const auto& [ref, found] : survey_.objects) {
+      if (!IsNamespace(ref)) continue;
+      for (const GroupKind& kind : reader_.StoredKinds(true)) listings.push_back({kind, ref.name});
+      // The namespace controller could not finish either.
+      if (!unavailable.empty()) {
+        survey_.unread_namespaces[ref.name] =
+            fmt::format("the API group {} is unavailable", *unavailable.begin());
+      }
+    }
+    ListAll(listings, false);
+    for (Listing& listing : listings) {
+      if (!listing.objects.ok())
+        survey_.unread_namespaces.emplace(listing.ns, Message(listing.objects.status()));
+      for (Found& found : std::move(listing.objects).value_or(std::vector<Found>())) Add(std::move(found));
+    }
+  }
+
+  void ReadPods() {
+    std::set<std::string> namespaces;
+    for (const auto& [ref, found] : survey_.objects) {
+      if (IsPod(ref)) namespaces.insert(ref.ns);
+    }
+    const Nodes nodes = namespaces.empty() ? Nodes() : ReadNodes(reader_);
+    for (const std::string& ns : namespaces) {
+      for (const auto& pod : reader_.ListWhole({"", "Pod"}, ns).value_or(std::vector<nlohmann::json>())) {
+        const auto known = survey_.objects.find({"", "Pod", ns, kube::Text(pod, "/metadata/name")});
+        if (known == survey_.objects.end()) continue;
+        known->second.running =
+            kube::Text(pod, "/status/phase") == "Running" && nodes.IsReady(kube::Text(pod, "/spec/nodeName"));
+      }
+    }
+  }
+
+  const Reader& reader_;
+  const Options& options_;
+  Survey survey_;
+  std::set<ObjectRef> asked_;
+};
+
+}  // namespace
+
+absl::StatusOr<Survey> TakeSurvey(const Reader& reader, Composition composition,
+                                  const TeardownSettings& settings, const Options& options) {
+  return Surveyor(reader, std::move(composition), options).Take(settings);
+}
+
+}  // namespace belay::teardown

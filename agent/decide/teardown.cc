@@ -273,10 +273,8 @@ class Planner {
           .push_back({*decision.found, decision.why, decision.operated, decision.listed});
     }
     for (auto& [place, wave] : waves) plan_.waves.push_back(std::move(wave));
-    for (const auto& [kind, crd] : own_crds_) {
-      if (const auto unread = survey_.unread.find(kind); unread != survey_.unread.end()) {
-        plan_.warnings.push_back(fmt::format("instances of {} may remain: {}", kind.kind, unread->second));
-      }
+    for (const auto& [kind, why] : survey_.unread) {
+      plan_.warnings.push_back(fmt::format("objects of kind {} may remain: {}", kind.kind, why));
     }
   }
 

@@ -20,7 +20,7 @@ constexpr std::chrono::seconds kListTimeout{10};
 struct Listing {
   GroupKind kind;
   std::string ns;
-  absl::StatusOr<std::vector<Found>> objects;
+  absl::StatusOr<std::vector<Found>> objects = std::vector<Found>();
 };
 
 class Surveyor {

@@ -33,7 +33,11 @@ class Delete final : public Action {
 
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context_, key_));
-    const Release& release = *standing.release;
+    Release release = *standing.release;
+    // With no record to say so, only the checkpoint shows that the removal is ours and has hooks still to pass.
+    if (!kube::Flag(checkpoint_, "/hadRemoval", true) && !kube::Flag(checkpoint_, "/progress/removing")) {
+      release.removal.reset();
+    }
     BELAY_ASSIGN_OR_RETURN(const teardown::Terms terms, teardown::TermsOf(spec_, standing.settings.teardown));
     timeout_ = terms.timeout;
     BELAY_RETURN_IF_ERROR(RequireRights(release));

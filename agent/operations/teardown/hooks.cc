@@ -92,7 +92,7 @@ class HookRunner {
     if (!result.logs.empty()) Note(event_kind::kHookLog, name, result.logs);
 
     if (result.outcome == HookOutcome::kVeto) {
-      const std::string_view log = absl::StripAsciiWhitespace(result.logs);
+      const std::string log(absl::StripAsciiWhitespace(result.logs));
       return Refusal(v1::REASON_HOOK_FAILED, fmt::format("the {} ran and failed: {}{}{}", name, result.why,
                                                          log.empty() ? "" : ". Its log ends:\n", log));
     }

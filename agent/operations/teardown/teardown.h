@@ -11,7 +11,7 @@
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
 #include "belay/v1/action.pb.h"
-#include "belay/v1/release.pb.h"
+#include "belay/v1/service.pb.h"
 
 namespace belay::operations {
 

@@ -22,6 +22,7 @@ foreach(folder model decide base helm kube journal http telemetry inventory guar
     add_subdirectory(agent/${folder})
   endif()
 endforeach()
+add_subdirectory(adapters)
 if(BUILD_TESTING)
   file(GLOB suites CONFIGURE_DEPENDS tests/*/*/CMakeLists.txt)
   foreach(suite ${suites})

@@ -6,6 +6,7 @@
 #include "agent/api/endpoint.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
+#include "agent/decide/engine.h"
 #include "agent/guard/manifests.h"
 #include "agent/guard/setup.h"
 #include "agent/kube/lease.h"
@@ -38,6 +39,7 @@ class Doctor {
     CheckHelm();
     CheckGuard(has_floor);
     CheckJournal();
+    CheckEngines();
     const auto blockers = operations::FindBlockers(context_, caller_, request_.namespace_(), request_.name());
     if (!blockers.ok()) Add("blocker", kWarning, "cannot look for blockers: " + Message(blockers.status()));
     for (const v1::Finding& blocker : blockers.value_or(std::vector<v1::Finding>()))
@@ -116,6 +118,28 @@ class Doctor {
     } else {
       Add("journal", kOk,
           fmt::format("{} releases and {} revisions verified", report->releases, report->revisions));
+    }
+  }
+
+  void CheckEngines() {
+    inventory::Inventory& inventory = context_.inventory;
+    const std::string& ns = request_.namespace_();
+    if (!context_.in_agent()) inventory.RefreshNamespace(ns).IgnoreError();
+    for (const inventory::EngineHealth& health : inventory.engines().health()) {
+      if (!health.fault.empty()) {
+        Add("engine", kWarning,
+            fmt::format("what {} wants is unknown, so its releases are held: {}", health.engine,
+                        health.fault));
+      } else if (!health.place.empty()) {
+        Add("engine", kOk, fmt::format("{}, through {}", health.engine, health.place));
+      }
+    }
+    for (const Standing& standing : inventory.All()) {
+      const ReleaseKey& key = standing.release->key;
+      if ((!ns.empty() && key.ns != ns) || (!request_.name().empty() && key.name != request_.name()))
+        continue;
+      if (const decide::Disagreement held = decide::Disagree(standing); !held.remedy.empty())
+        Add("engine", kWarning, fmt::format("{}: {}. Run: {}", ToString(key), held.problem, held.remedy));
     }
   }
 

@@ -7,6 +7,7 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <spdlog/spdlog.h>
 
+#include "adapters/adapters.h"
 #include "agent/api/core.h"
 #include "agent/api/endpoint.h"
 #include "agent/api/local.h"
@@ -143,6 +144,9 @@ class InProcessServer final : public LocalService {
   ~InProcessServer() override { Stop(server_); }
 
   absl::Status Start() {
+    const kube::Client& client = core_.context.client;
+    BELAY_ASSIGN_OR_RETURN(adapters::Adapters adapters, adapters::MakeAdapters(client, client, {}));
+    for (auto& adapter : adapters) core_.inventory.engines().Add(std::move(adapter));
     BELAY_RETURN_IF_ERROR(core_.inventory.releases().Load());
     BELAY_RETURN_IF_ERROR(runner_.Load());
     service_ = MakeService(core_.context, runner_, [this](const Presented&) { return Self(); });

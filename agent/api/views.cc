@@ -2,11 +2,32 @@
 
 #include "agent/decide/consent.h"
 #include "agent/decide/diagnose.h"
+#include "agent/decide/engine.h"
 #include "agent/operations/action.h"
 
 namespace belay::api {
 
 using operations::ToProto;
+
+namespace {
+
+void AddEngine(const Standing& standing, v1::Release& view) {
+  const Desired& desired = standing.desired;
+  const decide::Disagreement disagreement = decide::Disagree(standing);
+  v1::Engine& engine = *view.mutable_engine();
+  engine.set_name(desired.engine);
+  engine.set_intent(std::string(ToString(desired.intent)));
+  engine.set_source(desired.source);
+  engine.set_why(desired.why);
+  engine.set_chart_version(desired.version);
+  engine.set_working(desired.working);
+  engine.set_disagreement(disagreement.problem);
+  if (!view.problem().empty()) return;
+  view.set_problem(disagreement.problem);
+  view.set_remedy(disagreement.remedy);
+}
+
+}  // namespace
 
 v1::Release Summary(const Standing& standing) {
   const Release& release = *standing.release;
@@ -18,6 +39,7 @@ v1::Release Summary(const Standing& standing) {
   view.set_state(std::string(ToString(diagnosis.state)));
   view.set_problem(diagnosis.problem);
   view.set_remedy(diagnosis.remedy);
+  if (!standing.desired.engine.empty()) AddEngine(standing, view);
   if (release.revisions.empty()) return view;
 
   const Record& record = (release.Newest() == nullptr ? release.revisions.back() : *release.Newest()).record;

@@ -28,6 +28,10 @@ std::string Name(const v1::ObjectRef& ref) {
   return Printable(ref.kind() + " " + (ref.namespace_().empty() ? "" : ref.namespace_() + "/") + ref.name());
 }
 
+std::string EngineName(const v1::Engine& engine) {
+  return engine.name().empty() ? "-" : fmt::format("{} ({})", engine.name(), engine.intent());
+}
+
 std::string StateName(const v1::Operation& operation) {
   return absl::AsciiStrToLower(absl::StripPrefix(v1::Operation::State_Name(operation.state()), "STATE_"));
 }
@@ -99,15 +103,15 @@ std::string Count(int count, std::string_view noun) {
 }
 
 Table ReleaseTable(bool with_namespace) {
-  return Table(
-      WithNamespace(with_namespace, "NAMESPACE", {"NAME", "REVISION", "CHART", "STATUS", "LEVEL", "STATE"}));
+  return Table(WithNamespace(with_namespace, "NAMESPACE",
+                             {"NAME", "REVISION", "CHART", "STATUS", "LEVEL", "STATE", "ENGINE"}));
 }
 
 std::vector<std::string> ReleaseRow(const v1::Release& release, bool with_namespace) {
   return WithNamespace(
       with_namespace, release.namespace_(),
       {release.name(), Number(release.revision()), ChartName(release.chart(), release.chart_version()),
-       OrDash(release.status()), release.level(), release.state()});
+       OrDash(release.status()), release.level(), release.state(), EngineName(release.engine())});
 }
 
 std::string RenderProblem(const v1::Release& release, Style style) {
@@ -130,6 +134,12 @@ std::string RenderRelease(const v1::Release& release, Style style) {
   fields.Add({"App version:", OrDash(release.app_version())});
   fields.Add({"Updated:", When(release.update_time())});
   fields.Add({"Last good revision:", Number(release.last_good_revision())});
+  if (const v1::Engine& engine = release.engine(); release.has_engine()) {
+    fields.Add({"Engine:", EngineName(engine) + (engine.working() ? ", at work" : "")});
+    fields.Add({"Engine's object:", OrDash(engine.source())});
+    if (!engine.why().empty()) fields.Add({"Engine's reason:", engine.why()});
+    if (!engine.chart_version().empty()) fields.Add({"Engine's version:", engine.chart_version()});
+  }
 
   std::string permits;
   for (const v1::Permit& permit : release.permits()) {

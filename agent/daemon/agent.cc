@@ -6,6 +6,7 @@
 #include <atomic>
 #include <condition_variable>
 
+#include "adapters/adapters.h"
 #include "agent/api/core.h"
 #include "agent/api/endpoint.h"
 #include "agent/api/server.h"
@@ -47,7 +48,12 @@ class Agent {
         core_(client.WithStop(stop_.get_token()), std::move(journal), options.keep_revisions, options.helm),
         health_(core_) {}
 
-  absl::Status Run() {
+  // `home` is the cluster that the kubeconfig names.
+  absl::Status Run(const kube::Client& home) {
+    BELAY_ASSIGN_OR_RETURN(
+        adapters::Adapters adapters,
+        adapters::MakeAdapters(core_.context.client, home.WithStop(stop_.get_token()), options_.engines));
+    for (auto& adapter : adapters) core_.inventory.engines().Add(std::move(adapter));
     BELAY_RETURN_IF_ERROR(WithContext(core_.inventory.releases().Load(), "the journal cannot be read"));
     BELAY_ASSIGN_OR_RETURN(
         const auto metrics_server,
@@ -195,8 +201,8 @@ absl::Status Run(const Options& options, const std::stop_token& stop) {
   BELAY_ASSIGN_OR_RETURN(
       auto journal, journal::Journal::Open(
                         {.dir = options.state_dir, .key_file = options.journal_key_file, .exclusive = true}));
-  absl::Status status =
-      Agent(options, std::move(addresses), kube::Client(std::move(config)), std::move(journal), stop).Run();
+  const kube::Client home(std::move(config));
+  absl::Status status = Agent(options, std::move(addresses), home, std::move(journal), stop).Run(home);
   return stop.stop_requested() && absl::IsCancelled(status) ? absl::OkStatus() : status;
 }
 

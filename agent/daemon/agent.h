@@ -8,6 +8,7 @@
 #include <stop_token>
 #include <string>
 
+#include "adapters/options.h"
 #include "agent/kube/config.h"
 #include "agent/model/time.h"
 
@@ -29,6 +30,7 @@ struct Options {
   std::string metrics_listen = "127.0.0.1:9464";
   Seconds certificate_lifetime = std::chrono::days(90);
   std::string helm = "helm";
+  adapters::Options engines;
 };
 
 // Returns once `stop` is requested, or with what made it impossible to go on.

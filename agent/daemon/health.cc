@@ -21,10 +21,19 @@ http::Response Health::Handle(const http::Request& request) const {
   }
   if (request.path != "/metrics") return {.status = 404, .body = "not found\n"};
 
+  std::map<std::string, telemetry::EngineCounts> engines;
+  for (const inventory::EngineHealth& health : core_.inventory.engines().health()) {
+    engines[health.engine].unreadable |= !health.fault.empty();
+  }
   telemetry::ReleaseCounts counts;
   for (const Standing& standing : core_.inventory.All()) {
     ++counts[{standing.release->level, decide::Diagnose(standing).state}];
+    if (const auto engine = engines.find(standing.desired.engine);
+        engine != engines.end() && standing.release->HasRecords()) {
+      ++engine->second.releases[standing.desired.intent];
+    }
   }
+  for (const auto& [engine, seen] : engines) core_.metrics.SetEngine(engine, seen);
   core_.metrics.SetReleases(counts);
   core_.metrics.SetReady(Fault().empty());
   return {.content_type = std::string(telemetry::Metrics::kContentType), .body = core_.metrics.Render()};

@@ -145,6 +145,7 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
   attempts.StatusRefused(written, standing.now);
   Verdict verdict = RefuseUninstall(release);
   verdict.writer_gone = true;
+  if (standing.desired.intent == Intent::kUnwanted) verdict.unwanted_by = standing.desired.engine;
   return verdict;
 }
 

@@ -82,6 +82,9 @@ Settings ResolveSettings(std::span<const Policy> policies, const Release& releas
     merged.level = std::max(merged.level, policy.settings.level);
     merged.auto_repair = merged.auto_repair && policy.settings.auto_repair;
     std::ranges::copy(policy.settings.data_kinds, std::back_inserter(merged.data_kinds));
+    for (const auto flag : {&Settings::auto_rollback, &Settings::let_go_orphans}) {
+      if (policy.settings.*flag && (merged.*flag).value_or(true)) merged.*flag = policy.settings.*flag;
+    }
     Merge(merged.teardown, policy.settings.teardown);
   }
   return merged;

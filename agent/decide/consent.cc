@@ -64,6 +64,9 @@ std::optional<Consent> UninstallConsent(const Standing& standing) {
   if (release.level == Level::kManaged && standing.desired.intent == Intent::kUnwanted) {
     return Consent{.authority = standing.desired.engine + " no longer wants it"};
   }
+  if (release.level == Level::kManaged && standing.desired.intent == Intent::kReinstall) {
+    return Consent{.authority = standing.desired.engine + " wants to install it anew"};
+  }
   return std::nullopt;
 }
 

@@ -44,6 +44,10 @@ Diagnosis DiagnoseNewest(const Standing& standing, const Revision& newest, const
   }
   if (status == HelmStatus::kDeployed) return {};
 
+  if (const Desired& desired = standing.desired; desired.intent == Intent::kWanted) {
+    return {State::kFailed,
+            fmt::format("{}; {} can upgrade it in place, from {}", subject, desired.engine, desired.source)};
+  }
   const Release& release = *standing.release;
   const Revision* good = release.LastGood();
   const std::string upgrade = fmt::format("belay apply {} CHART -n {}", release.key.name, release.key.ns);

@@ -12,6 +12,11 @@ namespace {
 
 constexpr std::size_t kMissingObjectsNamed = 10;
 
+// An engine at work is about to write records of its own.
+bool WantsRecordsBack(const Desired& desired) {
+  return desired.intent == Intent::kWanted && !desired.working;
+}
+
 class Planner {
  public:
   Planner(const Standing& standing, const Evidence& evidence)
@@ -144,7 +149,7 @@ class Planner {
 
   bool RestoreRecords() {
     const std::vector<const Revision*> restorable = Restorable(release_);
-    const bool wanted = evidence_.sightings_live && standing_.desired.intent == Intent::kWanted;
+    const bool wanted = evidence_.sightings_live && WantsRecordsBack(standing_.desired);
     if (!evidence_.requested && !wanted) return false;
     if (release_.removal && !release_.removal->let_go && !release_.HasRecords()) {
       plan_.blocked =
@@ -235,7 +240,7 @@ bool MayRepairUnasked(const Standing& standing) {
       return true;
     case State::kHistoryLost:
     case State::kCorrupt:
-      return standing.desired.intent == Intent::kWanted;
+      return WantsRecordsBack(standing.desired);
     default:
       return false;
   }

@@ -39,7 +39,8 @@ class Webhook {
   std::vector<decide::ObjectRequest> ReadDropped(const Case& c, const Release& release, const Record& next);
   void NoteNamespaceDeletion(const Case& c, const std::string& ns);
 
-  Standing StandingOf(const ReleaseKey& key) const;
+  // `fresh` is what the engine said during this request, if it was asked and answered.
+  Standing StandingOf(const ReleaseKey& key, const Desired* fresh) const;
   decide::Verdict Weigh(const Case& c, const ReleaseKey& key, const Admit& admit);
   Answer Refuse(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict);
   absl::Status UseConsent(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict);

@@ -23,8 +23,9 @@ kube::EventSubject SubjectOf(const Release& release) {
 }  // namespace
 
 // A removal must be on record before it happens, so nobody's word counts while the journal is failing.
-Standing Webhook::StandingOf(const ReleaseKey& key) const {
+Standing Webhook::StandingOf(const ReleaseKey& key, const Desired* fresh) const {
   Standing standing = inventory_.Get(key);
+  standing.desired = fresh == nullptr ? Desired{.engine = standing.desired.engine} : *fresh;
   if (!inventory_.releases().saved()) {
     standing.permits.clear();
     standing.desired.intent = Intent::kUnknown;
@@ -32,11 +33,12 @@ Standing Webhook::StandingOf(const ReleaseKey& key) const {
   return standing;
 }
 
-// Before a refusal it reads everything again: the permit may be a few milliseconds old.
+// Before a refusal it reads everything again: the permit, or the engine's change of mind, may be a few
+// milliseconds old. The engine's word counts only then, so that memory can never give its consent.
 decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit& admit) {
   const bool counts = !c.review.dry_run && keeper_.enforcing();
-  const auto weigh = [&](bool last_word) {
-    const Standing standing = StandingOf(key);
+  const auto weigh = [&](bool last_word, const Desired* fresh) {
+    const Standing standing = StandingOf(key, fresh);
     const std::scoped_lock lock(mutex_);
     const auto open = attempts_.find(key);
     decide::RefusedUninstalls attempts = open == attempts_.end() ? decide::RefusedUninstalls() : open->second;
@@ -50,9 +52,14 @@ decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit
     }
     return verdict;
   };
-  if (decide::Verdict verdict = weigh(false); verdict.allowed() || verdict.repeat) return verdict;
+  if (decide::Verdict verdict = weigh(false, nullptr); verdict.allowed() || verdict.repeat) return verdict;
   ReadInTime(c, [this, key] { return inventory_.Refresh(key); });
-  return weigh(true);
+  const auto fresh = std::make_shared<Desired>();
+  const bool answered = inventory_.releases().Get(key)->binding && ReadInTime(c, [this, key, fresh] {
+                          *fresh = inventory_.GetWithFreshIntent(key).desired;
+                          return absl::OkStatus();
+                        });
+  return weigh(true, answered ? fresh.get() : nullptr);
 }
 
 Answer Webhook::Refuse(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict) {
@@ -75,6 +82,7 @@ Answer Webhook::Refuse(const Case& c, const ReleaseKey& key, const decide::Verdi
     events_.Record(SubjectOf(*release), kube::EventType::kWarning,
                    enforcing ? "RemovalRefused" : "RemovalAudited", text);
     if (enforcing && verdict.writer_gone) inventory_.NoteWriterGone(key, revision);
+    if (!verdict.unwanted_by.empty()) inventory_.NoteUninstallTried(key, verdict.unwanted_by);
   }
   return enforcing ? Answer{.refusal = text} : Answer{.warning = text};
 }

@@ -22,6 +22,10 @@ Follower::Follower(kube::Client client, Inventory& inventory, kube::DiscoveryCac
       inventory_(inventory),
       discovery_(discovery),
       queue_(kWorkers, [this](const Task& task) { return Handle(task); }) {
+  // First, so that no release is ever journaled without the engine that has it.
+  inventory_.engines().Load();
+  engine_watches_ = inventory_.engines().Follow([this] { queue_.Add({Job::kEngines, {}}, 20ms); });
+  queue_.Add({Job::kEngines, {}});
   WatchRecords();
   WatchClaims();
   WatchRules();
@@ -146,6 +150,9 @@ absl::Status Follower::Do(const Task& task) {
     case Job::kClaims:
       inventory_.SetClaims(claims_.Build(client_, *discovery_.Get()));
       return absl::OkStatus();
+    case Job::kEngines:
+      NoteEngines();
+      return absl::OkStatus();
     case Job::kDiscovery:
       BELAY_RETURN_IF_ERROR(discovery_.Refresh());
       inventory_.AnnounceAll();
@@ -175,12 +182,28 @@ absl::Status Follower::ReadRecords(const ReleaseKey& key) {
 
 absl::Status Follower::Upkeep(const ReleaseKey& key) {
   BELAY_RETURN_IF_ERROR(SettlePermits(inventory_, client_, key));
+  BELAY_RETURN_IF_ERROR(TakeUpEngineRemoval(inventory_, key));
   const std::shared_ptr<const Release> release = inventory_.releases().Get(key);
   const Revision* newest = release->Newest();
   // Looks again once a removal that has not begun is due to lapse.
   if (release->removal && newest != nullptr && !IsUninstall(newest->record.status))
     queue_.Add({Job::kUpkeep, key}, 31s);
   return SightObjects(inventory_, client_, *discovery_.Get(), key);
+}
+
+void Follower::NoteEngines() {
+  std::set<std::string> unreadable;
+  for (const EngineHealth& health : inventory_.engines().health()) {
+    if (health.fault.empty()) continue;
+    unreadable.insert(health.place);
+    if (!unreadable_engines_.contains(health.place))
+      spdlog::warn("what {} wants is unknown, so its releases are held: {}", health.engine, health.fault);
+  }
+  unreadable_engines_ = std::move(unreadable);
+  inventory_.ClassifyAll();
+  for (const auto& release : inventory_.releases().All()) {
+    if (!release->HasRecords() && !release->removal) queue_.Add({Job::kUpkeep, release->key});
+  }
 }
 
 absl::Status Follower::ForgetOld() {

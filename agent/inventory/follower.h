@@ -1,4 +1,4 @@
-// Keeps an Inventory current from watches on records, claims, policies, permits and CRDs.
+// Keeps an Inventory current from watches on records, claims, policies, permits, CRDs and engines.
 #pragma once
 
 #include <absl/status/status.h>
@@ -36,6 +36,7 @@ class Follower {
     kPolicies,
     kPermits,
     kClaims,
+    kEngines,
     kDiscovery,
     kBacklog,
     kForget
@@ -57,6 +58,7 @@ class Follower {
   absl::Status ReadRecords(const ReleaseKey& key);
   absl::Status Upkeep(const ReleaseKey& key);
   absl::Status ForgetOld();
+  void NoteEngines();
 
   const kube::Client client_;
   Inventory& inventory_;
@@ -69,9 +71,11 @@ class Follower {
   std::set<Task> first_tasks_ = {{Job::kClaims, {}}};
   bool records_listed_ = false;
   std::set<std::string> failing_watches_;
+  std::set<std::string> unreadable_engines_;  // The job kEngines alone uses it.
 
   WorkQueue<Task> queue_;
   std::list<kube::Watcher> watchers_;
+  std::vector<std::shared_ptr<void>> engine_watches_;
   Inventory::Subscription subscription_;
 };
 

@@ -7,6 +7,7 @@
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/decide/classify.h"
+#include "agent/decide/engine.h"
 #include "agent/decide/history.h"
 
 namespace belay::inventory {
@@ -33,6 +34,14 @@ Inventory::Inventory(kube::Client client, journal::Journal& journal, telemetry::
 Standing Inventory::Get(const ReleaseKey& key) const {
   Standing standing{.release = releases_.Get(key), .permits = rules_.PermitsFor(key), .now = Now()};
   standing.settings = decide::ResolveSettings(*rules_.policies(), *standing.release);
+  standing.desired = engines_.Cached(*standing.release);
+  return standing;
+}
+
+Standing Inventory::GetWithFreshIntent(const ReleaseKey& key) const {
+  Desired desired = engines_.Fresh(*releases_.Get(key));
+  Standing standing = Get(key);
+  standing.desired = std::move(desired);
   return standing;
 }
 
@@ -127,6 +136,14 @@ void Inventory::NoteWriterGone(const ReleaseKey& key, int revision) {
   releases_.Observe(key, mark).IgnoreError();
 }
 
+void Inventory::NoteUninstallTried(const ReleaseKey& key, const std::string& engine) {
+  const auto mark = [&](Release& release, journal::Change&) {
+    if (release.binding && release.binding->engine == engine) release.binding->uninstall_tried = true;
+    return absl::OkStatus();
+  };
+  releases_.Observe(key, mark).IgnoreError();
+}
+
 Inventory::Subscription Inventory::Subscribe(Listener listener) {
   const std::scoped_lock lock(listeners_mutex_);
   const auto position = listeners_.insert(listeners_.end(), std::move(listener));
@@ -144,7 +161,10 @@ void Inventory::Announce(const ReleaseKey& key) const {
 void Inventory::Classify(Release& release, journal::Change& change) const {
   if (release.revisions.empty()) return;
   const Settings settings = decide::ResolveSettings(*rules_.policies(), release);
-  if (auto event = decide::Classify(release, settings, *claims(), Desired{}, Now())) {
+  decide::DropStaleBinding(release);
+  const Desired desired = engines_.Cached(release);
+  if (auto event = decide::Bind(release, desired, Now())) change.events.push_back(*std::move(event));
+  if (auto event = decide::Classify(release, settings, *claims(), desired, Now())) {
     spdlog::info("{}: level {}, because {}", ToString(release.key), event->what, event->why);
     change.events.push_back(*std::move(event));
   }

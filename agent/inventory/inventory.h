@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "agent/helm/secret.h"
+#include "agent/inventory/engines.h"
 #include "agent/inventory/releases.h"
 #include "agent/inventory/resources.h"
 #include "agent/inventory/rules.h"
@@ -40,6 +41,9 @@ class Inventory {
   std::vector<Standing> All() const;
   std::shared_ptr<const Claims> claims() const;
 
+  // Get, with the engine asked during the call.
+  Standing GetWithFreshIntent(const ReleaseKey& key) const;
+
   // Reads the release's records and permits, and the policies.
   absl::Status Refresh(const ReleaseKey& key);
   // The same for every release of `ns`, or of the cluster when it is empty.
@@ -51,6 +55,8 @@ class Inventory {
   absl::Status RefreshPolicies();
   absl::Status RefreshPermits(const std::string& ns);
   void SetClaims(Claims claims);
+  // Sets each release's level and binding anew, as after a change in an engine.
+  void ClassifyAll();
   // Tells every listener that any standing may have changed.
   void AnnounceAll() const { Announce({}); }
 
@@ -69,16 +75,18 @@ class Inventory {
   void Note(Event event);
   // Notes that whoever left `revision` pending or uninstalling has stopped.
   void NoteWriterGone(const ReleaseKey& key, int revision);
+  // Notes that an uninstall was refused while `engine` no longer wanted the release.
+  void NoteUninstallTried(const ReleaseKey& key, const std::string& engine);
 
   [[nodiscard]] Subscription Subscribe(Listener listener);
 
   Releases& releases() { return releases_; }
+  Engines& engines() { return engines_; }
   const Rules& rules() const { return rules_; }
 
  private:
   void Announce(const ReleaseKey& key) const;
   void Classify(Release& release, journal::Change& change) const;
-  void ClassifyAll();
   absl::Status FetchBatch(const ReleaseKey& key, const std::vector<int>& revisions);
   absl::Status RefreshRules(const std::string& ns);
 
@@ -87,6 +95,7 @@ class Inventory {
   const int kept_revisions_;
   Releases releases_;
   Rules rules_;
+  Engines engines_;
   mutable std::mutex claims_mutex_;
   std::shared_ptr<const Claims> claims_ = std::make_shared<const Claims>();
   mutable std::mutex listeners_mutex_;

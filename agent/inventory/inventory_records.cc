@@ -79,6 +79,7 @@ absl::Status Inventory::Refresh(const ReleaseKey& key) {
 
 absl::Status Inventory::RefreshNamespace(const std::string& ns) {
   BELAY_RETURN_IF_ERROR(RefreshRules(ns));
+  engines_.Load();
   const kube::ListOptions options{.label_selector = std::string(kHelmOwnerSelector), .metadata_only = true};
   BELAY_ASSIGN_OR_RETURN(const auto live, kube::ListAll(client_, Secrets(ns), options));
   for (const auto& [key, revisions] : Outdated(live, ns)) BELAY_RETURN_IF_ERROR(Fetch(key, revisions));

@@ -16,10 +16,12 @@ using kube::Texts;
 constexpr std::size_t kMaxReleaseName = 63;
 constexpr const char* kRequestedBy = "belay.dev/requested-by";
 
+std::optional<bool> GivenFlag(const nlohmann::json& spec, std::string_view pointer) {
+  return At(spec, pointer).is_boolean() ? std::optional(kube::Flag(spec, pointer)) : std::nullopt;
+}
+
 TeardownSettings ToTeardownSettings(const nlohmann::json& spec) {
-  const auto flag = [&](std::string_view pointer) {
-    return At(spec, pointer).is_boolean() ? std::optional(kube::Flag(spec, pointer)) : std::nullopt;
-  };
+  const auto flag = [&](std::string_view pointer) { return GivenFlag(spec, pointer); };
   TeardownSettings settings{.skip_unrunnable_hooks = flag("/skipUnrunnableHooks"),
                             .crds = flag("/crds"),
                             .namespaces = flag("/namespaces"),
@@ -77,7 +79,9 @@ Policy ToPolicy(const nlohmann::json& object) {
                 .names = Texts(spec, "/selector/names"),
                 .charts = Texts(spec, "/selector/charts"),
                 .settings = {.level = ParseLevel(Text(spec, "/level")),
-                             .auto_repair = kube::Flag(spec, "/autoRepair", true)}};
+                             .auto_repair = kube::Flag(spec, "/autoRepair", true),
+                             .auto_rollback = GivenFlag(spec, "/autoRollback"),
+                             .let_go_orphans = GivenFlag(spec, "/letGoOrphans")}};
   for (const nlohmann::json& kind : At(spec, "/dataKinds")) {
     policy.settings.data_kinds.push_back({Text(kind, "/group"), Text(kind, "/kind")});
   }

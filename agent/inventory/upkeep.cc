@@ -7,6 +7,7 @@
 #include "agent/base/time.h"
 #include "agent/decide/classify.h"
 #include "agent/decide/consent.h"
+#include "agent/decide/engine.h"
 #include "agent/decide/history.h"
 #include "agent/kube/object.h"
 
@@ -118,6 +119,12 @@ absl::Status SettlePermits(Inventory& inventory, const kube::Client& client, con
     patched = patched || spent || !permit.journaled;
   }
   return patched ? inventory.RefreshPermits(key.ns) : absl::OkStatus();
+}
+
+absl::Status TakeUpEngineRemoval(Inventory& inventory, const ReleaseKey& key) {
+  if (!decide::UnseenEngineRemoval(inventory.Get(key))) return absl::OkStatus();
+  std::optional<Removal> removal = decide::UnseenEngineRemoval(inventory.GetWithFreshIntent(key));
+  return removal ? inventory.BeginRemoval(key, *std::move(removal)) : absl::OkStatus();
 }
 
 absl::Status MarkUsed(const kube::Client& client, const Permit& permit) {

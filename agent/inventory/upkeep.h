@@ -19,6 +19,9 @@ absl::Status SightObjects(Inventory& inventory, const kube::Client& client, cons
 // began while the agent was down, marks its permit spent, and ends a removal that never began.
 absl::Status SettlePermits(Inventory& inventory, const kube::Client& client, const ReleaseKey& key);
 
+// Journals the loss of a release's records as a removal, where that is what its engine meant.
+absl::Status TakeUpEngineRemoval(Inventory& inventory, const ReleaseKey& key);
+
 // Marks a permit as used for deleting objects, which leaves it valid.
 absl::Status MarkUsed(const kube::Client& client, const Permit& permit);
 

@@ -102,6 +102,14 @@ void Fields(Is<Removal> auto& removal, auto& field) {
   field("traced", removal.traced);
 }
 
+void Fields(Is<Binding> auto& binding, auto& field) {
+  field("engine", binding.engine);
+  field("incarnation", binding.incarnation);
+  field("intent", binding.intent);
+  field("memo", binding.memo);
+  field("uninstall_tried", binding.uninstall_tried);
+}
+
 void Fields(Is<Release> auto& release, auto& field) {
   field("key", release.key);
   field("revisions", release.revisions);
@@ -111,6 +119,7 @@ void Fields(Is<Release> auto& release, auto& field) {
   field("made_by_hooks", release.made_by_hooks);
   field("removal", release.removal);
   field("changed", release.changed);
+  field("binding", release.binding);
 }
 
 void Fields(Is<Event> auto& event, auto& field) {
@@ -147,6 +156,7 @@ std::optional<T> Parse(const std::string& text) {
   if constexpr (Is<T, HelmStatus>) return ParseHelmStatus(text);
   if constexpr (Is<T, Level>) return ParseLevel(text);
   if constexpr (Is<T, Presence>) return ParseUpTo(Presence::kPruned, text);
+  if constexpr (Is<T, Intent>) return ParseUpTo(kIntents.back(), text);
   if constexpr (Is<T, Origin>) return ParseUpTo(Origin::kCrdFolder, text);
 }
 

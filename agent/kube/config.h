@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -47,7 +48,8 @@ struct Config {
   bool insecure = false;
 
   Credentials credentials;
-  std::filesystem::path token_file;  // Read for each request, because it rotates.
+  std::filesystem::path token_file;       // Read for each request, because it rotates.
+  std::function<Credentials()> rotating;  // Likewise, for credentials that are kept in memory.
   std::optional<ExecPlugin> exec;
   std::optional<Identity> impersonate;
 

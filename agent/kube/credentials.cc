@@ -85,10 +85,11 @@ absl::StatusOr<json> RunPlugin(const ExecPlugin& plugin, const Config& config, c
 absl::StatusOr<Credentials> CredentialSource::Get(const std::stop_token& stop) {
   if (config_.exec) return FromPlugin(*config_.exec, stop);
   if (!config_.token_file.empty()) return FromTokenFile();
-  return config_.credentials;
+  return config_.rotating ? config_.rotating() : config_.credentials;
 }
 
 bool CredentialSource::Reject(const Credentials& refused) {
+  if (config_.rotating) return config_.rotating() != refused;
   if (!config_.exec) return !config_.token_file.empty();
   const std::lock_guard lock(mutex_);
   if (latest_ == refused) latest_.reset();

@@ -17,6 +17,7 @@ inline constexpr std::string_view kRecordDeleted = "record-deleted";
 inline constexpr std::string_view kRecordCorrupt = "record-corrupt";
 inline constexpr std::string_view kRecordRewritten = "record-rewritten";
 inline constexpr std::string_view kLevel = "level";
+inline constexpr std::string_view kEngine = "engine";
 inline constexpr std::string_view kRefusal = "refusal";
 inline constexpr std::string_view kPermit = "permit";
 inline constexpr std::string_view kRemoval = "removal";

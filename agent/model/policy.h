@@ -1,4 +1,4 @@
-// What people and engines have said about releases.
+// What people have said about releases.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/model/desired.h"
 #include "agent/model/object.h"
 #include "agent/model/release.h"
 #include "agent/model/time.h"
@@ -41,6 +42,8 @@ struct Settings {
   bool auto_repair = true;
   std::vector<GroupKind> data_kinds;  // The kind "*" stands for every object.
   TeardownSettings teardown;
+  std::optional<bool> auto_rollback;
+  std::optional<bool> let_go_orphans;
 };
 
 struct Policy {
@@ -71,15 +74,6 @@ struct Permit {
   bool journaled = false;   // The agent has recorded and acknowledged it.
   bool used = false;
   bool spent = false;  // A removal began under it, so it starts no other.
-};
-
-enum class Intent : std::uint8_t { kUnknown, kWanted, kUnwanted, kPaused };
-
-// What an engine says of a release. The default says nothing, which is never consent.
-struct Desired {
-  std::string engine;  // Empty when no engine knows the release.
-  Intent intent = Intent::kUnknown;
-  bool working = false;
 };
 
 }  // namespace belay

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "agent/model/desired.h"
 #include "agent/model/object.h"
 #include "agent/model/record.h"
 #include "agent/model/time.h"
@@ -77,6 +79,17 @@ struct Removal {
   bool operator==(const Removal&) const = default;
 };
 
+// The engine that manages one install of a release.
+struct Binding {
+  std::string engine;
+  std::string incarnation;
+  Intent intent = Intent::kUnknown;         // The last that was known. It is never consent.
+  std::map<std::string, std::string> memo;  // The adapter's own; see Desired.
+  bool uninstall_tried = false;             // One was refused since the engine stopped wanting the release.
+
+  bool operator==(const Binding&) const = default;
+};
+
 struct Release {
   ReleaseKey key;
   std::vector<Revision> revisions;  // Oldest first; may span incarnations.
@@ -86,6 +99,7 @@ struct Release {
   std::vector<Sighting> made_by_hooks;  // What its hook Jobs created, oldest first.
   std::optional<Removal> removal;
   Time changed{};  // When a record last appeared, changed status or went.
+  std::optional<Binding> binding;
 
   // The newest revision that Helm can read, or null.
   const Revision* Newest() const;

@@ -46,7 +46,7 @@ absl::Status RequireReadable(const Context& context, const Caller& caller, const
 
 absl::StatusOr<Standing> ReadKnown(Context& context, const ReleaseKey& key) {
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
-  Standing standing = context.inventory.Get(key);
+  Standing standing = context.inventory.GetWithFreshIntent(key);
   if (standing.release->revisions.empty()) {
     return absl::NotFoundError(fmt::format("there is no release {} in namespace {}", key.name, key.ns));
   }

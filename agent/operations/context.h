@@ -52,7 +52,7 @@ inline Right ReadRight(const std::string& ns) { return {"list", "", "secrets", n
 // InvalidArgument for a name that no release can have; then as Require with ReadRight.
 absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key);
 
-// Reads the release afresh. NotFound when neither Helm nor the journal knows it.
+// Reads the release and its engine afresh. NotFound when neither Helm nor the journal knows it.
 absl::StatusOr<Standing> ReadKnown(Context& context, const ReleaseKey& key);
 
 }  // namespace belay::operations

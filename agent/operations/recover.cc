@@ -27,6 +27,7 @@ class Recover final : public Action {
     const std::shared_ptr<const Catalog> catalog = context_.discovery.Get();
     BELAY_ASSIGN_OR_RETURN(decide::Evidence evidence,
                            GatherEvidence(caller_.client, *catalog, standing_, writer_));
+    if (writer_.gone()) standing_.desired.working = false;
     evidence.requested = !caller_.automatic;
     repair_ = decide::PlanRecovery(standing_, evidence, *catalog);
 

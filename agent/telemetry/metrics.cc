@@ -83,6 +83,9 @@ struct Metrics::Series {
                                      "Unix time at which the serving certificate expires.")
                                   .Add({});
   Gauge& ready = Gauges("belay_ready", "1 when every record is journaled and the guard is in force.").Add({});
+  Family<Gauge>& engine_unreadable =
+      Gauges("belay_engine_unreadable", "1 when the engine is in use, and its objects cannot be read.");
+  Family<Gauge>& engine_releases = Gauges("belay_engine_releases", "Releases, by what their engine wants.");
   std::vector<std::vector<Counter*>> operations;
   std::map<ReleaseCounts::key_type, Gauge*> releases;
   std::mutex releases_mutex;  // Keeps a scrape from counting a release in two states.
@@ -121,6 +124,15 @@ void Metrics::SetReleases(const ReleaseCounts& counts) {
   for (const auto& [key, gauge] : series_->releases) {
     const auto count = counts.find(key);
     gauge->Set(count == counts.end() ? 0 : count->second);
+  }
+}
+
+void Metrics::SetEngine(const std::string& engine, const EngineCounts& counts) {
+  const std::scoped_lock lock(series_->releases_mutex);
+  series_->engine_unreadable.Add({{"engine", engine}}).Set(counts.unreadable ? 1 : 0);
+  for (const Intent intent : kIntents) {
+    series_->engine_releases.Add({{"engine", engine}, {"intent", std::string(ToString(intent))}})
+        .Set(counts.releases.contains(intent) ? counts.releases.at(intent) : 0);
   }
 }
 

@@ -23,6 +23,11 @@ enum class OperationResult : std::uint8_t { kSucceeded, kFailed, kRefused, kCanc
 
 using ReleaseCounts = std::map<std::pair<Level, decide::State>, int>;
 
+struct EngineCounts {
+  bool unreadable = false;
+  std::map<Intent, int> releases;
+};
+
 // Every method is thread-safe.
 class Metrics {
  public:
@@ -45,6 +50,8 @@ class Metrics {
   void SetReady(bool ready);
   // A pair that `counts` leaves out becomes zero.
   void SetReleases(const ReleaseCounts& counts);
+  // An engine's series exist once it has been set.
+  void SetEngine(const std::string& engine, const EngineCounts& counts);
 
   // Prometheus's text format.
   std::string Render() const;

@@ -53,6 +53,16 @@ spec:
                 autoRepair:
                   description: When false, the agent mends a stuck release only on request. The default is true.
                   type: boolean
+                autoRollback:
+                  description: >-
+                    When true, the agent rolls a failed upgrade back to the last good revision of the same app version,
+                    once no engine is going to try again. The default is false.
+                  type: boolean
+                letGoOrphans:
+                  description: >-
+                    When true, and an engine tries to uninstall a Protected release that it no longer wants, the agent
+                    deletes Helm's records and leaves the objects running. The default is false.
+                  type: boolean
                 dataKinds:
                   description: More kinds that count as data. The kind * stands for every object.
                   type: array

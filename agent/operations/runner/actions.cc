@@ -1,12 +1,52 @@
 #include "agent/operations/runner/actions.h"
 
 #include "agent/base/status.h"
+#include "agent/decide/engine.h"
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/recover.h"
 #include "agent/operations/teardown/teardown.h"
 
 namespace belay::operations {
+namespace {
+
+// Refuses what the release's engine would undo.
+class EngineCheck final : public Action {
+ public:
+  EngineCheck(Context& context, ReleaseKey key, std::unique_ptr<Action> action, decide::Command command,
+              int revision)
+      : context_(context),
+        key_(std::move(key)),
+        action_(std::move(action)),
+        command_(command),
+        revision_(revision) {}
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
+    const decide::Objection objection =
+        decide::EngineObjection(context_.inventory.GetWithFreshIntent(key_), command_, revision_);
+    if (objection.refuses) {
+      v1::Plan refused;
+      refused.set_summary(fmt::format("leave {} to its engine", ToString(key_)));
+      *refused.mutable_refusal() = ToFailure(Refusal(v1::REASON_ENGINE_DISAGREES, objection.text));
+      return refused;
+    }
+    BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action_->Plan());
+    if (!objection.text.empty()) plan.add_warnings(objection.text);
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override { return action_->Run(execution); }
+
+ private:
+  Context& context_;
+  const ReleaseKey key_;
+  const std::unique_ptr<Action> action_;
+  const decide::Command command_;
+  const int revision_;
+};
+
+}  // namespace
 
 std::string_view KindOf(const v1::PlanRequest& request) {
   switch (request.action_case()) {
@@ -32,19 +72,26 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
                                                    const v1::PlanRequest& request) {
   const ReleaseKey key{request.namespace_(), request.name()};
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
+  using enum decide::Command;
+  const auto checked = [&](decide::Command command,
+                           std::unique_ptr<Action> action) -> std::unique_ptr<Action> {
+    if (caller.automatic) return action;
+    return std::make_unique<EngineCheck>(context, key, std::move(action), command,
+                                         request.rollback().revision());
+  };
   switch (request.action_case()) {
     case v1::PlanRequest::kApply:
-      return MakeApply(context, caller, key, request.apply());
+      return checked(kApply, MakeApply(context, caller, key, request.apply()));
     case v1::PlanRequest::kRollback:
-      return MakeRollback(context, caller, key, request.rollback());
+      return checked(kRollback, MakeRollback(context, caller, key, request.rollback()));
     case v1::PlanRequest::kRecover:
       return MakeRecover(context, caller, key, request.recover().writer());
     case v1::PlanRequest::kPermit:
       return MakePermit(context, caller, key, request.permit());
     case v1::PlanRequest::kLetGo:
-      return MakeLetGo(context, caller, key, request.let_go());
+      return checked(kLetGo, MakeLetGo(context, caller, key, request.let_go()));
     case v1::PlanRequest::kTeardown:
-      return MakeDelete(context, caller, key, request.teardown());
+      return checked(kDelete, MakeDelete(context, caller, key, request.teardown()));
     case v1::PlanRequest::ACTION_NOT_SET:
       break;
   }

@@ -1,0 +1,7 @@
+# Each folder is one engine, and makes the library of its own name.
+set(engines)
+foreach(engine ${engines})
+  add_subdirectory(${engine})
+endforeach()
+list(TRANSFORM engines PREPEND belay_)
+belay_library(adapters belay_inventory ${engines})

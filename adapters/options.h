@@ -1,0 +1,16 @@
+// Where the engines are.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace belay::adapters {
+
+struct Options {
+  // A record names its agent's namespace too, but a tenant can write one, so only these are believed.
+  std::vector<std::string> fleet_namespaces = {"cattle-fleet-system", "cattle-fleet-local-system"};
+  std::string sveltos_cluster;     // TYPE/NAMESPACE/NAME. Empty when Sveltos is not to be read.
+  std::string sveltos_kubeconfig;  // Of the management cluster, when that is not the agent's own.
+};
+
+}  // namespace belay::adapters

@@ -3,7 +3,9 @@
 
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "adapters/options.h"
@@ -14,8 +16,12 @@ namespace belay::adapters {
 
 using Adapters = std::vector<std::unique_ptr<inventory::Adapter>>;
 
-// `guarded` is the cluster that has the releases, and `home` the one that the kubeconfig names. They differ
-// for an agent in a management cluster. Makes no request.
+// The cluster that has the releases. It is `home`, which the kubeconfig names, unless that is a management
+// cluster. `on_moved` is called, with the reason, when the client can no longer reach it.
+absl::StatusOr<kube::Client> ConnectToGuarded(const kube::Client& home, const Options& options,
+                                              std::function<void(const std::string&)> on_moved);
+
+// Makes no request.
 absl::StatusOr<Adapters> MakeAdapters(const kube::Client& guarded, const kube::Client& home,
                                       const Options& options);
 

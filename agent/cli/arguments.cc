@@ -367,6 +367,13 @@ class Grammar {
         ->default_str(flags.metrics_listen);
     Duration(agent, "--certificate-lifetime", flags.certificate_lifetime,
              "Of the agent's certificate (default 90d)");
+    Repeatable(agent, "--fleet-namespace", flags.engines.fleet_namespaces, "NAME",
+               "Where a Fleet agent runs (default cattle-fleet-system and cattle-fleet-local-system)");
+    Option* sveltos = Text(agent, "--sveltos-cluster", flags.engines.sveltos_cluster, "sveltos|capi/NS/NAME",
+                           "Guard this managed cluster, from Sveltos's management cluster");
+    Text(agent, "--sveltos-kubeconfig", flags.engines.sveltos_kubeconfig, "FILE",
+         "The management cluster's, for an agent that is in the managed one")
+        ->needs(sveltos);
     Choice(agent, "--log-level", agent_log_level_, "debug|info|warn|error", "The least that is logged")
         ->default_str(agent_log_level_);
     Choice(agent, "--log-format", options_.log_format, "text|json", "Logs go to standard error")

@@ -194,15 +194,26 @@ class Agent {
 absl::Status Run(const Options& options, const std::stop_token& stop) {
   BELAY_ASSIGN_OR_RETURN(Addresses addresses, ResolveAddresses(options));
   BELAY_ASSIGN_OR_RETURN(kube::Config config, kube::LoadConfig(options.kube));
-  if (options.webhook_url.empty() && !config.in_cluster) {
+  const kube::Client home(std::move(config));
+  std::stop_source ending;
+  const std::stop_callback on_stop(stop, [&] { ending.request_stop(); });
+  BELAY_ASSIGN_OR_RETURN(
+      const kube::Client guarded,
+      adapters::ConnectToGuarded(home, options.engines, [ending](const std::string& why) mutable {
+        spdlog::error("{}", why);
+        ending.request_stop();
+      }));
+  if (options.webhook_url.empty() && !guarded.config().in_cluster) {
     return absl::InvalidArgumentError(
         "outside a cluster the agent needs --webhook-url, by which the API server reaches it");
   }
   BELAY_ASSIGN_OR_RETURN(
       auto journal, journal::Journal::Open(
                         {.dir = options.state_dir, .key_file = options.journal_key_file, .exclusive = true}));
-  const kube::Client home(std::move(config));
-  absl::Status status = Agent(options, std::move(addresses), home, std::move(journal), stop).Run(home);
+  absl::Status status =
+      Agent(options, std::move(addresses), guarded, std::move(journal), ending.get_token()).Run(home);
+  if (ending.stop_requested() && !stop.stop_requested())
+    return absl::AbortedError("the agent must start anew");
   return stop.stop_requested() && absl::IsCancelled(status) ? absl::OkStatus() : status;
 }
 

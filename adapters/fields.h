@@ -1,0 +1,45 @@
+// Reads the fields that several engines' objects have in common.
+#pragma once
+
+#include <absl/strings/escaping.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "agent/kube/object.h"
+
+namespace belay::adapters {
+
+using Type = nlohmann::json::value_t;
+
+// The first of these fields that is present with another type, or nothing. Such an object is of a schema that
+// belay does not know, and reading the field as empty could pass for consent.
+inline std::string MistypedField(const nlohmann::json& object,
+                                 std::initializer_list<std::pair<std::string_view, Type>> fields) {
+  for (const auto& [pointer, type] : fields) {
+    const nlohmann::json& value = kube::At(object, pointer);
+    if (!value.is_null() && value.type() != type) return std::string(pointer);
+  }
+  return "";
+}
+
+// `version` if it names one chart version, and nothing for a range or a template.
+inline std::string ExactVersion(const std::string& version) {
+  const std::string core = version.substr(0, version.find_first_of("-+"));
+  const bool exact = std::ranges::count(core, '.') == 2 &&
+                     core.find_first_not_of("v0123456789.") == std::string::npos &&
+                     version.find_first_of(" ,|{") == std::string::npos;
+  return exact ? version : "";
+}
+
+// A Secret's data, decoded.
+inline std::map<std::string, std::string> SecretData(const nlohmann::json& secret) {
+  std::map<std::string, std::string> data;
+  for (const auto& [key, encoded] : kube::TextMap(secret, "/data")) absl::Base64Unescape(encoded, &data[key]);
+  return data;
+}
+
+}  // namespace belay::adapters

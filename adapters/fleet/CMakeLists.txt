@@ -1,0 +1,1 @@
+belay_library(fleet belay_inventory)

@@ -1,0 +1,144 @@
+#include "adapters/fleet/adapter.h"
+
+#include "adapters/fields.h"
+#include "adapters/fleet/intent.h"
+#include "adapters/mirror.h"
+#include "agent/inventory/resources.h"
+
+namespace belay::adapters::fleet {
+namespace {
+
+constexpr const char* kSecret = "fleet-agent";
+
+std::string KubeconfigOf(const nlohmann::json& secret) { return SecretData(secret)["kubeconfig"]; }
+
+// The cluster that one registration of the agent leads to.
+struct Upstream {
+  Upstream(std::string text, const kube::Client& client)
+      : kubeconfig(std::move(text)),
+        ns(client.config().ns),
+        server(client.server()),
+        deployments(client, {"fleet.cattle.io", "v1alpha1", "bundledeployments", ns}, ToBundleDeployment) {}
+
+  const std::string kubeconfig;
+  const std::string ns;
+  const std::string server;
+  Mirror<BundleDeployment> deployments;
+};
+
+using Connection = absl::StatusOr<std::shared_ptr<Upstream>>;
+
+Desired Unknown(const Ownership& ownership, const absl::Status& why) {
+  return {
+      .engine = kEngine, .source = "BundleDeployment " + ownership.bundle_deployment, .why = Message(why)};
+}
+
+class Fleet final : public inventory::Adapter {
+ public:
+  Fleet(const kube::Client& guarded, std::string ns)
+      : ns_(std::move(ns)), secret_(guarded, inventory::Secrets(ns_).Named(kSecret), KubeconfigOf) {}
+
+  std::string_view engine() const override { return kEngine; }
+
+  Desired Cached(const Release& release) const override {
+    const std::optional<Ownership> ownership = FindOwnership(release, ns_);
+    if (!ownership) return {};
+    const Connection upstream = connection();
+    if (!upstream.ok()) return Unknown(*ownership, upstream.status());
+    return Answer(release, *ownership, **upstream, (*upstream)->deployments.Cached());
+  }
+
+  Desired Fresh(const Release& release) const override {
+    const std::optional<Ownership> ownership = FindOwnership(release, ns_);
+    if (!ownership) return {};
+    const Connection upstream = Connect(secret_.Fresh());
+    if (!upstream.ok()) return Unknown(*ownership, upstream.status());
+    const Mirror<BundleDeployment>& deployments = (*upstream)->deployments;
+    // Its own BundleDeployment settles most cases, and the whole list can be megabytes.
+    const View<BundleDeployment> own = deployments.Fresh(ownership->bundle_deployment);
+    const bool settled = !own.ok() || (!(*own)->empty() && (*own)->begin()->second.release == release.key);
+    return Answer(release, *ownership, **upstream, settled ? own : deployments.Fresh());
+  }
+
+  void Load() override {
+    secret_.Load();
+    const Connection upstream = Connect(secret_.Cached());
+    if (upstream.ok()) (*upstream)->deployments.Load();
+    Adopt(upstream);
+  }
+
+  std::shared_ptr<void> Follow(std::function<void()> on_change) override {
+    // In the order that lets each be destroyed before what it uses.
+    struct Watches {
+      std::shared_ptr<Upstream> upstream;
+      std::shared_ptr<void> deployments;
+      std::shared_ptr<void> secret;
+    };
+    const auto watches = std::make_shared<Watches>();
+    const auto follow = [this, on_change = std::move(on_change), &now = *watches] {
+      const Connection upstream = Connect(secret_.Cached());
+      Adopt(upstream);
+      if (upstream.value_or(nullptr) != now.upstream) {
+        now.deployments.reset();
+        now.upstream = upstream.value_or(nullptr);
+        if (now.upstream) now.deployments = now.upstream->deployments.Follow(on_change);
+      }
+      on_change();
+    };
+    follow();
+    watches->secret = secret_.Follow(follow);
+    return watches;
+  }
+
+  inventory::EngineHealth health() const override {
+    const View<std::string> secret = secret_.Cached();
+    if (!secret.ok() || (*secret)->empty()) return {kEngine};
+    const Connection upstream = connection();
+    if (!upstream.ok()) return {kEngine, SecretName(), Message(upstream.status())};
+    return {kEngine, fmt::format("namespace {} of {}", (*upstream)->ns, (*upstream)->server),
+            Message((*upstream)->deployments.Cached().status())};
+  }
+
+ private:
+  static Desired Answer(const Release& release, const Ownership& ownership, const Upstream& upstream,
+                        const View<BundleDeployment>& deployments) {
+    if (!deployments.ok()) return Unknown(ownership, deployments.status());
+    return Describe(release, ownership, upstream.ns, **deployments);
+  }
+
+  std::string SecretName() const { return fmt::format("Secret {}/{}", ns_, kSecret); }
+
+  // The present connection, unless the Secret has changed.
+  Connection Connect(const View<std::string>& secret) const {
+    BELAY_RETURN_IF_ERROR(secret.status());
+    if ((*secret)->empty()) return absl::NotFoundError("there is no " + SecretName());
+    const std::string& kubeconfig = (*secret)->begin()->second;
+    if (Connection known = connection(); known.ok() && (*known)->kubeconfig == kubeconfig) return known;
+    absl::StatusOr<kube::Config> config = kube::ParseConfig(kubeconfig);
+    if (!config.ok()) return WithContext(config.status(), "the kubeconfig in " + SecretName());
+    return std::make_shared<Upstream>(kubeconfig, kube::Client(*std::move(config)));
+  }
+
+  Connection connection() const {
+    const std::scoped_lock lock(mutex_);
+    return connection_;
+  }
+
+  void Adopt(Connection connection) {
+    const std::scoped_lock lock(mutex_);
+    connection_ = std::move(connection);
+  }
+
+  const std::string ns_;
+  Mirror<std::string> secret_;
+  mutable std::mutex mutex_;
+  Connection connection_ = absl::UnknownError("belay has not read its objects yet");
+};
+
+}  // namespace
+
+std::unique_ptr<inventory::Adapter> MakeAdapter(const kube::Client& guarded, std::string agent_namespace) {
+  return std::make_unique<Fleet>(guarded, std::move(agent_namespace));
+}
+
+}  // namespace belay::adapters::fleet

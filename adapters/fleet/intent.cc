@@ -1,0 +1,154 @@
+#include "adapters/fleet/intent.h"
+
+#include <fmt/format.h>
+
+#include "adapters/fields.h"
+#include "adapters/fleet/release_name.h"
+
+namespace belay::adapters::fleet {
+namespace {
+
+using kube::At;
+using kube::Flag;
+using kube::Text;
+
+constexpr const char* kUpstreamMemo = "upstream";
+
+std::string FirstOf(std::initializer_list<std::string> texts) {
+  const auto* found = std::ranges::find_if_not(texts, &std::string::empty);
+  return found == texts.end() ? "" : *found;
+}
+
+std::string Fault(const nlohmann::json& object) {
+  if (!At(object, "/spec").is_object()) return "it has no spec";
+  const std::string field = MistypedField(object, {{"/spec/deploymentID", Type::string},
+                                                   {"/spec/paused", Type::boolean},
+                                                   {"/spec/offSchedule", Type::boolean},
+                                                   {"/spec/options", Type::object},
+                                                   {"/spec/options/namespace", Type::string},
+                                                   {"/spec/options/defaultNamespace", Type::string},
+                                                   {"/spec/options/helm", Type::object},
+                                                   {"/spec/options/helm/releaseName", Type::string}});
+  return field.empty() ? "" : "belay does not know this form of " + field;
+}
+
+std::string Overwritten(const nlohmann::json& object) {
+  for (const nlohmann::json& modified : At(object, "/status/modifiedStatus")) {
+    for (const nlohmann::json& overwritten : At(object, "/spec/options/overwrites")) {
+      if (Flag(modified, "/missing") && Text(modified, "/kind") == Text(overwritten, "/kind") &&
+          Text(modified, "/name") == Text(overwritten, "/name")) {
+        return Text(modified, "/kind") + " " + Text(modified, "/name");
+      }
+    }
+  }
+  return "";
+}
+
+bool DeployFailed(const nlohmann::json& object) {
+  return std::ranges::any_of(At(object, "/status/conditions"), [](const nlohmann::json& condition) {
+    return Text(condition, "/type") == "Deployed" && Text(condition, "/status") == "False";
+  });
+}
+
+Desired From(const std::string& upstream, const std::string& name) {
+  return {.engine = kEngine, .source = fmt::format("BundleDeployment {}/{}", upstream, name)};
+}
+
+Desired With(Desired desired, Intent intent, std::string why) {
+  desired.intent = intent;
+  desired.why = std::move(why);
+  return desired;
+}
+
+Desired AskedFor(const std::string& upstream, const std::string& name, const BundleDeployment& deployment) {
+  Desired desired = From(upstream, name);
+  desired.version = deployment.version;
+  desired.memo[kUpstreamMemo] = upstream;
+  if (!deployment.pause.empty()) return With(desired, Intent::kPaused, "it has spec." + deployment.pause);
+  desired.working = deployment.working;
+  desired.gave_up = deployment.gave_up;
+  if (deployment.overwritten.empty()) return With(desired, Intent::kWanted, "");
+  return With(desired, Intent::kReinstall,
+              deployment.overwritten + ", which it took over from another bundle, is missing");
+}
+
+Desired Dropped(Desired desired, const Ownership& ownership, const std::string& why) {
+  // Fleet never uninstalls its own agent.
+  if (ownership.keep_resources || ownership.bundle_deployment.starts_with("fleet-agent")) {
+    desired.drops_records = true;
+    return With(desired, Intent::kLeft, why + ", and Fleet keeps its resources");
+  }
+  desired.cost_of_holding = "Until it goes, Fleet's sweep stops at it and removes no other orphan";
+  return With(desired, Intent::kUnwanted, why);
+}
+
+}  // namespace
+
+BundleDeployment ToBundleDeployment(const nlohmann::json& object) {
+  const nlohmann::json& options = At(object, "/spec/options");
+  const std::string wanted = Text(object, "/spec/deploymentID");
+  const std::string release = Text(object, "/status/release");
+  const bool applied = wanted == Text(object, "/status/appliedDeploymentID");
+  // A chart from Git has the version that it has, whatever the options say.
+  const bool fetched =
+      !Text(options, "/helm/repo").empty() || Text(options, "/helm/chart").starts_with("oci://");
+
+  BundleDeployment deployment{
+      .fault = Fault(object),
+      .release = {FirstOf({Text(options, "/namespace"), Text(options, "/defaultNamespace"), "default"}),
+                  FirstOf({Text(options, "/helm/releaseName"), ReleaseName(Text(object, "/metadata/name"))})},
+      .applied = release.substr(0, release.find(':')),
+      .version = fetched ? ExactVersion(Text(options, "/helm/version")) : "",
+      .overwritten = Overwritten(object),
+      .working = !applied && !DeployFailed(object),
+      // Fleet marks a deployment that it holds for hopeless as applied, with no release.
+      .gave_up = applied && !wanted.empty() && release.empty()};
+  for (const std::string field : {"waitingForValues", "offSchedule", "paused"}) {
+    if (Flag(object, "/spec/" + field)) deployment.pause = field;
+  }
+  return deployment;
+}
+
+std::optional<Ownership> FindOwnership(const Release& release, const std::string& agent_namespace) {
+  const Revision* newest = release.Newest();
+  if (newest == nullptr && release.revisions.empty()) return std::nullopt;
+  const auto& annotations = (newest == nullptr ? release.revisions.back() : *newest).record.chart_annotations;
+  const auto read = [&](const std::string& name) {
+    const auto found = annotations.find("fleet.cattle.io/" + name);
+    return found == annotations.end() ? "" : found->second;
+  };
+  if (read("bundle-id").empty() || read("agent-namespace") != agent_namespace) return std::nullopt;
+  return Ownership{read("bundle-id"), read("keep-resources") == "true"};
+}
+
+Desired Describe(const Release& release, const Ownership& ownership, const std::string& upstream,
+                 const std::map<std::string, BundleDeployment>& deployments) {
+  const Desired desired = From(upstream, ownership.bundle_deployment);
+  const auto own = deployments.find(ownership.bundle_deployment);
+  if (own != deployments.end()) {
+    if (!own->second.fault.empty()) return With(desired, Intent::kUnknown, own->second.fault);
+    if (own->second.release == release.key) return AskedFor(upstream, own->first, own->second);
+  }
+  // A bundle that was renamed keeps its release, while Fleet uninstalls it for the old name's sake.
+  for (const auto& [name, deployment] : deployments) {
+    if (deployment.release == release.key) return AskedFor(upstream, name, deployment);
+  }
+
+  if (own == deployments.end()) {
+    const auto& binding = release.binding;
+    if (binding && binding->memo.contains(kUpstreamMemo) && binding->memo.at(kUpstreamMemo) != upstream) {
+      return With(desired, Intent::kUnknown,
+                  "the cluster was registered anew, and its BundleDeployment has not come back");
+    }
+    return Dropped(desired, ownership, "its BundleDeployment is gone");
+  }
+  const BundleDeployment& moved = own->second;
+  const std::string why = "its BundleDeployment now asks for release " + ToString(moved.release);
+  if (!moved.pause.empty()) return With(desired, Intent::kPaused, why + ", and has spec." + moved.pause);
+  // Fleet's own word for the new name, so that a naming rule which belay does not know is never consent.
+  if (moved.applied != ToString(moved.release))
+    return With(desired, Intent::kUnknown, why + ", which Fleet has not deployed");
+  return Dropped(desired, ownership, why);
+}
+
+}  // namespace belay::adapters::fleet

@@ -1,0 +1,1 @@
+belay_library(sveltos belay_inventory)

@@ -1,0 +1,100 @@
+// Sveltos's objects, cut down to what bears on one cluster's Helm releases.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/kube/target.h"
+#include "agent/model/object.h"
+
+namespace belay::adapters::sveltos {
+
+inline constexpr const char* kEngine = "Sveltos";
+
+struct ClusterId {
+  bool capi = false;  // A Cluster API Cluster; otherwise a SveltosCluster.
+  std::string ns;
+  std::string name;
+
+  std::string kind() const { return capi ? "Cluster" : "SveltosCluster"; }
+  kube::Target target() const;
+  auto operator<=>(const ClusterId&) const = default;
+};
+
+// From "sveltos/NAMESPACE/NAME" or "capi/NAMESPACE/NAME".
+absl::StatusOr<ClusterId> ParseClusterId(const std::string& text);
+// "Kind namespace/name"
+std::string ToString(const ClusterId& id);
+
+struct Cluster {
+  std::map<std::string, std::string> labels;
+  bool paused = false;
+  bool terminating = false;
+
+  bool operator==(const Cluster&) const = default;
+};
+
+struct Chart {
+  ReleaseKey release;  // Either part may be a Go template.
+  std::string version;
+  bool uninstall = false;
+
+  bool operator==(const Chart&) const = default;
+};
+
+// One term of a label selector.
+struct Requirement {
+  std::string key;
+  bool negated = false;
+  std::vector<std::string> values;  // Empty: any value.
+
+  bool operator==(const Requirement&) const = default;
+};
+
+// What a profile has, and each of its ClusterSummaries has a copy of.
+struct Spec {
+  std::string fault;  // Why belay cannot read it.
+  std::string pause;  // What keeps Sveltos from changing releases.
+  std::vector<Chart> charts;
+  bool one_time = false;
+  bool leave_policies = false;
+  bool terminating = false;
+
+  bool operator==(const Spec&) const = default;
+};
+
+// A ClusterProfile or a Profile.
+struct Profile {
+  Spec spec;
+  std::vector<Requirement> selector;  // Empty selects no cluster.
+  std::set<ClusterId> named;          // By clusterRefs.
+  std::set<ClusterId> matching;  // As Sveltos last worked out. It leaves out a cluster that is not ready.
+  bool has_sets = false;
+  std::vector<std::string> depends_on;
+
+  bool operator==(const Profile&) const = default;
+};
+
+struct Summary {
+  std::string uid;
+  std::string profile_kind;
+  std::string profile_name;
+  Spec spec;
+  std::set<ReleaseKey> managing;
+  std::set<ReleaseKey> in_conflict;  // Those that it would take over.
+  bool working = false;
+  bool gave_up = false;
+
+  bool operator==(const Summary&) const = default;
+};
+
+Cluster ToCluster(const nlohmann::json& object);
+Profile ToProfile(const nlohmann::json& object);
+Summary ToSummary(const nlohmann::json& object);
+
+}  // namespace belay::adapters::sveltos

@@ -43,10 +43,10 @@ class Sveltos final : public inventory::Adapter {
 
   // Profiles come last, so that they are never older than the summaries that Sveltos made from them.
   Desired Fresh(const Release& release) const override {
-    Views views{.summaries = summaries_.Fresh()};
-    if (!views.summaries.ok()) return Answer(release, views);
-    return Answer(release,
-                  {views.summaries, clusters_.Fresh(), cluster_profiles_.Fresh(), profiles_.Fresh()});
+    const View<Summary> summaries = summaries_.Fresh();
+    if (const absl::Status& fault = summaries.status(); !fault.ok())
+      return Answer(release, {fault, fault, fault, fault});
+    return Answer(release, {summaries, clusters_.Fresh(), cluster_profiles_.Fresh(), profiles_.Fresh()});
   }
 
   void Load() override {

@@ -89,8 +89,9 @@ std::optional<Consent> DataConsent(const Standing& standing, const LiveObject& o
 }
 
 bool IsNamedByPermit(const Standing& standing, const ObjectRef& ref) {
-  return std::ranges::any_of(
-      standing.permits, [&](const Permit& permit) { return Names(permit, ref) && IsValid(permit, standing); });
+  return std::ranges::any_of(standing.permits, [&](const Permit& permit) {
+    return Names(permit, ref) && IsValid(permit, standing);
+  });
 }
 
 std::string PermitCommand(const ReleaseKey& key) {

@@ -14,6 +14,7 @@
 #include "agent/base/time.h"
 #include "agent/daemon/addresses.h"
 #include "agent/daemon/health.h"
+#include "agent/guard/provenance.h"
 #include "agent/guard/setup.h"
 #include "agent/guard/webhook.h"
 #include "agent/inventory/follower.h"
@@ -130,12 +131,16 @@ class Agent {
 
     guard::Keeper keeper(client, core_.inventory, core_.discovery, core_.metrics, placement_, options_.audit,
                          identity_->ca_bundle());
+    guard::Provenance provenance(client, core_.inventory, placement_, identity_->ca_bundle());
     guard::Webhook webhook(client, core_.inventory, core_.discovery, keeper, core_.metrics);
-    BELAY_ASSIGN_OR_RETURN(
-        const auto webhook_server,
-        http::Server::Start(
-            {addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes, identity_->key_pair()},
-            [&](const http::Request& request) { return webhook.Handle(request); }));
+    BELAY_ASSIGN_OR_RETURN(const auto webhook_server,
+                           http::Server::Start({addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes,
+                                                identity_->key_pair()},
+                                               [&](const http::Request& request) {
+                                                 return request.path.ends_with(guard::kProvenancePath)
+                                                            ? provenance.Handle(request)
+                                                            : webhook.Handle(request);
+                                               }));
 
     core_.context.settle_guard = [&] { return keeper.Settle(30s); };
     operations::Runner runner(core_.context, options_.state_dir / "locks");
@@ -157,6 +162,7 @@ class Agent {
     for (Time next = identity_->next_renewal(); SleepUntil(next, stop_.get_token());) {
       absl::Status status = identity_->Renew(Now()).status();
       keeper.SetCaBundle(identity_->ca_bundle());
+      provenance.SetCaBundle(identity_->ca_bundle());
       status.Update(lease.SetAnnotations(Announcement(api_server->port())));
       status.Update(webhook_server->SetKeyPair(identity_->key_pair()));
       api_server->SetKeyPair(identity_->key_pair());

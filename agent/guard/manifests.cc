@@ -31,15 +31,6 @@ json Embedded(std::string_view yaml) { return helm::DocumentToJson(yaml).value()
 
 std::string Digest(const json& value) { return Sha256Hex(value.dump()).substr(0, 12); }
 
-json Owned(const kube::Target& target, std::string_view kind, const Placement& placement) {
-  json object = Skeleton(target, kind);
-  object["metadata"]["ownerReferences"] = json::array({{{"apiVersion", "v1"},
-                                                        {"kind", "Namespace"},
-                                                        {"name", kSystemNamespace},
-                                                        {"uid", placement.namespace_uid}}});
-  return object;
-}
-
 // Plurals by API group.
 using Resources = std::map<std::string, std::set<std::string>>;
 
@@ -139,6 +130,15 @@ json Skeleton(const kube::Target& target, std::string_view kind) {
       {"kind", kind},
       {"metadata", {{"name", target.name}, {"labels", {{"app.kubernetes.io/managed-by", "belay"}}}}}};
   if (!target.ns.empty()) object["metadata"]["namespace"] = target.ns;
+  return object;
+}
+
+json Owned(const kube::Target& target, std::string_view kind, const Placement& placement) {
+  json object = Skeleton(target, kind);
+  object["metadata"]["ownerReferences"] = json::array({{{"apiVersion", "v1"},
+                                                        {"kind", "Namespace"},
+                                                        {"name", kSystemNamespace},
+                                                        {"uid", placement.namespace_uid}}});
   return object;
 }
 

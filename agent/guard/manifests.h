@@ -49,6 +49,8 @@ struct Layer {
 
 // An object of `kind` at `target`, labelled as belay's.
 nlohmann::json Skeleton(const kube::Target& target, std::string_view kind);
+// The same, to be deleted with belay-system.
+nlohmann::json Owned(const kube::Target& target, std::string_view kind, const Placement& placement);
 
 Layer FloorPolicy(const Placement& placement, const decide::GuardScope& scope, const Plurals& plurals);
 nlohmann::json FloorBinding(const Placement& placement);

@@ -38,6 +38,7 @@ absl::StatusOr<Review> ParseReview(std::string_view body) {
   Review review{.uid = TextAt(request, "/uid"),
                 .kind = {TextAt(request, "/kind/group"), TextAt(request, "/kind/kind")},
                 .user = TextAt(request, "/userInfo/username"),
+                .pod = TextAt(request, "/userInfo/extra/authentication.kubernetes.io~1pod-name/0"),
                 .before = {{"metadata", JsonAt(request, "/oldObject/metadata")}},
                 .after = {{"metadata", JsonAt(request, "/object/metadata")}},
                 .options = JsonAt(request, "/options")};

@@ -11,11 +11,14 @@
 
 namespace belay::guard {
 
+inline constexpr std::string_view kPodNameExtra = "authentication.kubernetes.io/pod-name";
+
 struct Review {
   std::string uid;
   decide::Verb verb = decide::Verb::kDelete;
   GroupKind kind;
   std::string user;
+  std::string pod;  // The one whose token made the request, if any.
   bool dry_run = false;
   // Each holds only "metadata", which is null for an object that the request does not have.
   nlohmann::json before;

@@ -73,3 +73,50 @@ spec:
                     properties:
                       group: {type: string, maxLength: 253}
                       kind: {type: string, minLength: 1, maxLength: 63}
+                teardown:
+                  description: What a delete cannot learn from the cluster. See docs/teardown.md.
+                  type: object
+                  properties:
+                    hookDeadlineSeconds:
+                      description: How long each delete hook may take. It replaces the hook's activeDeadlineSeconds.
+                      type: integer
+                      minimum: 1
+                      maximum: 43200
+                    hookBackoffLimit:
+                      description: How often a delete hook's Job is tried again. It replaces the Job's backoffLimit.
+                      type: integer
+                      minimum: 0
+                      maximum: 100
+                    skipUnrunnableHooks:
+                      description: As --skip-unrunnable-hooks.
+                      type: boolean
+                    crds:
+                      description: As --crds.
+                      type: boolean
+                    namespaces:
+                      description: As --namespaces.
+                      type: boolean
+                    unattended:
+                      description: The agent runs the teardown in place of an engine's authorised uninstall.
+                      type: boolean
+                    extraObjects:
+                      description: More objects of the release. Each entry's are gone before the next one's are deleted.
+                      type: array
+                      maxItems: 256
+                      items:
+                        type: object
+                        required: [kind]
+                        properties:
+                          group: {type: string, maxLength: 253}
+                          kind: {type: string, minLength: 1, maxLength: 63}
+                          namespace: {type: string, minLength: 1, maxLength: 63}
+                          name: {type: string, minLength: 1, maxLength: 253}
+                          labelSelector: {type: string, minLength: 1, maxLength: 1024}
+                        x-kubernetes-validations:
+                          - rule: has(self.name) || has(self.labelSelector) || has(self.group) && self.group.contains('.') && !self.group.endsWith('.k8s.io')
+                            message: a built-in kind needs a name or a labelSelector
+                    extraCRDs:
+                      description: The names of CRDs that the release's operator installs as it runs.
+                      type: array
+                      maxItems: 1024
+                      items: {type: string, minLength: 1, maxLength: 253}

@@ -162,6 +162,7 @@ def remove_binding(kube):
 def remove_guard(kube):
     """Removes what an agent that is no longer running left behind."""
     kube.delete(*WEBHOOK)
+    kube.delete("ValidatingWebhookConfiguration", None, "belay-provenance")
     remove_binding(kube)
     kube.delete("ValidatingAdmissionPolicy", None, "belay")
     kube.delete(*FLOOR)

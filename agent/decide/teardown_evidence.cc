@@ -56,8 +56,8 @@ std::string NeedsConfirmation(const Part& part) {
   }
   if (part.source == Source::kClaimTemplate) return "a StatefulSet made it, and it holds data";
   const bool by_hook = part.source == Source::kHook || part.source == Source::kMadeByHook;
-  const bool precious =
-      IsClaim(part.ref) || IsCore(part.ref, "Secret") || IsCore(part.ref, "PersistentVolume");
+  const bool precious = IsClaim(part.ref) || IsCore(part.ref, "Secret") ||
+                        IsCore(part.ref, "PersistentVolume") || part.ref.group == "snapshot.storage.k8s.io";
   return by_hook && precious ? "a hook made it, and it may hold data" : "";
 }
 

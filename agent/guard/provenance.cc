@@ -47,7 +47,7 @@ std::string AccountOf(const ObjectRef& hook, const std::string& manifest) {
 }
 
 bool RunsPod(const Hook& hook) {
-  return (IsJob(hook.object.ref) || IsPod(hook.object.ref)) && !hook.Serves("test");
+  return (IsJob(hook.object.ref) || IsPod(hook.object.ref)) && !hook.ServesOnlyDelete();
 }
 
 }  // namespace
@@ -137,8 +137,7 @@ bool Provenance::Reconcile() {
   std::vector<Suspect> suspects;
   for (const auto& release : inventory_.releases().All()) {
     const Revision* newest = release->Newest();
-    if (newest == nullptr ||
-        (!IsPending(newest->record.status) && newest->record.status != HelmStatus::kUninstalling) ||
+    if (newest == nullptr || !IsPending(newest->record.status) ||
         std::ranges::none_of(newest->record.contents.hooks, RunsPod)) {
       continue;
     }

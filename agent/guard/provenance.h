@@ -1,8 +1,9 @@
 // Journals what the Pods of Helm's hooks create, so that a teardown can remove it. Thread-safe.
 //
-// While a release with such hooks is pending or uninstalling, a webhook of its own is shown their creations
-// and nothing else. It refuses nothing. It is a validating one because only that phase sees an object's UID,
-// which belongs to no object at all if the creation then fails.
+// While a release with such hooks is pending, a webhook of its own is shown their creations, and refuses
+// none. It is a validating one because only that phase sees an object's UID, which belongs to no object at
+// all if the creation then fails. What a delete hook creates, such as a backup, is meant to outlive the
+// release.
 #pragma once
 
 #include <map>

@@ -157,8 +157,8 @@ def test_hooks_run_by_weight_and_their_rights_outlast_them(agent, belay, kube, r
 
     hooks = [
         *(hook("pre-delete,post-delete", each, -5) for each in admin(ns, ns)),
-        hook("pre-delete", check("z-first", "kubectl create configmap first"), 1, "hook-succeeded"),
-        hook("pre-delete", check("a-second", "kubectl get configmap first plain"), 2),
+        hook("pre-delete", check("z-first", "kubectl create configmap backup"), 1, "hook-succeeded"),
+        hook("pre-delete", check("a-second", "kubectl get configmap backup plain"), 2),
         hook("post-delete", check("last", 'test -z "$(kubectl get configmap plain --ignore-not-found)"')),
     ]
     install(release, tmp_path, [thing("ConfigMap", "plain"), *hooks])
@@ -166,7 +166,7 @@ def test_hooks_run_by_weight_and_their_rights_outlast_them(agent, belay, kube, r
     delete(belay, release)
     created = [name for verb, resource, name in audit.writes("belay") if (verb, resource) == ("create", "jobs")]
     assert created == ["z-first", "a-second", "last"]
-    assert release.uids() == {} and not kube.list("Job", ns)
+    assert set(release.uids()) == {"ConfigMap/backup"} and not kube.list("Job", ns)
     assert not kube.get("ServiceAccount", ns, ns) and not kube.get(f"{RBAC}/v1/ClusterRoleBinding", None, ns)
 
 

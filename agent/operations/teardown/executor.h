@@ -32,7 +32,7 @@ class Bookkeeper {
 
   // Durably, for the Composition of a later teardown (see Removal.traced).
   virtual absl::Status Trace(const std::vector<Sighting>& objects) = 0;
-  // What has come to light since the Composition was made: objects traced, or made by hooks.
+  // All that has been traced, which the Composition may predate.
   virtual std::vector<Part> Discoveries() const = 0;
   // Checkpoints the operation. `progress` is what Execute needs in order to resume.
   virtual absl::Status Save(nlohmann::json progress) = 0;

@@ -34,7 +34,8 @@ class Delete final : public Action {
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context_, key_));
     Release release = *standing.release;
-    // With no record to say so, only the checkpoint shows that the removal is ours and has hooks still to pass.
+    // With no record to say so, only the checkpoint shows that the removal is ours and has hooks still to
+    // pass.
     if (!kube::Flag(checkpoint_, "/hadRemoval", true) && !kube::Flag(checkpoint_, "/progress/removing")) {
       release.removal.reset();
     }

@@ -153,7 +153,7 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
   BELAY_ASSIGN_OR_RETURN(const helm::Secret secret,
                          live ? operations::ReadRecord(caller.client, last->record)
                               : context.inventory.ReadCopy(release.key, last->body_id));
-  BELAY_ASSIGN_OR_RETURN(const Record record, helm::DecodeRecord(secret));
+  BELAY_ASSIGN_OR_RETURN(const Record record, live ? last->record : helm::DecodeRecord(secret));
   BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(secret));
 
   Composition composition{

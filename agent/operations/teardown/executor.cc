@@ -117,6 +117,7 @@ class Executor::Pass {
     BELAY_RETURN_IF_ERROR(books_.Open());
     // A hook may delete the very objects that lead to others.
     BELAY_RETURN_IF_ERROR(Trace());
+    if (!composition.pre_delete.empty()) BELAY_RETURN_IF_ERROR(books_.BeginHooks());
     BELAY_RETURN_IF_ERROR(Hooks("pre-delete", composition.pre_delete));
     BELAY_RETURN_IF_ERROR(Refresh());
     if (run_.execution.stop().stop_requested())
@@ -130,7 +131,7 @@ class Executor::Pass {
       BELAY_RETURN_IF_ERROR(RemoveThrough(last));
     }
     BELAY_RETURN_IF_ERROR(Hooks("post-delete", composition.post_delete));
-    BELAY_RETURN_IF_ERROR(books_.EndHooks());
+    if (!composition.post_delete.empty()) BELAY_RETURN_IF_ERROR(books_.EndHooks());
     BELAY_RETURN_IF_ERROR(RemoveThrough(Stage::kHookLeftovers));
     BELAY_RETURN_IF_ERROR(RemoveThrough(Stage::kNamespaces));
     BELAY_RETURN_IF_ERROR(Verify());

@@ -19,13 +19,15 @@ class Bookkeeper {
  public:
   virtual ~Bookkeeper() = default;
 
-  // Before the first hook. The guard must then let the release go.
+  // Before any change. The guard must then let the release go.
   virtual absl::Status Open() = 0;
-  // It stopped before its first removal: undo as much of Open as was done.
+  // Pre-delete hooks follow. Not called when there are none.
+  virtual absl::Status BeginHooks() = 0;
+  // It stopped before its first removal: undo what the other calls have done.
   virtual absl::Status CallOff() = 0;
   // The pre-delete hooks have passed, and removals follow. A later Composition has none of those hooks.
   virtual absl::Status BeginRemovals() = 0;
-  // The post-delete hooks have passed too.
+  // The post-delete hooks have passed too. Not called when there are none.
   virtual absl::Status EndHooks() = 0;
   // All that will go has gone, except for the release's own namespace.
   virtual absl::Status Close() = 0;

@@ -93,11 +93,12 @@ absl::Status HelmBooks::Open() {
   BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<const Release> release, Fresh());
   if (!context_.in_agent()) BELAY_RETURN_IF_ERROR(LiftGuardWithoutAgent(*release));
   BELAY_RETURN_IF_ERROR(Authorise());
-  if (context_.in_agent()) BELAY_RETURN_IF_ERROR(context_.settle_guard());
-  // The status keeps upgrades out, as it does during Helm's own uninstall.
-  const Revision* newest = release->Newest();
-  if (newest == nullptr || IsUninstall(newest->record.status)) return absl::OkStatus();
-  return SetStatus(HelmStatus::kUninstalling, kRunningHooks);
+  return context_.in_agent() ? context_.settle_guard() : absl::OkStatus();
+}
+
+// The status keeps upgrades out, as it does during Helm's own uninstall.
+absl::Status HelmBooks::BeginHooks() {
+  return IsUninstall(status_) ? absl::OkStatus() : SetStatus(HelmStatus::kUninstalling, kRunningHooks);
 }
 
 absl::Status HelmBooks::Authorise() {

@@ -16,6 +16,7 @@ class HelmBooks final : public Bookkeeper {
             ReleaseKey key, std::string reason, Seconds timeout, const nlohmann::json& checkpoint);
 
   absl::Status Open() override;
+  absl::Status BeginHooks() override;
   absl::Status CallOff() override;
   absl::Status BeginRemovals() override;
   absl::Status EndHooks() override;

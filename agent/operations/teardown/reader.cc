@@ -49,6 +49,12 @@ void AddBackend(Found& found, const json& config) {
   found.calls_url = found.calls_url || !Text(config, "/url").empty();
 }
 
+bool HasConversionWebhook(const json& crd) {
+  return std::ranges::any_of(At(crd, "/metadata/managedFields"), [](const json& entry) {
+    return At(entry, "/fieldsV1/f:spec/f:conversion/f:webhook").is_object();
+  });
+}
+
 void AddManagers(Found& found, const json& object) {
   for (const json& entry : At(object, "/metadata/managedFields")) {
     const std::string manager = Text(entry, "/manager");
@@ -100,6 +106,13 @@ absl::StatusOr<kube::Target> Reader::TargetOf(const ObjectRef& ref) const {
   return absl::NotFoundError("the cluster does not serve the kind " + ref.kind);
 }
 
+const Resource* Reader::DefinedBy(const std::string& crd_name) const {
+  for (const auto& [kind, resource] : catalog_->resources) {
+    if (crd_name == resource.plural + "." + resource.group) return &resource;
+  }
+  return nullptr;
+}
+
 absl::StatusOr<json> Reader::Get(const ObjectRef& ref) const {
   const absl::StatusOr<kube::Target> target = TargetOf(ref);
   absl::StatusOr<json> object = target.ok() ? client_.Get(*target) : target.status();
@@ -113,6 +126,15 @@ absl::StatusOr<std::optional<Found>> Reader::Find(const ObjectRef& ref) const {
   BELAY_RETURN_IF_ERROR(target.status());
   if (ref.name.empty() || !kube::PathOf(*target).ok())
     return std::nullopt;  // No object can have such a name.
+  if (const Resource* defined = IsCrd(ref) ? DefinedBy(ref.name) : nullptr) {
+    // A CRD's schema can run to megabytes, and only one with a conversion webhook has more to tell.
+    const absl::StatusOr<json> metadata = client_.GetMetadata(*target);
+    if (metadata.ok() && !HasConversionWebhook(*metadata)) {
+      Found found = ToFound(*metadata, kCrdKind);
+      found.defines = {defined->group, defined->kind};
+      return found;
+    }
+  }
   const auto object = NeedsSpec(ref.group_kind()) ? client_.Get(*target) : client_.GetMetadata(*target);
   if (absl::IsNotFound(object.status())) return std::nullopt;
   BELAY_RETURN_IF_ERROR(object.status());

@@ -57,6 +57,7 @@ class Reader {
   std::vector<GroupKind> StoredKinds(bool namespaced_only) const;
 
  private:
+  const Resource* DefinedBy(const std::string& crd_name) const;
   absl::StatusOr<std::vector<Found>> ListWhere(const GroupKind& kind, const std::string& ns,
                                                const std::string& labels, bool owned_only) const;
 

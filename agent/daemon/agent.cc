@@ -20,6 +20,7 @@
 #include "agent/inventory/follower.h"
 #include "agent/kube/lease.h"
 #include "agent/operations/runner/mender.h"
+#include "agent/operations/runner/steward.h"
 
 namespace belay::daemon {
 namespace {
@@ -146,6 +147,9 @@ class Agent {
     operations::Runner runner(core_.context, options_.state_dir / "locks");
     BELAY_RETURN_IF_ERROR(runner.Load());
     const operations::Mender mender(core_.context, runner, [&] { return keeper.enforcing(); });
+    const operations::Steward steward(
+        core_.context, runner, [&] { return keeper.enforcing(); },
+        [&](const ReleaseKey& key) { return webhook.UninstallOpen(key); });
     BELAY_ASSIGN_OR_RETURN(
         const auto api_server,
         api::Server::Start(options_.grpc_listen, identity_->key_pair(), core_.context, runner));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "agent/decide/chores.h"
 #include "agent/decide/classify.h"
 
 namespace belay::decide {
@@ -24,10 +25,27 @@ Verdict RefuseUninstall(const Release& release) {
                 fmt::format("it is {} and nobody has permitted its removal", ToString(release.level)));
 }
 
-Verdict RefuseRestOfUninstall(const Release& release) {
-  Verdict verdict = RefuseUninstall(release);
+Verdict HoldOffUninstall(const Release& release) {
+  const std::string what = "uninstall release " + ToString(release.key);
+  return {
+      .refusal = fmt::format("belay refused to {}: it tears the release down itself. To follow that, run: "
+                             "belay history {} -n {}",
+                             what, release.key.name, release.key.ns),
+      .what = what};
+}
+
+Verdict RefuseRestOfUninstall(const Standing& standing) {
+  const Release& release = *standing.release;
+  const bool held_off = TeardownHasPrecedence(standing) && release.binding->uninstall_tried &&
+                        (release.level == Level::kManaged || UninstallConsent(standing));
+  Verdict verdict = held_off ? HoldOffUninstall(release) : RefuseUninstall(release);
   verdict.repeat = true;
   return verdict;
+}
+
+// Whether a request is refused if it belongs to an uninstall whose first write was.
+bool FollowsRefusal(const Standing& standing, bool by_belay) {
+  return !UninstallConsent(standing) || (TeardownHasPrecedence(standing) && !by_belay);
 }
 
 // An uninstall that got past the status write while the guard was down, and may still be running.
@@ -90,8 +108,11 @@ bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
 Verdict AdmitHook(const Standing& standing, const Hook& hook, const ObjectRequest& request,
                   RefusedUninstalls& attempts) {
   const Release& release = *standing.release;
-  if (!hook.ServesDelete() || request.by_uid || UninstallConsent(standing)) return {};
-  if (attempts.TakeHookRequest(hook, standing.now)) return RefuseRestOfUninstall(release);
+  if (!hook.ServesDelete() || request.by_uid) return {};
+  if (FollowsRefusal(standing, request.by_belay) && attempts.TakeHookRequest(hook, standing.now)) {
+    return RefuseRestOfUninstall(standing);
+  }
+  if (UninstallConsent(standing)) return {};
 
   const Record& newest = release.Newest()->record;
   if (request.verb == Verb::kCreate) {
@@ -123,7 +144,7 @@ Verdict AdmitDataDelete(const Standing& standing, const ObjectRequest& request, 
 }  // namespace
 
 Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, const Record& written,
-                          RefusedUninstalls& attempts) {
+                          RefusedUninstalls& attempts, bool by_belay) {
   const Release& release = *standing.release;
   const Revision* newest = release.Newest();
   if (!IsUninstall(written.status)) {
@@ -132,11 +153,18 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
     const bool ends_attempt = written.status == HelmStatus::kSuperseded && deployed != nullptr &&
                               deployed->record.revision == written.revision &&
                               !IsPending(newest->record.status) && attempts.TakeSupersede(standing.now);
-    return ends_attempt ? RefuseRestOfUninstall(release) : Verdict{};
+    return ends_attempt ? RefuseRestOfUninstall(standing) : Verdict{};
   }
 
-  if (RemovalHolds(standing)) return {};
+  const bool unwanted = standing.desired.intent == Intent::kUnwanted;
   std::optional<Consent> consent = UninstallConsent(standing);
+  if (consent && unwanted && TeardownHasPrecedence(standing) && !by_belay && !before.allow_delete) {
+    attempts.StatusRefused(written, standing.now);
+    Verdict verdict = HoldOffUninstall(release);
+    verdict.unwanted_by = standing.desired.engine;
+    return verdict;
+  }
+  if (RemovalHolds(standing) && !release.removal->let_go) return {};
   if (before.allow_delete) {
     consent = {.authority = "the annotation belay.dev/allow-delete on its record", .by_person = true};
   }
@@ -145,13 +173,14 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
   attempts.StatusRefused(written, standing.now);
   Verdict verdict = RefuseUninstall(release);
   verdict.writer_gone = true;
-  if (standing.desired.intent == Intent::kUnwanted) verdict.unwanted_by = standing.desired.engine;
+  if (unwanted) verdict.unwanted_by = standing.desired.engine;
   return verdict;
 }
 
-Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, RefusedUninstalls& attempts) {
-  if (record.allow_delete || UninstallConsent(standing)) return {};
-  if (attempts.TakePurge(standing.now)) return RefuseRestOfUninstall(*standing.release);
+Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, RefusedUninstalls& attempts,
+                          bool by_belay) {
+  if (record.allow_delete || !FollowsRefusal(standing, by_belay)) return {};
+  if (attempts.TakePurge(standing.now)) return RefuseRestOfUninstall(standing);
   return {};
 }
 
@@ -213,9 +242,9 @@ Verdict AdmitObject(const Standing& standing, const Claims& claims, const Object
   if (request.verb != Verb::kDelete) return {};
 
   // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
-  if (object.mark == release.key && !UninstallConsent(standing) &&
+  if (object.mark == release.key && FollowsRefusal(standing, request.by_belay) &&
       attempts.TakeObjectDelete(object.ref, standing.now)) {
-    return RefuseRestOfUninstall(release);
+    return RefuseRestOfUninstall(standing);
   }
   if (breaks_glass || !GuardsData(release.key, standing.settings)) return {};
 

@@ -34,13 +34,18 @@ struct ObjectRequest {
   bool orphaning = false;        // A delete that leaves dependants in place.
   bool by_uid = false;           // A delete with a UID precondition, which Helm never sends.
   std::optional<int> instances;  // Of a CRD, when they could be counted.
+  bool by_belay = false;
 };
+
+// `by_belay`, here and above, says that a request has belay's field manager or a UID precondition. It is
+// never consent: it only tells a teardown's requests from those of the uninstall that it holds off.
 
 // An update that turns the record `before` into `written`.
 Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, const Record& written,
-                          RefusedUninstalls& attempts);
+                          RefusedUninstalls& attempts, bool by_belay = false);
 
-Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, RefusedUninstalls& attempts);
+Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, RefusedUninstalls& attempts,
+                          bool by_belay = false);
 
 // The objects that Helm would prune if it stored and applied `next`.
 std::vector<ObjectRef> Dropped(const Release& release, const Record& next);

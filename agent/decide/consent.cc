@@ -58,7 +58,8 @@ const Removal* DataRemoval(const Standing& standing) {
 
 std::optional<Consent> UninstallConsent(const Standing& standing) {
   const Release& release = *standing.release;
-  if (release.removal && RemovalHolds(standing)) return Consent{.authority = release.removal->authority};
+  if (RemovalHolds(standing) && !release.removal->let_go)
+    return Consent{.authority = release.removal->authority};
   if (const Permit* permit = ReleasePermit(standing)) return FromPermit(*permit);
   if (release.level == Level::kObserved) return Consent{.authority = "level Observed"};
   if (release.level == Level::kManaged && standing.desired.intent == Intent::kUnwanted) {

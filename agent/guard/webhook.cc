@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
+#include "agent/decide/chores.h"
 #include "agent/guard/setup.h"
 #include "agent/helm/record.h"
 #include "agent/inventory/live_objects.h"
@@ -29,6 +30,11 @@ absl::StatusOr<Record> WrittenRecord(const Review& review) {
 
 bool IsController(const Review& review) {
   return std::ranges::find(kControllers, review.user) != kControllers.end();
+}
+
+bool IsByBelay(const Review& review) {
+  return kube::Text(review.options, "/fieldManager") == "belay" ||
+         !kube::Text(review.options, "/preconditions/uid").empty();
 }
 
 telemetry::VerdictResult ResultOf(const Answer& answer) {
@@ -136,9 +142,11 @@ Answer Webhook::JudgeRecordUpdate(const Case& c, const inventory::RecordVersion&
 
   const LiveObject before = kube::ToLiveObject(c.review.before, c.review.kind);
   const Admit admit = [&](const Standing& standing, decide::RefusedUninstalls& attempts) {
-    return decide::AdmitRecordUpdate(standing, before, *written, attempts);
+    return decide::AdmitRecordUpdate(standing, before, *written, attempts, IsByBelay(c.review));
   };
-  Verdict verdict = Weigh(c, key, admit);
+  const bool may_be_held_off = IsUninstall(written->status) && !IsByBelay(c.review) &&
+                               decide::TeardownHasPrecedence(inventory_.Get(key));
+  Verdict verdict = Weigh(c, key, admit, may_be_held_off);
   if (verdict.begins_removal && !c.review.dry_run && read) {
     if (!UseConsent(c, key, verdict).ok()) verdict = Weigh(c, key, admit);
     if (verdict.allowed() && keeper_.FloorGuardsRecords(key)) Settle(c);
@@ -163,7 +171,7 @@ Answer Webhook::JudgeRecordDelete(const Case& c, const inventory::RecordVersion&
   if (IsController(c.review)) return {};
   const LiveObject record = kube::ToLiveObject(c.review.before, c.review.kind);
   const Verdict verdict = Weigh(c, key, [&](const Standing& standing, decide::RefusedUninstalls& attempts) {
-    return decide::AdmitRecordDelete(standing, record, attempts);
+    return decide::AdmitRecordDelete(standing, record, attempts, IsByBelay(c.review));
   });
   if (!verdict.allowed()) return Refuse(c, key, verdict);
 
@@ -183,7 +191,8 @@ Answer Webhook::JudgeObject(const Case& c) {
       .verb = review.verb,
       .object = kube::ToLiveObject(review.verb == Verb::kCreate ? review.after : review.before, review.kind),
       .orphaning = kube::Text(review.options, "/propagationPolicy") == "Orphan",
-      .by_uid = !kube::Text(review.options, "/preconditions/uid").empty()};
+      .by_uid = !kube::Text(review.options, "/preconditions/uid").empty(),
+      .by_belay = IsByBelay(review)};
   const LiveObject& object = request.object;
   // The garbage collector, under whichever account it runs; or belay, stopping a hook.
   if (request.by_uid && !object.owners.empty()) return {};

@@ -22,6 +22,8 @@ class Webhook {
           Keeper& keeper, telemetry::Metrics& metrics);
 
   http::Response Handle(const http::Request& request);
+  // Whether Helm may have requests left to make in an uninstall of this release that was refused.
+  bool UninstallOpen(const ReleaseKey& key);
 
  private:
   // One request, and the time by which it must be answered.
@@ -41,7 +43,8 @@ class Webhook {
 
   // `fresh` is what the engine said during this request, if it was asked and answered.
   Standing StandingOf(const ReleaseKey& key, const Desired* fresh) const;
-  decide::Verdict Weigh(const Case& c, const ReleaseKey& key, const Admit& admit);
+  // With `ask_engine`, even a verdict that allows waits for the engine's word.
+  decide::Verdict Weigh(const Case& c, const ReleaseKey& key, const Admit& admit, bool ask_engine = false);
   Answer Refuse(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict);
   absl::Status UseConsent(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict);
   void Settle(const Case& c);

@@ -2,6 +2,7 @@
 #include <spdlog/spdlog.h>
 
 #include "agent/base/status.h"
+#include "agent/base/time.h"
 #include "agent/guard/webhook.h"
 #include "agent/helm/secret.h"
 #include "agent/inventory/upkeep.h"
@@ -35,7 +36,7 @@ Standing Webhook::StandingOf(const ReleaseKey& key, const Desired* fresh) const 
 
 // Before a refusal it reads everything again: the permit, or the engine's change of mind, may be a few
 // milliseconds old. The engine's word counts only then, so that memory can never give its consent.
-decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit& admit) {
+decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit& admit, bool ask_engine) {
   const bool counts = !c.review.dry_run && keeper_.enforcing();
   const auto weigh = [&](bool last_word, const Desired* fresh) {
     const Standing standing = StandingOf(key, fresh);
@@ -52,7 +53,9 @@ decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit
     }
     return verdict;
   };
-  if (decide::Verdict verdict = weigh(false, nullptr); verdict.allowed() || verdict.repeat) return verdict;
+  if (!ask_engine) {
+    if (decide::Verdict verdict = weigh(false, nullptr); verdict.allowed() || verdict.repeat) return verdict;
+  }
   ReadInTime(c, [this, key] { return inventory_.Refresh(key); });
   const auto fresh = std::make_shared<Desired>();
   const bool answered = inventory_.releases().Get(key)->binding && ReadInTime(c, [this, key, fresh] {
@@ -60,6 +63,12 @@ decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit
                           return absl::OkStatus();
                         });
   return weigh(true, answered ? fresh.get() : nullptr);
+}
+
+bool Webhook::UninstallOpen(const ReleaseKey& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto open = attempts_.find(key);
+  return open != attempts_.end() && !open->second.Idle(Now());
 }
 
 Answer Webhook::Refuse(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict) {
@@ -82,7 +91,7 @@ Answer Webhook::Refuse(const Case& c, const ReleaseKey& key, const decide::Verdi
     events_.Record(SubjectOf(*release), kube::EventType::kWarning,
                    enforcing ? "RemovalRefused" : "RemovalAudited", text);
     if (enforcing && verdict.writer_gone) inventory_.NoteWriterGone(key, revision);
-    if (!verdict.unwanted_by.empty()) inventory_.NoteUninstallTried(key, verdict.unwanted_by);
+    if (enforcing && !verdict.unwanted_by.empty()) inventory_.NoteUninstallTried(key, verdict.unwanted_by);
   }
   return enforcing ? Answer{.refusal = text} : Answer{.warning = text};
 }

@@ -6,6 +6,7 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
+#include "agent/decide/chores.h"
 #include "agent/decide/consent.h"
 #include "agent/guard/manifests.h"
 #include "agent/guard/setup.h"
@@ -20,6 +21,9 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t kMaxReasonBytes = 1000;
+
+static_assert(kRunningHooks.starts_with(decide::kTeardownDescription) &&
+              kRemovingObjects.starts_with(decide::kTeardownDescription));
 
 bool Names(const std::string& entry, const ReleaseKey& key) {
   return entry.ends_with(fmt::format("_{}_{}", key.ns, key.name));
@@ -102,7 +106,8 @@ absl::Status HelmBooks::BeginHooks() {
 }
 
 absl::Status HelmBooks::Authorise() {
-  const Standing standing = context_.inventory.Get(key_);
+  const Standing standing =
+      caller_.automatic ? context_.inventory.GetWithFreshIntent(key_) : context_.inventory.Get(key_);
   Removal removal{.authority = reason_.empty() ? "belay delete" : "belay delete: " + reason_,
                   .who = caller_.name,
                   .covers_data = true};

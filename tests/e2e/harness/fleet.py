@@ -1,0 +1,111 @@
+"""Fleet's side of a test: an upstream namespace, and either its agent or a stand-in for it."""
+
+import base64
+import gzip
+import hashlib
+import json
+import secrets
+
+import yaml
+
+from harness.engines import account_token, ensure_namespace, kubeconfig
+from harness.process import CHARTS, Background, environment, eventually
+
+BUNDLE_DEPLOYMENT = "fleet.cattle.io/v1alpha1/BundleDeployment"
+# What Fleet grants an agent in its upstream namespace.
+AGENT_RULES = [
+    {"apiGroups": ["fleet.cattle.io"], "resources": ["bundledeployments"], "verbs": ["get", "list", "watch"]},
+]
+
+
+class Upstream:
+    """One registration of the Fleet agent in `agent_ns`. One API server plays both clusters."""
+
+    def __init__(self, cluster, kube, agent_ns, server=None, rules=AGENT_RULES):
+        self.kube, self.agent_ns = kube, agent_ns
+        self.ns = f"cluster-{secrets.token_hex(4)}"
+        ensure_namespace(kube, agent_ns)
+        kube.create("Namespace", None, self.ns)
+        self._secret = {
+            "kubeconfig": kubeconfig(cluster, account_token(kube, self.ns, "agent", rules), self.ns, server),
+            "deploymentNamespace": self.ns,
+            "clusterNamespace": self.ns,
+            "clusterName": "test",
+        }
+        self.register()
+
+    def register(self):
+        self.unregister()
+        self.kube.create("Secret", self.agent_ns, "fleet-agent", {"stringData": self._secret})
+
+    def unregister(self):
+        self.kube.delete("Secret", self.agent_ns, "fleet-agent")
+
+    def get(self, name):
+        return self.kube.get(BUNDLE_DEPLOYMENT, self.ns, name)
+
+    def create(self, name, fields):
+        self.kube.create(BUNDLE_DEPLOYMENT, self.ns, name, fields)
+
+    def patch(self, name, **fields):
+        self.kube.patch(BUNDLE_DEPLOYMENT, self.ns, name, fields)
+
+    def delete(self, name):
+        self.kube.delete(BUNDLE_DEPLOYMENT, self.ns, name)
+
+
+def chart_files(chart="app"):
+    folder = CHARTS / chart
+    return {str(path.relative_to(folder)): path.read_text() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+class FleetAgent:
+    """The real program."""
+
+    def __init__(self, program, cluster, kube, upstream, home):
+        self.kube, self.upstream = kube, upstream
+        config = {"config": json.dumps({"garbageCollectionInterval": "2s"})}
+        kube.create("ConfigMap", upstream.agent_ns, "fleet-agent", {"data": config})
+        self._command = [program, "--namespace", upstream.agent_ns, "--leader-elect=false"]
+        self._env = environment(
+            KUBECONFIG=cluster.kubeconfig,
+            HOME=home,
+            FLEET_AGENT_METRICS_BIND_ADDRESS="0",
+            FLEET_AGENT_PROBE_BIND_ADDRESS="0",
+            FLEET_AGENT_PPROF_DISABLED="true",
+        )
+        self.process = None
+
+    def start(self):
+        self.process = Background(self._command, self._env)
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+
+    def deploy(self, release, name=None, options=None, **values):
+        """Asks for charts/app with these values, as Fleet's controller would. Returns the deployment's id."""
+        name = name or release.name
+        files = chart_files()
+        files["values.yaml"] = json.dumps({**yaml.safe_load(files["values.yaml"]), **values})
+        manifest = json.dumps({"resources": [{"name": path, "content": text} for path, text in files.items()]}).encode()
+        content = "s-" + hashlib.sha256(manifest).hexdigest()[:61]
+        if not self.kube.get("fleet.cattle.io/v1alpha1/Content", None, content):
+            packed = base64.b64encode(gzip.compress(manifest)).decode()
+            self.kube.create("fleet.cattle.io/v1alpha1/Content", None, content, {"content": packed})
+        spec = {"deploymentID": f"{content}:1", "options": {"defaultNamespace": release.ns, "helm": {}, **(options or {})}}
+        if self.upstream.get(name):
+            self.upstream.patch(name, spec=spec)
+        else:
+            self.upstream.create(name, {"spec": spec})
+        return spec["deploymentID"]
+
+    def await_applied(self, name):
+        def applied():
+            assert self.process.running, self.process.output[-4000:]
+            found = self.upstream.get(name)
+            status = found.get("status", {})
+            assert status.get("appliedDeploymentID") == found["spec"]["deploymentID"], status
+            return True
+
+        eventually(applied, timeout=90)

@@ -1,0 +1,199 @@
+"""The Sveltos adapter. The tests write Sveltos's objects, and run Helm as its controller would.
+
+One API server plays both clusters, and the agent reaches the managed one through the kubeconfig in its Secret.
+"""
+
+import pytest
+
+from harness.belay import assert_refused
+from harness.engines import Link, await_engine, await_guarded, await_listed, installed, loose_crd, set_policy
+from harness.process import eventually
+from harness.sveltos import CAPI_CLUSTER, CLUSTER_PROFILE, PROFILE, SUMMARY, SVELTOS_CLUSTER, ManagedCluster
+
+FINALIZER = "clustersummaryfinalizer.projectsveltos.io"
+
+
+@pytest.fixture(scope="module")
+def crds(kube):
+    kinds = [loose_crd(kind) for kind in (SUMMARY, PROFILE, SVELTOS_CLUSTER, CAPI_CLUSTER)]
+    with installed(kube, [*kinds, loose_crd(CLUSTER_PROFILE, namespaced=False)]):
+        yield
+        for summary in kube.list(SUMMARY):
+            metadata = summary["metadata"]
+            kube.patch(SUMMARY, metadata["namespace"], metadata["name"], {"metadata": {"finalizers": []}})
+
+
+@pytest.fixture(scope="module")
+def managed(crds, cluster, kube):
+    return ManagedCluster(kube, cluster, kube)
+
+
+@pytest.fixture(scope="module")
+def agent(agents, managed):
+    agents.clear()
+    return agents.make(*managed.flags).start()
+
+
+class Deployment:
+    """A release with its profile and ClusterSummary, as Sveltos leaves them."""
+
+    def __init__(self, managed, release, kind=CLUSTER_PROFILE, **fields):
+        self.kube = managed.management
+        self.profile = (kind, managed.ns if kind == PROFILE else None, release.name)
+        self.summary = (SUMMARY, managed.ns, release.name)
+        spec = managed.profile_spec(release, **fields)
+        profile = self.kube.create(*self.profile, {"spec": spec})
+        owner = {key: profile[key] for key in ("apiVersion", "kind")} | {key: profile["metadata"][key] for key in ("name", "uid")}
+        cluster_type = "Capi" if managed.object[0] == CAPI_CLUSTER else "Sveltos"
+        labels = {"projectsveltos.io/cluster-name": managed.name, "projectsveltos.io/cluster-type": cluster_type}
+        entry = {"releaseNamespace": release.ns, "releaseName": release.name, "status": "Managing"}
+        self.kube.create(
+            *self.summary,
+            {
+                "metadata": {"labels": labels, "ownerReferences": [owner], "finalizers": [FINALIZER]},
+                "spec": {"clusterProfileSpec": spec},
+                "status": {"helmReleaseSummaries": [entry]},
+            },
+        )
+
+    def edit(self, **spec):
+        self.kube.patch(*self.profile, {"spec": spec})
+
+    def withdraw(self):
+        self.kube.delete(*self.summary)
+
+    def delete(self):
+        self.kube.delete(*self.profile)
+        self.withdraw()
+
+
+@pytest.fixture
+def deploy(managed, agent, belay, kube):
+    def deploy(release, values=None, **fields):
+        deployment = Deployment(managed, release, **fields)
+        release.install(**(values or {}))
+        await_listed(belay, release, "wanted")
+        await_guarded(kube)
+        return deployment
+
+    return deploy
+
+
+def assert_held(release):
+    before = release.snapshot()
+    release.uninstall(expect=1)
+    assert release.snapshot() == before
+
+
+def assert_uninstalls(release):
+    release.uninstall()
+    assert not release.secrets() and release.message() is None
+
+
+@pytest.mark.parametrize("kind", [CLUSTER_PROFILE, PROFILE], ids=["ClusterProfile", "Profile"])
+def test_only_the_profile_decides(deploy, release, belay, kind):
+    deployment = deploy(release, kind=kind)
+    assert belay.status(release)["level"] == "Managed"
+    deployment.withdraw()
+    assert_held(release)
+    deployment.delete()
+    assert_uninstalls(release)
+    assert belay.events(release, "removal")[0]["why"] == "Sveltos no longer wants it"
+
+
+def test_a_failing_upgrade_stays_failed_and_is_reported(deploy, managed, release, belay):
+    deployment = deploy(release)
+    deployment.edit(**managed.profile_spec(release, {"chartVersion": "2.0.0"}))
+    assert "Sveltos wants chart version 2.0.0" in belay.status(release)["problem"]
+    release.upgrade(broken=True, expect=1)
+    assert_held(release)
+    assert release.statuses() == {1: "deployed", 2: "failed"}
+    assert f"ClusterProfile {release.name}" in belay.await_status(release, state="failed")["problem"]
+
+
+def test_the_journal_remembers_a_release_whose_entry_has_gone(deploy, release, belay, kube, agent):
+    deployment = deploy(release)
+    agent.kill()
+    kube.patch(*deployment.summary, {"status": {"helmReleaseSummaries": []}})
+    agent.start()
+    await_engine(belay, release, name="Sveltos", intent="wanted")
+    assert_held(release)
+    deployment.edit(helmCharts=[])
+    assert_uninstalls(release)
+
+    release.install()
+    assert "engine" not in belay.await_status(release, level="Observed", state="healthy")
+
+
+def test_a_hand_over_is_no_removal(deploy, managed, release, belay, kube):
+    deployment = deploy(release)
+    heir = (CLUSTER_PROFILE, None, f"{release.name}-heir")
+    kube.create(*heir, {"spec": managed.profile_spec(release, tier=50)})
+    deployment.delete()
+    assert_held(release)
+    assert belay.status(release)["engine"]["source"] == f"ClusterProfile {heir[2]}"
+
+
+def test_a_paused_cluster_holds_even_what_its_profile_has_dropped(deploy, managed, release, belay, kube):
+    deploy(release).delete()
+    try:
+        kube.patch(*managed.object, {"spec": {"paused": True}})
+        assert_held(release)
+        await_listed(belay, release, "paused")
+    finally:
+        kube.patch(*managed.object, {"spec": {"paused": False}})
+    assert_uninstalls(release)
+
+
+def test_data_outlasts_its_profile(deploy, release, belay, agent):
+    deployment = deploy(release, {"pvc": True})
+    agent.await_protected(release)
+    deployment.delete()
+    assert_held(release)
+    assert_refused(belay.events(release, "refusal")[0]["why"], release)
+    assert "belay holds it" in belay.status(release)["problem"]
+
+
+def test_an_unattended_teardown_spares_what_is_left_on_purpose(deploy, new_release, belay, kube):
+    left, withdrawn = new_release(), new_release()
+    for release, behavior in ((left, "LeavePolicies"), (withdrawn, "WithdrawPolicies")):
+        set_policy(kube, release, teardown={"unattended": True, "skipUnrunnableHooks": True})
+        deploy(release, {"hooks": {"pre-delete": "Job"}}, stopMatchingBehavior=behavior).delete()
+        release.uninstall(expect=1)
+    eventually(lambda: not withdrawn.secrets())
+    assert withdrawn.message() is None and not withdrawn.hook("pre-delete")
+    await_engine(belay, left, intent="left")
+    assert left.statuses() == {1: "deployed"} and left.message() == "first"
+
+
+def test_the_agent_takes_up_new_credentials(deploy, managed, release, agent, kube):
+    managed.renew_credentials()
+    audit = kube.audit()
+    deploy(release, {"pvc": True})
+    agent.await_protected(release)
+    users = {event["user"]["username"] for event in audit.events("belay") if event["objectRef"].get("name") == "belay-floor"}
+    assert users == {f"system:serviceaccount:default:{managed.account}"}
+
+
+# These two end the module's agent.
+
+
+def test_the_agent_ends_when_its_cluster_moves(managed, agent, cluster):
+    link = Link(cluster)
+    managed.renew_credentials(server=link.url)
+    assert agent.process.finish() == 1
+    assert "another Secret, server or authority" in agent.log
+    link.close()
+
+
+def test_a_cluster_api_cluster_is_guarded_too(crds, new_agent, cluster, kube, release, belay):
+    managed = ManagedCluster(kube, cluster, kube, capi=True)
+    new_agent(*managed.flags)
+    deployment = Deployment(managed, release)
+    release.install()
+    await_listed(belay, release, "wanted")
+    await_guarded(kube)
+    assert_held(release)
+    kube.patch(*managed.object, {"metadata": {"labels": {"tenant": "another"}}})
+    deployment.withdraw()
+    assert_uninstalls(release)

@@ -22,9 +22,12 @@ void AddEngine(const Standing& standing, v1::Release& view) {
   engine.set_chart_version(desired.version);
   engine.set_working(desired.working);
   engine.set_disagreement(disagreement.problem);
-  if (!view.problem().empty()) return;
-  view.set_problem(disagreement.problem);
-  view.set_remedy(disagreement.remedy);
+  if (disagreement.problem.empty()) return;
+  // A failed release needs no mending, and its own remedy is one that the engine's wish rules out.
+  const bool sound = view.problem().empty() || view.state() == ToString(decide::State::kFailed);
+  if (sound && !disagreement.remedy.empty()) view.set_remedy(disagreement.remedy);
+  view.set_problem(view.problem().empty() ? disagreement.problem
+                                          : view.problem() + ". " + disagreement.problem);
 }
 
 }  // namespace

@@ -204,6 +204,22 @@ def test_keep_resources_forgets_a_release_for_good(new_fleet, start_belay, relea
     assert release.uids() == uids
 
 
+def test_a_rollback_ends_the_reinstalls_that_overwrites_asks_for(new_fleet, start_belay, release, kube, belay):
+    agent, fleet = start_belay(), new_fleet(CURRENT)
+    overwrites = [{"kind": "ConfigMap", "namespace": release.ns, "name": release.name}]
+    claim = deployed(fleet, release, pvc=True, options={"overwrites": overwrites})[f"PersistentVolumeClaim/{release.claim[2]}"]
+    agent.await_protected(release)
+    kube.delete("ConfigMap", release.ns, release.name)
+    remedy = await_engine(belay, release, intent="reinstall")["remedy"]
+    fleet.upstream.patch(release.name, metadata={"annotations": {"example.com/reconcile": "now"}})
+    eventually(lambda: belay.events(release, "refusal"))
+
+    belay.run(*remedy.split()[1:], "--yes")
+    await_engine(belay, release, intent="wanted")
+    assert release.message() == "first"
+    assert kube.get(*release.claim)["metadata"]["uid"] == claim
+
+
 def test_a_rollback_by_policy_does_not_set_fleet_looping(new_fleet, start_belay, release, kube, belay):
     agent, fleet = start_belay(), new_fleet(OLD)
     deployed(fleet, release, pvc=True)

@@ -148,6 +148,20 @@ def test_unattended_teardown_clears_a_cluster_with_no_nodes(sveltos, hosted_agen
     assert not release.hook("pre-delete")
 
 
+def test_an_unready_cluster_loses_nothing(sveltos, hosted_agent, release, kube, belay):
+    set_policy(kube, release, teardown={"unattended": True})
+    sveltos.deploy(release)
+    before = release.snapshot()
+    sveltos.set_ready(False)
+    # Sveltos notices when it next looks at the profile.
+    sveltos.management.patch(CLUSTER_PROFILE, None, release.name, {"spec": {"continueOnError": True}})
+    eventually(lambda: not sveltos.summaries(), PATIENCE)
+    await_engine(belay, release, intent="wanted")
+    sveltos.set_ready(True)
+    eventually(lambda: sveltos.helm_feature().get("status") == "Provisioned", PATIENCE)
+    assert release.uids().items() <= before.items() and release.message() == "first"
+
+
 def test_sveltos_removes_a_chart_that_its_profile_has_dropped(sveltos, hosted_agent, release, belay):
     sveltos.deploy(release)
     await_engine(belay, release, intent="wanted")

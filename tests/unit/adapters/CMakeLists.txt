@@ -1,0 +1,1 @@
+belay_test(adapters belay_adapters)

@@ -26,3 +26,14 @@ foreach(target belay_proto belay_grpc)
   add_dependencies(${target} belay_generated)
   target_compile_options(${target} PRIVATE -w -O1)
 endforeach()
+
+# gRPC serves health checks without their descriptor, which reflection needs. Nothing else refers to it.
+find_path(GRPC_PROTOS grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)
+set(health ${out}/grpc/health/v1/health.pb.cc)
+add_custom_command(OUTPUT ${health}
+  COMMAND protobuf::protoc -I ${GRPC_PROTOS} --cpp_out ${out} grpc/health/v1/health.proto)
+add_library(belay_health_descriptor STATIC ${health})
+target_include_directories(belay_health_descriptor PRIVATE ${out})
+target_link_libraries(belay_health_descriptor PRIVATE protobuf::libprotobuf)
+target_compile_options(belay_health_descriptor PRIVATE -w -O0)
+target_link_libraries(belay_grpc INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,belay_health_descriptor>)

@@ -7,8 +7,9 @@ namespace belay::api {
 inline constexpr const char* kLeaseName = "belay";
 inline constexpr const char* kAddressAnnotation = "belay.dev/grpc-address";
 inline constexpr const char* kCaAnnotation = "belay.dev/ca-bundle";
-// Set when the agent runs in a pod of belay-system, whose address only the cluster's network may reach.
-inline constexpr const char* kPodAnnotation = "belay.dev/pod";
+// NAMESPACE/NAME of a Service whose port "metrics" upgrades kTunnelPath to a connection to the API.
+inline constexpr const char* kTunnelAnnotation = "belay.dev/tunnel";
+inline constexpr const char* kTunnelPath = "/tunnel";
 
 // Present while the agent is in audit mode.
 inline constexpr const char* kAuditAnnotation = "belay.dev/audit";

@@ -357,8 +357,12 @@ class Grammar {
         ->default_str(mode_);
     Text(agent, "--webhook-url", flags.webhook_url, "URL",
          "Where the API server reaches an agent outside the cluster");
-    Text(agent, "--webhook-service", flags.webhook_service, "NAME", "Otherwise, its Service in belay-system")
+    Text(agent, "--webhook-service", flags.webhook_service, "NS/NAME", "Otherwise, its Service")
         ->default_str(flags.webhook_service);
+    agent->add_flag("--tunnel", flags.tunnel,
+                    "Let clients in through the API server's proxy to that Service");
+    Text(agent, "--owner-cluster-role", flags.owner_cluster_role, "NAME",
+         "Deleting it removes the guard; the default is the namespace belay-system");
     Text(agent, "--webhook-listen", flags.webhook_listen, "ADDR",
          "The default is the URL's host and port, or :8443");
     Text(agent, "--grpc-listen", flags.grpc_listen, "ADDR", "For the API")->default_str(flags.grpc_listen);

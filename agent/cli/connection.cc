@@ -1,6 +1,7 @@
 #include "agent/cli/connection.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 #include <grpc/grpc.h>
 #include <grpc/support/log.h>
@@ -19,6 +20,7 @@
 #include "agent/cli/terminal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/lease.h"
+#include "agent/kube/tunnel.h"
 #include "agent/model/policy.h"
 #include "agent/operations/action.h"
 #include "belay/v1/service.grpc.pb.h"
@@ -30,6 +32,7 @@ using Stub = v1::BelayService::Stub;
 using Metadata = std::vector<std::pair<std::string, std::string>>;
 
 constexpr auto kAnswerWithin = std::chrono::seconds(2);
+constexpr auto kAnswerThroughTunnelWithin = std::chrono::seconds(5);
 constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
 
 // The context of one call, which `stop` cancels.
@@ -86,7 +89,9 @@ absl::StatusOr<Metadata> MetadataFor(const kube::Client& client, const kube::Cre
   return metadata;
 }
 
-absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, const std::string& ca,
+// `tunnel`, unless it is null, takes the place of `address`.
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, const kube::Tunnel* tunnel,
+                                                    const std::string& ca,
                                                     const kube::Credentials& credentials) {
   if (address.empty() || ca.empty())
     return absl::UnavailableError("it has not published its address and CA yet");
@@ -96,17 +101,22 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, 
   arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);  // A failure's message travels in a trailer.
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  if (address.starts_with("127.") || address.starts_with("localhost:") || address.starts_with("[::1]")) {
+  if (tunnel != nullptr || address.starts_with("127.") || address.starts_with("localhost:") ||
+      address.starts_with("[::1]")) {
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   }
   const auto tls = grpc::SslCredentials({.pem_root_certs = ca,
                                          .pem_private_key = credentials.key_pem,
                                          .pem_cert_chain = credentials.certificate_pem});
-  std::shared_ptr<grpc::Channel> channel = grpc::CreateCustomChannel("dns:///" + address, tls, arguments);
+  const std::string target =
+      tunnel == nullptr ? "dns:///" + address : "unix-abstract:" + tunnel->socket_name();
+  std::shared_ptr<grpc::Channel> channel = grpc::CreateCustomChannel(target, tls, arguments);
 
-  const auto deadline = std::chrono::system_clock::now() + kAnswerWithin;
+  const auto patience = tunnel == nullptr ? kAnswerWithin : kAnswerThroughTunnelWithin;
+  const auto deadline = std::chrono::system_clock::now() + patience;
   for (auto state = channel->GetState(true); state != GRPC_CHANNEL_READY; state = channel->GetState(true)) {
     if (state == GRPC_CHANNEL_TRANSIENT_FAILURE || state == GRPC_CHANNEL_SHUTDOWN) {
+      if (tunnel != nullptr) BELAY_RETURN_IF_ERROR(tunnel->status());
       // A channel tells why it failed only through a call.
       grpc::ClientContext context;
       context.set_deadline(deadline);
@@ -114,21 +124,18 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, 
       return absl::UnavailableError(Stub(channel).GetOperation(&context, {}, &unused).error_message());
     }
     if (!channel->WaitForStateChange(state, deadline)) {
-      return absl::UnavailableError(fmt::format("no connection within {} s", kAnswerWithin.count()));
+      return absl::UnavailableError(fmt::format("no connection within {} s", patience.count()));
     }
   }
   return channel;
 }
 
-std::string DescribeSilence(const std::string& address, kube::LeaseState& lease, const absl::Status& cause) {
-  std::string text = fmt::format("the agent at {} does not answer: {}", address, Message(cause));
-  if (const std::string& pod = lease.annotations[api::kPodAnnotation]; !pod.empty()) {
-    text += fmt::format(
-        "\nFrom outside the cluster, run kubectl port-forward -n {0} pod/{1} {2} and pass --agent "
-        "127.0.0.1:{2}",
-        kSystemNamespace, pod, address.substr(address.rfind(':') + 1));
-  }
-  return text;
+absl::StatusOr<std::unique_ptr<kube::Tunnel>> OpenTunnel(const kube::Client& client,
+                                                         const std::string& service) {
+  const std::pair<std::string, std::string> parts = absl::StrSplit(service, '/');
+  return kube::Tunnel::Open(
+      client, fmt::format("/api/v1/namespaces/{}/services/{}:metrics/proxy{}", kube::EscapeUrl(parts.first),
+                          kube::EscapeUrl(parts.second), api::kTunnelPath));
 }
 
 absl::StatusOr<std::filesystem::path> LocalJournal(const kube::Config& config) {
@@ -148,6 +155,7 @@ absl::StatusOr<std::filesystem::path> LocalJournal(const kube::Config& config) {
 struct Connection::State {
   std::string ns;
   std::unique_ptr<api::LocalService> local;
+  std::unique_ptr<kube::Tunnel> tunnel;
   std::unique_ptr<Stub> stub;
   Metadata metadata;
   std::stop_token stop;
@@ -211,13 +219,19 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
   if (named || !lease.holder.empty()) {
     const std::string address = named ? options.agent : lease.annotations[api::kAddressAnnotation];
     BELAY_ASSIGN_OR_RETURN(const kube::Credentials credentials, client.CurrentCredentials());
-    const auto channel = Dial(address, ca, credentials);
+    const std::string& service = lease.annotations[api::kTunnelAnnotation];
+    if (!named && !service.empty() && !own.config().in_cluster) {
+      BELAY_ASSIGN_OR_RETURN(state->tunnel, OpenTunnel(own, service));
+    }
+    const auto channel = Dial(address, state->tunnel.get(), ca, credentials);
     if (channel.ok()) {
       BELAY_ASSIGN_OR_RETURN(state->metadata, MetadataFor(client, credentials));
       state->stub = v1::BelayService::NewStub(*channel);
       return Connection(std::move(state));
     }
-    const std::string silence = DescribeSilence(address, lease, channel.status());
+    const std::string silence =
+        fmt::format("the agent at {} does not answer: {}", address, Message(channel.status()));
+    state->tunnel.reset();
     if (named || if_silent == IfSilent::kFail) return absl::UnavailableError(silence);
     Warn(silence + "\nGoing on without it, with this machine's journal.");
   }

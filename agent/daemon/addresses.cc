@@ -1,5 +1,6 @@
 #include "agent/daemon/addresses.h"
 
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <set>
@@ -7,7 +8,6 @@
 #include "agent/api/endpoint.h"
 #include "agent/base/status.h"
 #include "agent/http/server.h"
-#include "agent/model/policy.h"
 
 namespace belay::daemon {
 namespace {
@@ -39,9 +39,12 @@ std::string JoinAddress(const std::string& host, int port) {
 }
 
 absl::StatusOr<Addresses> ResolveAddresses(const Options& options) {
+  const std::vector<std::string> service = absl::StrSplit(options.webhook_service, '/', absl::SkipEmpty());
+  if (service.size() != 2) return absl::InvalidArgumentError("--webhook-service must be NAMESPACE/NAME");
   Addresses addresses{.webhook_url = options.webhook_url,
+                      .service = {"", "Service", service[0], service[1]},
                       .webhook_listen = ":8443",
-                      .grpc_host = fmt::format("{}.{}.svc", options.webhook_service, kSystemNamespace)};
+                      .grpc_host = fmt::format("{}.{}.svc", service[1], service[0])};
   std::set<std::string> hosts = {api::kServerName, addresses.grpc_host, "localhost", "127.0.0.1", "::1"};
   if (!options.webhook_url.empty()) {
     while (addresses.webhook_url.ends_with('/')) addresses.webhook_url.pop_back();

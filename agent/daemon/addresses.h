@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "agent/daemon/agent.h"
+#include "agent/model/object.h"
 
 namespace belay::daemon {
 
 struct Addresses {
   std::string webhook_url;  // With no slash at the end. Empty behind the Service.
+  ObjectRef service;
   std::string webhook_listen;
   std::string grpc_host;  // What clients dial, unless Options::grpc_advertise is set.
   std::vector<std::string> certificate_hosts;

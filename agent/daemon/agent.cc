@@ -10,6 +10,7 @@
 #include "agent/api/core.h"
 #include "agent/api/endpoint.h"
 #include "agent/api/server.h"
+#include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/daemon/addresses.h"
@@ -48,7 +49,7 @@ class Agent {
         on_stop_(stop, [this] { stop_.request_stop(); }),
         client_(client),
         core_(client.WithStop(stop_.get_token()), std::move(journal), options.keep_revisions, options.helm),
-        health_(core_) {}
+        health_(options, core_) {}
 
   // `home` is the cluster that the kubeconfig names.
   absl::Status Run(const kube::Client& home) {
@@ -89,8 +90,12 @@ class Agent {
 
   absl::Status LearnPlacement() {
     BELAY_ASSIGN_OR_RETURN(const kube::Version version, kube::ServerVersion(core_.context.client));
-    BELAY_ASSIGN_OR_RETURN(const std::string uid, guard::EnsureNamespace(core_.context.client));
-    placement_ = {uid, addresses_.webhook_url, options_.webhook_service,
+    BELAY_ASSIGN_OR_RETURN(const nlohmann::json owner,
+                           guard::EnsureOwner(core_.context.client, options_.owner_cluster_role));
+    placement_ = {owner,
+                  addresses_.webhook_url,
+                  addresses_.service,
+                  RandomHex(16),
                   version.minor >= guard::kFirstMinorWithFloor,
                   version.minor >= guard::kFirstMinorWithMatchConditions};
     if (!placement_.has_floor) {
@@ -107,6 +112,7 @@ class Agent {
         .name = api::kLeaseName,
         .holder = "journal-" + core_.journal->id(),
         .labels = {{"app.kubernetes.io/managed-by", "belay"}},
+        .owner_references = placement_.owner_references,
         .on_waiting =
             [](const std::string& holder) { spdlog::info("waiting for the Lease, which {} holds", holder); },
         .on_lost =
@@ -118,7 +124,7 @@ class Agent {
 
   absl::Status Prepare() {
     BELAY_RETURN_IF_ERROR(guard::InstallCrds(core_.context.client, stop_.get_token()));
-    BELAY_RETURN_IF_ERROR(guard::ShareLease(core_.context.client, api::kLeaseName));
+    BELAY_RETURN_IF_ERROR(guard::ShareLease(core_.context.client, placement_, api::kLeaseName));
     BELAY_RETURN_IF_ERROR(core_.discovery.Refresh());
     BELAY_RETURN_IF_ERROR(core_.inventory.RefreshPolicies());
     return core_.inventory.RefreshPermits("");
@@ -126,7 +132,7 @@ class Agent {
 
   absl::Status Serve(kube::Lease& lease) {
     const kube::Client& client = core_.context.client;
-    health_.SetCheck([] { return "reading Helm's records"; });
+    health_.SetPhase("reading Helm's records");
     inventory::Follower follower(client, core_.inventory, core_.discovery);
     if (!follower.WaitUntilSynced(stop_.get_token())) return absl::OkStatus();
 
@@ -134,14 +140,15 @@ class Agent {
                          identity_->ca_bundle());
     guard::Provenance provenance(client, core_.inventory, placement_, identity_->ca_bundle());
     guard::Webhook webhook(client, core_.inventory, core_.discovery, keeper, core_.metrics);
-    BELAY_ASSIGN_OR_RETURN(const auto webhook_server,
-                           http::Server::Start({addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes,
-                                                identity_->key_pair()},
-                                               [&](const http::Request& request) {
-                                                 return request.path.ends_with(guard::kProvenancePath)
-                                                            ? provenance.Handle(request)
+    const auto route = [&](const http::Request& request) -> http::Response {
+      if (request.path.find(placement_.webhook_token) == std::string::npos) return {.status = 404};
+      return request.path.ends_with(guard::kProvenancePath) ? provenance.Handle(request)
                                                             : webhook.Handle(request);
-                                               }));
+    };
+    BELAY_ASSIGN_OR_RETURN(
+        const auto webhook_server,
+        http::Server::Start(
+            {addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes, identity_->key_pair()}, route));
 
     core_.context.settle_guard = [&] { return keeper.Settle(30s); };
     operations::Runner runner(core_.context, options_.state_dir / "locks");
@@ -155,11 +162,8 @@ class Agent {
         api::Server::Start(options_.grpc_listen, identity_->key_pair(), core_.context, runner));
     BELAY_RETURN_IF_ERROR(Persist([&] { return lease.SetAnnotations(Announcement(api_server->port())); }));
 
-    const absl::Cleanup stopping = [this] { health_.SetCheck([] { return "stopping"; }); };
-    health_.SetCheck([&]() -> std::string {
-      if (!core_.inventory.releases().saved()) return "the journal cannot be written";
-      return follower.watching() ? keeper.fault() : "the API server cannot be watched";
-    });
+    const absl::Cleanup stopping = [this] { health_.SetPhase("stopping"); };
+    health_.SetPhase(Serving{&follower, &keeper, &runner, static_cast<std::uint16_t>(api_server->port())});
     spdlog::info("journaled {} releases; mode {}; API on port {}", core_.inventory.releases().All().size(),
                  options_.audit ? "audit" : "enforce", api_server->port());
 
@@ -183,6 +187,8 @@ class Agent {
                                       ? JoinAddress(addresses_.grpc_host, grpc_port)
                                       : options_.grpc_advertise},
         {api::kCaAnnotation, identity_->ca_bundle()}};
+    if (options_.tunnel)
+      annotations[api::kTunnelAnnotation] = addresses_.service.ns + "/" + addresses_.service.name;
     if (options_.audit) annotations[api::kAuditAnnotation] = "true";
     return annotations;
   }

@@ -15,15 +15,19 @@
 namespace belay::daemon {
 
 struct Options {
+  std::string version;
+  std::string commit;
   kube::ConfigOptions kube;
   std::filesystem::path state_dir;
   std::filesystem::path journal_key_file;  // Empty keeps the key in state_dir.
   int keep_revisions = 25;
   bool audit = false;
 
-  // The API server reaches the webhook at this https URL or, with none, through this Service in belay-system.
+  // The API server reaches the webhook at this https URL or, with none, through this Service.
   std::string webhook_url;
-  std::string webhook_service = "belay";
+  std::string webhook_service = "belay-system/belay";
+  bool tunnel = false;
+  std::string owner_cluster_role;
   std::string webhook_listen;  // Empty: the URL's host and port, or :8443 behind the Service.
   std::string grpc_listen = "127.0.0.1:7443";
   std::string grpc_advertise;  // What clients are told to dial. Empty: derived from grpc_listen.

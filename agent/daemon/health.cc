@@ -1,33 +1,81 @@
 #include "agent/daemon/health.h"
 
-namespace belay::daemon {
+#include <algorithm>
 
-void Health::SetCheck(std::function<std::string()> fault) {
-  const std::scoped_lock lock(mutex_);
-  fault_ = std::move(fault);
+#include "agent/api/endpoint.h"
+#include "agent/base/time.h"
+#include "agent/telemetry/samples.h"
+
+namespace belay::daemon {
+namespace {
+
+// Whoever asked may have given up, and nothing else would end the alert.
+constexpr std::chrono::hours kBlockersCountFor{24};
+
+int CountBlockers(const operations::Runner& runner, inventory::Releases& releases) {
+  std::map<ReleaseKey, std::shared_ptr<operations::Operation>> latest;
+  for (const auto& operation : runner.All()) {
+    if (operation->ticket().request.has_teardown() && operation->done()) latest[operation->key()] = operation;
+  }
+  int count = 0;
+  for (const auto& [key, operation] : latest) {
+    const v1::Operation state = operation->snapshot();
+    const v1::Reason reason = state.failure().reason();
+    const bool stopped = reason == v1::REASON_TEARDOWN_BLOCKED || reason == v1::REASON_HOOK_FAILED ||
+                         reason == v1::REASON_HOOK_UNRUNNABLE;
+    const Time ended{Seconds(state.end_time().seconds())};
+    const std::shared_ptr<const Release> release = releases.Get(key);
+    const bool unchanged = release->Newest() != nullptr && release->Newest()->record.created <= ended;
+    if (stopped && unchanged && Now() - ended < kBlockersCountFor)
+      count += std::max(1, state.teardown().blocked_size());
+  }
+  return count;
 }
 
-std::string Health::Fault() const {
+}  // namespace
+
+void Health::SetPhase(std::variant<std::string, Serving> phase) {
   const std::scoped_lock lock(mutex_);
-  return fault_();
+  phase_ = std::move(phase);
 }
 
 http::Response Health::Handle(const http::Request& request) const {
   if (request.path == "/healthz") return {.body = "ok\n"};
-  if (request.path == "/readyz") {
-    const std::string fault = Fault();
-    return fault.empty() ? http::Response{.body = "ok\n"}
-                         : http::Response{.status = 503, .body = fault + "\n"};
+  const std::scoped_lock lock(mutex_);
+  if (request.path == "/metrics") {
+    return {.content_type = std::string(telemetry::Metrics::kContentType), .body = RenderMetrics()};
   }
-  if (request.path != "/metrics") return {.status = 404, .body = "not found\n"};
+  const bool tunnel = options_.tunnel && request.path == api::kTunnelPath;
+  if (!tunnel && request.path != "/readyz") return {.status = 404, .body = "not found\n"};
+  if (const auto* serving = std::get_if<Serving>(&phase_); tunnel && serving != nullptr)
+    return {.tunnel_to = serving->api_port};
+  const std::string fault = Fault();
+  return fault.empty() ? http::Response{.body = "ok\n"} : http::Response{.status = 503, .body = fault + "\n"};
+}
 
+std::string Health::Fault() const {
+  const auto* serving = std::get_if<Serving>(&phase_);
+  if (serving == nullptr) return std::get<std::string>(phase_);
+  if (!core_.inventory.releases().saved()) return "the journal cannot be written";
+  return serving->follower->watching() ? serving->keeper->fault() : "the API server cannot be watched";
+}
+
+std::string Health::RenderMetrics() const {
+  telemetry::Samples samples{.version = options_.version, .commit = options_.commit, .audit = options_.audit};
+  if (const auto* serving = std::get_if<Serving>(&phase_)) {
+    samples.teardown_blockers = CountBlockers(*serving->runner, core_.inventory.releases());
+    samples.journal_lag = serving->follower->lag();
+  }
   std::map<std::string, telemetry::EngineCounts> engines;
   for (const inventory::EngineHealth& health : core_.inventory.engines().health()) {
     engines[health.engine].unreadable |= !health.fault.empty();
   }
   telemetry::ReleaseCounts counts;
   for (const Standing& standing : core_.inventory.All()) {
-    ++counts[{standing.release->level, decide::Diagnose(standing).state}];
+    const decide::State state = decide::Diagnose(standing).state;
+    ++counts[{standing.release->level, state}];
+    Seconds& longest = samples.longest_unchanged[state];
+    longest = std::max(longest, standing.now - standing.release->changed);
     if (const auto engine = engines.find(standing.desired.engine);
         engine != engines.end() && standing.release->HasRecords()) {
       ++engine->second.releases[standing.desired.intent];
@@ -36,7 +84,7 @@ http::Response Health::Handle(const http::Request& request) const {
   for (const auto& [engine, seen] : engines) core_.metrics.SetEngine(engine, seen);
   core_.metrics.SetReleases(counts);
   core_.metrics.SetReady(Fault().empty());
-  return {.content_type = std::string(telemetry::Metrics::kContentType), .body = core_.metrics.Render()};
+  return core_.metrics.Render() + telemetry::Render(samples);
 }
 
 }  // namespace belay::daemon

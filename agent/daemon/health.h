@@ -1,29 +1,47 @@
-// /metrics, /healthz and /readyz. Thread-safe.
+// /metrics, /healthz, /readyz and the tunnel. Thread-safe.
 #pragma once
 
-#include <functional>
+#include <cstdint>
 #include <mutex>
+#include <optional>
 #include <string>
+#include <variant>
 
 #include "agent/api/core.h"
+#include "agent/daemon/agent.h"
+#include "agent/guard/keeper.h"
 #include "agent/http/server.h"
+#include "agent/inventory/follower.h"
+#include "agent/operations/runner/runner.h"
 
 namespace belay::daemon {
 
+// The parts that exist only while the agent serves.
+struct Serving {
+  const inventory::Follower* follower = nullptr;
+  const guard::Keeper* keeper = nullptr;
+  const operations::Runner* runner = nullptr;
+  std::uint16_t api_port = 0;
+};
+
 class Health {
  public:
-  explicit Health(api::Core& core) : core_(core) {}
+  Health(const Options& options, api::Core& core) : options_(options), core_(core) {}
 
-  // `fault` says why the agent is not ready, or nothing. The one that it replaces is not called afterwards.
-  void SetCheck(std::function<std::string()> fault);
-  std::string Fault() const;
+  // A text says what the agent is doing instead of serving. The parts that it replaces are not used again.
+  void SetPhase(std::variant<std::string, Serving> phase);
 
   http::Response Handle(const http::Request& request) const;
 
  private:
+  // Why the agent is not ready, or nothing.
+  std::string Fault() const;
+  std::string RenderMetrics() const;
+
+  const Options& options_;
   api::Core& core_;
   mutable std::mutex mutex_;
-  std::function<std::string()> fault_ = [] { return "starting"; };
+  std::variant<std::string, Serving> phase_ = "starting";
 };
 
 }  // namespace belay::daemon

@@ -183,7 +183,7 @@ absl::Status Keeper::Write(const Wish& wish) {
 
 absl::Status Keeper::WriteFloor(const Wish& wish) {
   BELAY_RETURN_IF_ERROR(WriteIfChanged(ProbeTarget(), "present", [&] {
-    return client_.Apply(ProbeTarget(), Skeleton(ProbeTarget(), "ConfigMap"));
+    return client_.Apply(ProbeTarget(), Owned(ProbeTarget(), "ConfigMap", placement_));
   }));
   const decide::FloorEntries& entries = wish.scope.entries;
   BELAY_RETURN_IF_ERROR(
@@ -198,7 +198,7 @@ absl::Status Keeper::WriteFloor(const Wish& wish) {
           const std::scoped_lock lock(mutex_);
           sent_entries_ = entries;
         }
-        const nlohmann::json parameter = FloorParameter(entries);
+        const nlohmann::json parameter = FloorParameter(entries, placement_.owner_references);
         auto updated = client_.Update(ParameterTarget(), parameter);
         return absl::IsNotFound(updated.status()) ? client_.Create(ParameterTarget().Named(""), parameter)
                                                   : updated;

@@ -135,11 +135,20 @@ json Skeleton(const kube::Target& target, std::string_view kind) {
 
 json Owned(const kube::Target& target, std::string_view kind, const Placement& placement) {
   json object = Skeleton(target, kind);
-  object["metadata"]["ownerReferences"] = json::array({{{"apiVersion", "v1"},
-                                                        {"kind", "Namespace"},
-                                                        {"name", kSystemNamespace},
-                                                        {"uid", placement.namespace_uid}}});
+  object["metadata"]["ownerReferences"] = placement.owner_references;
   return object;
+}
+
+json ClientConfig(const Placement& placement, std::string_view path, const std::string& ca_bundle) {
+  const std::string full_path = fmt::format("/{}{}", placement.webhook_token, path);
+  const ObjectRef& service = placement.webhook_service;
+  json client = {{"caBundle", absl::Base64Escape(ca_bundle)}};
+  if (placement.webhook_url.empty()) {
+    client["service"] = {{"namespace", service.ns}, {"name", service.name}, {"path", full_path}};
+  } else {
+    client["url"] = placement.webhook_url + full_path;
+  }
+  return client;
 }
 
 Layer FloorPolicy(const Placement& placement, const decide::GuardScope& scope, const Plurals& plurals) {
@@ -177,12 +186,13 @@ json FloorBinding(const Placement& placement) {
   return binding;
 }
 
-json FloorParameter(const decide::FloorEntries& entries) {
+json FloorParameter(const decide::FloorEntries& entries, const json& owner_references) {
   std::vector<std::string> kept(entries.begin(), entries.end());
   std::ranges::stable_sort(kept, {}, Rank);
   kept.resize(std::min(kept.size(), kMaxFloorEntries));
 
   json secret = Skeleton(ParameterTarget(), "Secret");
+  secret["metadata"]["ownerReferences"] = owner_references;
   // Field management would store every key a second time.
   secret["metadata"]["managedFields"] = json::array({json::object()});
   json& data = secret["data"] = json::object();
@@ -200,17 +210,12 @@ Layer WebhookConfiguration(const Placement& placement, const decide::GuardScope&
                            const Plurals& plurals, const std::string& ca_bundle) {
   json webhooks = Webhooks(placement, scope, plurals);
   Layer layer{Owned(WebhookTarget(), "MutatingWebhookConfiguration", placement),
-              Digest({webhooks, ca_bundle, placement.webhook_url, placement.webhook_service})};
+              Digest({webhooks, ca_bundle, placement.webhook_url, ToString(placement.webhook_service),
+                      placement.webhook_token})};
   for (json& webhook : webhooks) {
     // The others keep their path, and with it the API server's open connections.
     const std::string path = webhook["name"] == "probe.belay.dev" ? "/probe/" + layer.digest : "/admit";
-    json& client = webhook["clientConfig"] = {{"caBundle", absl::Base64Escape(ca_bundle)}};
-    if (placement.webhook_url.empty()) {
-      client["service"] = {
-          {"namespace", kSystemNamespace}, {"name", placement.webhook_service}, {"path", path}};
-    } else {
-      client["url"] = placement.webhook_url + path;
-    }
+    webhook["clientConfig"] = ClientConfig(placement, path, ca_bundle);
   }
   layer.object["webhooks"] = std::move(webhooks);
   return layer;

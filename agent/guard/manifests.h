@@ -34,9 +34,11 @@ kube::Target ProbeTarget();
 using Plurals = std::map<GroupKind, std::string>;
 
 struct Placement {
-  std::string namespace_uid;  // Of belay-system, whose deletion removes the guard.
-  std::string webhook_url;    // Empty to use the Service.
-  std::string webhook_service;
+  nlohmann::json owner_references;  // Deleting this one owner removes the guard.
+  std::string webhook_url;          // Empty to use the Service.
+  ObjectRef webhook_service;
+  // In every path of the webhook. The API server does not authenticate itself, so this stands in.
+  std::string webhook_token;
   bool has_floor = true;
   bool has_match_conditions = true;
 };
@@ -49,13 +51,15 @@ struct Layer {
 
 // An object of `kind` at `target`, labelled as belay's.
 nlohmann::json Skeleton(const kube::Target& target, std::string_view kind);
-// The same, to be deleted with belay-system.
+// The same, with belay's owner.
 nlohmann::json Owned(const kube::Target& target, std::string_view kind, const Placement& placement);
+// How the API server reaches `path` of the webhook's server.
+nlohmann::json ClientConfig(const Placement& placement, std::string_view path, const std::string& ca_bundle);
 
 Layer FloorPolicy(const Placement& placement, const decide::GuardScope& scope, const Plurals& plurals);
 nlohmann::json FloorBinding(const Placement& placement);
 // Past kMaxFloorEntries it keeps the entries that matter most.
-nlohmann::json FloorParameter(const decide::FloorEntries& entries);
+nlohmann::json FloorParameter(const decide::FloorEntries& entries, const nlohmann::json& owner_references);
 decide::FloorEntries EntriesOf(const nlohmann::json& parameter);
 Layer WebhookConfiguration(const Placement& placement, const decide::GuardScope& scope,
                            const Plurals& plurals, const std::string& ca_bundle);

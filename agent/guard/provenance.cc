@@ -1,6 +1,5 @@
 #include "agent/guard/provenance.h"
 
-#include <absl/strings/escaping.h>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
@@ -103,13 +102,6 @@ json Provenance::Configuration(const std::vector<Suspect>& suspects, const std::
         fmt::format("request.userInfo.username == '{}' && [{}].all(pod, pod == '' || pod.startsWith('{}'))",
                     suspect.user, pod, suspect.hook.name.substr(0, kSurePrefix)));
   }
-  json client = {{"caBundle", absl::Base64Escape(ca_bundle)}};
-  if (placement_.webhook_url.empty()) {
-    client["service"] = {
-        {"namespace", kSystemNamespace}, {"name", placement_.webhook_service}, {"path", kProvenancePath}};
-  } else {
-    client["url"] = placement_.webhook_url + std::string(kProvenancePath);
-  }
   const json all = json::array({"*"});
   json object = Owned(ConfigurationTarget(), "ValidatingWebhookConfiguration", placement_);
   object["webhooks"].push_back(
@@ -118,7 +110,7 @@ json Provenance::Configuration(const std::vector<Suspect>& suspects, const std::
        {"sideEffects", "NoneOnDryRun"},
        {"failurePolicy", "Ignore"},
        {"timeoutSeconds", 3},
-       {"clientConfig", std::move(client)},
+       {"clientConfig", ClientConfig(placement_, kProvenancePath, ca_bundle)},
        {"rules", json::array({{{"apiGroups", all},
                                {"apiVersions", all},
                                {"resources", all},

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "agent/base/status.h"
-#include "agent/guard/manifests.h"
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
 
@@ -15,6 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view kFloorProbe = "belay floor probe ";
 constexpr std::string_view kWebhookProbe = "belay webhook probe ";
+constexpr const char* kRbac = "rbac.authorization.k8s.io";
 constexpr int kMaxEditAttempts = 10;
 constexpr int kMaxProbes = 250;
 
@@ -37,7 +37,7 @@ bool IsEstablished(const nlohmann::json* crd) {
 
 }  // namespace
 
-absl::StatusOr<std::string> EnsureNamespace(const kube::Client& client) {
+absl::StatusOr<nlohmann::json> EnsureOwner(const kube::Client& client, const std::string& cluster_role) {
   const kube::Target target{"", "v1", "namespaces", "", std::string(kSystemNamespace)};
   absl::StatusOr<nlohmann::json> ns = client.Get(target);
   if (absl::IsNotFound(ns.status())) ns = client.Apply(target, Skeleton(target, "Namespace"));
@@ -45,7 +45,13 @@ absl::StatusOr<std::string> EnsureNamespace(const kube::Client& client) {
   if (!kube::Text(*ns, "/metadata/deletionTimestamp").empty()) {
     return absl::FailedPreconditionError("namespace belay-system is being deleted");
   }
-  return kube::Text(*ns, "/metadata/uid");
+  BELAY_ASSIGN_OR_RETURN(
+      const nlohmann::json owner,
+      cluster_role.empty() ? ns : client.Get({kRbac, "v1", "clusterroles", "", cluster_role}));
+  return nlohmann::json::array({{{"apiVersion", kube::Text(owner, "/apiVersion")},
+                                 {"kind", kube::Text(owner, "/kind")},
+                                 {"name", kube::Text(owner, "/metadata/name")},
+                                 {"uid", kube::Text(owner, "/metadata/uid")}}});
 }
 
 absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop) {
@@ -60,11 +66,10 @@ absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop
   return absl::OkStatus();
 }
 
-absl::Status ShareLease(const kube::Client& client, const std::string& lease) {
+absl::Status ShareLease(const kube::Client& client, const Placement& placement, const std::string& lease) {
   using nlohmann::json;
-  const std::string rbac = "rbac.authorization.k8s.io";
-  kube::Target target{rbac, "v1", "roles", std::string(kSystemNamespace), "belay-find-agent"};
-  json role = Skeleton(target, "Role");
+  kube::Target target{kRbac, "v1", "roles", std::string(kSystemNamespace), "belay-find-agent"};
+  json role = Owned(target, "Role", placement);
   role["rules"] = json::array({{{"apiGroups", json::array({"coordination.k8s.io"})},
                                 {"resources", json::array({"leases"})},
                                 {"resourceNames", json::array({lease})},
@@ -72,10 +77,10 @@ absl::Status ShareLease(const kube::Client& client, const std::string& lease) {
   BELAY_RETURN_IF_ERROR(client.Apply(target, role).status());
 
   target.plural = "rolebindings";
-  json binding = Skeleton(target, "RoleBinding");
-  binding["roleRef"] = {{"apiGroup", rbac}, {"kind", "Role"}, {"name", target.name}};
+  json binding = Owned(target, "RoleBinding", placement);
+  binding["roleRef"] = {{"apiGroup", kRbac}, {"kind", "Role"}, {"name", target.name}};
   binding["subjects"] =
-      json::array({{{"apiGroup", rbac}, {"kind", "Group"}, {"name", "system:authenticated"}}});
+      json::array({{{"apiGroup", kRbac}, {"kind", "Group"}, {"name", "system:authenticated"}}});
   return client.Apply(target, binding).status();
 }
 
@@ -103,7 +108,7 @@ absl::StatusOr<bool> EditFloor(const kube::Client& client,
     BELAY_RETURN_IF_ERROR(current.status());
     decide::FloorEntries entries = EntriesOf(*current);
     edit(entries);
-    nlohmann::json parameter = FloorParameter(entries);
+    nlohmann::json parameter = FloorParameter(entries, kube::At(*current, "/metadata/ownerReferences"));
     parameter["metadata"]["resourceVersion"] = kube::Text(*current, "/metadata/resourceVersion");
     written = client.Update(ParameterTarget(), parameter);
   }

@@ -9,18 +9,20 @@
 #include <string>
 
 #include "agent/decide/floor.h"
+#include "agent/guard/manifests.h"
 #include "agent/kube/client.h"
 
 namespace belay::guard {
 
-// Creates belay-system if need be, and returns its UID.
-absl::StatusOr<std::string> EnsureNamespace(const kube::Client& client);
+// Creates belay-system if need be. Returns the ownerReferences that name it, or the ClusterRole if one is
+// given.
+absl::StatusOr<nlohmann::json> EnsureOwner(const kube::Client& client, const std::string& cluster_role);
 
 // Applies belay's CRDs, and returns once they are served.
 absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop);
 
 // Lets every authenticated user read this Lease of belay-system, which says where the agent is.
-absl::Status ShareLease(const kube::Client& client, const std::string& lease);
+absl::Status ShareLease(const kube::Client& client, const Placement& placement, const std::string& lease);
 
 // Each makes a dry-run request that its layer refuses. They return the version that the refusal names, or
 // nothing when the request passed.

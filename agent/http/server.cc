@@ -26,6 +26,7 @@
 #include <utility>
 
 #include "agent/base/status.h"
+#include "agent/http/splice.h"
 
 namespace belay::http {
 namespace {
@@ -140,7 +141,21 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
     }
   }
 
+  void Tunnel(std::uint16_t port) {
+    response_ = {wire::status::switching_protocols, parser_->get().version()};
+    response_.set(wire::field::connection, "Upgrade");
+    response_.set(wire::field::upgrade, parser_->get()[wire::field::upgrade]);
+    tunnel_to_ = port;
+    wire::async_write(stream_, response_, Then(&Connection::OnSwitched));
+  }
+
+  void OnSwitched(ErrorCode error) {
+    if (!error)
+      std::make_shared<Splice>(beast::get_lowest_layer(stream_).release_socket())->Start(tunnel_to_);
+  }
+
   void Respond(Response response, bool keep_alive) {
+    if (response.tunnel_to && std::is_same_v<Stream, PlainStream>) return Tunnel(*response.tunnel_to);
     response_ = {static_cast<wire::status>(response.status), parser_->get().version()};
     response_.set(wire::field::content_type, response.content_type);
     response_.keep_alive(keep_alive);
@@ -173,6 +188,7 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
   beast::flat_buffer buffer_{kMaxBufferBytes};
   std::unique_ptr<wire::request_parser<wire::string_body>> parser_;
   wire::response<wire::string_body> response_;
+  std::uint16_t tunnel_to_ = 0;
 };
 
 class BeastServer final : public Server {

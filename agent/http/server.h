@@ -34,6 +34,8 @@ struct Response {
   int status = 200;
   std::string content_type = "text/plain; charset=utf-8";
   std::string body;
+  // Without TLS: answer 101, and from then on join the connection to this port of 127.0.0.1.
+  std::optional<std::uint16_t> tunnel_to;
 };
 
 // Called on several threads at once, and may block. An exception becomes a 500.

@@ -54,6 +54,14 @@ bool Follower::watching() const {
   return failing_watches_.empty();
 }
 
+std::chrono::steady_clock::duration Follower::lag() const {
+  const auto now = std::chrono::steady_clock::now();
+  auto oldest = now;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, since] : unread_since_) oldest = std::min(oldest, since);
+  return now - oldest;
+}
+
 void Follower::Watch(const kube::Target& target, kube::ListOptions options, kube::WatchHandlers handlers) {
   handlers.on_error = [this, what = target.plural](const absl::Status& status) {
     const std::scoped_lock lock(mutex_);
@@ -117,6 +125,7 @@ void Follower::QueueRecords(const ReleaseKey& key, const std::set<int>& revision
   {
     const std::scoped_lock lock(mutex_);
     unread_[key].insert(revisions.begin(), revisions.end());
+    unread_since_.emplace(key, std::chrono::steady_clock::now());
     if (!records_listed_) first_tasks_.insert({Job::kRecords, key});
   }
   queue_.Add({Job::kRecords, key});
@@ -172,10 +181,15 @@ absl::Status Follower::ReadRecords(const ReleaseKey& key) {
     const std::scoped_lock lock(mutex_);
     if (auto entry = unread_.extract(key)) revisions = std::move(entry.mapped());
   }
+  const auto began = std::chrono::steady_clock::now();
   absl::Status status = inventory_.Fetch(key, revisions);
+  const std::scoped_lock lock(mutex_);
   if (!status.ok()) {
-    const std::scoped_lock lock(mutex_);
     unread_[key].merge(revisions);
+  } else if (unread_.contains(key)) {
+    unread_since_[key] = began;
+  } else {
+    unread_since_.erase(key);
   }
   return status;
 }

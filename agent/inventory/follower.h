@@ -28,6 +28,8 @@ class Follower {
   bool WaitUntilSynced(const std::stop_token& stop);
   // False while a watch is failing.
   bool watching() const;
+  // How long the oldest change to a record has waited to be read.
+  std::chrono::steady_clock::duration lag() const;
 
  private:
   enum class Job : std::uint8_t {
@@ -68,6 +70,7 @@ class Follower {
   mutable std::mutex mutex_;
   std::condition_variable_any progressed_;
   std::map<ReleaseKey, std::set<int>> unread_;
+  std::map<ReleaseKey, std::chrono::steady_clock::time_point> unread_since_;
   std::set<Task> first_tasks_ = {{Job::kClaims, {}}};
   bool records_listed_ = false;
   std::set<std::string> failing_watches_;

@@ -47,6 +47,7 @@ json Claimed(json lease, const LeaseOptions& options, const std::map<std::string
   lease["kind"] = "Lease";
   lease["metadata"]["name"] = options.name;
   lease["metadata"]["annotations"] = annotations;
+  lease["metadata"]["ownerReferences"] = options.owner_references;
   for (const auto& [key, value] : options.labels) lease["metadata"]["labels"][key] = value;
   lease["spec"]["holderIdentity"] = options.holder;
   lease["spec"]["leaseDurationSeconds"] = options.duration.count();

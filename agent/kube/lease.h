@@ -22,6 +22,7 @@ struct LeaseOptions {
   std::string holder;
   std::map<std::string, std::string> labels;
   std::map<std::string, std::string> annotations;
+  nlohmann::json owner_references = nlohmann::json::array();
   std::chrono::seconds duration{30};
   std::chrono::milliseconds renew_every = std::chrono::seconds(10);
   // Called by Acquire, once for each holder that it waits for.

@@ -1,5 +1,7 @@
 #include "agent/kube/transport.h"
 
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/ascii.h>
 #include <curl/curl.h>
 #include <fmt/format.h>
 
@@ -11,6 +13,7 @@
 
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
+#include "agent/kube/upgrade.h"
 
 namespace belay::kube {
 namespace {
@@ -18,6 +21,7 @@ namespace {
 constexpr std::size_t kMaxResponseBytes = std::size_t{256} << 20;
 constexpr std::size_t kMaxMessageBytes = 4096;
 constexpr std::size_t kMaxIdleConnections = 4;
+constexpr std::chrono::seconds kConnectTime{10};
 
 using Lines = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
@@ -31,6 +35,7 @@ struct Route {
   std::string base_url;
   std::string host;  // The one to connect to.
   std::string port;
+  std::string base_path;
 };
 
 // libcurl verifies the name in the URL, so tls-server-name goes there.
@@ -45,7 +50,9 @@ absl::StatusOr<Route> RouteTo(const Config& config) {
   if (curl_url_set(url.get(), CURLUPART_URL, config.server.c_str(), 0) != CURLUE_OK) {
     return absl::InvalidArgumentError(fmt::format("the server \"{}\" is not a URL", config.server));
   }
-  Route route{config.server, part(CURLUPART_HOST, 0), part(CURLUPART_PORT, CURLU_DEFAULT_PORT)};
+  Route route{config.server, part(CURLUPART_HOST, 0), part(CURLUPART_PORT, CURLU_DEFAULT_PORT),
+              part(CURLUPART_PATH, 0)};
+  if (route.base_path.ends_with('/')) route.base_path.pop_back();
   if (config.tls_server_name.empty()) return route;
   if (curl_url_set(url.get(), CURLUPART_HOST, config.tls_server_name.c_str(), 0) != CURLUE_OK) {
     return absl::InvalidArgumentError("tls-server-name is not a host name");
@@ -97,11 +104,17 @@ class Transport::Connection {
  public:
   absl::StatusOr<Response> Exchange(const Config& config, const Request& request,
                                     std::vector<std::string> headers, const Credentials& credentials,
-                                    std::chrono::milliseconds timeout, const std::stop_token& stop) {
+                                    std::chrono::milliseconds timeout, const std::stop_token& stop,
+                                    const Descriptor* relay = nullptr) {
     BELAY_ASSIGN_OR_RETURN(const Route route, RouteTo(config));
     curl_easy_reset(easy_.get());
     headers.push_back(fmt::format("Host: {}{}", route.host, route.port == "443" ? "" : ":" + route.port));
-    headers.emplace_back("Expect:");
+    if (relay == nullptr) {
+      headers.emplace_back("Expect:");
+    } else {
+      Set(CURLOPT_CONNECT_ONLY, 1L);
+      Set(CURLOPT_HTTPPROXYTUNNEL, 1L);
+    }
     const Lines header_lines = ToLines(headers);
     const Lines connect_to = ToLines({fmt::format("::{}:{}", route.host, route.port)});
     Response response;
@@ -121,9 +134,14 @@ class Transport::Connection {
     SetProxy(config, route);
 
     curl_multi_add_handle(multi_.get(), easy_.get());
-    const absl::Status status = Transfer(config, request, response, stop);
-    curl_multi_remove_handle(multi_.get(), easy_.get());
-    BELAY_RETURN_IF_ERROR(status);
+    const absl::Cleanup detach = [this] { curl_multi_remove_handle(multi_.get(), easy_.get()); };
+    BELAY_RETURN_IF_ERROR(Transfer(config, request, response, stop));
+    if (relay != nullptr) {
+      return UpgradeAndRelay(easy_.get(),
+                             fmt::format("GET {}{} HTTP/1.1\r\n{}\r\n\r\n", route.base_path, request.path,
+                                         fmt::join(headers, "\r\n")),
+                             *relay);
+    }
     curl_off_t retry_after = 0;
     curl_easy_getinfo(easy_.get(), CURLINFO_RETRY_AFTER, &retry_after);
     response.retry_after = std::chrono::seconds(std::clamp<curl_off_t>(retry_after, 0, INT_MAX));
@@ -147,7 +165,7 @@ class Transport::Connection {
     Set(CURLOPT_PROTOCOLS_STR, "https,http");
     Set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
     Set(CURLOPT_NOSIGNAL, 1L);
-    Set(CURLOPT_CONNECTTIMEOUT, 10L);
+    Set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(kConnectTime.count()));
     // The kernel finds a dead peer in about a minute, without waking this process.
     Set(CURLOPT_TCP_KEEPALIVE, 1L);
     Set(CURLOPT_TCP_KEEPIDLE, 30L);
@@ -233,6 +251,18 @@ absl::StatusOr<Response> Transport::Exchange(const Request& request, std::vector
   const std::lock_guard lock(mutex_);
   if (response.ok() && idle_.size() < kMaxIdleConnections) idle_.push_back(std::move(connection));
   return response;
+}
+
+absl::Status Transport::Relay(const std::string& path, const Credentials& credentials,
+                              const Descriptor& local, const std::stop_token& stop) {
+  if (std::ranges::any_of(credentials.token, absl::ascii_iscntrl))
+    return absl::InvalidArgumentError("the token has a control character");
+  std::vector<std::string> headers = {"User-Agent: belay", "Connection: Upgrade", "Upgrade: belay"};
+  if (!credentials.token.empty()) headers.push_back("Authorization: Bearer " + credentials.token);
+  BELAY_ASSIGN_OR_RETURN(const Response response,
+                         Connection().Exchange(config_, {.path = path}, std::move(headers), credentials,
+                                               kConnectTime, stop, &local));
+  return response.ok() ? absl::OkStatus() : ErrorFrom(response.code, response.body);
 }
 
 absl::Status ErrorFrom(int code, std::string_view body) {

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/base/descriptor.h"
 #include "agent/kube/client.h"
 #include "agent/kube/config.h"
 
@@ -34,6 +35,10 @@ class Transport {
   absl::StatusOr<Response> Exchange(const Request& request, std::vector<std::string> headers,
                                     const Credentials& credentials, std::chrono::milliseconds timeout,
                                     const std::stop_token& stop);
+
+  // Upgrades a GET of `path`, and copies bytes between the server and `local` until either closes.
+  absl::Status Relay(const std::string& path, const Credentials& credentials, const Descriptor& local,
+                     const std::stop_token& stop);
 
  private:
   class Connection;

@@ -73,9 +73,8 @@ struct Metrics::Series {
   std::vector<Gauge*> in_force = AddEach(
       Gauges("belay_guard_in_force", "1 when a request through the API server met the layer's refusal."),
       "layer", {"floor", "webhook"});
-  std::vector<Counter*> repairs =
-      AddEach(Counters("belay_repairs_total", "Repairs that the agent began unasked."), "result",
-              {"done", "failed", "audited"});
+  std::vector<Counter*> repairs = AddEach(Counters("belay_repairs_total", "Recoveries of stuck releases."),
+                                          "result", {"done", "failed", "audited"});
   Counter& journal_errors = Counters("belay_journal_errors_total", "Journal writes that failed.").Add({});
   Gauge& journal_size = Gauges("belay_journal_size_bytes", "Size of the journal on disk.").Add({});
   Gauge& journal_healthy = Gauges("belay_journal_healthy", "1 when the journal can be written.").Add({});

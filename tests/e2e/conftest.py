@@ -17,7 +17,7 @@ from harness.kube import Cluster, Kube
 from harness.node import Node, obstacle
 from harness.process import eventually
 
-LOG_LINES_SHOWN = 60
+LOG_LINES_SHOWN = 15
 
 
 def pytest_configure(config):

@@ -140,6 +140,11 @@ def test_a_malformed_admission_review_is_turned_away(agent, protected, kube):
         assert connection.getresponse().status == 400, body[:100]
         connection.close()
 
+    connection, _ = connect_to_webhook(kube)
+    connection.request("POST", "/admit", "{}")
+    assert connection.getresponse().status == 404, "the webhook listens to a stranger"
+    connection.close()
+
     connection, path = connect_to_webhook(kube)
     connection.request("POST", path, headers={"Content-Length": str(1 << 30)})
     assert connection.getresponse().status == 413

@@ -6,13 +6,13 @@ import random
 import signal
 
 import pytest
-import yaml
 
 from harness.belay import free_ports
 from harness.charts import Registry, Repository, package
 from harness.deploy import changes
 from harness.deploy_fixtures import *  # noqa: F403
 from harness.process import eventually
+from harness.users import grant, service_account, write_kubeconfig
 
 SECRET = """
 apiVersion: v1
@@ -216,23 +216,9 @@ def test_data_is_pruned_only_by_permit(deploy, release, kube, belay):
 
 
 def test_helm_has_the_callers_rights(deploy, release, kube, cluster, belay, tmp_path):
-    rbac = "rbac.authorization.k8s.io"
-    rules = [{"apiGroups": [""], "resources": ["secrets", "configmaps"], "verbs": ["*"]}]
-    kube.create("ServiceAccount", release.ns, "tenant")
-    kube.create(f"{rbac}/v1/Role", release.ns, "tenant", {"rules": rules})
-    binding = {
-        "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "tenant"},
-        "subjects": [{"kind": "ServiceAccount", "name": "tenant", "namespace": release.ns}],
-    }
-    kube.create(f"{rbac}/v1/RoleBinding", release.ns, "tenant", binding)
-    path = f"/api/v1/namespaces/{release.ns}/serviceaccounts/tenant/token"
-    token = kube.request("POST", path, {"spec": {}})["status"]["token"]
-    config = yaml.safe_load(cluster.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": token}
-    endpoint = config["clusters"][0]["cluster"]
-    endpoint["certificate-authority"] = str(cluster.folder / endpoint["certificate-authority"])
-    (tmp_path / "tenant").write_text(json.dumps(config))
-    belay.env["KUBECONFIG"] = str(tmp_path / "tenant")
+    tenant, token = service_account(kube, release.ns, "tenant")
+    grant(kube, release.ns, tenant, ["secrets", "configmaps"])
+    belay.env["KUBECONFIG"] = write_kubeconfig(cluster, tmp_path / "tenant", {"token": token})
 
     refused = belay.run(*deploy.arguments(["--yes"], None, {}), expect=3)
     assert "forbidden" in refused.output
@@ -240,7 +226,7 @@ def test_helm_has_the_callers_rights(deploy, release, kube, cluster, belay, tmp_
     audit = kube.audit()
     deploy.apply(pvc=False, deployment=False)
     users = {event.get("impersonatedUser", {}).get("username") for event in audit.events("Helm")}
-    assert users == {f"system:serviceaccount:{release.ns}:tenant"}
+    assert users == {tenant}
 
 
 @pytest.mark.both_helms

@@ -25,6 +25,8 @@ Outcome RunAgent(const Options& options) {
   daemon::Options agent = options.agent;
   agent.kube = options.global.kube;
   agent.helm = options.global.helm;
+  agent.version = kVersion;
+  agent.commit = kCommit;
   const absl::Status status = daemon::Run(agent, CatchInterrupts());
   if (status.ok()) return Exit::kDone;
   spdlog::error("{}", Message(status));
@@ -135,7 +137,9 @@ Outcome Dispatch(const std::filesystem::path& program, const std::vector<std::st
 }  // namespace belay::cli
 
 int main(int argc, char** argv) {
+  // A closed pipe or a file size limit then fails one write, and not the process.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   const belay::cli::Outcome outcome = belay::cli::Dispatch(argv[0], {argv + 1, argv + argc});
   if (!outcome.ok()) belay::cli::ReportError(belay::Message(outcome.status()));
   // All output is flushed, and gRPC's threads may still be using statics.

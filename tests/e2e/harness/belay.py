@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import signal
 import socket
 import subprocess
 
@@ -92,8 +91,6 @@ class Agent:
                 *self.flags,
             ],
             self.cli.env,
-            # A file size limit then fails writes, as a full disk does, instead of ending the process.
-            preexec_fn=lambda: signal.signal(signal.SIGXFSZ, signal.SIG_IGN),
         )
 
     def start(self):

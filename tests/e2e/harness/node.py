@@ -103,8 +103,12 @@ class Node(Cluster):
 
     def _import(self, name, folders, entrypoint):
         write_image(self._archive, name, folders, entrypoint)
-        run(["nsenter", "--target", self._pid, "--mount", CTR, "-n", "k8s.io", "images", "import", self._archive])
+        self.load_archive(self._archive)
         self._archive.unlink()
+
+    def load_archive(self, path):
+        """`path` is in the format of `docker save`."""
+        run(["nsenter", "--target", self._pid, "--mount", CTR, "-n", "k8s.io", "images", "import", path])
 
     def control(self, action):
         """`action` is one of the commands of tests/node/init, such as restart-apiserver."""

@@ -1,0 +1,53 @@
+# Each alert drops the pod's labels, so that a restart does not turn one incident into two.
+groups:
+  - name: belay
+    rules:
+      # The window outlasts the longest pause between an engine's retries, Fleet's 30 minutes.
+      - alert: BelayUninstallRefused
+        expr: sum by (cluster, job) (increase(belay_guard_verdicts_total{verdict=~"refused|audited"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Something tried to remove a release or its data, and nobody had permitted that.
+          runbook: docs/runbooks.md#belayuninstallrefused
+      # The window bridges an engine's retries, during which a failed release is pending.
+      - alert: BelayReleaseStuck
+        expr: >-
+          max by (cluster, job) (max_over_time(
+          belay_releases{state=~"failed|locked|stuck-uninstalling|history-lost|corrupt|several-deployed"}[10m])) > 0
+          or max by (cluster, job) (belay_release_stuck_seconds{state=~"pending|removing"}) > 3600
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: A release has failed or cannot be upgraded.
+          runbook: docs/runbooks.md#belayreleasestuck
+      - alert: BelayTeardownBlocked
+        expr: max by (cluster, job) (max_over_time(belay_teardown_blockers[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A requested delete has stopped at a hook or an object.
+          runbook: docs/runbooks.md#belayteardownblocked
+      - alert: BelayGuardNotInForce
+        expr: >-
+          min by (cluster, job) (belay_guard_in_force) == 0 unless max by (cluster, job) (belay_audit_mode) == 1
+          or max by (cluster, job) (max_over_time(up{job=~"belay.*"}[1d])) unless max by (cluster, job) (up) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The agent is down, or a layer of the guard is not in force.
+          runbook: docs/runbooks.md#belayguardnotinforce
+      - alert: BelayJournalFailing
+        expr: >-
+          min by (cluster, job) (belay_journal_healthy) == 0 or max by (cluster, job) (belay_journal_lag_seconds) > 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The journal cannot be written, or is behind Helm's records.
+          runbook: docs/runbooks.md#belayjournalfailing
+      - alert: BelayAdapterBlind
+        expr: max by (cluster, job, engine) (belay_engine_unreadable) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: belay cannot read what an engine wants, so it holds that engine's releases.
+          runbook: docs/runbooks.md#belayadapterblind

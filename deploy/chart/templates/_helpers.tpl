@@ -1,0 +1,56 @@
+{{- define "belay.hosted" -}}
+{{ or .Values.hosted.sveltosCluster .Values.hosted.kubeconfigSecret }}
+{{- end }}
+
+{{/* A cluster has one agent of its own, and any number that guard others. */}}
+{{- define "belay.name" -}}
+{{ ternary "belay" (printf "belay-%s" (trimPrefix "belay-" .Release.Name)) (empty (include "belay.hosted" .)) }}
+{{- end }}
+
+{{- define "belay.namespace" -}}
+{{ .Values.namespace | default .Release.Namespace }}
+{{- end }}
+
+{{- define "belay.clusterName" -}}
+{{ include "belay.name" . }}{{ if include "belay.hosted" . }}.{{ include "belay.namespace" . }}{{ end }}
+{{- end }}
+
+{{- define "belay.selector" -}}
+app.kubernetes.io/name: belay
+app.kubernetes.io/instance: {{ quote .Release.Name }}
+{{- end }}
+
+{{- define "belay.metadata" -}}
+name: {{ include "belay.name" . }}
+namespace: {{ include "belay.namespace" . | quote }}
+labels:
+  {{- include "belay.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "belay.subjects" -}}
+- {kind: ServiceAccount, name: {{ include "belay.name" . }}, namespace: {{ include "belay.namespace" . | quote }}}
+{{- end }}
+
+{{- define "belay.args" -}}
+{{- $name := include "belay.name" . -}}
+{{- $namespace := include "belay.namespace" . -}}
+{{- $args := list "agent" "--state-dir=/var/lib/belay/journal" "--webhook-listen=:8443" "--grpc-listen=:7443"
+      "--metrics-listen=:9464" (print "--mode=" .Values.mode) (print "--log-format=" .Values.logFormat)
+      (print "--keep-revisions=" (int .Values.journal.keepRevisions))
+      (print "--certificate-lifetime=" .Values.certificateLifetime) -}}
+{{- if .Values.journal.keySecret }}{{ $args = append $args "--journal-key-file=/etc/belay/key/journal.key" }}{{ end -}}
+{{- if include "belay.hosted" . -}}
+  {{- with .Values.hosted -}}
+    {{- $url := .webhookURL | default (printf "https://%s.%s.svc" $name $namespace) -}}
+    {{- $args = append $args (print "--webhook-url=" $url) -}}
+    {{- if .apiAddress }}{{ $args = append $args (print "--grpc-advertise=" .apiAddress) }}{{ end -}}
+    {{- if .sveltosCluster }}{{ $args = append $args (print "--sveltos-cluster=" .sveltosCluster) -}}
+    {{- else }}{{ $args = append $args (print "--kubeconfig=/etc/belay/hosted/" .kubeconfigKey) }}{{ end -}}
+  {{- end -}}
+{{- else -}}
+  {{- $args = concat $args (list (printf "--webhook-service=%s/%s" $namespace $name) "--owner-cluster-role=belay") -}}
+  {{- if .Values.features.tunnel }}{{ $args = append $args "--tunnel" }}{{ end -}}
+{{- end -}}
+{{- /* The kubelet expands $(NAME) in arguments. */ -}}
+{{ concat $args .Values.extraArgs | toYaml | replace "$" "$$" }}
+{{- end }}

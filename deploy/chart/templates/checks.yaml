@@ -1,0 +1,11 @@
+{{- with .Values.journal }}
+{{- if ne (len (compact (list .storageClassName .existingClaim .ephemeral))) 1 }}
+{{- fail "set one of journal.storageClassName, journal.existingClaim and journal.ephemeral; the storage must not come from a release that belay guards" }}
+{{- end }}
+{{- end }}
+{{- if and .Values.hosted.sveltosCluster .Values.hosted.kubeconfigSecret }}
+{{- fail "set hosted.sveltosCluster or hosted.kubeconfigSecret, not both" }}
+{{- end }}
+{{- if and (not (include "belay.hosted" .)) (ne .Release.Namespace "belay-system") }}
+{{- fail "install belay with -n belay-system, so that it never guards itself; the value `namespace` moves its pod" }}
+{{- end }}

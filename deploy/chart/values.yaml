@@ -1,0 +1,63 @@
+image:
+  repository: belay
+  tag: ""  # The chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # Names.
+
+# audit reports refusals and repairs without making them, and has no right to repair.
+mode: enforce
+
+# Where the pod runs. The Helm release itself stays in belay-system, which belay never guards.
+namespace: ""
+
+# Set one of the first three. The storage must not come from a release that belay guards.
+journal:
+  storageClassName: ""
+  existingClaim: ""
+  ephemeral: false  # Lost with the pod, and then rebuilt from Helm's records. For trials.
+  size: 2Gi
+  keySecret: ""  # A Secret whose key `journal.key` holds the journal's key. Otherwise it is on the volume.
+  keepRevisions: 25
+
+# Each adds rights: see docs/security.md.
+features:
+  changes: true  # apply, rollback, recover, permit, let-go and delete through the agent, as the caller.
+  unattended: false  # Teardowns and rollbacks that a ReleasePolicy asks for.
+  tunnel: true  # The command line reaches the agent through the API server.
+
+# Guards another cluster, such as a hosted control plane. Set sveltosCluster or kubeconfigSecret.
+hosted:
+  sveltosCluster: ""  # capi/NAMESPACE/NAME or sveltos/NAMESPACE/NAME.
+  kubeconfigSecret: ""
+  kubeconfigKey: value
+  webhookURL: ""  # How its API server reaches this Service's port 443. The default is the Service's DNS name.
+  apiAddress: ""  # HOST:PORT by which clients reach port 7443. The default has the webhook's host.
+
+service:
+  type: ClusterIP
+  clusterIP: ""
+  annotations: {}
+
+monitoring:
+  serviceMonitor: false
+  alerts: false  # A PrometheusRule.
+  dashboards: false  # A ConfigMap labelled grafana_dashboard.
+  labels: {}
+
+certificateLifetime: 90d
+logFormat: json
+extraArgs: []
+
+priorityClassName: ""  # The default is a class that the chart creates.
+# OpenShift assigns these itself: set runAsUser, runAsGroup and fsGroup to null there.
+podSecurityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+# The limit leaves room for Helm, which runs in this container.
+resources:
+  requests: {cpu: 20m, memory: 96Mi}
+  limits: {cpu: "2", memory: 1Gi}
+nodeSelector: {}
+tolerations: []
+affinity: {}

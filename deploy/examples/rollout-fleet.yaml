@@ -1,0 +1,18 @@
+# A fleet.yaml for a folder that also holds the chart. Every cluster starts in audit mode, and enforces once it
+# is labelled belay.dev/mode=enforce.
+defaultNamespace: belay-system
+helm:
+  chart: ./chart
+  releaseName: belay
+  values:
+    mode: audit
+    journal:
+      storageClassName: local-path
+targetCustomizations:
+  - name: enforcing
+    clusterSelector:
+      matchLabels:
+        belay.dev/mode: enforce
+    helm:
+      values:
+        mode: enforce

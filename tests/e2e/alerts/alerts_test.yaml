@@ -1,0 +1,74 @@
+# For `promtool test rules`. Each case asks which alerts fire.
+rule_files: [../../../deploy/chart/monitoring/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy agent, a short outage and a long upgrade raise nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="belay"}', values: 1x10 0x2 1x50}
+      - {series: 'belay_guard_in_force{job="belay",layer="floor"}', values: 1x60}
+      - {series: 'belay_guard_verdicts_total{job="belay",verdict="allowed"}', values: 0+5x60}
+      - {series: 'belay_guard_verdicts_total{job="belay",verdict="refused"}', values: 0x60}
+      - {series: 'belay_releases{job="belay",state="pending"}', values: 1x60}
+      - {series: 'belay_releases{job="belay",state="failed"}', values: 0x5 1x3 0x52}
+      - {series: 'belay_release_stuck_seconds{job="belay",state="pending"}', values: 0+30x60}
+      - {series: 'belay_journal_healthy{job="belay"}', values: 1x60}
+      - {series: 'belay_journal_lag_seconds{job="belay"}', values: 1x60}
+      - {series: 'belay_teardown_blockers{job="belay"}', values: 0x60}
+      - {series: 'belay_engine_unreadable{job="belay",engine="fleet"}', values: 0x60}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
+
+  - name: retries every 30 minutes, across a restart, are one alert that ends
+    interval: 1m
+    input_series:
+      - {series: 'belay_guard_verdicts_total{job="belay",pod="a",verdict="refused"}', values: 0x4 2x29 4x9 stale}
+      - {series: 'belay_guard_verdicts_total{job="belay",pod="b",verdict="refused"}', values: _x46 0x18 2x29 4x120}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS[99m30s])
+        eval_time: 110m
+        exp_samples: [{labels: '{alertname="BelayUninstallRefused",alertstate="firing",job="belay",severity="warning"}', value: 100}]
+      - {expr: ALERTS, eval_time: 170m, exp_samples: []}
+
+  - name: a release that fails at each retry is stuck, and so is one that stays pending
+    interval: 1m
+    input_series:
+      - {series: 'belay_releases{job="belay",cluster="a",state="failed"}', values: 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4}
+      - {series: 'belay_release_stuck_seconds{job="belay",cluster="b",state="pending"}', values: 3500+60x30}
+    promql_expr_test:
+      - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 28m
+        exp_samples:
+          - {labels: '{alertname="BelayReleaseStuck",cluster="a"}', value: 1}
+          - {labels: '{alertname="BelayReleaseStuck",cluster="b"}', value: 1}
+
+  - name: a missing layer or a missing agent leaves the guard out of force, but audit mode does not
+    interval: 1m
+    input_series:
+      - {series: 'belay_guard_in_force{job="belay",cluster="broken",layer="floor"}', values: 0x20}
+      - {series: 'belay_guard_in_force{job="belay",cluster="broken",layer="webhook"}', values: 0x20}
+      - {series: 'belay_guard_in_force{job="belay",cluster="auditing",layer="floor"}', values: 0x20}
+      - {series: 'belay_audit_mode{job="belay",cluster="auditing"}', values: 1x20}
+      - {series: 'up{job="belay",cluster="gone"}', values: 1x3 stale}
+    promql_expr_test:
+      - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="BelayGuardNotInForce",cluster="broken"}', value: 1}
+          - {labels: '{alertname="BelayGuardNotInForce",cluster="gone"}', value: 1}
+
+  - name: the journal, teardowns and adapters
+    interval: 1m
+    input_series:
+      - {series: 'belay_journal_healthy{job="belay",cluster="full"}', values: 0x20}
+      - {series: 'belay_journal_lag_seconds{job="belay",cluster="slow"}', values: 0+60x20}
+      - {series: 'belay_teardown_blockers{job="belay",cluster="blocked"}', values: 2x20}
+      - {series: 'belay_engine_unreadable{job="belay",cluster="blind",engine="fleet"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="BelayJournalFailing",cluster="full"}', value: 1}
+          - {labels: '{alertname="BelayJournalFailing",cluster="slow"}', value: 1}
+          - {labels: '{alertname="BelayTeardownBlocked",cluster="blocked"}', value: 1}
+          - {labels: '{alertname="BelayAdapterBlind",cluster="blind"}', value: 1}

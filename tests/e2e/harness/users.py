@@ -1,0 +1,48 @@
+"""Users with fewer rights than the administrator, and their credentials."""
+
+import json
+
+import yaml
+
+from harness.process import run
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+def grant(kube, ns, subject, resources, verbs=("*",)):
+    """Gives a user, or a ServiceAccount by its user name, rights on core resources of `ns`."""
+    name = subject.replace(":", "-")
+    rules = [{"apiGroups": [""], "resources": list(resources), "verbs": list(verbs)}]
+    kube.create(f"{RBAC}/v1/Role", ns, name, {"rules": rules})
+    role = {"apiGroup": RBAC, "kind": "Role", "name": name}
+    kube.create(f"{RBAC}/v1/RoleBinding", ns, name, {"roleRef": role, "subjects": [{"kind": "User", "name": subject}]})
+
+
+def service_account(kube, ns, name):
+    """(user name, token) of a new ServiceAccount."""
+    kube.create("ServiceAccount", ns, name)
+    answer = kube.request("POST", f"/api/v1/namespaces/{ns}/serviceaccounts/{name}/token", {"spec": {}})
+    return f"system:serviceaccount:{ns}:{name}", answer["status"]["token"]
+
+
+def client_certificate(ca_folder, folder, user):
+    """A kubeconfig's fields for a certificate that `ca_folder` signs; with None, it signs itself."""
+    key, certificate = folder / f"{user}.key", folder / f"{user}.crt"
+    signer = ["-CA", ca_folder / "ca.crt", "-CAkey", ca_folder / "ca.key"] if ca_folder else []
+    run(
+        [
+            *("openssl", "req", "-x509", "-noenc", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
+            *("-subj", f"/CN={user}", "-addext", "extendedKeyUsage=clientAuth", *signer),
+            *("-keyout", key, "-out", certificate),
+        ]
+    )
+    return {"client-certificate": str(certificate), "client-key": str(key)}
+
+
+def write_kubeconfig(cluster, path, user):
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = user
+    endpoint = config["clusters"][0]["cluster"]
+    endpoint["certificate-authority"] = str(cluster.folder / endpoint["certificate-authority"])
+    path.write_text(json.dumps(config))
+    return str(path)

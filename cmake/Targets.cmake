@@ -3,6 +3,12 @@
 set(BELAY_COMMON_LIBRARIES absl::status absl::statusor absl::strings absl::time fmt::fmt
     nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads)
 
+# Compiling each folder as one file instantiates and optimises the libraries' templates once. Names in anonymous
+# namespaces must therefore differ within a folder. Other build types stay quick to rebuild.
+if(BELAY_PRECOMPILE AND CMAKE_BUILD_TYPE STREQUAL Release)
+  set(BELAY_UNITY UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
+
 if(BELAY_PRECOMPILE)
   set(headers <algorithm> <chrono> <condition_variable> <filesystem> <functional> <map> <memory> <mutex>
       <optional> <ranges> <set> <string> <thread> <vector> <absl/status/statusor.h> <fmt/format.h>
@@ -17,6 +23,10 @@ function(belay_use_common_headers target)
   target_link_libraries(${target} PUBLIC ${BELAY_COMMON_LIBRARIES})
   if(BELAY_PRECOMPILE)
     target_precompile_headers(${target} REUSE_FROM belay_headers)
+  endif()
+  if(BELAY_UNITY)
+    set_target_properties(${target} PROPERTIES ${BELAY_UNITY})
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   endif()
 endfunction()
 

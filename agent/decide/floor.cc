@@ -52,9 +52,9 @@ bool IsRecycled(const Hook& hook) {
                              [](const std::string& p) { return p != "before-hook-creation"; });
 }
 
-class Planner {
+class FloorPlanner {
  public:
-  Planner(const Claims& claims, const Catalog& catalog) : claims_(claims), catalog_(catalog) {}
+  FloorPlanner(const Claims& claims, const Catalog& catalog) : claims_(claims), catalog_(catalog) {}
 
   void AddRelease(const Standing& standing) {
     const Release& release = *standing.release;
@@ -139,7 +139,7 @@ bool HasEntryFor(const FloorEntries& entries, const std::string& subject) {
 }  // namespace
 
 GuardScope PlanGuard(std::span<const Standing> standings, const Claims& claims, const Catalog& catalog) {
-  Planner planner(claims, catalog);
+  FloorPlanner planner(claims, catalog);
   for (const Standing& standing : standings) {
     if (standing.release->key.ns != kSystemNamespace) planner.AddRelease(standing);
   }

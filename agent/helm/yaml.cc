@@ -14,7 +14,7 @@
 namespace belay::helm {
 namespace {
 
-using Type = YamlNode::Type;
+using NodeType = YamlNode::Type;
 
 constexpr auto kTrue = std::to_array<std::string_view>(
     {"y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON"});
@@ -70,22 +70,23 @@ nlohmann::json ScalarToJson(const YamlNode& node, std::string_view text) {
 
 const YamlNode& YamlDocument::Resolve(std::uint32_t index) const {
   const YamlNode& node = nodes_[index];
-  return node.type == Type::kAlias ? nodes_[node.child] : node;
+  return node.type == NodeType::kAlias ? nodes_[node.child] : node;
 }
 
 std::string_view YamlDocument::Text(const YamlNode& node) const {
-  return node.type == Type::kScalar ? std::string_view(texts_).substr(node.text_begin, node.text_size) : "";
+  return node.type == NodeType::kScalar ? std::string_view(texts_).substr(node.text_begin, node.text_size)
+                                        : "";
 }
 
 void YamlDocument::ForEachElement(const YamlNode& sequence,
                                   const std::function<void(const YamlNode&)>& visit) const {
-  if (sequence.type != Type::kSequence) return;
+  if (sequence.type != NodeType::kSequence) return;
   for (std::uint32_t index = sequence.child; index != 0; index = nodes_[index].sibling) visit(Resolve(index));
 }
 
 // A later visit overrides an earlier one. As in Kubernetes, a merge also overrides the keys before it.
 void YamlDocument::ForEachMember(const YamlNode& mapping, const MemberVisitor& visit) const {
-  if (mapping.type != Type::kMapping) return;
+  if (mapping.type != NodeType::kMapping) return;
   for (std::uint32_t index = mapping.child; index != 0; index = nodes_[nodes_[index].sibling].sibling) {
     const YamlNode& key = Resolve(index);
     const YamlNode& value = Resolve(nodes_[index].sibling);
@@ -109,7 +110,7 @@ const YamlNode& YamlDocument::Find(const YamlNode& mapping, std::string_view key
 }
 
 std::optional<std::string_view> YamlDocument::Spelling(const YamlNode& scalar) const {
-  if (scalar.type != Type::kScalar || scalar.shared) return std::nullopt;
+  if (scalar.type != NodeType::kScalar || scalar.shared) return std::nullopt;
   std::size_t offset = 0;
   for (std::uint32_t characters = 0; characters < scalar.position && offset < source_.size(); ++characters) {
     ++offset;
@@ -123,12 +124,12 @@ std::optional<std::string_view> YamlDocument::Spelling(const YamlNode& scalar) c
 
 nlohmann::json YamlDocument::ToJson(const YamlNode& node) const {
   nlohmann::json json;
-  if (node.type == Type::kScalar) {
+  if (node.type == NodeType::kScalar) {
     json = ScalarToJson(node, Text(node));
-  } else if (node.type == Type::kSequence) {
+  } else if (node.type == NodeType::kSequence) {
     json = nlohmann::json::array();
     ForEachElement(node, [&](const YamlNode& element) { json.push_back(ToJson(element)); });
-  } else if (node.type == Type::kMapping) {
+  } else if (node.type == NodeType::kMapping) {
     json = nlohmann::json::object();
     ForEachMember(node, [&](const YamlNode& key, const YamlNode& value) {
       const nlohmann::json name = ScalarToJson(key, Text(key));

@@ -14,7 +14,7 @@
 namespace belay::helm {
 namespace {
 
-using Type = YamlNode::Type;
+using NodeType = YamlNode::Type;
 
 std::string_view View(const yaml_char_t* text) {
   return text == nullptr ? "" : reinterpret_cast<const char*>(text);
@@ -88,10 +88,10 @@ class YamlDocument::Builder {
         AddScalar(event);
         break;
       case YAML_SEQUENCE_START_EVENT:
-        Open({.type = Type::kSequence}, View(event.data.sequence_start.anchor));
+        Open({.type = NodeType::kSequence}, View(event.data.sequence_start.anchor));
         break;
       case YAML_MAPPING_START_EVENT:
-        Open({.type = Type::kMapping}, View(event.data.mapping_start.anchor));
+        Open({.type = NodeType::kMapping}, View(event.data.mapping_start.anchor));
         break;
       case YAML_SEQUENCE_END_EVENT:
       case YAML_MAPPING_END_EVENT:
@@ -160,7 +160,7 @@ class YamlDocument::Builder {
     const bool typed = tag.empty() ? scalar.style == YAML_PLAIN_SCALAR_STYLE
                                    : tag == YAML_INT_TAG || tag == YAML_FLOAT_TAG || tag == YAML_BOOL_TAG ||
                                          tag == YAML_NULL_TAG;
-    Open({.type = typed && IsNull(text) ? Type::kNull : Type::kScalar,
+    Open({.type = typed && IsNull(text) ? NodeType::kNull : NodeType::kScalar,
           .typed = typed,
           .binary = tag == "tag:yaml.org,2002:binary",
           .text_begin = static_cast<std::uint32_t>(document_.texts_.size()),
@@ -180,7 +180,7 @@ class YamlDocument::Builder {
                       event.start_mark.line + 1));
     }
     const Extent target = anchor->second;
-    Open({.type = Type::kAlias, .child = target.index}, "");
+    Open({.type = NodeType::kAlias, .child = target.index}, "");
     open_.back().extent.height = target.height;
     ++budget_.aliases;
     budget_.nodes += target.nodes - 1;

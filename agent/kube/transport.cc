@@ -19,7 +19,7 @@ namespace belay::kube {
 namespace {
 
 constexpr std::size_t kMaxResponseBytes = std::size_t{256} << 20;
-constexpr std::size_t kMaxMessageBytes = 4096;
+constexpr std::size_t kMaxErrorBytes = 4096;
 constexpr std::size_t kMaxIdleConnections = 4;
 constexpr std::chrono::seconds kConnectTime{10};
 
@@ -271,7 +271,7 @@ absl::Status ErrorFrom(int code, std::string_view body) {
   // The server quotes the whole patched object here, with any Secret data.
   if (Text(status, "/details/causes/0/field") == "patch") message = "the patch gives an invalid object";
   if (message.empty()) message = fmt::format("the API server answered HTTP {}", code);
-  return {CodeFor(code, Text(status, "/reason")), message.substr(0, kMaxMessageBytes)};
+  return {CodeFor(code, Text(status, "/reason")), message.substr(0, kMaxErrorBytes)};
 }
 
 bool Pause(std::chrono::steady_clock::duration length, const std::stop_token& stop) {

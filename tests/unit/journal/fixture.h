@@ -80,8 +80,10 @@ inline Release FullRelease(const std::string& body_id) {
           Level::kProtected,
           {{ref, Origin::kCrdFolder, 3}},
           {{ref, "seen-uid"}},
-          Removal{"2024", 7, "permit p", "private-user", At(3), true, true},
-          At(4)};
+          {{ref, "made-uid"}},
+          Removal{"2024", 7, "permit p", "private-user", At(3), true, true, {{ref, "traced-uid"}}},
+          At(4),
+          Binding{"fleet", "2024", Intent::kUnwanted, {{"bundle", "private-bundle"}}, true}};
 }
 
 inline std::string ReadFile(const std::filesystem::path& path) {

@@ -167,7 +167,8 @@ def test_an_olm_operator_goes_in_the_order_that_openshift_ai_needs(agent, belay,
     initialization = "dscinitialization.opendatahub.io/v1/DSCInitialization"
     notebook, shared = "kubeflow.org/v1/Notebook", f"{ns}.example.com/v1/Queue"
     owned = [crd(cluster, "Cluster"), crd(initialization, "Cluster"), crd(shared)]
-    for each in [*owned, *(crd(f"{olm}/{kind}") for kind in ("Subscription", "OperatorGroup", "ClusterServiceVersion"))]:
+    olm_crds = [crd(f"{olm}/{kind}") for kind in ("Subscription", "OperatorGroup", "ClusterServiceVersion")]
+    for each in [*owned, *olm_crds]:
         create(kube, each)
 
     def version(name, **crds):
@@ -215,7 +216,8 @@ def test_the_shipped_policies_are_valid(agent, kube):
 def test_doctor_names_what_holds_a_namespace(agent, belay, kube, release, ns, tmp_path):
     group = f"{release.name}.example.com"
     kind = f"{group}/v1/Volume"
-    install(release, tmp_path, [deployment("manager"), thing("Service", "manager", spec={"ports": [{"port": 443}]})], [crd(kind)])
+    service = thing("Service", "manager", spec={"ports": [{"port": 443}]})
+    install(release, tmp_path, [deployment("manager"), service], [crd(kind)])
     create(kube, thing(kind, "data", HELD), ns)
     create(kube, webhook(ns, (ns, "manager"), group))
     agent.await_protected(release)
@@ -236,7 +238,8 @@ def test_doctor_names_what_holds_a_namespace(agent, belay, kube, release, ns, tm
 def test_a_delete_resumes_after_the_agent_is_killed(new_agent, belay, kube, release, ns, tmp_path):
     agent = new_agent()
     marker = hook("pre-delete", thing("ConfigMap", "marker"), policy="hook-succeeded")
-    install(release, tmp_path, [thing("ConfigMap", "slow", {"finalizers": ["kubernetes.io/slow"]}), marker, *admin(ns, ns)])
+    slow = thing("ConfigMap", "slow", {"finalizers": ["kubernetes.io/slow"]})
+    install(release, tmp_path, [slow, marker, *admin(ns, ns)])
     audit = kube.audit()
     command = Background([BELAY, "delete", release.name, "-n", ns, "--yes"], belay.env)
     eventually(lambda: not kube.is_live("ConfigMap", ns, "slow"))

@@ -55,7 +55,8 @@ done
 
 
 def apply(*objects):
-    return f"echo {shlex.quote(json.dumps({'apiVersion': 'v1', 'kind': 'List', 'items': objects}))} | kubectl apply -f -"
+    text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    return f"echo {shlex.quote(text)} | kubectl apply -f -"
 
 
 @pytest.fixture
@@ -101,7 +102,8 @@ class Operator:
             resource=f"databases.{group}",
             finalizer=FINALIZER,
         )
-        service = thing("Service", "operator", spec={"selector": {"app": "operator"}, "ports": [{"port": 443, "targetPort": 8443}]})
+        ports = [{"port": 443, "targetPort": 8443}]
+        service = thing("Service", "operator", spec={"selector": {"app": "operator"}, "ports": ports})
         objects = [deployment("operator", script, serviceAccountName=ns), service, *admin(ns, ns)]
         install(release, folder, objects, [crd(self.kind), crd(self.shared_kind)])
 
@@ -114,7 +116,8 @@ class Operator:
 
 
 def test_a_hook_that_fails_is_a_veto_whatever_the_flags(agent, belay, kube, release, ns, tmp_path):
-    claim = thing("PersistentVolumeClaim", "data", spec={"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
+    size = {"requests": {"storage": "1Gi"}}
+    claim = thing("PersistentVolumeClaim", "data", spec={"accessModes": ["ReadWriteOnce"], "resources": size})
     refusing = job("uninstall", "echo deleting-confirmation-flag is false; exit 7")
     hooks = [hook("pre-delete", thing("ConfigMap", "script"), -1), hook("pre-delete", refusing)]
     install(release, tmp_path, [claim, thing("ConfigMap", "settings"), *hooks])
@@ -142,7 +145,11 @@ def test_a_hook_that_outruns_its_deadline_is_a_veto_too(agent, belay, kube, rele
 
 
 def test_hooks_that_cannot_start_are_told_apart_and_skipped(agent, belay, kube, release, ns, tmp_path):
-    jobs = [job("a", image="localhost/absent:1"), job("b", nodeSelector={"gpu": "yes"}), job("c", serviceAccountName="absent")]
+    jobs = [
+        job("a", image="localhost/absent:1"),
+        job("b", nodeSelector={"gpu": "yes"}),
+        job("c", serviceAccountName="absent"),
+    ]
     install(release, tmp_path, [hook("pre-delete", each) for each in jobs])
     text = delete(belay, release, "--skip-unrunnable-hooks", "--timeout=90s").text
     assert f"{ns}/a: its image localhost/absent:1 cannot be pulled" in text
@@ -170,6 +177,14 @@ def test_hooks_run_by_weight_and_their_rights_outlast_them(agent, belay, kube, r
     assert not kube.get("ServiceAccount", ns, ns) and not kube.get(f"{RBAC}/v1/ClusterRoleBinding", None, ns)
 
 
+def test_a_resource_that_appears_after_the_plan_stops_the_delete(agent, belay, kube, release, ns, tmp_path):
+    kind = f"{ns}.example.com/v1/Order"
+    late = job("late", apply(thing(kind, "late")), serviceAccountName=ns)
+    install(release, tmp_path, [*admin(ns, ns), hook("pre-delete", late)], [crd(kind)])
+    assert delete(belay, release, "--crds", expect=3).reason == "REASON_PLAN_CHANGED"
+    assert kube.is_live(kind, ns, "late") and release.statuses() == {1: "deployed"}
+
+
 def test_what_a_hook_applied_goes_and_what_was_there_before_stays(agent, belay, kube, release, ns, tmp_path):
     kind = f"{ns}.example.com/v1/Flavor"
     create(kube, crd(kind, "Cluster"))
@@ -177,7 +192,7 @@ def test_what_a_hook_applied_goes_and_what_was_there_before_stays(agent, belay, 
     role, secret = thing(f"{RBAC}/v1/ClusterRole", ns), thing("Secret", "password")
     create(kube, thing(kind, "older"))
     populate = job("populate", apply(made, older, replaced, role, secret), serviceAccountName=ns)
-    hooks = [*(hook("post-install", each) for each in admin(ns, ns)), hook("post-install", populate, 5, "hook-succeeded")]
+    hooks = [*(hook("post-install", each) for each in admin(ns, ns)), hook("post-install", populate, 5)]
     install(release, tmp_path, [thing("ConfigMap", "plain"), *hooks])
     kube.delete(*address(replaced))
     create(kube, replaced)
@@ -185,14 +200,19 @@ def test_what_a_hook_applied_goes_and_what_was_there_before_stays(agent, belay, 
     release.uninstall()
     assert len(kube.list(kind)) == 3 and kube.get(*address(role)) and kube.get("ServiceAccount", ns, ns)
     outcome = delete(belay, release)
-    assert outcome.gone == {"Flavor/made", f"ClusterRole/{ns}", f"ClusterRoleBinding/{ns}", f"ServiceAccount/{ns}"}
+    hook_objects = {"Job/populate", f"ClusterRoleBinding/{ns}", f"ServiceAccount/{ns}"}
+    assert outcome.gone == {"Flavor/made", f"ClusterRole/{ns}", *hook_objects}
     assert {each["metadata"]["name"] for each in kube.list(kind)} == {"older", "replaced"}
     assert set(outcome.kept) == {"Secret/password"} and not kube.get(*address(role))
     assert not kube.get("ValidatingWebhookConfiguration", None, "belay-provenance")
 
 
-def test_helm_alone_strands_an_operators_resources_behind_its_webhook(agent, belay, kube, release, ns, tmp_path, admission):
-    operator = Operator(release, tmp_path, admission)
+@pytest.fixture
+def operator(agent, release, tmp_path, admission):
+    return Operator(release, tmp_path, admission)
+
+
+def test_helm_alone_strands_an_operators_resources_behind_its_webhook(belay, kube, release, ns, operator):
     operator.add_databases(ns)
     belay.permit(release)
     release.uninstall("--wait")
@@ -202,8 +222,7 @@ def test_helm_alone_strands_an_operators_resources_behind_its_webhook(agent, bel
     kube.delete(*operator.webhook)
 
 
-def test_an_operator_goes_after_its_users_resources_and_reinstalls(agent, belay, kube, new_release, release, ns, tmp_path, admission):
-    operator = Operator(release, tmp_path, admission)
+def test_an_operator_goes_after_its_users_and_reinstalls(belay, kube, new_release, release, ns, tmp_path, operator):
     tenants = [kube.create("Namespace", None, f"{ns}-{letter}")["metadata"]["name"] for letter in "abc"]
     operator.add_databases(*tenants)
     install(new_release(), tmp_path, [thing(operator.shared_kind, "jobs")])
@@ -226,8 +245,7 @@ def test_an_operator_goes_after_its_users_resources_and_reinstalls(agent, belay,
     assert "Database/db" in delete(belay, release).gone
 
 
-def test_nodes_that_go_after_the_finalizers_were_set(agent, belay, kube, node, release, ns, tmp_path, admission):
-    operator = Operator(release, tmp_path, admission)
+def test_nodes_that_go_after_the_finalizers_were_set(belay, kube, node, release, ns, operator):
     operator.add_databases(ns)
     with node.away():
         stopped = delete(belay, release, "--timeout=10s", expect=3)

@@ -29,10 +29,10 @@ class HookWatch {
     while (outcome == HookOutcome::kWaiting) {
       const auto look =
           std::min(deadline, Clock::now() + (sight_.ran ? kLookWhileRunning : kLookWhileStarting));
-      const absl::Status waited =
+      absl::Status waited =
           kube::WaitFor(reader_.client(), target, look, stop, [this](const json* live) { return See(live); });
       if (!waited.ok() && !absl::IsDeadlineExceeded(waited)) return waited;
-      const absl::Status looked = LookAtPods();
+      absl::Status looked = LookAtPods();
       if (!looked.ok() && !absl::IsUnavailable(looked)) return looked;
       if (!sight_.ended && Clock::now() >= deadline) End("its deadline passed");
       // What could not be seen may have run.

@@ -150,8 +150,7 @@ absl::StatusOr<std::vector<Found>> Reader::ListWhere(const GroupKind& kind, cons
   };
   const absl::StatusOr<kube::Target> target = TargetOf({kind.group, kind.kind, ns, ""});
   const kube::ListOptions options{.label_selector = labels, .metadata_only = owned_only || !NeedsSpec(kind)};
-  const absl::Status status =
-      target.ok() ? kube::List(client_, *target, options, add).status() : target.status();
+  absl::Status status = target.ok() ? kube::List(client_, *target, options, add).status() : target.status();
   if (!status.ok() && !absl::IsNotFound(status)) return status;
   return objects;
 }

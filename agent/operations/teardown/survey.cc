@@ -122,8 +122,8 @@ class Surveyor {
     std::vector<absl::StatusOr<std::optional<Found>>> answers(refs.size());
     InParallel(refs.size(), [&](std::size_t index) { answers[index] = reader_.Find(refs[index]); });
     for (std::size_t index = 0; index < refs.size(); ++index) {
-      auto& answer = answers[index];
-      if (answer.ok() && *answer) Add(**std::move(answer));
+      const auto& answer = answers[index];
+      if (answer.ok() && *answer) Add(**answer);
       if (answer.ok() || !needed.contains(refs[index])) continue;
       // The release's own APIService may be what is down, and must not hold up its removal.
       if (!reader_.catalog().unavailable_groups.contains(refs[index].group)) {

@@ -44,7 +44,8 @@ def admin(name, ns):
     """A ServiceAccount that may do anything, and its binding."""
     role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"}
     subjects = [{"kind": "ServiceAccount", "name": name, "namespace": ns}]
-    return [thing("ServiceAccount", name), thing(f"{RBAC}/v1/ClusterRoleBinding", name, roleRef=role, subjects=subjects)]
+    binding = thing(f"{RBAC}/v1/ClusterRoleBinding", name, roleRef=role, subjects=subjects)
+    return [thing("ServiceAccount", name), binding]
 
 
 def crd(kind, scope="Namespaced"):
@@ -138,7 +139,7 @@ def assert_order(resources, *expected):
 @contextmanager
 def outside_controller(kube, *kinds):
     """Clears the finalizers of deleted objects from outside the cluster, as on a hosted control plane."""
-    done = threading.Event()
+    done, cleared = threading.Event(), {"metadata": {"finalizers": None}}
 
     def clear():
         while not done.wait(0.1):
@@ -147,7 +148,7 @@ def outside_controller(kube, *kinds):
                     metadata = item["metadata"]
                     if "deletionTimestamp" in metadata:
                         try:
-                            kube.patch(kind, metadata.get("namespace"), metadata["name"], {"metadata": {"finalizers": None}})
+                            kube.patch(kind, metadata.get("namespace"), metadata["name"], cleared)
                         except ApiError as error:
                             assert error.code == 404, error
 

@@ -77,6 +77,7 @@ class Fleet final : public inventory::Adapter {
     const auto watches = std::make_shared<Watches>();
     const auto follow = [this, on_change = std::move(on_change), &now = *watches] {
       const Connection upstream = Connect(secret_.Cached());
+      if (upstream.ok() && *upstream != connection().value_or(nullptr)) (*upstream)->deployments.Load();
       Adopt(upstream);
       if (upstream.value_or(nullptr) != now.upstream) {
         now.deployments.reset();

@@ -31,7 +31,8 @@ Verdict HoldOffUninstall(const Release& release) {
       .refusal = fmt::format("belay refused to {}: it tears the release down itself. To follow that, run: "
                              "belay history {} -n {}",
                              what, release.key.name, release.key.ns),
-      .what = what};
+      .what = what,
+      .held_off = true};
 }
 
 Verdict RefuseRestOfUninstall(const Standing& standing) {
@@ -112,9 +113,18 @@ Verdict AdmitHook(const Standing& standing, const Hook& hook, const ObjectReques
   if (FollowsRefusal(standing, request.by_belay) && attempts.TakeHookRequest(hook, standing.now)) {
     return RefuseRestOfUninstall(standing);
   }
+  const Record& newest = release.Newest()->record;
+  // Helm begins by deleting its first hook, which may be the very one that belay's teardown is running.
+  const Intent intent = standing.desired.intent;
+  if (request.verb == Verb::kDelete && release.binding &&
+      newest.description.starts_with(kTeardownDescription) &&
+      (intent == Intent::kUnwanted || intent == Intent::kUnknown)) {
+    Verdict verdict = HoldOffUninstall(release);
+    if (intent == Intent::kUnwanted) verdict.unwanted_by = standing.desired.engine;
+    return verdict;
+  }
   if (UninstallConsent(standing)) return {};
 
-  const Record& newest = release.Newest()->record;
   if (request.verb == Verb::kCreate) {
     const bool guarded = release.level == Level::kProtected || UninstallSlippedIn(standing);
     return guarded && hook.ServesOnlyDelete() ? RefuseUninstall(release) : Verdict{};

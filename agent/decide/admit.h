@@ -21,6 +21,7 @@ struct Verdict {
   bool begins_removal = false;
   bool writer_gone = false;  // The request shows that whoever left the release stuck has moved on.
   bool repeat = false;       // A later request of an attempt that was reported already.
+  bool held_off = false;     // Refused only because belay does the removal itself.
   std::string unwanted_by;   // For a refused uninstall: the engine that no longer wants the release.
 
   bool allowed() const { return refusal.empty(); }

@@ -66,7 +66,9 @@ absl::StatusOr<Review> ParseReview(std::string_view body) {
 std::string RenderAnswer(const Review& review, const Answer& answer) {
   nlohmann::json response = {{"uid", review.uid}, {"allowed", answer.refusal.empty()}};
   if (!answer.refusal.empty()) {
-    response["status"] = {{"code", 403}, {"reason", "Forbidden"}, {"message", answer.refusal}};
+    response["status"] = {{"code", answer.locked ? 423 : 403},
+                          {"reason", answer.locked ? "Locked" : "Forbidden"},
+                          {"message", answer.refusal}};
   }
   if (!answer.warning.empty()) response["warnings"] = nlohmann::json::array({answer.warning});
   return kube::DumpJson({{"apiVersion", "admission.k8s.io/v1"},

@@ -34,6 +34,8 @@ absl::StatusOr<Review> ParseReview(std::string_view body);
 struct Answer {
   std::string refusal;  // Empty to allow.
   std::string warning;  // Shown to the client.
+  // Refuse as Locked, not Forbidden: it is a matter of waiting. Sveltos sits out a retry after a Forbidden.
+  bool locked = false;
 };
 
 std::string RenderAnswer(const Review& review, const Answer& answer);

@@ -93,7 +93,7 @@ Answer Webhook::Refuse(const Case& c, const ReleaseKey& key, const decide::Verdi
     if (enforcing && verdict.writer_gone) inventory_.NoteWriterGone(key, revision);
     if (enforcing && !verdict.unwanted_by.empty()) inventory_.NoteUninstallTried(key, verdict.unwanted_by);
   }
-  return enforcing ? Answer{.refusal = text} : Answer{.warning = text};
+  return enforcing ? Answer{.refusal = text, .locked = verdict.held_off} : Answer{.warning = text};
 }
 
 absl::Status Webhook::UseConsent(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict) {

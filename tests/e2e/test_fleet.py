@@ -237,6 +237,7 @@ def test_an_unattended_teardown_takes_the_place_of_the_uninstall(deploy, upstrea
     eventually(lambda: not release.secrets())
     assert release.uids() == {}
     assert not release.hook("pre-delete")
+    assert {event["responseStatus"]["code"] for event in audit.events("Helm") if event["verb"] != "delete"} == {423}
     assert audit.writes("Helm") == []
 
 

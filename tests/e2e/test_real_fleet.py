@@ -225,9 +225,8 @@ def test_a_rollback_by_policy_does_not_set_fleet_looping(new_fleet, start_belay,
     deployed(fleet, release, pvc=True)
     agent.await_protected(release)
     set_policy(kube, release, autoRollback=True)
-    # With no node the hook times out, after which Fleet gives up.
-    timed = {"helm": {"timeoutSeconds": 2}}
-    fleet.deploy(release, options=timed, pvc=True, message="second", hooks={"post-upgrade": "Job"})
+    # Fleet gives up on a change to an immutable field.
+    fleet.deploy(release, edit=lambda text: text.replace("ReadWriteOnce", "ReadWriteMany"), pvc=True, message="second")
     eventually(lambda: release.statuses() == {1: "superseded", 2: "failed", 3: "deployed"}, timeout=90)
     assert release.message() == "first"
 

@@ -83,10 +83,10 @@ class FleetAgent:
         if self.process:
             self.process.kill()
 
-    def deploy(self, release, name=None, options=None, **values):
-        """Asks for charts/app with these values, as Fleet's controller would. Returns the deployment's id."""
+    def deploy(self, release, name=None, options=None, edit=str, **values):
+        """Asks for charts/app with these values, as Fleet's controller would. `edit` rewrites each of its files."""
         name = name or release.name
-        files = chart_files()
+        files = {path: edit(text) for path, text in chart_files().items()}
         files["values.yaml"] = json.dumps({**yaml.safe_load(files["values.yaml"]), **values})
         manifest = json.dumps({"resources": [{"name": path, "content": text} for path, text in files.items()]}).encode()
         content = "s-" + hashlib.sha256(manifest).hexdigest()[:61]
@@ -98,7 +98,6 @@ class FleetAgent:
             self.upstream.patch(name, spec=spec)
         else:
             self.upstream.create(name, {"spec": spec})
-        return spec["deploymentID"]
 
     def await_applied(self, name):
         def applied():

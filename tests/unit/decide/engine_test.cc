@@ -30,6 +30,7 @@ struct Engine : testing::Test, Story {
     return AdmitRecordUpdate(standing(), {}, With(1, kUninstalling), attempts, by_belay);
   }
   Verdict Send(const ObjectRequest& request) { return AdmitObject(standing(), claims, request, attempts); }
+  Verdict Delete(const LiveObject& object) { return Send({.object = object}); }
   Chore chore() const { return ChooseChore(standing()); }
 
   RefusedUninstalls attempts;
@@ -144,11 +145,15 @@ TEST_F(Engine, ItsUninstallIsHeldOffWhileBelaysOwnRequestsPass) {
 }
 
 TEST_F(Engine, ItDoesNotJoinInAPersonsDelete) {
-  Orphan(Chart({kWeb, kClaim}));
+  Orphan(Chart({kWeb, kClaim}, {HookOn(kWipeJob, {"pre-delete"})}));
+  const LiveObject hook = Unmarked(kWipeJob, {"pre-delete"});
   BeginRemoval(true);
+  EXPECT_TRUE(Delete(hook).allowed());
   EXPECT_TRUE(Uninstall().allowed());
   release.revisions.back().record.description = kTeardownDescription;
-  EXPECT_FALSE(Uninstall().allowed());
+  EXPECT_TRUE(Delete(hook).held_off);
+  EXPECT_TRUE(Send({.object = hook, .by_uid = true, .by_belay = true}).allowed());
+  EXPECT_TRUE(Uninstall().held_off);
 }
 
 TEST_F(Engine, NeitherLettingGoNorBelaysNameIsConsent) {

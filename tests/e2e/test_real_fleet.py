@@ -210,8 +210,10 @@ def test_a_rollback_ends_the_reinstalls_that_overwrites_asks_for(new_fleet, star
     claim = deployed(fleet, release, pvc=True, options={"overwrites": overwrites})[f"PersistentVolumeClaim/{release.claim[2]}"]
     agent.await_protected(release)
     kube.delete("ConfigMap", release.ns, release.name)
+    # One pass of Fleet's notices that it is missing, and the next acts on that.
+    fleet.upstream.patch(release.name, metadata={"annotations": {"example.com/pass": "1"}})
     remedy = await_engine(belay, release, intent="reinstall")["remedy"]
-    fleet.upstream.patch(release.name, metadata={"annotations": {"example.com/reconcile": "now"}})
+    fleet.upstream.patch(release.name, metadata={"annotations": {"example.com/pass": "2"}})
     eventually(lambda: belay.events(release, "refusal"))
 
     belay.run(*remedy.split()[1:], "--yes")

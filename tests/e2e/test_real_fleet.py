@@ -110,8 +110,8 @@ def test_a_long_name_survives_every_sweep_of_old_fleet(new_fleet, start_belay, h
     assert release.statuses() == {1: "deployed"}
     assert deletions(audit) == []
     # Fleet sweeps every 2 to 4 s here. A hot loop would add attempts, or writes to the BundleDeployment.
-    refused = [event for event in audit.events("Helm") if (event["verb"], event["objectRef"]["resource"]) == ("update", "secrets")]
-    assert 3 <= len(refused) <= (time.monotonic() - began) / 2 + 1
+    requests = [(event["verb"], event["objectRef"]["resource"]) for event in audit.events("Helm")]
+    assert 3 <= requests.count(("update", "secrets")) <= (time.monotonic() - began) / 2 + 1
     assert len([write for write in audit.writes() if write[1] == "bundledeployments"]) <= 2
     (event,) = [each for each in kube.list("Event", ns) if each["reason"] == "RemovalRefused"]
     assert_refused(event["message"], release)
@@ -207,7 +207,8 @@ def test_keep_resources_forgets_a_release_for_good(new_fleet, start_belay, relea
 def test_a_rollback_ends_the_reinstalls_that_overwrites_asks_for(new_fleet, start_belay, release, kube, belay):
     agent, fleet = start_belay(), new_fleet(CURRENT)
     overwrites = [{"kind": "ConfigMap", "namespace": release.ns, "name": release.name}]
-    claim = deployed(fleet, release, pvc=True, options={"overwrites": overwrites})[f"PersistentVolumeClaim/{release.claim[2]}"]
+    deployed(fleet, release, pvc=True, options={"overwrites": overwrites})
+    claim = kube.get(*release.claim)["metadata"]["uid"]
     agent.await_protected(release)
     kube.delete("ConfigMap", release.ns, release.name)
     # One pass of Fleet's notices that it is missing, and the next acts on that.

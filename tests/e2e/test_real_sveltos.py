@@ -9,10 +9,10 @@ import pytest
 
 from harness.belay import Agent, remove_guard
 from harness.charts import Repository, copy_chart
-from harness.engines import await_engine, await_guarded, ensure_namespace, from_environment, installed, read_crds, set_policy
+from harness.engines import await_engine, await_guarded, from_environment, install, read_crds, set_policy
 from harness.kube import Cluster, Kube
 from harness.process import Background, environment, eventually
-from harness.sveltos import CLUSTER_PROFILE, ManagedCluster
+from harness.sveltos import CLUSTER_PROFILE, SUMMARY, ManagedCluster
 
 # Sveltos retries every 10 s or more.
 PATIENCE = 240
@@ -28,8 +28,8 @@ def management_cluster(tmp_path_factory):
     cluster.control("up")
     try:
         kube = Kube(cluster)
-        installed(kube, crds).__enter__()
-        ensure_namespace(kube, "projectsveltos")
+        install(kube, crds)
+        kube.create("Namespace", None, "projectsveltos")
         flags = [
             *("--disable-telemetry", "--helm-chart-update-check-interval=0", "--version=v1.13.0"),
             *("--insecure-diagnostics", "--diagnostics-address=0", "--health-addr=0"),
@@ -83,7 +83,8 @@ class Sveltos(ManagedCluster):
         assert release.statuses() == {1: "deployed"}
 
     def helm_feature(self):
-        features = [each for summary in self.summaries() for each in summary.get("status", {}).get("featureSummaries", [])]
+        statuses = [summary.get("status", {}) for summary in self.summaries()]
+        features = [each for status in statuses for each in status.get("featureSummaries", [])]
         return features[0] if features else {}
 
     def delete_profile(self, name):
@@ -176,6 +177,6 @@ def test_a_deleted_summary_is_no_consent(sveltos, hosted_agent, release, belay):
     await_engine(belay, release, intent="wanted")
     before = release.snapshot()
     (summary,) = sveltos.summaries()
-    sveltos.management.delete("config.projectsveltos.io/v1beta1/ClusterSummary", sveltos.ns, summary["metadata"]["name"])
+    sveltos.management.delete(SUMMARY, sveltos.ns, summary["metadata"]["name"])
     eventually(lambda: belay.events(release, "refusal"), PATIENCE)
     assert release.snapshot() == before

@@ -43,7 +43,7 @@ class Deployment:
         self.summary = (SUMMARY, managed.ns, release.name)
         spec = managed.profile_spec(release, **fields)
         profile = self.kube.create(*self.profile, {"spec": spec})
-        owner = {key: profile[key] for key in ("apiVersion", "kind")} | {key: profile["metadata"][key] for key in ("name", "uid")}
+        owner = {key: {**profile, **profile["metadata"]}[key] for key in ("apiVersion", "kind", "name", "uid")}
         cluster_type = "Capi" if managed.object[0] == CAPI_CLUSTER else "Sveltos"
         labels = {"projectsveltos.io/cluster-name": managed.name, "projectsveltos.io/cluster-type": cluster_type}
         entry = {"releaseNamespace": release.ns, "releaseName": release.name, "status": "Managing"}
@@ -171,7 +171,8 @@ def test_the_agent_takes_up_new_credentials(deploy, managed, release, agent, kub
     audit = kube.audit()
     deploy(release, {"pvc": True})
     agent.await_protected(release)
-    users = {event["user"]["username"] for event in audit.events("belay") if event["objectRef"].get("name") == "belay-floor"}
+    writes = [event for event in audit.events("belay") if event["objectRef"].get("name") == "belay-floor"]
+    users = {event["user"]["username"] for event in writes}
     assert users == {f"system:serviceaccount:default:{managed.account}"}
 
 

@@ -47,8 +47,7 @@ def read_crds(*paths):
     return [crd for file in files for crd in yaml.load_all(file.read_text(), yaml.CSafeLoader) if crd]
 
 
-@contextlib.contextmanager
-def installed(kube, crds):
+def install(kube, crds):
     names = [crd["metadata"]["name"] for crd in crds]
     for name, crd in zip(names, crds):
         kube.create("CustomResourceDefinition", None, name, crd)
@@ -58,6 +57,12 @@ def installed(kube, crds):
         return any(each["type"] == "Established" and each["status"] == "True" for each in conditions)
 
     eventually(lambda: all(map(established, names)))
+    return names
+
+
+@contextlib.contextmanager
+def installed(kube, crds):
+    names = install(kube, crds)
     yield
     for name in names:
         kube.delete("CustomResourceDefinition", None, name)

@@ -93,7 +93,8 @@ class FleetAgent:
         if not self.kube.get("fleet.cattle.io/v1alpha1/Content", None, content):
             packed = base64.b64encode(gzip.compress(manifest)).decode()
             self.kube.create("fleet.cattle.io/v1alpha1/Content", None, content, {"content": packed})
-        spec = {"deploymentID": f"{content}:1", "options": {"defaultNamespace": release.ns, "helm": {}, **(options or {})}}
+        options = {"defaultNamespace": release.ns, "helm": {}, **(options or {})}
+        spec = {"deploymentID": f"{content}:1", "options": options}
         if self.upstream.get(name):
             self.upstream.patch(name, spec=spec)
         else:

@@ -103,7 +103,7 @@ absl::Status Webhook::UseConsent(const Case& c, const ReleaseKey& key, const dec
                     .who = c.review.user,
                     .what = verdict.what,
                     .why = consent.authority};
-  const absl::Status status =
+  absl::Status status =
       verdict.begins_removal
           ? inventory_.BeginRemoval(
                 key, {.authority = consent.authority, .who = c.review.user, .covers_data = consent.by_person})

@@ -1,5 +1,7 @@
 #include "agent/operations/runner/actions.h"
 
+#include <fmt/format.h>
+
 #include "agent/base/status.h"
 #include "agent/decide/engine.h"
 #include "agent/operations/apply/apply.h"

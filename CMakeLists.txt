@@ -17,7 +17,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(proto)
 foreach(folder model decide base helm kube journal http telemetry inventory guard operations
-        operations/apply operations/teardown operations/runner api daemon cli)
+        operations/apply operations/teardown operations/tracked operations/runner api daemon cli)
   add_subdirectory(agent/${folder})
 endforeach()
 add_subdirectory(adapters)

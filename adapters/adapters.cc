@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "adapters/argocd/adapter.h"
 #include "adapters/fleet/adapter.h"
 #include "adapters/sveltos/adapter.h"
 #include "adapters/sveltos/managed_cluster.h"
@@ -32,6 +33,7 @@ absl::StatusOr<Adapters> MakeAdapters(const kube::Client& guarded, const kube::C
     }
     adapters.push_back(sveltos::MakeAdapter(management, id));
   }
+  BELAY_ASSIGN_OR_RETURN(adapters.emplace_back(), argocd::MakeAdapter(guarded, options));
   return adapters;
 }
 

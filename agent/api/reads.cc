@@ -12,6 +12,7 @@
 #include "agent/kube/watch.h"
 #include "agent/operations/action.h"
 #include "agent/operations/teardown/teardown.h"
+#include "agent/operations/tracked/tracked.h"
 
 namespace belay::api {
 namespace {
@@ -43,7 +44,7 @@ absl::Status CheckFilters(const v1::ListReleasesRequest& request) {
 
 // A local journal sees no uninstall, so it cannot tell a release that was removed from one that was lost.
 bool IsListed(const Context& context, const Release& release) {
-  return context.in_agent() ? !release.revisions.empty() : release.HasRecords() || release.removal;
+  return context.in_agent() ? release.IsKnown() : release.HasRecords() || release.removal;
 }
 
 }  // namespace
@@ -80,8 +81,10 @@ absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Ca
   Visibility visibility(context, caller);
   BELAY_RETURN_IF_ERROR(visibility.Open(request.namespace_()));
   const std::string& token = request.page_token();
-  if (!context.in_agent() && token.empty())
+  if (!context.in_agent() && token.empty()) {
     BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(request.namespace_()));
+    operations::RefreshAllTracked(context, request.namespace_());
+  }
 
   const ReleaseKey after{token.substr(0, token.find('/')), token.substr(token.find('/') + 1)};
   const int page_size = request.page_size() == 0 ? kMaxPageSize : std::min(request.page_size(), kMaxPageSize);
@@ -111,7 +114,7 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
   BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context, key));
   v1::GetReleaseResponse response;
   v1::Release& view = *response.mutable_release() = Details(standing);
-  if (view.state() != "removed") return response;
+  if (view.state() != "removed" || standing.release->tracking) return response;
 
   const auto leftovers = operations::FindLeftovers(context, caller, key);
   if (!leftovers.ok())

@@ -1,4 +1,4 @@
-belay_library(cli belay_api CLI11::CLI11)
+belay_library(cli belay_api belay_argocd_plugin CLI11::CLI11)
 
 set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cc)
 add_custom_target(belay_version BYPRODUCTS ${version_source}

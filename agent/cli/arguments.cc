@@ -117,6 +117,7 @@ class Grammar {
     AddOtherChanges();
     AddOperations();
     AddJournal();
+    AddArgo();
     AddAgent();
     Choice(Add(&root_, "completion", Verb::kCompletion, "Print a shell's completion script"), "SHELL",
            options_.shell, "bash|zsh|fish", "The shell")
@@ -329,6 +330,30 @@ class Grammar {
     }
   }
 
+  void AddArgo() {
+    ArgoOptions& flags = options_.argocd;
+    App* argocd = Add(&root_, "argocd", Verb::kNone, "The parts of belay that Argo CD runs");
+    App* generate =
+        Add(argocd, "generate", Verb::kArgoGenerate,
+            "Render this folder as a config-management plugin; with --agent, refuse to drop data");
+    Text(generate, "--kustomize", flags.kustomize, "PATH", "The program")->envname("BELAY_KUSTOMIZE");
+    Choice(generate, "--if-unreachable", flags.if_unreachable, "fail|render", "When --agent does not answer")
+        ->default_str(flags.if_unreachable);
+    App* hook = Add(argocd, "pre-delete", Verb::kArgoPreDelete,
+                    "From a PreDelete hook: have the agent remove the Application's objects in order");
+    Checked(Text(hook, "APPLICATION", flags.tracking_id, "",
+                 "Its name; NAMESPACE_NAME outside the namespace of Argo CD"),
+            NotAName)
+        ->required();
+    Duration(hook, "--timeout", options_.change.timeout, "How long to wait (default 5m)");
+    for (App* command : {generate, hook}) ArgoNamespace(command);
+  }
+
+  void ArgoNamespace(App* command) {
+    std::string& ns = options_.agent.engines.argocd_namespace;
+    Checked(Text(command, "--argocd-namespace", ns, "NAME", "Where Argo CD runs"), NotAName)->default_str(ns);
+  }
+
   void AddJournal() {
     JournalOptions& flags = options_.journal;
     App* journal = Add(&root_, "journal", Verb::kNone, "Export, import or verify the journal");
@@ -378,6 +403,12 @@ class Grammar {
     Text(agent, "--sveltos-kubeconfig", flags.engines.sveltos_kubeconfig, "FILE",
          "The management cluster's, for an agent that is in the managed one")
         ->needs(sveltos);
+    ArgoNamespace(agent);
+    Option* cluster = Repeatable(agent, "--argocd-cluster", flags.engines.argocd_clusters, "NAME_OR_URL",
+                                 "What Applications call this cluster (default in-cluster, and its URL)");
+    Text(agent, "--argocd-kubeconfig", flags.engines.argocd_kubeconfig, "FILE",
+         "The hub's, when Argo CD runs in another cluster")
+        ->needs(cluster);
     Choice(agent, "--log-level", agent_log_level_, "debug|info|warn|error", "The least that is logged")
         ->default_str(agent_log_level_);
     Choice(agent, "--log-format", options_.log_format, "text|json", "Logs go to standard error")

@@ -34,6 +34,8 @@ enum class Verb : std::uint8_t {
   kExportJournal,
   kImportJournal,
   kVerifyJournal,
+  kArgoGenerate,
+  kArgoPreDelete,
 };
 
 struct Invocation {

@@ -40,4 +40,8 @@ Outcome ExportJournal(const Options& options);
 Outcome ImportJournal(const Options& options);
 Outcome VerifyJournal(const Options& options);
 
+// In argocd.cc.
+Outcome ArgoGenerate(const Options& options);
+Outcome ArgoPreDelete(const Options& options);
+
 }  // namespace belay::cli

@@ -68,6 +68,12 @@ struct JournalOptions {
   std::string key_file;
 };
 
+struct ArgoOptions {
+  std::string kustomize = "kustomize";
+  std::string if_unreachable = "fail";  // Or "render".
+  std::string tracking_id;
+};
+
 struct Options {
   GlobalOptions global;
   std::string name;  // Of the release.
@@ -80,6 +86,7 @@ struct Options {
   bool show_secrets = false;
   ChangeOptions change;
   JournalOptions journal;
+  ArgoOptions argocd;
   daemon::Options agent;
   std::string log_level = "warn";
   std::string log_format = "text";

@@ -22,6 +22,7 @@
 #include "agent/kube/lease.h"
 #include "agent/operations/runner/mender.h"
 #include "agent/operations/runner/steward.h"
+#include "agent/operations/runner/usher.h"
 
 namespace belay::daemon {
 namespace {
@@ -157,6 +158,7 @@ class Agent {
     const operations::Steward steward(
         core_.context, runner, [&] { return keeper.enforcing(); },
         [&](const ReleaseKey& key) { return webhook.UninstallOpen(key); });
+    const operations::Usher usher(core_.context, runner, [&] { return keeper.enforcing(); });
     BELAY_ASSIGN_OR_RETURN(
         const auto api_server,
         api::Server::Start(options_.grpc_listen, identity_->key_pair(), core_.context, runner));

@@ -36,7 +36,7 @@ Chore ChooseChore(const Standing& standing) {
   const Release& release = *standing.release;
   const Settings& settings = standing.settings;
   const Revision* newest = release.Newest();
-  if (release.level == Level::kObserved || newest == nullptr) return Chore::kNone;
+  if (release.level == Level::kObserved || release.tracking || newest == nullptr) return Chore::kNone;
   if (standing.desired.intent != Intent::kUnwanted) {
     return settings.auto_rollback == true && MayRollBack(standing, *newest) ? Chore::kRollBack : Chore::kNone;
   }

@@ -54,9 +54,25 @@ void AddData(Release& release, const Record& record, const Settings& settings, c
   }
 }
 
+// No engine marks a CRD, so one counts as if a chart's crds/ folder had it.
+void AddTrackedData(Release& release, const Settings& settings, const Claims& claims) {
+  for (const ManifestObject& object : release.tracking->objects) {
+    const ObjectRef& ref = object.ref;
+    if (IsData(ref, settings, claims) && release.FindData(ref) == nullptr &&
+        release.data.size() < kMaxDataObjects) {
+      release.data.push_back({.ref = ref, .origin = IsCrd(ref) ? Origin::kCrdFolder : Origin::kManifest});
+    }
+  }
+}
+
 // Why the release holds data, or nothing.
 std::string DataHeld(const Release& release) {
   if (!release.data.empty()) return "it holds " + ToString(release.data.front().ref);
+  if (release.tracking) {
+    const auto& objects = release.tracking->objects;
+    const auto set = std::ranges::find(objects, true, &ManifestObject::has_claim_templates);
+    return set == objects.end() ? "" : ToString(set->ref) + " has claim templates";
+  }
   for (const Revision& revision : release.revisions) {
     if (revision.presence != Presence::kLive) continue;
     for (const ManifestObject& object : revision.record.contents.objects) {
@@ -92,9 +108,11 @@ Settings ResolveSettings(std::span<const Policy> policies, const Release& releas
 
 std::optional<Event> Classify(Release& release, const Settings& settings, const Claims& claims,
                               const Desired& desired, Time now) {
+  if (release.tracking) AddTrackedData(release, settings, claims);
   for (const Revision& revision : release.revisions) {
     // What an uninstall left in the history is no part of the install that followed it.
-    if (revision.presence == Presence::kLive && revision.record.status != HelmStatus::kUninstalled) {
+    if (!release.tracking && revision.presence == Presence::kLive &&
+        revision.record.status != HelmStatus::kUninstalled) {
       AddData(release, revision.record, settings, claims);
     }
   }
@@ -153,9 +171,12 @@ std::set<std::string> NamespacesWithData(const Release& release, const Claims& c
     namespaces = marked->second;
   }
   if (release.level != Level::kProtected) return namespaces;
-  if (release.HasRecords() || claims.namespaces.contains(release.key.ns)) namespaces.insert(release.key.ns);
+  if (!release.tracking && (release.HasRecords() || claims.namespaces.contains(release.key.ns)))
+    namespaces.insert(release.key.ns);
   for (const Sighting& seen : release.sightings) {
-    const bool is_data = release.HasRecords() && release.FindData(seen.ref) != nullptr;
+    const bool installed =
+        release.HasRecords() || (release.tracking && claims.namespaces.contains(seen.ref.ns));
+    const bool is_data = installed && release.FindData(seen.ref) != nullptr;
     const bool has_claims = seen.ref.kind == "StatefulSet" && claims.namespaces.contains(seen.ref.ns);
     if (!seen.ref.ns.empty() && (is_data || has_claims)) namespaces.insert(seen.ref.ns);
   }

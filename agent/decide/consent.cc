@@ -28,6 +28,7 @@ bool IsValid(const Permit& permit, const Standing& standing) {
   if (permit.spent || standing.now >= permit.expires) return false;
   const std::string incarnation = CurrentIncarnation(*standing.release);
   if (!permit.incarnation.empty()) return permit.incarnation == incarnation;
+  if (const auto& tracking = standing.release->tracking) return tracking->created <= permit.created;
   // Not bound yet. Both times are the API server's, so no other clock is trusted.
   const auto& revisions = standing.release->revisions;
   return revisions.empty() || std::ranges::any_of(revisions, [&](const Revision& revision) {
@@ -45,6 +46,12 @@ const Permit* ReleasePermit(const Standing& standing) {
 bool RemovalHolds(const Standing& standing) {
   const Release& release = *standing.release;
   if (!release.removal) return false;
+  if (release.tracking) {
+    // The deletion of the engine's object cannot be taken back.
+    const bool wanted =
+        release.tracking->present && release.binding && release.binding->intent == Intent::kWanted;
+    return !wanted || standing.now - release.removal->began < kRemovalStartGrace;
+  }
   const Revision* newest = release.Newest();
   if (newest == nullptr || IsUninstall(newest->record.status)) return true;
   // Something after the webhook may have refused that write, and a removal that never began must lapse.

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "agent/decide/consent.h"
+#include "agent/decide/tracked.h"
 
 namespace belay::decide {
 namespace {
@@ -68,6 +69,7 @@ std::string_view ToString(State state) {
 
 Diagnosis Diagnose(const Standing& standing) {
   const Release& release = *standing.release;
+  if (release.tracking) return DiagnoseTracked(standing);
   const std::string recover = fmt::format("belay recover {} -n {}", release.key.name, release.key.ns);
   const auto corrupt = std::ranges::find(release.revisions, Presence::kCorrupt, &Revision::presence);
   const Revision* newest = release.Newest();

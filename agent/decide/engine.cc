@@ -7,6 +7,7 @@
 
 #include "agent/decide/consent.h"
 #include "agent/decide/history.h"
+#include "agent/decide/tracked.h"
 
 namespace belay::decide {
 namespace {
@@ -82,6 +83,10 @@ std::optional<Removal> UnseenEngineRemoval(const Standing& standing) {
 }
 
 Disagreement Disagree(const Standing& standing) {
+  if (standing.release->tracking) {
+    Diagnosis diagnosis = DiagnoseTracked(standing);
+    return {std::move(diagnosis.problem), std::move(diagnosis.remedy)};
+  }
   const Desired& desired = standing.desired;
   const Revision* newest = standing.release->Newest();
   if (desired.engine.empty() || newest == nullptr || newest->record.status == HelmStatus::kUninstalled) {

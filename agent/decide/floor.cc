@@ -14,6 +14,7 @@ namespace {
 
 constexpr Time kForever{Seconds{99'999'999'999}};
 constexpr std::size_t kMaxEntry = 253;
+constexpr std::size_t kMaxTrackedId = 110;
 
 std::string Suffix(const ReleaseKey& key) { return fmt::format("_{}_{}", key.ns, key.name); }
 
@@ -59,14 +60,15 @@ class FloorPlanner {
   void AddRelease(const Standing& standing) {
     const Release& release = *standing.release;
     const Revision* newest = release.Newest();
-    const Contents none;
-    const Contents& contents = newest == nullptr ? none : newest->record.contents;
+    const Contents listed{.objects =
+                              release.tracking ? release.tracking->objects : std::vector<ManifestObject>()};
+    const Contents& contents = newest == nullptr || release.tracking ? listed : newest->record.contents;
     if (release.level != Level::kObserved) ShowToWebhook(release, contents);
 
     const Permit* permit = ReleasePermit(standing);
     const Removal* removal = DataRemoval(standing);
     if (!GuardsData(release.key, standing.settings)) {
-      Allow(scope_.entries, release.key, kForever);
+      if (!release.tracking) Allow(scope_.entries, release.key, kForever);
     } else if (removal != nullptr) {
       // Once the records are gone the webhook lets leftovers through one by one, and the entry is saved.
       if (release.HasRecords()) Allow(scope_.entries, release.key, removal->began);
@@ -76,7 +78,8 @@ class FloorPlanner {
       for (const std::string& ns : NamespacesWithData(release, claims_)) {
         Add(scope_.entries, "holds_" + ns, release.key);
       }
-      if (release.level == Level::kProtected) Protect(standing, contents);
+      if (release.level != Level::kProtected) return;
+      release.tracking ? ProtectTracked(release) : Protect(standing, contents);
     }
   }
 
@@ -84,6 +87,7 @@ class FloorPlanner {
 
  private:
   void ShowToWebhook(const Release& release, const Contents& contents) {
+    if (release.tracking) scope_.tracking_labels.insert(release.tracking->label);
     for (const ManifestObject& object : contents.objects) scope_.object_kinds.insert(object.ref.group_kind());
     for (const DataObject& data : release.data) scope_.object_kinds.insert(data.ref.group_kind());
     for (const Hook& hook : contents.hooks) {
@@ -114,6 +118,18 @@ class FloorPlanner {
         Name("data", object.ref, release.key, scope_.floor_data_kinds);
       }
     }
+  }
+
+  // The static rule knows only Helm's marks, and nothing lists the delete hooks before they are created.
+  void ProtectTracked(const Release& release) {
+    for (const DataObject& data : release.data) Name("data", data.ref, release.key, scope_.floor_data_kinds);
+    const Tracking& tracking = *release.tracking;
+    if (!tracking.present) return;
+    // No name has two dots in a row, so that this keeps one id from being the start of another's entry.
+    std::string id = tracking.id.substr(0, kMaxTrackedId);
+    if (const std::size_t at = id.find('_'); at != std::string::npos) id.replace(at, 1, "..");
+    Add(scope_.entries, (tracking.label.empty() ? "tracked_" : "labelled_") + id, release.key);
+    scope_.floor_hook_kinds.insert({"", "Pod"});
   }
 
   static bool NeedsNaming(const Release& release, const Contents& contents, const DataObject& data) {

@@ -7,6 +7,8 @@
 //   holds_NS             this Namespace may not be deleted
 //   allow_SECONDS        its marked objects created up to this Unix time may be deleted
 //   pass_UID             this one object may be deleted
+//   tracked_ID           no delete-only hook whose tracking annotation names ID may be created
+//   labelled_ID          the same, for an instance label
 #pragma once
 
 #include <cstddef>
@@ -31,6 +33,8 @@ struct GuardScope {
   std::set<GroupKind> floor_data_kinds;
   std::set<GroupKind> hook_kinds;  // What the webhook must be shown.
   std::set<GroupKind> object_kinds;
+  // The labels by which the webhook knows tracked objects. The empty one stands for the annotation.
+  std::set<std::string> tracking_labels;
 };
 
 GuardScope PlanGuard(std::span<const Standing> standings, const Claims& claims, const Catalog& catalog);

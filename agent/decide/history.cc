@@ -211,11 +211,13 @@ void Trim(Release& release, int keep) {
 }
 
 bool MayForget(const Release& release, Time now) {
-  const bool accounted_for = release.removal || release.level == Level::kObserved;
+  const bool accounted_for = release.removal || release.level == Level::kObserved ||
+                             (release.tracking && release.level == Level::kManaged);
   return !release.HasRecords() && accounted_for && now - release.changed > kGoneReleaseLifetime;
 }
 
 std::string CurrentIncarnation(const Release& release) {
+  if (release.tracking) return release.tracking->incarnation;
   if (const Revision* newest = release.Newest()) return newest->record.incarnation;
   return release.revisions.empty() ? "" : release.revisions.back().record.incarnation;
 }

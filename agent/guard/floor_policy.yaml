@@ -18,7 +18,8 @@ spec:
     - name: not-a-routine-create
       expression: >-
         request.operation != 'CREATE' ||
-        has(object.metadata.annotations) && 'helm.sh/hook' in object.metadata.annotations
+        has(object.metadata.annotations) &&
+        ('helm.sh/hook' in object.metadata.annotations || 'argocd.argoproj.io/hook' in object.metadata.annotations)
   variables:
     - name: entries
       expression: "has(params.data) ? params.data : {}"
@@ -75,8 +76,23 @@ spec:
 
     - name: hookPrefix
       expression: "'hook_' + variables.subject"
+    # Argo CD's delete hooks are known only by their marks.
+    - name: deleteOnly
+      expression: >-
+        ['argocd.argoproj.io/hook', 'helm.sh/hook'].all(k, !(k in variables.annotations) ||
+        string(variables.annotations[k]).matches('^( *(PreDelete|PostDelete|pre-delete|post-delete) *,?)+$'))
+    - name: trackedPrefixes
+      expression: >-
+        variables.owned || !variables.deleteOnly ? [] :
+        (['argocd.argoproj.io/tracking-id'].filter(k, k in variables.annotations)
+        .map(k, ['tracked_', string(variables.annotations[k]).split(':')[0]]) +
+        ['app.kubernetes.io/instance', 'argocd.argoproj.io/instance'].filter(k, k in variables.labels)
+        .map(k, ['labelled_', string(variables.labels[k])]))
+        .map(p, p[0] + (size(p[1]) > 110 ? p[1].substring(0, 110) : p[1]).replace('_', '..') + '_')
     - name: hookEntries
-      expression: "variables.entries.filter(e, e.startsWith(variables.hookPrefix))"
+      expression: >-
+        variables.entries.filter(e, e.startsWith(variables.hookPrefix) ||
+        variables.trackedPrefixes.exists(p, e.startsWith(p)))
 
     # The end of an entry for the release whose marks the object bears, or nothing.
     - name: mark

@@ -71,9 +71,22 @@ std::string HasAnnotation(std::string_view object, std::string_view key) {
 }
 
 int Rank(const std::string& entry) {
-  constexpr std::array<std::string_view, 5> kOrder = {"pass_", "allow_", "release_", "holds_", "hook_"};
+  constexpr std::array<std::string_view, 7> kOrder = {"pass_", "allow_",   "release_", "holds_",
+                                                      "hook_", "tracked_", "labelled_"};
   return static_cast<int>(std::ranges::find_if(kOrder, [&](auto rule) { return entry.starts_with(rule); }) -
                           kOrder.begin());
+}
+
+// A condition that holds for the objects of tracked releases, or "false".
+std::string IsTracked(std::string_view object, const std::set<std::string>& labels) {
+  std::string condition = "false";
+  for (const std::string& label : labels) {
+    condition +=
+        " || " + (label.empty() ? HasAnnotation(object, "argocd.argoproj.io/tracking-id")
+                                : fmt::format("has({0}.metadata.labels) && {1} in {0}.metadata.labels",
+                                              object, kube::DumpJson(label)));
+  }
+  return condition;
 }
 
 json Webhooks(const Placement& placement, const decide::GuardScope& scope, const Plurals& plurals) {
@@ -106,10 +119,19 @@ json Webhooks(const Placement& placement, const decide::GuardScope& scope, const
   std::erase_if(objects, [](const auto& group) { return group.second.empty(); });
   add("objects", Rules(objects, {"DELETE"}), json::object(),
       HasAnnotation("oldObject", "meta.helm.sh/release-name") + " || " +
-          HasAnnotation("oldObject", "helm.sh/hook"));
+          HasAnnotation("oldObject", "helm.sh/hook") + " || " +
+          IsTracked("oldObject", scope.tracking_labels));
   add("hooks", Rules(With({}, scope.hook_kinds, plurals), {"CREATE", "UPDATE"}), json::object(),
       HasAnnotation("object", "helm.sh/hook") +
           " && object.metadata.annotations['helm.sh/hook'].contains('delete')");
+  if (!scope.tracking_labels.empty()) {
+    // Without a condition to narrow it, no Pod may have to wait for belay.
+    Resources runners = {{"batch", {"jobs"}}, {"argoproj.io", {"workflows"}}};
+    if (placement.has_match_conditions) runners[""] = {"pods"};
+    add("tracked-hooks", Rules(runners, {"CREATE"}), json::object(),
+        fmt::format("({} || {}) && ({})", HasAnnotation("object", "argocd.argoproj.io/hook"),
+                    HasAnnotation("object", "helm.sh/hook"), IsTracked("object", scope.tracking_labels)));
+  }
   add("probe", Rules({{"", {"configmaps"}}}, {"CREATE"}), {{"matchLabels", {{kProbeLabel, "webhook"}}}}, "");
   return webhooks;
 }

@@ -200,6 +200,10 @@ Answer Webhook::JudgeObject(const Case& c) {
       !kube::Annotation(review.after, inventory::kHookStartedAnnotation).empty())
     return {};
 
+  ReleaseKey owner;
+  const Answer tracked = JudgeTracked(c, request, owner);
+  if (!tracked.refusal.empty() || !tracked.warning.empty()) return tracked;
+
   std::set<ReleaseKey> keys;
   if (object.mark && inventory::IsReleaseName(object.mark->name) &&
       inventory::IsReleaseName(object.mark->ns)) {
@@ -239,7 +243,7 @@ Answer Webhook::JudgeObject(const Case& c) {
   }
   if (IsNamespace(object.ref) && !object.terminating) NoteNamespaceDeletion(c, object.ref.name);
   if (keeper_.FloorMayHold(object)) {
-    keeper_.Pass(keys.empty() ? ReleaseKey{} : *keys.begin(), object.uid);
+    keeper_.Pass(keys.empty() ? owner : *keys.begin(), object.uid);
     Settle(c);
   }
   return {};

@@ -38,6 +38,8 @@ class Webhook {
   Answer JudgeRecordUpdate(const Case& c, const inventory::RecordVersion& version);
   Answer JudgeRecordDelete(const Case& c, const inventory::RecordVersion& version);
   Answer JudgeObject(const Case& c);
+  // For the sake of the releases that track the object. Sets `owner` if there is one.
+  Answer JudgeTracked(const Case& c, const decide::ObjectRequest& request, ReleaseKey& owner);
   std::vector<decide::ObjectRequest> ReadDropped(const Case& c, const Release& release, const Record& next);
   void NoteNamespaceDeletion(const Case& c, const std::string& ns);
 

@@ -15,6 +15,10 @@ using Clock = std::chrono::steady_clock;
 constexpr std::size_t kMaxSlowReads = 32;
 
 kube::EventSubject SubjectOf(const Release& release) {
+  if (const auto& tracking = release.tracking) {
+    const ObjectRef& ref = tracking->source.ref;
+    return {ref.group + "/" + tracking->source.version, ref.kind, ref.ns, ref.name, tracking->incarnation};
+  }
   const Revision* newest = release.Newest();
   return {"v1", "Secret", release.key.ns,
           helm::RecordName(release.key.name, newest == nullptr ? 1 : newest->record.revision),
@@ -128,7 +132,7 @@ absl::Status Webhook::UseConsent(const Case& c, const ReleaseKey& key, const dec
 
 void Webhook::NoteNamespaceDeletion(const Case& c, const std::string& ns) {
   for (const auto& release : inventory_.releases().All()) {
-    if (release->key.ns != ns || !release->HasRecords() || release->removal) continue;
+    if (release->key.ns != ns || !release->HasRecords() || release->removal || release->tracking) continue;
     inventory_
         .BeginRemoval(release->key, {.authority = "the deletion of its namespace", .who = c.review.user})
         .IgnoreError();

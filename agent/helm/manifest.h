@@ -41,4 +41,7 @@ absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_v
 // The objects of one or more documents, with lists flattened and scalars typed by YAML 1.1, as in Kubernetes.
 absl::StatusOr<std::vector<nlohmann::json>> DocumentToJson(std::string_view yaml);
 
+// JSON that a YAML reader takes for the same value.
+std::string ToYamlText(const nlohmann::json& value);
+
 }  // namespace belay::helm

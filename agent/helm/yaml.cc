@@ -1,4 +1,5 @@
 #include "agent/helm/yaml.h"
+#include "agent/helm/manifest.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>

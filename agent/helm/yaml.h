@@ -71,7 +71,4 @@ class YamlDocument {
   std::string texts_;
 };
 
-// JSON that a YAML reader takes for the same value.
-std::string ToYamlText(const nlohmann::json& value);
-
 }  // namespace belay::helm

@@ -1,6 +1,7 @@
 #include "agent/inventory/engines.h"
 
 #include "agent/decide/engine.h"
+#include "agent/inventory/tracker.h"
 
 namespace belay::inventory {
 
@@ -20,6 +21,13 @@ std::vector<EngineHealth> Engines::health() const {
   all.reserve(adapters_.size());
   for (const auto& adapter : adapters_) all.push_back(adapter->health());
   return all;
+}
+
+const Tracker* Engines::tracker() const {
+  for (const auto& adapter : adapters_) {
+    if (const auto* found = dynamic_cast<const Tracker*>(adapter.get())) return found;
+  }
+  return nullptr;
 }
 
 Desired Engines::Ask(Desired (Adapter::*question)(const Release&) const, const Release& release) const {

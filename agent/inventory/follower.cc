@@ -5,6 +5,7 @@
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/decide/history.h"
+#include "agent/inventory/tracker.h"
 #include "agent/inventory/upkeep.h"
 #include "agent/kube/object.h"
 
@@ -24,6 +25,7 @@ Follower::Follower(kube::Client client, Inventory& inventory, kube::DiscoveryCac
       queue_(kWorkers, [this](const Task& task) { return Handle(task); }) {
   // First, so that no release is ever journaled without the engine that has it.
   inventory_.engines().Load();
+  QueueTracked(true);
   engine_watches_ = inventory_.engines().Follow([this] { queue_.Add({Job::kEngines, {}}, 20ms); });
   queue_.Add({Job::kEngines, {}});
   WatchRecords();
@@ -139,11 +141,12 @@ bool Follower::Handle(const Task& task) {
       spdlog::warn("{}{}; trying again", task.key.name.empty() ? "" : ToString(task.key) + ": ",
                    Message(status));
     }
-    return false;
+    // An engine in another cluster must not be able to keep the guard from starting.
+    if (task.job != Job::kTracked) return false;
   }
   const std::scoped_lock lock(mutex_);
   if (first_tasks_.erase(task) > 0) progressed_.notify_all();
-  return true;
+  return status.ok();
 }
 
 absl::Status Follower::Do(const Task& task) {
@@ -162,6 +165,8 @@ absl::Status Follower::Do(const Task& task) {
     case Job::kEngines:
       NoteEngines();
       return absl::OkStatus();
+    case Job::kTracked:
+      return inventory_.RefreshTracked(task.key, discovery_);
     case Job::kDiscovery:
       BELAY_RETURN_IF_ERROR(discovery_.Refresh());
       inventory_.AnnounceAll();
@@ -214,10 +219,30 @@ void Follower::NoteEngines() {
       spdlog::warn("what {} wants is unknown, so its releases are held: {}", health.engine, health.fault);
   }
   unreadable_engines_ = std::move(unreadable);
+  QueueTracked(false);
   inventory_.ClassifyAll();
   for (const auto& release : inventory_.releases().All()) {
     if (!release->HasRecords() && !release->removal) queue_.Add({Job::kUpkeep, release->key});
   }
+}
+
+void Follower::QueueTracked(bool first) {
+  const Tracker* tracker = inventory_.engines().tracker();
+  if (tracker == nullptr) return;
+  auto versions = tracker->Versions();
+  if (!versions.ok()) return;
+  // A journaled release that the engine no longer lists has changed too.
+  for (const auto& release : inventory_.releases().All()) {
+    if (release->tracking && release->tracking->present) versions->emplace(release->key, "");
+  }
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, version] : *versions) {
+    if (tracked_versions_ && tracked_versions_->contains(key) && tracked_versions_->at(key) == version)
+      continue;
+    if (first) first_tasks_.insert({Job::kTracked, key});
+    queue_.Add({Job::kTracked, key});
+  }
+  tracked_versions_ = *std::move(versions);
 }
 
 absl::Status Follower::ForgetOld() {

@@ -39,6 +39,7 @@ class Follower {
     kPermits,
     kClaims,
     kEngines,
+    kTracked,
     kDiscovery,
     kBacklog,
     kForget
@@ -61,6 +62,7 @@ class Follower {
   absl::Status Upkeep(const ReleaseKey& key);
   absl::Status ForgetOld();
   void NoteEngines();
+  void QueueTracked(bool first);
 
   const kube::Client client_;
   Inventory& inventory_;
@@ -74,7 +76,8 @@ class Follower {
   std::set<Task> first_tasks_ = {{Job::kClaims, {}}};
   bool records_listed_ = false;
   std::set<std::string> failing_watches_;
-  std::set<std::string> unreadable_engines_;  // The job kEngines alone uses it.
+  std::set<std::string> unreadable_engines_;                           // The job kEngines alone uses it.
+  std::optional<std::map<ReleaseKey, std::string>> tracked_versions_;  // As last queued.
 
   WorkQueue<Task> queue_;
   std::list<kube::Watcher> watchers_;

@@ -159,7 +159,7 @@ void Inventory::Announce(const ReleaseKey& key) const {
 }
 
 void Inventory::Classify(Release& release, journal::Change& change) const {
-  if (release.revisions.empty()) return;
+  if (!release.IsKnown()) return;
   const Settings settings = decide::ResolveSettings(*rules_.policies(), release);
   decide::DropStaleBinding(release);
   const Desired desired = engines_.Cached(release);

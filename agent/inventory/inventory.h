@@ -4,6 +4,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <array>
 #include <functional>
 #include <list>
 #include <memory>
@@ -18,6 +19,7 @@
 #include "agent/inventory/resources.h"
 #include "agent/inventory/rules.h"
 #include "agent/kube/client.h"
+#include "agent/kube/discovery.h"
 #include "agent/model/claims.h"
 #include "agent/model/standing.h"
 
@@ -48,6 +50,9 @@ class Inventory {
   absl::Status Refresh(const ReleaseKey& key);
   // The same for every release of `ns`, or of the cluster when it is empty.
   absl::Status RefreshNamespace(const std::string& ns);
+  // Reads the engine's object for a tracked release, or for a name that no Helm release has. `with_sync` is
+  // as in Tracker::Read.
+  absl::Status RefreshTracked(const ReleaseKey& key, kube::DiscoveryCache& discovery, bool with_sync = true);
   // Makes sure that this version of a record, or a later one, has been read.
   absl::Status CatchUp(const RecordVersion& version);
   // Reads these records, whether or not they exist.
@@ -96,6 +101,7 @@ class Inventory {
   Releases releases_;
   Rules rules_;
   Engines engines_;
+  std::array<std::mutex, 32> tracked_locks_;
   mutable std::mutex claims_mutex_;
   std::shared_ptr<const Claims> claims_ = std::make_shared<const Claims>();
   mutable std::mutex listeners_mutex_;

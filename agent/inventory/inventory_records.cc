@@ -21,6 +21,9 @@ bool HasSecret(const Revision& revision) {
   return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
 }
 
+// A name belongs to one release at a time, and a tracked one has no records to read.
+bool HoldsName(const Release& release) { return release.tracking && release.tracking->present; }
+
 bool IsKnown(const Release& release, const RecordVersion& version) {
   return std::ranges::any_of(release.revisions, [&](const Revision& revision) {
     return HasSecret(revision) && revision.record.uid == version.uid &&
@@ -71,6 +74,7 @@ void Log(const Event& event) {
 absl::Status Inventory::Refresh(const ReleaseKey& key) {
   if (!IsReleaseName(key.name) || !IsReleaseName(key.ns)) return absl::OkStatus();
   BELAY_RETURN_IF_ERROR(RefreshRules(key.ns));
+  if (HoldsName(*releases_.Get(key))) return absl::OkStatus();
   const kube::ListOptions options{.label_selector = fmt::format("{},name={}", kHelmOwnerSelector, key.name),
                                   .metadata_only = true};
   BELAY_ASSIGN_OR_RETURN(const auto live, kube::ListAll(client_, Secrets(key.ns), options));
@@ -143,10 +147,12 @@ absl::Status Inventory::Fetch(const ReleaseKey& key, const std::set<int>& revisi
 // Reading under the release's edit lock keeps an older answer from being folded in after a newer one.
 absl::Status Inventory::FetchBatch(const ReleaseKey& key, const std::vector<int>& revisions) {
   return releases_.Observe(key, [&](Release& release, journal::Change& change) -> absl::Status {
+    if (HoldsName(release)) return absl::OkStatus();
     std::vector<decide::Reading> readings;
     for (const int revision : revisions) {
       BELAY_ASSIGN_OR_RETURN(readings.emplace_back(), Read(client_, key, revision, change.bodies));
     }
+    if (!change.bodies.empty()) release.tracking.reset();
     for (Event& event : decide::Observe(release, std::move(readings), Now())) {
       Log(event);
       change.events.push_back(std::move(event));

@@ -78,8 +78,8 @@ absl::Status SightObjects(Inventory& inventory, const kube::Client& client, cons
                           const ReleaseKey& key) {
   const std::shared_ptr<const Release> release = inventory.releases().Get(key);
   const Revision* newest = release->Newest();
-  if (release->level == Level::kObserved || newest == nullptr || IsPending(newest->record.status) ||
-      IsUninstall(newest->record.status)) {
+  if (release->level == Level::kObserved || release->tracking || newest == nullptr ||
+      IsPending(newest->record.status) || IsUninstall(newest->record.status)) {
     return absl::OkStatus();
   }
   std::vector<Sighting> sightings;

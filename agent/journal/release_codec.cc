@@ -100,6 +100,7 @@ void Fields(Is<Removal> auto& removal, auto& field) {
   field("let_go", removal.let_go);
   field("covers_data", removal.covers_data);
   field("traced", removal.traced);
+  field("handed_over", removal.handed_over);
 }
 
 void Fields(Is<Binding> auto& binding, auto& field) {
@@ -108,6 +109,21 @@ void Fields(Is<Binding> auto& binding, auto& field) {
   field("intent", binding.intent);
   field("memo", binding.memo);
   field("uninstall_tried", binding.uninstall_tried);
+}
+
+void Fields(Is<Tracking> auto& tracking, auto& field) {
+  field("source", tracking.source);
+  field("incarnation", tracking.incarnation);
+  field("created", tracking.created);
+  field("present", tracking.present);
+  field("trusted", tracking.trusted);
+  field("renders", tracking.renders);
+  field("keeps_all", tracking.keeps_all);
+  field("needs_person", tracking.needs_person);
+  field("id", tracking.id);
+  field("label", tracking.label);
+  field("installation", tracking.installation);
+  field("objects", tracking.objects);
 }
 
 void Fields(Is<Release> auto& release, auto& field) {
@@ -120,6 +136,7 @@ void Fields(Is<Release> auto& release, auto& field) {
   field("removal", release.removal);
   field("changed", release.changed);
   field("binding", release.binding);
+  field("tracking", release.tracking);
 }
 
 void Fields(Is<Event> auto& event, auto& field) {

@@ -56,6 +56,7 @@ const DataObject* Release::FindData(const ObjectRef& ref) const {
 }
 
 bool Release::HasRecords() const {
+  if (tracking) return tracking->present;
   return std::ranges::any_of(revisions, [](const Revision& r) {
     return r.presence == Presence::kLive || r.presence == Presence::kCorrupt;
   });

@@ -75,6 +75,7 @@ struct Removal {
   bool covers_data = false;  // A person allowed it, so its data objects may go too.
   // What a teardown traced through objects that it then deletes, so that a later one still finds it.
   std::vector<Sighting> traced;
+  bool handed_over = false;  // For a tracked release: its engine may now delete what is left.
 
   bool operator==(const Removal&) const = default;
 };
@@ -90,6 +91,24 @@ struct Binding {
   bool operator==(const Binding&) const = default;
 };
 
+// A release that has no Helm records, because its engine marks the objects and lists them itself.
+struct Tracking {
+  ManifestObject source;    // The engine's object, such as an Argo CD Application.
+  std::string incarnation;  // That object's UID.
+  Time created{};
+  bool present = false;                 // It exists.
+  bool trusted = false;                 // Only the engine's administrators can write it.
+  int renders = 1;                      // How many separate renders make up the manifest.
+  bool keeps_all = false;               // Its objects are to outlive it, unless they say otherwise.
+  bool needs_person = false;            // Likewise, each deletion needs confirming in the engine.
+  std::string id;                       // What the marks call the release.
+  std::string label;                    // The label that holds `id`. Empty when an annotation does.
+  std::string installation;             // Which of several installations of the engine, if it says.
+  std::vector<ManifestObject> objects;  // All that it lists now, synced or not. Hooks are left out.
+
+  bool operator==(const Tracking&) const = default;
+};
+
 struct Release {
   ReleaseKey key;
   std::vector<Revision> revisions;  // Oldest first; may span incarnations.
@@ -100,6 +119,7 @@ struct Release {
   std::optional<Removal> removal;
   Time changed{};  // When a record last appeared, changed status or went.
   std::optional<Binding> binding;
+  std::optional<Tracking> tracking;
 
   // The newest revision that Helm can read, or null.
   const Revision* Newest() const;
@@ -110,8 +130,10 @@ struct Release {
   // The newest revision with this number, live or not, or null.
   const Revision* Find(int number) const;
   const DataObject* FindData(const ObjectRef& ref) const;
-  // Whether any Secret exists, readable or not.
+  // Whether any Secret exists, readable or not. For a tracked release, whether its engine's object does.
   bool HasRecords() const;
+  // False for a release of which belay has only the name.
+  bool IsKnown() const { return !revisions.empty() || tracking; }
 
   bool operator==(const Release&) const = default;
 };

@@ -46,8 +46,10 @@ absl::Status RequireReadable(const Context& context, const Caller& caller, const
 
 absl::StatusOr<Standing> ReadKnown(Context& context, const ReleaseKey& key) {
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
+  // An engine that cannot be read shows in the release's intent.
+  context.inventory.RefreshTracked(key, context.discovery).IgnoreError();
   Standing standing = context.inventory.GetWithFreshIntent(key);
-  if (standing.release->revisions.empty()) {
+  if (!standing.release->IsKnown()) {
     return absl::NotFoundError(fmt::format("there is no release {} in namespace {}", key.name, key.ns));
   }
   return standing;

@@ -25,6 +25,11 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
   std::vector<LiveObject> objects;
   for (const PermitObject& named : permit.objects) {
     std::string ns = named.ns.empty() ? permit.release.ns : named.ns;
+    for (const ManifestObject& listed :
+         release->tracking ? release->tracking->objects : std::vector<ManifestObject>()) {
+      if (named.ns.empty() && listed.ref.kind == named.kind && listed.ref.name == named.name)
+        ns = listed.ref.ns;
+    }
     for (const DataObject& data : release->data) {
       if (named.ns.empty() && data.ref.kind == named.kind && data.ref.name == named.name) ns = data.ref.ns;
     }
@@ -90,7 +95,7 @@ class PermitAction final : public Action {
     };
     for (const LiveObject& object : objects) list(object.ref);
     for (const DataObject& data : objects.empty() ? release->data : std::vector<DataObject>()) list(data.ref);
-    if (release->revisions.empty()) {
+    if (!release->IsKnown()) {
       plan.add_warnings(
           "No such release is installed. The permit covers only objects that bear its marks now.");
     }

@@ -22,7 +22,7 @@ journal:
 # Each adds rights: see docs/security.md.
 features:
   changes: true  # apply, rollback, recover, permit, let-go and delete through the agent, as the caller.
-  unattended: false  # Teardowns and rollbacks that a ReleasePolicy asks for.
+  unattended: false  # Teardowns and rollbacks that a ReleasePolicy asks for, and of permitted Argo CD Applications.
   tunnel: true  # The command line reaches the agent through the API server.
 
 # Guards another cluster, such as a hosted control plane. Set sveltosCluster or kubeconfigSecret.

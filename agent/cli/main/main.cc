@@ -114,6 +114,10 @@ Outcome Perform(Verb verb, const Options& options) {
       return ImportJournal(options);
     case Verb::kVerifyJournal:
       return VerifyJournal(options);
+    case Verb::kArgoGenerate:
+      return ArgoGenerate(options);
+    case Verb::kArgoPreDelete:
+      return ArgoPreDelete(options);
     case Verb::kNone:
       break;
   }

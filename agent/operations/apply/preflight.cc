@@ -193,6 +193,7 @@ absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context,
     return absl::NotFoundError(
         fmt::format("revision {} of {} is not in the journal", number, ToString(release.key)));
   };
+  if (release.revisions.empty()) return read(request.from_revision()).status();
   const Revision& newest = release.Newest() != nullptr ? *release.Newest() : release.revisions.back();
   v1::DiffRevisionsResponse response;
   response.set_from_revision(request.from_revision());

@@ -8,6 +8,7 @@
 #include "agent/operations/permit.h"
 #include "agent/operations/recover.h"
 #include "agent/operations/teardown/teardown.h"
+#include "agent/operations/tracked/tracked.h"
 
 namespace belay::operations {
 namespace {
@@ -64,6 +65,7 @@ std::string_view KindOf(const v1::PlanRequest& request) {
       return "let-go";
     case v1::PlanRequest::kTeardown:
       return "delete";
+    case v1::PlanRequest::kRender:
     case v1::PlanRequest::ACTION_NOT_SET:
       break;
   }
@@ -73,7 +75,11 @@ std::string_view KindOf(const v1::PlanRequest& request) {
 absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Caller& caller,
                                                    const v1::PlanRequest& request) {
   const ReleaseKey key{request.namespace_(), request.name()};
+  // These two come from an engine's own parts, which may not read Secrets.
+  if (request.has_render()) return MakeRenderCheck(context, caller, key, request.render());
+  if (request.teardown().from_hook()) return MakeHookDelete(context, caller, key, request.teardown());
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
+  if (IsTracked(context, key)) return MakeTrackedAction(context, caller, key, request);
   using enum decide::Command;
   const auto checked = [&](decide::Command command,
                            std::unique_ptr<Action> action) -> std::unique_ptr<Action> {
@@ -94,6 +100,7 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
       return checked(kLetGo, MakeLetGo(context, caller, key, request.let_go()));
     case v1::PlanRequest::kTeardown:
       return checked(kDelete, MakeDelete(context, caller, key, request.teardown()));
+    case v1::PlanRequest::kRender:
     case v1::PlanRequest::ACTION_NOT_SET:
       break;
   }
@@ -113,6 +120,8 @@ std::unique_ptr<Action> MakeSequel(Context& context, const Caller& caller, const
                                    const nlohmann::json& checkpoint) {
   const ReleaseKey key{request.namespace_(), request.name()};
   if (checkpoint.is_null()) return nullptr;
+  if (request.has_teardown() && IsTracked(context, key))
+    return MakeTrackedDelete(context, caller, key, request.teardown(), checkpoint);
   if (request.has_teardown()) return MakeDelete(context, caller, key, request.teardown(), checkpoint);
   if (request.has_apply() || request.has_rollback()) return MakeHelmSequel(context, caller, key, checkpoint);
   return nullptr;

@@ -265,7 +265,7 @@ void Runner::Finish(const Job& job, const absl::Status& status) {
   // An error can quote a chart's values, so its text stays with the operation.
   const std::string why = status.ok() ? state.result() : absl::StatusCodeToString(status.code());
   spdlog::info("{}: {} for {}: {}", ToString(key), what, job.caller.name, why);
-  if (!context_.inventory.releases().Get(key)->revisions.empty()) {
+  if (context_.inventory.releases().Get(key)->IsKnown()) {
     context_.inventory.Note({.release = key,
                              .kind = std::string(event_kind::kOperation),
                              .who = job.caller.name,

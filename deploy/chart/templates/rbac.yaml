@@ -13,7 +13,7 @@ rules:
   # A release may hold objects of any kind, and a CRD's instances are counted.
   - {apiGroups: ["*"], resources: ["*"], verbs: [get, list]}
   - {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: [watch]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication, argocd-cm], verbs: [watch]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [watch]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [watch]}
   - {apiGroups: [argoproj.io], resources: [applications], verbs: [watch]}
@@ -38,6 +38,8 @@ rules:
   # Repairs.
   - {apiGroups: [""], resources: [secrets], verbs: [create, update, delete]}
   - {apiGroups: [batch], resources: [jobs], verbs: [watch, patch, delete]}
+  # To have Argo CD go on with a deletion that was held.
+  - {apiGroups: [argoproj.io], resources: [applications], verbs: [patch]}
   {{- end }}
   {{- if .Values.features.changes }}
   - {apiGroups: [""], resources: [users, groups, serviceaccounts], verbs: [impersonate]}

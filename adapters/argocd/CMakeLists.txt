@@ -1,0 +1,2 @@
+belay_library(argocd belay_inventory)
+add_subdirectory(plugin)

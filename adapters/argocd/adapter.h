@@ -1,0 +1,18 @@
+// Reads the Argo CD Applications that deploy to the guarded cluster, from that cluster or from a hub.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+
+#include "adapters/options.h"
+#include "agent/inventory/adapter.h"
+#include "agent/kube/client.h"
+
+namespace belay::adapters::argocd {
+
+// The result is an inventory::Tracker. Makes no request.
+absl::StatusOr<std::unique_ptr<inventory::Adapter>> MakeAdapter(const kube::Client& guarded,
+                                                                const Options& options);
+
+}  // namespace belay::adapters::argocd

@@ -1,0 +1,1 @@
+belay_library(argocd_plugin belay_argocd belay_helm belay_kube)

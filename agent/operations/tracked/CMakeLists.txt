@@ -1,0 +1,1 @@
+belay_library(tracked belay_apply belay_teardown)

@@ -1,0 +1,215 @@
+#include <fmt/format.h>
+
+#include <condition_variable>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/decide/revise.h"
+#include "agent/kube/object.h"
+#include "agent/operations/apply/preflight.h"
+#include "agent/operations/permit.h"
+#include "agent/operations/tracked/objects.h"
+#include "agent/operations/tracked/tracked.h"
+
+namespace belay::operations {
+namespace {
+
+constexpr Seconds kDefaultTimeout = std::chrono::minutes(5);
+constexpr Seconds kPollInterval{1};
+
+class Rollback final : public Action {
+ public:
+  Rollback(Context& context, const Caller& caller, ReleaseKey key, const v1::RollbackSpec& spec)
+      : context_(context), caller_(caller), key_(std::move(key)), spec_(spec) {}
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
+    BELAY_ASSIGN_OR_RETURN(standing_, ReadKnown(context_, key_));
+    const Release& release = *standing_.release;
+    if (!release.tracking || !release.HasRecords())
+      return Refusal(v1::REASON_ENGINE_DISAGREES, "its Application is gone, and nothing else can sync it");
+    BELAY_RETURN_IF_ERROR(Require(context_, caller_, SourceRight("patch", *release.tracking)));
+    v1::Plan plan;
+    plan.set_summary("roll back " + ToString(key_));
+    const decide::RollbackTarget target = decide::ChooseRollback(release, spec_.revision(), {});
+    if (target.revision == nullptr) {
+      Refuse(plan, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
+      return plan;
+    }
+    const Record& record = target.revision->record;
+    plan.set_summary(
+        fmt::format("roll back {} to revision {} ({})", ToString(key_), record.revision, ChartOf(record)));
+    BELAY_ASSIGN_OR_RETURN(const Content content, ReadContent(context_, *target.revision));
+    BELAY_ASSIGN_OR_RETURN(source_, kube::ParseJson(content.values));
+    if (const absl::Status asked = Request(true); !asked.ok()) {
+      if (!absl::IsFailedPrecondition(asked)) return asked;
+      Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, Message(asked)));
+      return plan;
+    }
+    BELAY_RETURN_IF_ERROR(Weigh(record, content, plan));
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    BELAY_RETURN_IF_ERROR(Request(false));
+    const std::string& engine = standing_.desired.engine;
+    execution.SetResult(fmt::format("{} has been asked to sync; to follow it, run: belay status {} -n {}",
+                                    engine, key_.name, key_.ns));
+    if (!spec_.wait()) return absl::OkStatus();
+
+    const int before = standing_.release->revisions.back().record.revision;
+    const Time deadline =
+        Now() + (spec_.timeout().seconds() > 0 ? Seconds(spec_.timeout().seconds()) : kDefaultTimeout);
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    for (bool ended = false, prompted = false; Now() < deadline;) {
+      std::condition_variable_any().wait_for(lock, execution.stop(), kPollInterval, [] { return false; });
+      if (execution.stop().stop_requested()) return absl::CancelledError("stopped waiting; the sync goes on");
+      BELAY_ASSIGN_OR_RETURN(const Standing now, ReadKnown(context_, key_));
+      if (const Revision* good = now.release->LastGood(); good != nullptr && good->record.revision > before) {
+        execution.SetResult(fmt::format("revision {} is synced and healthy", good->record.revision));
+        return absl::OkStatus();
+      }
+      if (now.desired.working) continue;
+      if (now.desired.gave_up) return absl::AbortedError(now.desired.why);
+      // A look in the same second as the sync may have come before it, and the next is minutes away.
+      if (std::exchange(ended, true) && !std::exchange(prompted, true))
+        TrackerOf(context_).Prompt(*standing_.release->tracking, false).IgnoreError();
+    }
+    return absl::DeadlineExceededError("it was not synced and healthy in time");
+  }
+
+ private:
+  absl::Status Request(bool dry_run) const {
+    return TrackerOf(context_).RequestSync(*standing_.release->tracking, source_, caller_.client,
+                                           caller_.name, dry_run);
+  }
+
+  absl::Status Weigh(const Record& target, const Content& content, v1::Plan& plan) const {
+    const Revision& newest = standing_.release->revisions.back();
+    std::vector<ObjectRef> next;
+    next.reserve(content.objects.size());
+    for (const auto& [ref, object] : content.objects) next.push_back(ref);
+    BELAY_RETURN_IF_ERROR(CheckDrops(context_, standing_, next, plan));
+    plan.clear_changes();
+    BELAY_ASSIGN_OR_RETURN(const Content present, ReadContent(context_, newest));
+    for (v1::ObjectChange& change : Compare(present.objects, content.objects))
+      *plan.add_changes() = std::move(change);
+    if (plan.has_refusal()) return absl::OkStatus();
+
+    if (newest.record.app_version != target.app_version && !spec_.allow_app_version_change()) {
+      Refuse(
+          plan,
+          Refusal(v1::REASON_APP_VERSION_CHANGE,
+                  fmt::format("the rollback goes from app version \"{}\" to \"{}\", and much software cannot "
+                              "read data that another version has changed",
+                              newest.record.app_version, target.app_version)));
+      return absl::OkStatus();
+    }
+    AddStep(plan,
+            fmt::format("ask {} to sync {} to {}", standing_.desired.engine, standing_.desired.source,
+                        target.chart_version),
+            "it prunes, and runs no hooks");
+    plan.add_warnings(
+        "The Application's spec stays as it is, so it will show as OutOfSync until its source is reverted.");
+    return absl::OkStatus();
+  }
+
+  Context& context_;
+  const Caller& caller_;
+  const ReleaseKey key_;
+  const v1::RollbackSpec& spec_;
+  Standing standing_;
+  nlohmann::json source_;
+};
+
+// A plan that is complete when it is made, and has no steps.
+class Answer final : public Action {
+ public:
+  explicit Answer(std::function<absl::StatusOr<v1::Plan>()> make) : make_(std::move(make)) {}
+
+  absl::StatusOr<v1::Plan> Plan() override { return make_(); }
+  absl::Status Run(Execution& /*execution*/) override { return absl::OkStatus(); }
+
+ private:
+  const std::function<absl::StatusOr<v1::Plan>()> make_;
+};
+
+std::unique_ptr<Action> Decline(const ReleaseKey& key, const std::string& why) {
+  v1::Plan plan;
+  plan.set_summary(fmt::format("leave {} to its engine", ToString(key)));
+  Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, why));
+  return std::make_unique<Answer>([plan] { return plan; });
+}
+
+absl::StatusOr<v1::Plan> CheckRender(Context& context, const ReleaseKey& key, const v1::RenderSpec& spec) {
+  v1::Plan plan;
+  plan.set_summary("sync a render of " + ToString(key));
+  BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
+  const Standing standing = context.inventory.Get(key);
+  const std::optional<Tracking>& tracking = standing.release->tracking;
+  if (!tracking) return plan;
+  if (tracking->renders > 1) {
+    plan.add_warnings(
+        "The Application has several sources, so one render cannot show what a sync would prune.");
+    return plan;
+  }
+  std::vector<ObjectRef> next;
+  for (const v1::ObjectRef& ref : spec.objects()) next.push_back(FromProto(ref));
+  BELAY_RETURN_IF_ERROR(CheckDrops(context, standing, next, plan));
+  return plan;
+}
+
+}  // namespace
+
+bool IsTracked(Context& context, const ReleaseKey& key) {
+  if (!context.in_agent() || !context.inventory.releases().Get(key)->HasRecords()) {
+    // A name that cannot be asked about is taken for Helm's.
+    context.inventory.Refresh(key).IgnoreError();
+    context.inventory.RefreshTracked(key, context.discovery).IgnoreError();
+  }
+  return context.inventory.releases().Get(key)->tracking.has_value();
+}
+
+void RefreshAllTracked(Context& context, const std::string& ns) {
+  const inventory::Tracker* tracker = context.inventory.engines().tracker();
+  auto versions = tracker == nullptr ? absl::NotFoundError("") : tracker->Versions();
+  if (!versions.ok()) return;
+  for (const auto& release : context.inventory.releases().All()) {
+    if (release->tracking && release->HasRecords()) versions->emplace(release->key, "");
+  }
+  for (const auto& [key, version] : *versions) {
+    if (ns.empty() || key.ns == ns)
+      context.inventory.RefreshTracked(key, context.discovery, false).IgnoreError();
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, const Caller& caller,
+                                                          const ReleaseKey& key,
+                                                          const v1::PlanRequest& request) {
+  const std::shared_ptr<const Release> release = context.inventory.releases().Get(key);
+  const std::string source = release->tracking ? ToString(release->tracking->source.ref) : ToString(key);
+  if (request.has_permit()) return MakePermit(context, caller, key, request.permit());
+  if (request.has_teardown()) return MakeTrackedDelete(context, caller, key, request.teardown());
+  if (request.has_rollback() && !caller.automatic)
+    return std::make_unique<Rollback>(context, caller, key, request.rollback());
+  if (request.has_let_go() && !release->HasRecords())
+    return MakeLetGo(context, caller, key, request.let_go());
+  if (request.has_let_go()) {
+    return Decline(
+        key, fmt::format("{} still exists. To leave its objects running, remove its finalizers and delete it",
+                         source));
+  }
+  if (request.action_case() == v1::PlanRequest::ACTION_NOT_SET)
+    return absl::InvalidArgumentError("the request names no action");
+  return Decline(
+      key, fmt::format("the name belongs to {}, which has no Helm records. Change it in Argo CD", source));
+}
+
+absl::StatusOr<std::unique_ptr<Action>> MakeRenderCheck(Context& context, const Caller& caller,
+                                                        const ReleaseKey& key, const v1::RenderSpec& spec) {
+  BELAY_RETURN_IF_ERROR(Require(context, caller, {"get", "argoproj.io", "applications", key.ns, key.name}));
+  return std::make_unique<Answer>([&context, key, &spec] { return CheckRender(context, key, spec); });
+}
+
+}  // namespace belay::operations

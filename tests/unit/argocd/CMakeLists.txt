@@ -1,0 +1,1 @@
+belay_test(argocd belay_argocd_plugin)

@@ -107,7 +107,7 @@ absl::Status TearDown(const Options& options, Clock::time_point deadline) {
   connection.SetStop(alarm.token());
   const Output output(stdout);
   ProgressView view(output);
-  const absl::Status status = connection.Start(request, {}, [&](const v1::Operation& message) {
+  absl::Status status = connection.Start(request, {}, [&](const v1::Operation& message) {
     view.Update(message);
     return absl::OkStatus();
   });
@@ -141,7 +141,7 @@ Outcome ArgoGenerate(const Options& options) {
 Outcome ArgoPreDelete(const Options& options) {
   const Clock::time_point deadline = Clock::now() + options.change.timeout;
   for (std::string reported;;) {
-    const absl::Status status = TearDown(options, deadline);
+    absl::Status status = TearDown(options, deadline);
     if (status.ok()) return Exit::kDone;
     if (!absl::IsUnavailable(status) || Clock::now() + kRetryEvery >= deadline) return status;
     if (std::exchange(reported, Message(status)) != Message(status)) Warn(reported + "; trying again");

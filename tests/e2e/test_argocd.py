@@ -9,7 +9,6 @@ from harness.argocd import (
     APPLICATION,
     CASCADE,
     CLAIM,
-    DEPLOY,
     HOME,
     HOOK,
     OPTIONS,
@@ -28,7 +27,6 @@ from harness.argocd import (
 )
 from harness.belay import assert_refused
 from harness.engines import RBAC, Link, account_token, await_listed, ensure_namespace, installed, kubeconfig, loose_crd
-from harness.kube import path_of
 from harness.process import BELAY, Background, environment, eventually
 
 
@@ -157,6 +155,14 @@ def test_without_belay_a_deleted_application_takes_its_claim(no_agent, app, kube
     assert not kube.get(CLAIM, ns, "data")
 
 
+def test_the_command_line_removes_an_application_with_no_agent(no_agent, app, belay, kube, ns):
+    app.create().sync(claim(ns), config(ns))
+    assert await_listed(belay, app, "wanted")["level"] == "Protected"
+    app.delete()
+    belay.on(app, "delete", "--yes")
+    assert not any(kube.get(*address(item)) for item in app.objects)
+
+
 def test_without_belay_an_operators_application_wedges(no_agent, app, platform, kube):
     app.create().sync(*platform.manifests())
     platform.start()
@@ -256,16 +262,9 @@ def test_data_outlives_an_application_that_is_deleted_without_cascade(shop, bela
 
 
 def run_hook(app, cluster, kube, tmp_path):
-    """Creates the hook of deploy/argocd as Argo CD would, and runs its command under its account."""
-    text = (DEPLOY / "pre-delete-hook.yaml").read_text().replace("shop", app.name)
-    account, hook = yaml.safe_load_all(text)
-    for item in (account, hook):
-        item["metadata"]["namespace"] = app.destination
+    for item in app.belays_hook():
         app.apply(item)
-    token = kube.request("POST", path_of(*address(account)) + "/token", {"spec": {}})["status"]["token"]
-    (tmp_path / "hook").write_text(kubeconfig(cluster, token))
-    (container,) = hook["spec"]["template"]["spec"]["containers"]
-    return Background([BELAY, *container["command"][1:], *container["args"]], environment(KUBECONFIG=tmp_path / "hook"))
+    return app.run_belays_hook(cluster, tmp_path)
 
 
 def test_the_hook_is_no_consent(shop, cluster, kube, tmp_path):

@@ -76,7 +76,7 @@ def test_status_is_a_table_or_a_document(agent, belay, protected):
     header, row = belay.run("-n", protected.ns, "status").stdout.splitlines()
 
     assert header.split() == ["NAME", "REVISION", "CHART", "STATUS", "LEVEL", "STATE", "ENGINE"]
-    assert row.split() == [protected.name, "1", "app-1.0.0", "deployed", "Protected", "healthy"]
+    assert row.split() == [protected.name, "1", "app-1.0.0", "deployed", "Protected", "healthy", "-"]
     assert header.index("LEVEL") == row.index("Protected")
     assert re.search(rf"^{protected.ns} +{protected.name} ", belay.run("status", "-A").stdout, re.MULTILINE)
     assert f"{protected.name}-data" in belay.on(protected, "status").stdout

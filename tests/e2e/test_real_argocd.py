@@ -160,6 +160,20 @@ def test_delete_hooks_wait_for_a_permit_and_the_teardown_for_them(new_app, agent
     eventually(lambda: not any(kube.get(*address(item)) for item in app.objects))
 
 
+def test_the_hook_removes_an_application_that_holds_no_data(new_app, agent, belay, cluster, kube, ns, tmp_path):
+    app = new_app()
+    objects, hook = [config(ns), deployment(ns)], app.belays_hook()
+    start(app, *objects, *hook).await_guarded(belay, "Managed", revision=1)
+    app.delete()
+    eventually(lambda: all(kube.get(*address(item)) for item in hook))
+    command = app.run_belays_hook(cluster, tmp_path)
+    assert command.finish() == 0, command.output
+    assert not any(kube.get(*address(item)) for item in objects) and app.get()
+    kube.end_job(ns, hook[1]["metadata"]["name"], succeeded=True)
+    app.await_gone()
+    assert not any(kube.get(*address(item)) for item in hook)
+
+
 def test_rollback(new_app, agent, belay, kube, ns):
     app = start(new_app(), config(ns, color="red")).await_guarded(belay, "Managed", lastGoodRevision=1)
     app.await_synced(app.commit(config(ns, color="blue")))

@@ -34,7 +34,7 @@ absl::StatusOr<fs::path> Confine(const Request& request, const std::string& name
   std::error_code error;
   const fs::path given(name);
   // As in Argo CD, an absolute path starts at the repository's root.
-  const fs::path path = fs::weakly_canonical(
+  fs::path path = fs::weakly_canonical(
       given.is_absolute() ? request.repository / given.relative_path() : request.folder / given, error);
   const fs::path within = path.lexically_relative(request.repository);
   if (error || within.empty() || *within.begin() == "..")

@@ -41,7 +41,7 @@ class Rollback final : public Action {
         fmt::format("roll back {} to revision {} ({})", ToString(key_), record.revision, ChartOf(record)));
     BELAY_ASSIGN_OR_RETURN(const Content content, ReadContent(context_, *target.revision));
     BELAY_ASSIGN_OR_RETURN(source_, kube::ParseJson(content.values));
-    if (const absl::Status asked = Request(true); !asked.ok()) {
+    if (absl::Status asked = Request(true); !asked.ok()) {
       if (!absl::IsFailedPrecondition(asked)) return asked;
       Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, Message(asked)));
       return plan;

@@ -103,7 +103,7 @@ class Delete final : public Action {
 
   absl::StatusOr<bool> MayDelete() const {
     if (!caller_.automatic) return true;
-    const absl::Status status =
+    absl::Status status =
         Require(context_, {.name = "belay", .client = context_.client}, {"delete", "*", "*"});
     if (status.ok() || absl::IsPermissionDenied(status)) return status.ok();
     return status;

@@ -7,10 +7,12 @@ import json
 import secrets
 import threading
 
+import yaml
+
 from harness.belay import FLOOR
-from harness.engines import installed, loose_crd
+from harness.engines import installed, kubeconfig, loose_crd
 from harness.kube import ApiError, path_of
-from harness.process import ROOT, eventually
+from harness.process import BELAY, ROOT, Background, environment, eventually
 
 DEPLOY = ROOT / "deploy/argocd"
 HOME = "argocd"
@@ -182,6 +184,22 @@ class Application:
 
     def cascade_to_the_end(self):
         eventually(lambda: not self.get() or (self.cascade() and False), timeout=90)
+
+    def belays_hook(self):
+        """The ServiceAccount and the Job of deploy/argocd."""
+        items = list(yaml.safe_load_all((DEPLOY / "pre-delete-hook.yaml").read_text().replace("shop", self.name)))
+        for item in items:
+            item["metadata"]["namespace"] = self.destination
+        return items
+
+    def run_belays_hook(self, cluster, folder):
+        """Plays the kubelet: runs the Job's command under its account, which must exist."""
+        account, hook = self.belays_hook()
+        token = self.kube.request("POST", path_of(*address(account)) + "/token", {"spec": {}})["status"]["token"]
+        (folder / "hook").write_text(kubeconfig(cluster, token))
+        (container,) = hook["spec"]["template"]["spec"]["containers"]
+        command = [BELAY, *container["command"][1:], *container["args"]]
+        return Background(command, environment(KUBECONFIG=folder / "hook"))
 
     def await_guarded(self, belay, level="Protected", **fields):
         """Waits until the agent has it as it stands, and the API server shows the agent its objects' deletes."""

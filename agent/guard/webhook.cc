@@ -201,7 +201,7 @@ Answer Webhook::JudgeObject(const Case& c) {
     return {};
 
   ReleaseKey owner;
-  const Answer tracked = JudgeTracked(c, request, owner);
+  Answer tracked = JudgeTracked(c, request, owner);
   if (!tracked.refusal.empty() || !tracked.warning.empty()) return tracked;
 
   std::set<ReleaseKey> keys;

@@ -25,14 +25,14 @@ def service_account(kube, ns, name):
     return f"system:serviceaccount:{ns}:{name}", answer["status"]["token"]
 
 
-def client_certificate(ca_folder, folder, user):
+def client_certificate(ca_folder, folder, user, *groups):
     """A kubeconfig's fields for a certificate that `ca_folder` signs; with None, it signs itself."""
     key, certificate = folder / f"{user}.key", folder / f"{user}.crt"
     signer = ["-CA", ca_folder / "ca.crt", "-CAkey", ca_folder / "ca.key"] if ca_folder else []
     run(
         [
             *("openssl", "req", "-x509", "-noenc", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
-            *("-subj", f"/CN={user}", "-addext", "extendedKeyUsage=clientAuth", *signer),
+            *("-subj", f"/CN={user}" + "".join(f"/O={group}" for group in groups), "-addext", "extendedKeyUsage=clientAuth", *signer),
             *("-keyout", key, "-out", certificate),
         ]
     )

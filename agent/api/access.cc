@@ -97,7 +97,7 @@ absl::StatusOr<Caller> Authenticate(const operations::Context& context, const Pr
                          presented.certificate_pem.empty()
                              ? FromToken(context.client, presented.authorization)
                              : FromCertificate(presented.certificate_pem));
-  const Caller caller = As(context, identity);
+  Caller caller = As(context, identity);
   if (!presented.impersonate_user.empty()) return Impersonate(context, caller, presented);
   if (presented.impersonate_groups.empty()) return caller;
   return absl::InvalidArgumentError("a group cannot be impersonated without a user");

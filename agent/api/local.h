@@ -18,7 +18,7 @@ namespace belay::api {
 class LocalService {
  public:
   // Makes no request. Several processes may share `journal_dir`, which is created when absent.
-  static absl::StatusOr<std::unique_ptr<LocalService>> Start(kube::Client client,
+  static absl::StatusOr<std::unique_ptr<LocalService>> Start(const kube::Client& client,
                                                              const std::filesystem::path& journal_dir,
                                                              const std::string& helm);
   // Cancels the operations that are running, and waits for them.

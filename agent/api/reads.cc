@@ -66,7 +66,7 @@ absl::StatusOr<bool> Visibility::Allows(const std::string& ns) {
   }
   for (const std::string& asked : {scope_, ns}) {
     if (!answers_.contains(asked)) {
-      const absl::Status status = Require(context_, caller_, operations::ReadRight(asked));
+      absl::Status status = Require(context_, caller_, operations::ReadRight(asked));
       if (!status.ok() && !absl::IsPermissionDenied(status)) return status;
       answers_[asked] = status.ok();
     }

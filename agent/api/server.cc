@@ -88,8 +88,8 @@ class TlsServer final : public Server {
  public:
   ~TlsServer() override { Stop(server_); }
 
-  absl::Status Start(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
-                     operations::Runner& runner) {
+  absl::Status Listen(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
+                      operations::Runner& runner) {
     const absl::StatusOr<nlohmann::json> authentication = context.client.Get(ClientCaTarget());
     if (!authentication.ok())
       spdlog::warn("the API will accept tokens alone: {}", Message(authentication.status()));
@@ -189,15 +189,15 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& listen,
                                                       operations::Context& context,
                                                       operations::Runner& runner) {
   auto server = std::make_unique<TlsServer>();
-  BELAY_RETURN_IF_ERROR(server->Start(listen, std::move(key_pair), context, runner));
+  BELAY_RETURN_IF_ERROR(server->Listen(listen, std::move(key_pair), context, runner));
   return server;
 }
 
-absl::StatusOr<std::unique_ptr<LocalService>> LocalService::Start(kube::Client client,
+absl::StatusOr<std::unique_ptr<LocalService>> LocalService::Start(const kube::Client& client,
                                                                   const std::filesystem::path& journal_dir,
                                                                   const std::string& helm) {
   BELAY_ASSIGN_OR_RETURN(auto journal, journal::Journal::Open({.dir = journal_dir}));
-  auto server = std::make_unique<InProcessServer>(std::move(client), std::move(journal), journal_dir, helm);
+  auto server = std::make_unique<InProcessServer>(client, std::move(journal), journal_dir, helm);
   BELAY_RETURN_IF_ERROR(server->Start());
   return server;
 }

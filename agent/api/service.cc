@@ -290,7 +290,7 @@ class Service final : public v1::BelayService::Service {
   absl::StatusOr<std::shared_ptr<Operation>> FindOperation(const Caller& caller, const std::string& id) {
     std::shared_ptr<Operation> operation = runner_.Find(id);
     if (operation != nullptr) {
-      const absl::Status readable = RequireReadable(context_, caller, operation->key());
+      absl::Status readable = RequireReadable(context_, caller, operation->key());
       if (readable.ok()) return operation;
       if (!absl::IsPermissionDenied(readable)) return readable;
     }

@@ -124,7 +124,7 @@ class Recover final : public Action {
       // A Secret's type cannot be changed, so the corrupt one cannot always be updated.
       secret.uid = known->record.uid;
       secret.resource_version = known->record.resource_version;
-      const absl::Status updated = caller_.client.Update(target, helm::ToJson(secret)).status();
+      absl::Status updated = caller_.client.Update(target, helm::ToJson(secret)).status();
       if (!absl::IsInvalidArgument(updated)) return updated;
       BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, known->record));
       secret.uid = secret.resource_version = "";

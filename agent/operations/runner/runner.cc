@@ -161,7 +161,7 @@ absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, 
   state.set_user(caller.name);
   state.set_state(v1::Operation::STATE_QUEUED);
   *state.mutable_create_time() = ToProto(Now());
-  const auto operation = std::make_shared<Operation>(context_.journal, std::move(state), std::move(ticket));
+  auto operation = std::make_shared<Operation>(context_.journal, std::move(state), std::move(ticket));
   BELAY_RETURN_IF_ERROR(operation->Save());
   operations_.push_back(operation);
   waiting_[key].push_back({operation, caller, std::move(request), options.plan_digest()});
@@ -235,7 +235,7 @@ absl::Status Runner::PerformSequel(const Job& job) {
       MakeSequel(context_, job.caller, job.request, job.operation->checkpoint());
   if (action == nullptr) return Interrupted("run it again");
   job.operation->Say("the agent has restarted");
-  const absl::Status status = CarryOut(*action, *job.operation, "");
+  absl::Status status = CarryOut(*action, *job.operation, "");
   if (job.request.has_teardown() || absl::IsCancelled(status)) return status;
   return Interrupted(status.ok() ? "the release can be upgraded" : Message(status));
 }

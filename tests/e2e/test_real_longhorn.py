@@ -1,4 +1,4 @@
-"""The guard and the recovery on Longhorn's own chart. BELAY_LONGHORN_CHART names its folder."""
+"""The guard and the recovery on Longhorn's own chart. BELAY_TEST_LONGHORN_CHART names its folder."""
 
 import os
 
@@ -8,8 +8,8 @@ from harness.belay import assert_refused
 from harness.helm import Release
 from harness.process import eventually, run
 
-CHART = os.environ.get("BELAY_LONGHORN_CHART")
-pytestmark = [pytest.mark.skipif(not CHART, reason="BELAY_LONGHORN_CHART is not set"), pytest.mark.both_helms]
+CHART = os.environ.get("BELAY_TEST_LONGHORN_CHART")
+pytestmark = [pytest.mark.skipif(not CHART, reason="BELAY_TEST_LONGHORN_CHART is not set"), pytest.mark.both_helms]
 
 
 class Longhorn(Release):

@@ -61,6 +61,12 @@ const Hook* FindLiveHook(const Release& release, const LiveObject& object) {
   return newest->record.contents.FindHook(object.ref);
 }
 
+bool IsHookOfLetGo(const Release& release, const LiveObject& object) {
+  if (object.hook_events.empty() || !HasFoothold(release, object.ref.ns)) return false;
+  return std::ranges::any_of(HooksLetGo(release),
+                             [&](const ObjectRef& hook) { return SameObject(hook, object.ref); });
+}
+
 // Helm deletes and re-creates such a hook as a matter of course.
 bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
   const auto serves = [&](HelmStatus during, const std::string& action) {
@@ -235,6 +241,7 @@ Verdict AdmitRevision(const Standing& standing, const Record& next,
 
 bool Concerns(const Release& release, const Claims& claims, const LiveObject& object) {
   return object.mark == release.key || FindLiveHook(release, object) != nullptr ||
+         IsHookOfLetGo(release, object) ||
          (!object.mark && IsDataKind(object.ref) && OwnsData(release, object)) ||
          (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name));
 }
@@ -244,6 +251,8 @@ Verdict AdmitObject(const Standing& standing, const Claims& claims, const Object
   const Release& release = *standing.release;
   const LiveObject& object = request.object;
   if (object.terminating) return {};
+  if (request.verb == Verb::kCreate && IsHookOfLetGo(release, object) && !UninstallConsent(standing))
+    return RefuseUninstall(release);
   const Hook* hook = FindLiveHook(release, object);
   const bool breaks_glass = object.allow_delete && request.verb == Verb::kDelete;
   if (hook != nullptr && !breaks_glass) {

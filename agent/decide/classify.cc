@@ -183,6 +183,16 @@ std::set<std::string> NamespacesWithData(const Release& release, const Claims& c
   return namespaces;
 }
 
+std::vector<ObjectRef> HooksLetGo(const Release& release) {
+  std::vector<ObjectRef> refs;
+  if (!release.removal || !release.removal->let_go || release.HasRecords() || release.revisions.empty())
+    return refs;
+  for (const Hook& hook : release.revisions.back().record.contents.hooks) {
+    if (hook.ServesOnlyDelete()) refs.push_back(hook.object.ref);
+  }
+  return refs;
+}
+
 std::vector<ObjectRef> ObjectsToSight(const Release& release) {
   const Revision* newest = release.Newest();
   if (newest == nullptr) return {};

@@ -34,6 +34,10 @@ bool HasFoothold(const Release& release, const std::string& ns);
 // The namespaces whose deletion would take the release's records or claims along.
 std::set<std::string> NamespacesWithData(const Release& release, const Claims& claims);
 
+// The delete-only hooks of a release that was let go. A Helm that read its records just before still runs
+// them.
+std::vector<ObjectRef> HooksLetGo(const Release& release);
+
 // The manifest objects whose UIDs are worth journaling: data, and one for each namespace.
 std::vector<ObjectRef> ObjectsToSight(const Release& release);
 

@@ -93,6 +93,7 @@ class FloorPlanner {
     for (const Hook& hook : contents.hooks) {
       if (hook.ServesDelete()) scope_.hook_kinds.insert(hook.object.ref.group_kind());
     }
+    for (const ObjectRef& hook : HooksLetGo(release)) scope_.hook_kinds.insert(hook.group_kind());
   }
 
   void Name(std::string_view rule, const ObjectRef& ref, const ReleaseKey& key, std::set<GroupKind>& kinds) {

@@ -1,7 +1,10 @@
 """Each stuck state ends upgradable in place. A test that takes `either` runs with an agent and with none."""
 
 import pytest
-from harness.belay import remove_binding
+import yaml
+
+from harness.belay import FLOOR, remove_binding
+from harness.kube import ApiError
 from harness.process import eventually
 
 VETO = {"pre-delete": "Job"}
@@ -226,6 +229,16 @@ class TestWithTheAgent:
 
         belay.await_status(protected, state="removed")
         assert protected.snapshot() == uids
+
+    def test_a_helm_that_read_the_records_before_a_let_go_starts_no_hook(self, agent, release, belay, kube):
+        release.install(pvc=True, hooks={"pre-delete": "Job"})
+        agent.await_protected(release)
+        job = yaml.safe_load(release.records()[1]["hooks"][0]["manifest"])
+        belay.on(release, "let-go", "--yes")
+        eventually(lambda: f"release_{release.ns}_{release.name}" not in kube.get(*FLOOR).get("data", {}))
+
+        with pytest.raises(ApiError, match="belay refused to uninstall"):
+            kube.create("Job", release.ns, job["metadata"]["name"], job)
 
     def test_a_permitted_uninstall_is_not_restored(self, protected, belay):
         belay.permit(protected)

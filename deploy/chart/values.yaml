@@ -25,6 +25,11 @@ features:
   unattended: false  # Teardowns and rollbacks that a ReleasePolicy asks for, and of permitted Argo CD Applications.
   tunnel: true  # The command line reaches the agent through the API server.
 
+argocd:
+  namespace: argocd
+  kubeconfigSecret: ""  # For Argo CD on a hub: a Secret whose key `value` holds the hub's kubeconfig.
+  clusterNames: []  # What Applications call this cluster. The default is Argo CD's own.
+
 # Guards another cluster, such as a hosted control plane. Set sveltosCluster or kubeconfigSecret.
 hosted:
   sveltosCluster: ""  # capi/NAMESPACE/NAME or sveltos/NAMESPACE/NAME.

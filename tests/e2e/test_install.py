@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from harness import argocd, engines
 from harness.belay import BINDING, FLOOR, PROBE, SYSTEM, WEBHOOK, assert_refused, remove_guard
 from harness.installed import EXAMPLES, IMAGE, STORAGE_CLASS, Installed, load_belay_image, under_attack
 from harness.node import ADDRESS
@@ -132,6 +133,22 @@ def test_a_rollout_audits_first_and_then_enforces_beside_fleet(installed, fleet_
     installed.deploy(*beside, **{**values, **rollout["targetCustomizations"][0]["helm"]["values"]})
 
     assert_guards(release)
+
+
+def test_it_holds_an_application_and_removes_it_once_permitted(installed, belay, kube, ns):
+    engines.ensure_namespace(kube, argocd.HOME)
+    with engines.installed(kube, [engines.loose_crd(argocd.APPLICATION)]):
+        installed.deploy("-f", EXAMPLES / "with-argocd.yaml")
+        application = argocd.Application(kube, ns).create()
+        application.sync(argocd.claim(ns), argocd.config(ns))
+        application.await_guarded(belay, revision=1)
+
+        application.delete()
+        assert len(application.cascade()) == 2
+        belay.permit(application)
+
+        application.cascade_to_the_end()
+        assert "forbidden" not in installed.log()
 
 
 def test_it_guards_a_hosted_cluster_through_a_kubeconfig(installed, release, belay, kube, cluster, ns):

@@ -39,6 +39,9 @@ labels:
       (print "--keep-revisions=" (int .Values.journal.keepRevisions))
       (print "--certificate-lifetime=" .Values.certificateLifetime) -}}
 {{- if .Values.journal.keySecret }}{{ $args = append $args "--journal-key-file=/etc/belay/key/journal.key" }}{{ end -}}
+{{- $args = append $args (print "--argocd-namespace=" .Values.argocd.namespace) -}}
+{{- range .Values.argocd.clusterNames }}{{ $args = append $args (print "--argocd-cluster=" .) }}{{ end -}}
+{{- if .Values.argocd.kubeconfigSecret }}{{ $args = append $args "--argocd-kubeconfig=/etc/belay/hub/value" }}{{ end -}}
 {{- if include "belay.hosted" . -}}
   {{- with .Values.hosted -}}
     {{- $url := .webhookURL | default (printf "https://%s.%s.svc" $name $namespace) -}}

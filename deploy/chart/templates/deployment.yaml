@@ -69,6 +69,9 @@ spec:
             {{- if .Values.hosted.kubeconfigSecret }}
             - {name: hosted, mountPath: /etc/belay/hosted, readOnly: true}
             {{- end }}
+            {{- if .Values.argocd.kubeconfigSecret }}
+            - {name: hub, mountPath: /etc/belay/hub, readOnly: true}
+            {{- end }}
       volumes:
         - name: state
           {{- if .Values.journal.ephemeral }}
@@ -82,6 +85,9 @@ spec:
         {{- end }}
         {{- with .Values.hosted.kubeconfigSecret }}
         - {name: hosted, secret: {secretName: {{ quote . }}, defaultMode: 288}}
+        {{- end }}
+        {{- with .Values.argocd.kubeconfigSecret }}
+        - {name: hub, secret: {secretName: {{ quote . }}, defaultMode: 288}}
         {{- end }}
 {{- if not .Values.priorityClassName }}
 ---

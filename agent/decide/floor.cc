@@ -139,7 +139,7 @@ class FloorPlanner {
       return HasFoothold(release, data.ref.ns) && (hook == nullptr || !IsRecycled(*hook));
     }
     if (data.origin == Origin::kCrdFolder) return true;
-    // The static rule passes over objects that have an owner, which a claim can gain at any time.
+    // The static rule passes over a claim that has an owner, which it can gain at any time.
     return IsClaim(data.ref) || !IsDataKind(data.ref);
   }
 
@@ -178,7 +178,8 @@ bool FloorMayHold(const FloorEntries& entries, const LiveObject& object) {
   if (object.allow_delete || object.terminating || HasEntryFor(entries, "pass_" + object.uid)) return false;
   if (HasEntryFor(entries, Subject("data", object.ref))) return true;
   if (IsNamespace(object.ref) && HasEntryFor(entries, "holds_" + object.ref.name)) return true;
-  if (!object.mark || !IsDataKind(object.ref) || !object.owners.empty()) return false;
+  if (!object.mark || !IsDataKind(object.ref) || (IsClaim(object.ref) && !object.owners.empty()))
+    return false;
 
   constexpr std::string_view kAllow = "allow_";
   for (auto entry = entries.lower_bound(std::string(kAllow));

@@ -51,13 +51,15 @@ spec:
         .replace(':', '.') + '_'
 
     # The garbage collector deletes by UID, and only what has owners, whichever account it runs under.
+    # But the API server adds the UID to anyone's deletion of a Namespace or a CRD.
     - name: exempt
       expression: >-
         request.userInfo.username in variables.controllers ||
         has(variables.meta.deletionTimestamp) ||
         'belay.dev/allow-delete' in variables.annotations && variables.annotations['belay.dev/allow-delete'] == 'true' ||
         namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp) ||
-        variables.owned && has(variables.options.preconditions) && has(variables.options.preconditions.uid)
+        variables.owned && has(variables.options.preconditions) && has(variables.options.preconditions.uid) &&
+        !(variables.kind in ['/Namespace', 'apiextensions.k8s.io/CustomResourceDefinition'])
     - name: passPrefix
       expression: "'pass_' + string(variables.meta.uid) + '_'"
     - name: passed
@@ -103,7 +105,8 @@ spec:
         : ''
     - name: markedData
       expression: >-
-        variables.dataKind && variables.mark != '' && !variables.owned && !variables.mark.startsWith('_belay-system_') &&
+        variables.dataKind && variables.mark != '' && !variables.mark.startsWith('_belay-system_') &&
+        !(variables.owned && variables.kind == '/PersistentVolumeClaim') &&
         !variables.entries.exists(e, e.startsWith('allow_') && e.endsWith(variables.mark) &&
         int(e.split('_')[1]) >= int(timestamp(variables.meta.creationTimestamp)))
     - name: dataPrefix

@@ -32,9 +32,14 @@ bool IsController(const Review& review) {
   return std::ranges::find(kControllers, review.user) != kControllers.end();
 }
 
+// The API server adds the UID to anyone's deletion of a Namespace or a CRD.
+bool SenderNamedUid(const Review& review) {
+  const ObjectRef ref{review.kind.group, review.kind.kind};
+  return !IsNamespace(ref) && !IsCrd(ref) && !kube::Text(review.options, "/preconditions/uid").empty();
+}
+
 bool IsByBelay(const Review& review) {
-  return kube::Text(review.options, "/fieldManager") == "belay" ||
-         !kube::Text(review.options, "/preconditions/uid").empty();
+  return kube::Text(review.options, "/fieldManager") == "belay" || SenderNamedUid(review);
 }
 
 telemetry::VerdictResult ResultOf(const Answer& answer) {
@@ -195,7 +200,7 @@ Answer Webhook::JudgeObject(const Case& c) {
       .by_belay = IsByBelay(review)};
   const LiveObject& object = request.object;
   // The garbage collector, under whichever account it runs; or belay, stopping a hook.
-  if (request.by_uid && !object.owners.empty()) return {};
+  if (SenderNamedUid(review) && !object.owners.empty()) return {};
   if (review.verb == Verb::kUpdate &&
       !kube::Annotation(review.after, inventory::kHookStartedAnnotation).empty())
     return {};

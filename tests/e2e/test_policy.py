@@ -163,6 +163,23 @@ def test_a_namespace_that_holds_data_is_deleted_only_with_a_permit(protected, be
     eventually(lambda: kube.get(*namespace) is None, timeout=90)
 
 
+def test_an_owner_does_not_free_a_namespace_or_a_crd(new_agent, release, kube):
+    """The API server adds a UID precondition to their deletion, which then looks like the garbage collector's."""
+    agent = new_agent()
+    release.install(pvc=True, crd=True)
+    agent.await_protected(release)
+    uid = kube.get("Namespace", None, "default")["metadata"]["uid"]
+    owned = {"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": uid}]}}
+    namespace = ("Namespace", None, release.ns)
+
+    for each in (namespace, release.crd):
+        kube.patch(*each, owned)
+        assert_refused(kube.refusal(*each), release)
+    agent.kill()
+    assert_refused(kube.refusal(*namespace), release)
+    assert_refused(kube.refusal(*release.crd), release)
+
+
 def test_the_annotation_frees_one_object_and_not_the_release(protected, kube):
     kube.patch(*protected.claim, BREAK_GLASS)
 

@@ -54,9 +54,9 @@ Verdict AdmitCascade(const Standing& standing, const ObjectRequest& request, boo
       .repeat = true};
 }
 
-class Folder {
+class ObservationFolder {
  public:
-  Folder(Release& release, Time now) : release_(release), now_(now) {}
+  ObservationFolder(Release& release, Time now) : release_(release), now_(now) {}
 
   std::vector<Event> Fold(std::optional<Observation> seen, const std::string& body_id) && {
     const bool same =
@@ -134,7 +134,7 @@ bool HasSync(const Release& release, const Tracking& tracking, const Record& syn
 
 std::vector<Event> FoldTracked(Release& release, std::optional<Observation> seen, const std::string& body_id,
                                Time now) {
-  return Folder(release, now).Fold(std::move(seen), body_id);
+  return ObservationFolder(release, now).Fold(std::move(seen), body_id);
 }
 
 bool IsLeaving(const Standing& standing) {

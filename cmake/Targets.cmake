@@ -44,8 +44,9 @@ function(belay_test name)
   add_executable(${name}_test ${sources})
   belay_use_common_headers(${name}_test)
   target_link_libraries(${name}_test PRIVATE GTest::gmock_main ${ARGN})
-  # Optimising test bodies triples their compile time and buys nothing.
-  target_compile_options(${name}_test PRIVATE -O0 -Wno-invalid-pch)
+  # Optimising test bodies triples their compile time and buys nothing. The precompiled header is optimised.
+  target_compile_options(${name}_test PRIVATE -O0)
+  set_target_properties(${name}_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH parent)
   cmake_path(GET parent FILENAME label)
   add_test(NAME ${name} COMMAND ${name}_test)

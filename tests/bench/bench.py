@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import statistics
 import tempfile
 import time
@@ -138,6 +139,7 @@ def ten_times_the_releases(state):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print("| Measure | Result |\n|---|---|")
     with bench(fields=105) as large:
         large_records(large)

@@ -56,6 +56,8 @@ TEST_F(ExportTest, CarriesHistoryAndAuthorisesNothing) {
   expected.changed = imported.changed;
   expected.removal.reset();
   expected.sightings.clear();
+  expected.made_by_hooks.clear();
+  expected.binding.reset();
   expected.data[0].since_revision = 0;
   expected.revisions[0].writer_gone = false;
   expected.revisions[0].presence = kMissing;

@@ -8,10 +8,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(BELAY_OPTIMIZE -O2 CACHE STRING "How a release build optimises")
+set(CMAKE_CXX_FLAGS_RELEASE ${BELAY_OPTIMIZE})
 
 include(CTest)
 include(cmake/Toolchain.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 

@@ -30,6 +30,14 @@ function(belay_use_common_headers target)
   endif()
 endfunction()
 
+# Optimising test bodies triples their compile time and buys nothing. The precompiled header must match.
+function(belay_skip_optimising target)
+  if(NOT BELAY_OPTIMIZE STREQUAL -O0)
+    target_compile_options(${target} PRIVATE -O0)
+    set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+  endif()
+endfunction()
+
 # belay_library(NAME [LIBRARY...]) makes belay_NAME.
 function(belay_library name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
@@ -44,9 +52,7 @@ function(belay_test name)
   add_executable(${name}_test ${sources})
   belay_use_common_headers(${name}_test)
   target_link_libraries(${name}_test PRIVATE GTest::gmock_main ${ARGN})
-  # Optimising test bodies triples their compile time and buys nothing. The precompiled header is optimised.
-  target_compile_options(${name}_test PRIVATE -O0)
-  set_target_properties(${name}_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+  belay_skip_optimising(${name}_test)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH parent)
   cmake_path(GET parent FILENAME label)
   add_test(NAME ${name} COMMAND ${name}_test)

@@ -37,6 +37,23 @@ job_count() {
   echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
 }
 
+# configure_sanitized FOLDER SANITIZERS [CMAKE_ARGUMENT...]
+configure_sanitized() {
+  cmake -S "$root" -B "$1" -G Ninja -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22 \
+    -DBELAY_SANITIZE="$2" "${@:3}" --log-level WARNING >/dev/null
+}
+
+# run_ctest FOLDER [CTEST_ARGUMENT...]: with a control plane that lasts for the run.
+run_ctest() (
+  cluster=$(mktemp -d)
+  trap '"$root/scripts/control-plane" down "$cluster" && rm -rf "$cluster"' EXIT
+  "$root/scripts/control-plane" up "$cluster" || exit
+  # KUBECONFIG too, so that no test can reach the cluster that its user works with.
+  PATH=$tools:$PATH KUBECONFIG=$cluster/kubeconfig \
+    BELAY_TEST_KUBECONFIG=$cluster/kubeconfig BELAY_TEST_CLIENT_CA_DIR=$cluster/client-ca \
+    ctest --test-dir "$1" --output-on-failure --no-tests=error "${@:2}"
+)
+
 # wait_for SECONDS COMMAND...: succeeds as soon as COMMAND does.
 wait_for() {
   local deadline=$((SECONDS + $1))

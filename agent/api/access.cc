@@ -49,8 +49,8 @@ absl::StatusOr<kube::Identity> FromCertificate(const std::string& pem) {
 }
 
 absl::StatusOr<kube::Identity> FromToken(const kube::Client& client, const std::string& header) {
-  if (!absl::StartsWithIgnoreCase(header, std::string(kBearer)) || header.size() > kMaxTokenBytes ||
-      header.size() == kBearer.size()) {
+  if (header.size() > kMaxTokenBytes) return absl::UnauthenticatedError("a token has at most 16 KiB");
+  if (!absl::StartsWithIgnoreCase(header, std::string(kBearer)) || header.size() == kBearer.size()) {
     return absl::UnauthenticatedError("send a Kubernetes bearer token or client certificate");
   }
   const auto review = client.Create({"authentication.k8s.io", "v1", "tokenreviews"},

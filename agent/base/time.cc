@@ -9,8 +9,9 @@ Time Now() { return std::chrono::floor<Seconds>(std::chrono::system_clock::now()
 std::optional<Time> ParseTime(std::string_view text) {
   absl::Time time;
   if (!absl::ParseTime(absl::RFC3339_full, {text.data(), text.size()}, &time, nullptr)) return std::nullopt;
-  // Abseil also reads "infinite-future", which would overflow any arithmetic.
-  if (time == absl::InfiniteFuture() || time == absl::InfinitePast()) return std::nullopt;
+  // Abseil also reads "infinite-future" and years of any length, which overflow and do not sort as text.
+  const absl::civil_year_t year = absl::ToCivilYear(time, absl::UTCTimeZone()).year();
+  if (year < 0 || year > 9999) return std::nullopt;
   return Time(Seconds(absl::ToUnixSeconds(time)));
 }
 

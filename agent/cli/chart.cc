@@ -37,7 +37,8 @@ absl::StatusOr<std::string> ReadConfig(const fs::path& path) {
 absl::StatusOr<std::string> ReadStandardInput(std::size_t max_bytes) {
   std::string bytes(max_bytes + 1, '\0');
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stdin));
-  if (bytes.size() > max_bytes) return absl::ResourceExhaustedError("standard input is too long");
+  if (bytes.size() > max_bytes)
+    return absl::ResourceExhaustedError(fmt::format("standard input is longer than {} bytes", max_bytes));
   if (std::ferror(stdin) != 0) return absl::InvalidArgumentError("cannot read standard input");
   return bytes;
 }

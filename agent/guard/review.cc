@@ -26,12 +26,29 @@ nlohmann::json JsonAt(element root, std::string_view pointer) {
   return result;
 }
 
+void CutBelow(nlohmann::json& value, int levels) {
+  if (!value.is_structured()) return;
+  if (levels == 0) value.clear();
+  for (nlohmann::json& child : value) CutBelow(child, levels - 1);
+}
+
+// The API server stores what simdjson refuses: integers past 64 bits, as in a CRD's `maximum`, and 10,000
+// levels of nesting. No verdict reads either, and a review that is refused lets its request through.
+simdjson::simdjson_result<element> ParseAnyObject(simdjson::dom::parser& parser, std::string_view body) {
+  const auto parsed = parser.parse(body.data(), body.size());
+  if (parsed.error() != simdjson::NUMBER_ERROR && parsed.error() != simdjson::DEPTH_ERROR) return parsed;
+  absl::StatusOr<nlohmann::json> whole = kube::ParseJson(body);
+  if (!whole.ok()) return parsed;
+  CutBelow(*whole, 100);
+  return parser.parse(kube::DumpJson(*whole));
+}
+
 }  // namespace
 
 absl::StatusOr<Review> ParseReview(std::string_view body) {
   simdjson::dom::parser parser;
   element request;
-  if (const auto error = parser.parse(body.data(), body.size())["request"].get(request)) {
+  if (const auto error = ParseAnyObject(parser, body)["request"].get(request)) {
     return absl::InvalidArgumentError(std::string("not an AdmissionReview: ") +
                                       simdjson::error_message(error));
   }

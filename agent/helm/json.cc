@@ -26,6 +26,11 @@ std::string_view TrimEnd(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
 }
 
+// Go's decoder ignores case.
+bool SameKey(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, {}, absl::ascii_tolower, absl::ascii_tolower);
+}
+
 bool IsNumber(std::string_view text) {
   const auto take = [&](std::string_view choices) {
     const bool found = !text.empty() && choices.find(text.front()) != std::string_view::npos;
@@ -64,7 +69,7 @@ class Walker {
         result.type = Type::kObject;
         for (ondemand::field field : value.get_object()) {
           const std::string_view key = field.unescaped_key();
-          JsonValue member = Read(field.value(), depth + 1, open && std::ranges::count(opened_, key) > 0);
+          JsonValue member = Read(field.value(), depth + 1, open && IsOpened(key));
           member.key = key;
           if (open) Keep(std::move(member), result);
         }
@@ -102,6 +107,10 @@ class Walker {
     throw simdjson::simdjson_error(simdjson::TAPE_ERROR);
   }
 
+  bool IsOpened(std::string_view key) const {
+    return std::ranges::any_of(opened_, [&](std::string_view name) { return SameKey(key, name); });
+  }
+
   void Keep(JsonValue child, JsonValue& parent) {
     if (++kept_ > kMaxOpenedJsonValues) {
       throw std::length_error(fmt::format("has more than {} fields and list entries", kMaxOpenedJsonValues));
@@ -121,7 +130,7 @@ class Walker {
 const JsonValue& JsonValue::operator[](std::string_view name) const {
   static const JsonValue kAbsent;
   for (const JsonValue& child : children | std::views::reverse) {
-    if (std::ranges::equal(child.key, name, {}, absl::ascii_tolower, absl::ascii_tolower)) return child;
+    if (SameKey(child.key, name)) return child;
   }
   return kAbsent;
 }

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/base/status.h"
+#include "agent/helm/crd_head.h"
 #include "agent/helm/index.h"
 #include "agent/helm/yaml.h"
 
@@ -69,7 +70,8 @@ ManifestObject Describe(const YamlDocument& document, const Item& item, std::str
   object.keep = document.Text(document.Find(document.Find(metadata, "annotations"),
                                             "helm.sh/resource-policy")) == "keep";
   const YamlNode& claims = document.Find(document.Find(*item.node, "spec"), "volumeClaimTemplates");
-  object.has_claim_templates = claims.type == YamlNode::Type::kSequence && claims.child != 0;
+  object.has_claim_templates =
+      !IsCrd(object.ref) && claims.type == YamlNode::Type::kSequence && claims.child != 0;
   return object;
 }
 
@@ -92,14 +94,28 @@ void Flatten(const YamlDocument& document, const YamlNode& node, const Item& lis
   }
 }
 
+absl::StatusOr<YamlDocument> ParseDocument(std::string_view text, YamlBudget& budget, Schemas schemas) {
+  if (const auto head = schemas == Schemas::kSkip ? CrdHead(text) : std::nullopt) {
+    YamlBudget tried = budget;
+    absl::StatusOr<YamlDocument> crd = YamlDocument::Parse(*head, tried);
+    const auto field = [&](std::string_view key) { return crd->Text(crd->Find(crd->root(), key)); };
+    if (crd.ok() && field("kind") == "CustomResourceDefinition" &&
+        field("apiVersion").starts_with("apiextensions.k8s.io/")) {
+      budget = tried;
+      return crd;
+    }
+  }
+  return YamlDocument::Parse(text, budget);
+}
+
 using DocumentVisitor = std::function<void(std::string_view text, const YamlDocument&, std::vector<Item>&)>;
 
 absl::Status ForEachDocument(std::string_view manifest, std::string_view default_ns, YamlBudget& budget,
-                             const DocumentVisitor& visit) {
+                             const DocumentVisitor& visit, Schemas schemas = Schemas::kCheck) {
   std::size_t number = 0;
   return ForEachText(manifest, [&](std::string_view text) {
     if (++number > kMaxObjects * 2) return budget.Exceed(kMaxObjects * 2, "documents");
-    const absl::StatusOr<YamlDocument> document = YamlDocument::Parse(text, budget);
+    const absl::StatusOr<YamlDocument> document = ParseDocument(text, budget, schemas);
     if (!document.ok()) return WithContext(document.status(), fmt::format("document {}", number));
     std::vector<Item> items;
     Flatten(*document, document->root(), {}, items);
@@ -162,12 +178,13 @@ bool IsApiVersion(std::string_view text) {
 }  // namespace
 
 absl::StatusOr<std::vector<ManifestObject>> IndexObjects(std::string_view manifest,
-                                                         std::string_view default_ns, YamlBudget& budget) {
+                                                         std::string_view default_ns, YamlBudget& budget,
+                                                         Schemas schemas) {
   std::vector<ManifestObject> objects;
   const auto collect = [&](std::string_view, const YamlDocument&, std::vector<Item>& items) {
     for (Item& item : items) objects.push_back(std::move(item.object));
   };
-  BELAY_RETURN_IF_ERROR(ForEachDocument(manifest, default_ns, budget, collect));
+  BELAY_RETURN_IF_ERROR(ForEachDocument(manifest, default_ns, budget, collect, schemas));
   objects.shrink_to_fit();
   return objects;
 }

@@ -118,7 +118,7 @@ absl::StatusOr<Contents> ReadContents(const JsonValue& root, const std::vector<c
   const std::string_view ns = root["namespace"].text;
   YamlBudget budget;
   Contents contents;
-  auto objects = IndexObjects(root["manifest"].text, ns, budget);
+  auto objects = IndexObjects(root["manifest"].text, ns, budget, Schemas::kSkip);
   BELAY_RETURN_IF_ERROR(WithContext(objects.status(), "the manifest"));
   contents.objects = *std::move(objects);
   for (const JsonValue* hook : hooks) {
@@ -126,7 +126,7 @@ absl::StatusOr<Contents> ReadContents(const JsonValue& root, const std::vector<c
   }
   BELAY_ASSIGN_OR_RETURN(const std::vector<std::string> files, CrdFiles(root));
   for (const std::string& file : files) {
-    const auto crds = IndexObjects(file, ns, budget);
+    const auto crds = IndexObjects(file, ns, budget, Schemas::kSkip);
     if (budget.exceeded) return WithContext(crds.status(), "a file under crds/");
     // An upgrade never reads these files, so a sound record can hold one that is not YAML.
     if (crds.ok()) contents.crds.insert(contents.crds.end(), crds->begin(), crds->end());

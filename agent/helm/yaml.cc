@@ -112,6 +112,9 @@ const YamlNode& YamlDocument::Find(const YamlNode& mapping, std::string_view key
 
 std::optional<std::string_view> YamlDocument::Spelling(const YamlNode& scalar) const {
   if (scalar.type != NodeType::kScalar || scalar.shared) return std::nullopt;
+  // Such a text can pass for the tag, the block header or the escape that stands in its place.
+  if (Text(scalar).empty() || Text(scalar).find_first_of("!|>\\'") != std::string_view::npos)
+    return std::nullopt;
   std::size_t offset = 0;
   for (std::uint32_t characters = 0; characters < scalar.position && offset < source_.size(); ++characters) {
     ++offset;

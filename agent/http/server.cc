@@ -134,7 +134,7 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
                .body = fmt::format("the body is longer than {} bytes\n", service_.options.body_limit)},
               false);
     } else if (error == wire::error::header_limit) {
-      Respond({.status = 431, .body = "the header is too long\n"}, false);
+      Respond({.status = 431, .body = "the header is longer than 8 KiB\n"}, false);
     } else if (error.category() == make_error_code(wire::error::bad_method).category() &&
                error != wire::error::end_of_stream) {
       Respond({.status = 400, .body = error.message() + "\n"}, false);

@@ -28,6 +28,8 @@ struct Request {
   std::string method;
   std::string path;  // Without the query.
   std::string body;
+  // When its last byte came. It may since have waited for a thread.
+  std::chrono::steady_clock::time_point received = std::chrono::steady_clock::now();
 };
 
 struct Response {

@@ -41,6 +41,22 @@ std::string GroupOf(const std::string& api_version) {
   return slash == std::string::npos ? "" : api_version.substr(0, slash);
 }
 
+// An API server stores 10,000 levels, and wraps them in a few more. Copying or writing a value recurses.
+constexpr int kMaxJsonLevels = 10'100;
+
+bool NestsTooDeep(std::string_view text) {
+  if (std::ssize(text) <= kMaxJsonLevels) return false;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size() && depth <= kMaxJsonLevels; ++i) {
+    const char c = text[i];
+    if (c == '\\') ++i;
+    if (c == '"') quoted = !quoted;
+    if (!quoted) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  }
+  return depth > kMaxJsonLevels;
+}
+
 }  // namespace
 
 const json& At(const json& root, std::string_view pointer) {
@@ -100,6 +116,8 @@ std::string Annotation(const json& object, std::string_view key) {
 }
 
 absl::StatusOr<json> ParseJson(std::string_view text) {
+  if (NestsTooDeep(text))
+    return absl::InvalidArgumentError(fmt::format("the JSON nests deeper than {} levels", kMaxJsonLevels));
   json value = json::parse(text, nullptr, false);
   if (value.is_discarded()) return absl::InvalidArgumentError("invalid JSON");
   return absl::StatusOr<json>(absl::in_place, std::move(value));

@@ -96,7 +96,9 @@ class Scanner {
     const auto visit = [&](int /*depth*/, json::parse_event_t event, const json& parsed) {
       if (event == json::parse_event_t::value && parsed.is_string()) Member(key, parsed);
       key = event == json::parse_event_t::key ? parsed.get<std::string>() : "";
-      return true;
+      // Nothing is kept: the parser searches a list each time that an object in it ends.
+      return event == json::parse_event_t::key || event == json::parse_event_t::object_start ||
+             event == json::parse_event_t::array_start;
     };
     if (json::parse(text, visit, /*allow_exceptions=*/false).is_discarded()) {
       return absl::InvalidArgumentError("a values.schema.json of the chart is not JSON");

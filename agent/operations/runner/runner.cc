@@ -118,7 +118,7 @@ absl::Status Runner::Load() {
 absl::StatusOr<v1::Plan> Runner::Plan(const Caller& caller, const v1::PlanRequest& request) {
   BELAY_ASSIGN_OR_RETURN(const std::unique_ptr<Action> action, MakeAction(context_, caller, request));
   if (!planners_.try_acquire_for(std::chrono::minutes(1)))
-    return absl::ResourceExhaustedError("too many plans at once");
+    return absl::ResourceExhaustedError("too many plans at once: at most 4 run, and others wait a minute");
   const absl::Cleanup release = [this] { planners_.release(); };
   BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action->Plan());
   plan.set_digest(DigestOf(plan));

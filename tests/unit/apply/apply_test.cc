@@ -90,8 +90,6 @@ TEST_F(Charts, BadSourcesNeverReachHelm) {
   };
   v1::Chart chart;
   EXPECT_TRUE(refused(chart));
-  chart.set_archive(std::string(kMaxChartBytes + 1, 'x'));
-  EXPECT_TRUE(refused(chart));
   for (const char* address : {"/charts", "file:///charts", "--help", "oci://", "oci://a:b@host.invalid/c"}) {
     chart.mutable_oci()->set_reference(address);
     EXPECT_TRUE(refused(chart)) << address;
@@ -126,6 +124,36 @@ TEST_F(Charts, SchemasAreFoundInNestedArchivesWithLongNames) {
       EXPECT_EQ(SchemaRefersOutside(helm_.folder() / "top.tgz").value(), outside) << format;
     }
   }
+}
+
+TEST_F(Charts, AnOversizedUploadIsRefusedByItsLimit) {
+  v1::Chart chart;
+  chart.set_archive(std::string(kMaxChartBytes + 1, 'x'));
+  EXPECT_THAT(Message(FetchChart(helm_, chart).status()), HasSubstr("larger than 16 MiB"));
+  for (std::size_t i = 0; i <= kMaxChartFiles; ++i)
+    (*chart.mutable_folder()->mutable_files())[std::to_string(i)];
+  EXPECT_THAT(Message(FetchChart(helm_, chart).status()), HasSubstr("more than 10000 files"));
+}
+
+TEST_F(Charts, AnArchiveBombIsRefusedByItsLimit) {
+  const auto refusal = [&] { return Message(SchemaRefersOutside(helm_.folder() / "top.tgz").status()); };
+  ASSERT_TRUE(helm_.Write("top/charts/sub.tgz", "").ok());
+  for (int depth = 0; depth < 12; ++depth) {
+    Tar({"-czf", "top.tgz", "top"});
+    std::filesystem::copy_file(helm_.folder() / "top.tgz", helm_.folder() / "top/charts/sub.tgz",
+                               std::filesystem::copy_options::overwrite_existing);
+  }
+  EXPECT_THAT(refusal(), HasSubstr("more than 10 archives"));
+  std::filesystem::resize_file(helm_.folder() / "top/charts/sub.tgz", 101 << 20);
+  Tar({"-czf", "top.tgz", "top"});
+  EXPECT_THAT(refusal(), HasSubstr("more than 100 MiB"));
+}
+
+TEST_F(Charts, ASchemaIsReadToItsEndUpToItsLimit) {
+  std::string schema = "[";
+  for (int i = 0; i < 300'000; ++i) schema += "{},";
+  EXPECT_TRUE(Scan(schema + R"({"$ref": "/a"}])").value());
+  EXPECT_THAT(Message(Scan(std::string((5 << 20) + 1, ' ')).status()), HasSubstr("larger than 5 MiB"));
 }
 
 TEST_F(Charts, AnArchiveWithALinkIsRefused) {

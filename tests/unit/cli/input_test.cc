@@ -178,6 +178,15 @@ TEST_F(Charts, OversizedInputIsRefused) {
   EXPECT_TRUE(Load({.chart = Folder()}).ok());
 }
 
+TEST_F(Charts, TooManyEntriesAndAnOversizedChartFileAreRefused) {
+  const fs::path first = Write("chart/files/0");
+  for (int i = 1; i <= kMaxChartEntries; ++i)
+    fs::create_hard_link(first, first.parent_path() / std::to_string(i));
+  EXPECT_THAT(Error({.chart = Folder()}), HasSubstr("more than 20000 files and folders"));
+  fs::resize_file(folder_.path() / "chart/Chart.yaml", (1 << 20) + 1);
+  EXPECT_THAT(Error({.chart = folder_.path() / "chart"}), HasSubstr("limit of 1048576 bytes"));
+}
+
 TEST_F(Charts, BadSourcesNameTheCause) {
   EXPECT_THAT(Error({.chart = folder_.path()}), HasSubstr("Chart.yaml"));
   EXPECT_THAT(Error({.chart = "./absent"}), HasSubstr("not a file or folder"));

@@ -99,10 +99,15 @@ TEST(ManifestTest, RefusesBombsWithTheCause) {
   EXPECT_THAT(Refusal(Repeat("[", 1'000'000)), HasSubstr("200 levels"));
   EXPECT_THAT(Refusal(Repeat("- ", 1'000'000)), HasSubstr("200 levels"));
   EXPECT_THAT(Refusal("[&a " + Repeat("x", 1 << 20) + Repeat(", *a", 200) + "]"),
-              HasSubstr("bytes, with aliases"));
+              HasSubstr("134217728 bytes, with aliases"));
   EXPECT_THAT(Refusal("[&a x" + Repeat(", *a", kMaxYamlAliases + 1) + "]"), HasSubstr("50000 aliases"));
   EXPECT_THAT(Refusal("a: &a [*a]"), HasSubstr("contains it"));
   EXPECT_THAT(Refusal(Repeat("---\nkind: A\n", kMaxObjects + 1)), HasSubstr("20000 objects"));
+  EXPECT_THAT(Refusal(Repeat("---\na\n", 2 * kMaxObjects + 1)), HasSubstr("40000 documents"));
+  EXPECT_THAT(Refusal("kind: " + Repeat("A", 1025)), HasSubstr("1024 bytes in one object's type and name"));
+  std::string anchors;
+  for (std::size_t i = 0; i <= kMaxYamlAliases; ++i) anchors += fmt::format("- &a{} x\n", i);
+  EXPECT_THAT(Refusal(anchors), HasSubstr("50000 anchors"));
   EXPECT_THAT(Refusal("%TAG !a! b\n---\na: 1"), HasSubstr("directive"));
   EXPECT_THAT(Refusal("a: 1\n---\n, x\n"), HasSubstr("document 2: not valid YAML at line 1"));
 }
@@ -138,6 +143,14 @@ TEST(RewriteApisTest, LeavesOtherUsesOfAnAnchor) {
   EXPECT_THAT(
       DocumentToJson(rewritten.value()).value(),
       ElementsAre(R"({"apiVersion": "v2", "kind": "A", "metadata": {"name": "a"}, "spec": "v1"})"_json));
+}
+
+TEST(RewriteApisTest, TakesNoTagOrEscapeForTheApiVersion) {
+  for (const std::string spelling : {"!!str", "!a '!a'", "|-\n  |", R"("v\\")", "'v'''"}) {
+    const auto rewritten = RewriteApis("apiVersion: " + spelling + "\nkind: A\nmetadata: {name: a}", "ns",
+                                       {{{"", "A", "ns", "a"}, "v2"}});
+    EXPECT_EQ(IndexManifest(rewritten.value(), "ns").value().at(0).version, "v2") << spelling;
+  }
 }
 
 TEST(RewriteApisTest, RefusesBadChanges) {

@@ -58,6 +58,24 @@ class RecordTest : public testing::TestWithParam<std::string> {
 
 INSTANTIATE_TEST_SUITE_P(Helm, RecordTest, testing::Values("helm3", "helm4"));
 
+TEST_P(RecordTest, KeysAreReadAndEditedInAnyCaseAsByGo) {
+  const Secret shouted = WithPayload(absl::StrReplaceAll(Text(secret()), {{"\"info\":", "\"INFO\":"}}));
+  EXPECT_EQ(DecodeRecord(shouted).value().status, HelmStatus::kUninstalling);
+  const Secret failed = WithStatus(shouted, HelmStatus::kFailed, "why", kNow).value();
+  EXPECT_EQ(DecodeRecord(failed).value().status, HelmStatus::kFailed);
+}
+
+TEST_P(RecordTest, SkippingACrdsSchemaChangesNoObject) {
+  const std::string head = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\n";
+  const auto name = [&](const std::string& rest) {
+    return DecodeRecord(With("/manifest", head + rest)).value().contents.objects.at(0).ref.name;
+  };
+  EXPECT_EQ(name("metadata: {name: a}\nspec:\n  group: g\nstatus:\n  x: y\n"), "a");
+  EXPECT_EQ(name("spec:\n  group: g\nmetadata: {name: b}\n"), "b");
+  EXPECT_EQ(name("metadata: {name: a}\nspec:\n  group: g\rmetadata: {name: c}\n"), "c");
+  EXPECT_EQ(name("metadata: {name: \"d\nspec:\n  e\"}\n"), "d spec: e");
+}
+
 std::string Refusal(const Secret& secret) {
   const absl::Status status = DecodeRecord(secret).status();
   EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument);
@@ -174,7 +192,8 @@ TEST_P(RecordTest, RefusesEmptyAndCorruptRecords) {
   }
   EXPECT_THAT(Refusal(With("/info", nullptr)), HasSubstr("no info"));
   EXPECT_THAT(Refusal(With("/manifest", 1)), HasSubstr("wrong type"));
-  EXPECT_THAT(Refusal(With("/info/first_deployed", "infinite-past")), HasSubstr("not a time"));
+  for (const char* time : {"infinite-past", "12026-01-02T03:04:05Z", "0000-01-01T00:00:00+01:00"})
+    EXPECT_THAT(Refusal(With("/info/first_deployed", time)), HasSubstr("not a time")) << time;
   EXPECT_THAT(Refusal(With("/manifest", fmt::format("a: \"{}", kPassword))),
               HasSubstr("not valid YAML at line"));
 }
@@ -198,9 +217,34 @@ TEST_P(RecordTest, RefusesBombs) {
   bomb.back() = 0;  // Now it claims to inflate to one byte.
   EXPECT_THAT(Refusal(WithPayload(bomb)), HasSubstr("gzip"));
   EXPECT_THAT(Refusal(WithMember("\"x\":" + std::string(100'000, '[') + std::string(100'000, ']'))),
-              HasSubstr("deeper"));
+              HasSubstr("deeper than 500 levels"));
   const json crd = {{"name", "crds/a.yaml"}, {"data", absl::Base64Escape(std::string(1000, '['))}};
   EXPECT_THAT(Refusal(With("/chart/files/0", crd)), HasSubstr("levels of nesting"));
+}
+
+TEST_P(RecordTest, RefusesTooManyOfAnything) {
+  const auto list = [](std::string_view item, std::size_t count) {
+    std::string text = "[";
+    for (std::size_t i = 1; i < count; ++i) text.append(item).append(",");
+    return text.append(item) + "]";
+  };
+  EXPECT_THAT(Refusal(WithMember("\"x\":" + list("0", kMaxJsonValues))), HasSubstr("4000000 values"));
+  EXPECT_THAT(Refusal(WithMember("\"files\":" + list("0", kMaxOpenedJsonValues))),
+              HasSubstr("400000 fields"));
+  EXPECT_THAT(Refusal(With("/hooks", json::parse(list("{}", kMaxObjects + 1)))), HasSubstr("20000 hooks"));
+  json events;
+  for (int i = 0; i <= 32; ++i) events.push_back(std::to_string(i));
+  EXPECT_THAT(Refusal(With("/hooks/0/events", events)), HasSubstr("32 events"));
+}
+
+TEST_P(RecordTest, AcceptsALargeCrdInTheManifestAndUnderCrds) {
+  std::string crd = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nspec:\n";
+  for (int i = 0; crd.size() < 1'400'000; ++i)
+    crd += fmt::format("  field{}: {{description: {:x<200}}}\n", i, "");
+  crd += "metadata: {name: a.b}";
+  EXPECT_EQ(DecodeRecord(With("/manifest", crd)).value().contents.objects.at(0).ref.name, "a.b");
+  const json file = {{"name", "crds/a.yaml"}, {"data", absl::Base64Escape(crd)}};
+  EXPECT_EQ(DecodeRecord(With("/chart/files/0", file)).value().contents.crds.at(0).ref.name, "a.b");
 }
 
 TEST_P(RecordTest, ReadsCrdFilesAsSaved) {

@@ -156,7 +156,8 @@ TEST(Server, RefusesMalformedAndOversizedHeaders) {
   const auto server = Serve({});
   EXPECT_THAT(RawClient(*server, "not http\r\n\r\n").ReadUntilClosed(), StartsWith("HTTP/1.1 400"));
   const std::string long_header = "GET / HTTP/1.1\r\nX: " + std::string(20'000, 'x') + "\r\n\r\n";
-  EXPECT_THAT(RawClient(*server, long_header).ReadUntilClosed(), StartsWith("HTTP/1.1 431"));
+  EXPECT_THAT(RawClient(*server, long_header).ReadUntilClosed(),
+              testing::AllOf(StartsWith("HTTP/1.1 431"), testing::HasSubstr("8 KiB")));
 }
 
 TEST(Server, ClosesStalledAndIdleConnections) {

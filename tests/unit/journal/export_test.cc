@@ -164,6 +164,18 @@ TEST_F(ExportTest, ABadExportIsRefusedByCauseAndChangesNothing) {
   EXPECT_TRUE(journal_->LoadReleases().value().empty());
 }
 
+TEST_F(ExportTest, TooManyRevisionsOrEventsAreRefused) {
+  const std::string text = ExportOf({});
+  const std::string header = text.substr(0, text.find('\n') + 1);
+  std::string revisions = "{}";
+  for (int i = 0; i < 10'000; ++i) revisions += ",{}";
+  std::string events;
+  for (int i = 0; i <= kMaxEventsPerRelease; ++i) events += "{\"event\":{}}\n";
+  ExpectError(Import(header + R"({"release":{"revisions":[)" + revisions + "]}}"), kInvalidArgument,
+              "more than 10000 revisions");
+  ExpectError(Import(header + events), kInvalidArgument, "more than 1000 events");
+}
+
 TEST_F(ExportTest, ExportsASnapshotWhileCommitsGoOnAndStopsAtAnError) {
   ASSERT_OK(journal_->Commit(History(1, 2)));
   std::string text;

@@ -108,6 +108,22 @@ TEST(Faults, ABrokenListNeverPassesForAnEmptyOne) {
   for (const std::string& reply : replies) EXPECT_FALSE(ListAll(server.client(), kPods).ok()) << reply;
 }
 
+TEST(Faults, AnItemNestedDeeperThanAnApiServerStoresIsRefused) {
+  const auto list = [](std::size_t depth) {
+    return Reply(200, fmt::format(R"({{"items": [{{"text": "\"{0}", "spec": {0}{1}}}]}})",
+                                  std::string(depth, '['), std::string(depth, ']')));
+  };
+  const ScriptedServer server({list(10'000), list(200'000)});
+  EXPECT_EQ(ListAll(server.client(), kPods).status(), absl::OkStatus());
+  EXPECT_THAT(Message(ListAll(server.client(), kPods).status()), HasSubstr("deeper than 10100 levels"));
+}
+
+TEST(Faults, AnEndlessAnswerIsRefused) {
+  const ScriptedServer server({Reply(200, std::string((256 << 20) + 1, ' '))});
+  EXPECT_THAT(Message(server.client().WithTimeout(std::chrono::minutes(5)).Get(kPods.Named("a")).status()),
+              HasSubstr("limit of 256 MiB"));
+}
+
 TEST(Faults, UnsafeRequestsAreNeverSent) {
   const ScriptedServer server({});
   const Client client = server.client();

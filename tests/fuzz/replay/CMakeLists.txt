@@ -1,0 +1,1 @@
+belay_test(fuzz_seeds belay_fuzz_targets)

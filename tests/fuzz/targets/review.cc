@@ -1,0 +1,58 @@
+#include "agent/guard/review.h"
+
+#include "agent/helm/record.h"
+#include "agent/kube/object.h"
+#include "tests/fuzz/targets/targets.h"
+
+namespace belay::fuzz {
+namespace {
+
+// As the API server writes JSON: one spelling of each key and number, and no key twice.
+absl::StatusOr<guard::Review> ParseCanonical(const nlohmann::json& body) {
+  return guard::ParseReview(kube::DumpJson(body));
+}
+
+// A review that is refused lets its request through, so none may be that a second reader finds whole.
+void CheckAgainstSecondReader(std::string_view input, bool accepted) {
+  const auto body = kube::ParseJson(input);
+  if (!body.ok()) return;
+  const nlohmann::json& request = kube::At(*body, "/request");
+  const std::string operation = kube::Text(request, "/operation");
+  const bool before = kube::At(request, "/oldObject/metadata").is_object();
+  const bool after = kube::At(request, "/object/metadata").is_object();
+  const bool whole = !kube::Text(request, "/uid").empty() && !kube::Text(request, "/kind/kind").empty() &&
+                     ((operation == "CREATE" && after) || (operation == "DELETE" && before) ||
+                      (operation == "UPDATE" && before && after));
+  const absl::StatusOr<guard::Review> review = ParseCanonical(*body);
+  BELAY_REQUIRE(review.ok() == whole);
+  if (!whole) return;
+  BELAY_REQUIRE(review->uid == kube::Text(request, "/uid"));
+  BELAY_REQUIRE(review->user == kube::Text(request, "/userInfo/username"));
+  BELAY_REQUIRE(review->dry_run == kube::Flag(request, "/dryRun"));
+  BELAY_REQUIRE(kube::TextMap(review->before, "/metadata/annotations") ==
+                kube::TextMap(request, "/oldObject/metadata/annotations"));
+
+  // The two readers differ only over a key that is given twice, and a NUL, which ends nlohmann's input.
+  const auto members = [](std::string_view text) { return std::ranges::count(text, ':'); };
+  const bool plain = input.find('\\') == std::string_view::npos && input.find('\0') == std::string_view::npos;
+  if (plain && members(input) == members(kube::DumpJson(*body))) BELAY_REQUIRE(accepted);
+}
+
+}  // namespace
+
+bool FuzzReview(std::string_view input) {
+  const absl::StatusOr<guard::Review> review = guard::ParseReview(input);
+  CheckAgainstSecondReader(input, review.ok());
+  if (!review.ok()) return false;
+
+  const LiveObject object = kube::ToLiveObject(
+      review->verb == decide::Verb::kCreate ? review->after : review->before, review->kind);
+  if (const auto secret = helm::ParseSecret(review->secret); secret.ok())
+    helm::DecodeRecord(*secret).IgnoreError();
+  const auto answer = kube::ParseJson(guard::RenderAnswer(*review, {.refusal = ToString(object.ref)}));
+  BELAY_REQUIRE(kube::Text(answer.value(), "/response/uid") == review->uid);
+  BELAY_REQUIRE(!kube::Flag(*answer, "/response/allowed", true));
+  return true;
+}
+
+}  // namespace belay::fuzz

@@ -1,0 +1,1 @@
+belay_test(guard belay_guard)

@@ -1,6 +1,7 @@
 #include "agent/daemon/agent.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <atomic>
@@ -136,6 +137,7 @@ class Agent {
     health_.SetPhase("reading Helm's records");
     inventory::Follower follower(client, core_.inventory, core_.discovery);
     if (!follower.WaitUntilSynced(stop_.get_token())) return absl::OkStatus();
+    malloc_trim(0);
 
     guard::Keeper keeper(client, core_.inventory, core_.discovery, core_.metrics, placement_, options_.audit,
                          identity_->ca_bundle());
@@ -210,6 +212,11 @@ class Agent {
 }  // namespace
 
 absl::Status Run(const Options& options, const std::stop_token& stop) {
+  // By default each thread keeps room for the largest record that it has read.
+  mallopt(M_ARENA_MAX, 2);
+  // And a record's buffers would be mapped anew, page by page, for each record.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 8 << 20);
   BELAY_ASSIGN_OR_RETURN(Addresses addresses, ResolveAddresses(options));
   BELAY_ASSIGN_OR_RETURN(kube::Config config, kube::LoadConfig(options.kube));
   const kube::Client home(std::move(config));

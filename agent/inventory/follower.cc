@@ -79,7 +79,13 @@ void Follower::Watch(const kube::Target& target, kube::ListOptions options, kube
 
 void Follower::WatchRecords() {
   const auto on_list = [this](const std::vector<nlohmann::json>& secrets) {
-    for (const auto& [key, revisions] : inventory_.Outdated(secrets, "")) QueueRecords(key, revisions);
+    std::map<ReleaseKey, ListedVersions> listed;
+    for (const nlohmann::json& secret : secrets) {
+      if (auto version = ToRecordVersion(secret))
+        listed[version->release][version->revision] = std::move(version->resource_version);
+    }
+    for (const auto& [key, revisions] : inventory_.Outdated(secrets, ""))
+      QueueRecords(key, revisions, std::move(listed[key]));
     const std::scoped_lock lock(mutex_);
     records_listed_ = true;
     progressed_.notify_all();
@@ -91,7 +97,8 @@ void Follower::WatchRecords() {
       QueueRecords({kube::Text(secret, "/metadata/namespace"), id->name}, {id->revision});
     }
   };
-  Watch(Secrets(), {.label_selector = std::string(kHelmOwnerSelector), .page_size = 1000},
+  Watch(Secrets(),
+        {.label_selector = std::string(kHelmOwnerSelector), .page_size = 1000, .slim = KeepRecordVersion},
         {.on_list = on_list, .on_event = on_event});
 }
 
@@ -123,10 +130,11 @@ void Follower::WatchRules() {
   watch({"apiregistration.k8s.io", "v1", "apiservices"}, Job::kDiscovery, 1s);
 }
 
-void Follower::QueueRecords(const ReleaseKey& key, const std::set<int>& revisions) {
+void Follower::QueueRecords(const ReleaseKey& key, const std::set<int>& revisions, ListedVersions listed) {
   {
     const std::scoped_lock lock(mutex_);
     unread_[key].insert(revisions.begin(), revisions.end());
+    listed_[key] = std::move(listed);
     unread_since_.emplace(key, std::chrono::steady_clock::now());
     if (!records_listed_) first_tasks_.insert({Job::kRecords, key});
   }
@@ -182,12 +190,14 @@ absl::Status Follower::Do(const Task& task) {
 
 absl::Status Follower::ReadRecords(const ReleaseKey& key) {
   std::set<int> revisions;
+  ListedVersions listed;
   {
     const std::scoped_lock lock(mutex_);
     if (auto entry = unread_.extract(key)) revisions = std::move(entry.mapped());
+    if (auto entry = listed_.extract(key)) listed = std::move(entry.mapped());
   }
   const auto began = std::chrono::steady_clock::now();
-  absl::Status status = inventory_.Fetch(key, revisions);
+  absl::Status status = inventory_.Fetch(key, revisions, listed);
   const std::scoped_lock lock(mutex_);
   if (!status.ok()) {
     unread_[key].merge(revisions);

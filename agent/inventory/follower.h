@@ -55,7 +55,7 @@ class Follower {
   void WatchRecords();
   void WatchClaims();
   void WatchRules();
-  void QueueRecords(const ReleaseKey& key, const std::set<int>& revisions);
+  void QueueRecords(const ReleaseKey& key, const std::set<int>& revisions, ListedVersions listed = {});
   bool Handle(const Task& task);
   absl::Status Do(const Task& task);
   absl::Status ReadRecords(const ReleaseKey& key);
@@ -72,6 +72,7 @@ class Follower {
   mutable std::mutex mutex_;
   std::condition_variable_any progressed_;
   std::map<ReleaseKey, std::set<int>> unread_;
+  std::map<ReleaseKey, ListedVersions> listed_;  // Of unread releases, with no event since the list.
   std::map<ReleaseKey, std::chrono::steady_clock::time_point> unread_since_;
   std::set<Task> first_tasks_ = {{Job::kClaims, {}}};
   bool records_listed_ = false;

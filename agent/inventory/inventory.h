@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/base/shared_reads.h"
 #include "agent/helm/secret.h"
 #include "agent/inventory/engines.h"
 #include "agent/inventory/releases.h"
@@ -26,6 +27,9 @@
 namespace belay::inventory {
 
 inline constexpr int kDefaultKeptRevisions = 25;
+
+// The resourceVersions of a release's records, by revision.
+using ListedVersions = std::map<int, std::string>;
 
 class Inventory {
  public:
@@ -55,8 +59,10 @@ class Inventory {
   absl::Status RefreshTracked(const ReleaseKey& key, kube::DiscoveryCache& discovery, bool with_sync = true);
   // Makes sure that this version of a record, or a later one, has been read.
   absl::Status CatchUp(const RecordVersion& version);
-  // Reads these records, whether or not they exist.
-  absl::Status Fetch(const ReleaseKey& key, const std::set<int>& revisions);
+  // Reads these records, whether or not they exist. A record in `listed` may be read as of that version or
+  // any later one, so the caller must be watching for changes since.
+  absl::Status Fetch(const ReleaseKey& key, const std::set<int>& revisions,
+                     const ListedVersions& listed = {});
   absl::Status RefreshPolicies();
   absl::Status RefreshPermits(const std::string& ns);
   void SetClaims(Claims claims);
@@ -92,7 +98,8 @@ class Inventory {
  private:
   void Announce(const ReleaseKey& key) const;
   void Classify(Release& release, journal::Change& change) const;
-  absl::Status FetchBatch(const ReleaseKey& key, const std::vector<int>& revisions);
+  absl::Status FetchBatch(const ReleaseKey& key, const std::vector<int>& revisions,
+                          const ListedVersions& listed);
   absl::Status RefreshRules(const std::string& ns);
 
   const kube::Client client_;
@@ -101,6 +108,8 @@ class Inventory {
   Releases releases_;
   Rules rules_;
   Engines engines_;
+  SharedReads<std::string> rule_reads_;  // By namespace.
+  SharedReads<ReleaseKey> record_reads_;
   std::array<std::mutex, 32> tracked_locks_;
   mutable std::mutex claims_mutex_;
   std::shared_ptr<const Claims> claims_ = std::make_shared<const Claims>();

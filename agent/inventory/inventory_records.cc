@@ -14,12 +14,10 @@
 namespace belay::inventory {
 namespace {
 
+using decide::HasSecret;
+
 // Bounds the record bodies that one commit holds in memory.
 constexpr std::size_t kBatchSize = 12;
-
-bool HasSecret(const Revision& revision) {
-  return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
-}
 
 // A name belongs to one release at a time, and a tracked one has no records to read.
 bool HoldsName(const Release& release) { return release.tracking && release.tracking->present; }
@@ -41,9 +39,10 @@ bool IsLabelled(const helm::Secret& secret, const ReleaseKey& key) {
 }
 
 absl::StatusOr<decide::Reading> Read(const kube::Client& client, const ReleaseKey& key, int revision,
-                                     std::vector<journal::Body>& bodies) {
+                                     const std::string& not_older_than, std::vector<journal::Body>& bodies) {
   decide::Reading reading{.revision = revision};
-  const absl::StatusOr<std::string> text = client.GetText(RecordTarget(key, revision));
+  const absl::StatusOr<std::string> text =
+      client.GetText(RecordTarget(key, revision), {{"resourceVersion", not_older_than}});
   if (absl::IsNotFound(text.status())) return reading;
   BELAY_RETURN_IF_ERROR(text.status());
   BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, helm::ParseSecret(*text));
@@ -73,12 +72,14 @@ void Log(const Event& event) {
 
 absl::Status Inventory::Refresh(const ReleaseKey& key) {
   if (!IsReleaseName(key.name) || !IsReleaseName(key.ns)) return absl::OkStatus();
-  BELAY_RETURN_IF_ERROR(RefreshRules(key.ns));
-  if (HoldsName(*releases_.Get(key))) return absl::OkStatus();
-  const kube::ListOptions options{.label_selector = fmt::format("{},name={}", kHelmOwnerSelector, key.name),
-                                  .metadata_only = true};
-  BELAY_ASSIGN_OR_RETURN(const auto live, kube::ListAll(client_, Secrets(key.ns), options));
-  return Fetch(key, Outdated(live, key.ns)[key]);
+  BELAY_RETURN_IF_ERROR(rule_reads_.Run(key.ns, [&] { return RefreshRules(key.ns); }));
+  return record_reads_.Run(key, [&]() -> absl::Status {
+    if (HoldsName(*releases_.Get(key))) return absl::OkStatus();
+    const kube::ListOptions options{.label_selector = fmt::format("{},name={}", kHelmOwnerSelector, key.name),
+                                    .metadata_only = true};
+    BELAY_ASSIGN_OR_RETURN(const auto live, kube::ListAll(client_, Secrets(key.ns), options));
+    return Fetch(key, Outdated(live, key.ns)[key]);
+  });
 }
 
 absl::Status Inventory::RefreshNamespace(const std::string& ns) {
@@ -125,12 +126,13 @@ std::map<ReleaseKey, std::set<int>> Inventory::Outdated(const std::vector<nlohma
   return outdated;
 }
 
-absl::Status Inventory::Fetch(const ReleaseKey& key, const std::set<int>& revisions) {
+absl::Status Inventory::Fetch(const ReleaseKey& key, const std::set<int>& revisions,
+                              const ListedVersions& listed) {
   std::vector<int> batch;
   for (const int revision : revisions) {
     batch.push_back(revision);
     if (batch.size() == kBatchSize || revision == *revisions.rbegin()) {
-      BELAY_RETURN_IF_ERROR(FetchBatch(key, std::exchange(batch, {})));
+      BELAY_RETURN_IF_ERROR(FetchBatch(key, std::exchange(batch, {}), listed));
     }
   }
   // Deleting newer records can bring back to the front a revision whose object list was trimmed.
@@ -138,19 +140,24 @@ absl::Status Inventory::Fetch(const ReleaseKey& key, const std::set<int>& revisi
   for (const Revision* current : {release->Newest(), release->Deployed()}) {
     if (!revisions.empty() && current != nullptr && current->record.contents == Contents{} &&
         !revisions.contains(current->record.revision)) {
-      BELAY_RETURN_IF_ERROR(FetchBatch(key, {current->record.revision}));
+      BELAY_RETURN_IF_ERROR(FetchBatch(key, {current->record.revision}, {}));
     }
   }
   return absl::OkStatus();
 }
 
 // Reading under the release's edit lock keeps an older answer from being folded in after a newer one.
-absl::Status Inventory::FetchBatch(const ReleaseKey& key, const std::vector<int>& revisions) {
+absl::Status Inventory::FetchBatch(const ReleaseKey& key, const std::vector<int>& revisions,
+                                   const ListedVersions& listed) {
   return releases_.Observe(key, [&](Release& release, journal::Change& change) -> absl::Status {
     if (HoldsName(release)) return absl::OkStatus();
     std::vector<decide::Reading> readings;
     for (const int revision : revisions) {
-      BELAY_ASSIGN_OR_RETURN(readings.emplace_back(), Read(client_, key, revision, change.bodies));
+      // The API server's cache answers three times as fast, but may be behind what an earlier read has found.
+      const std::string not_older_than =
+          release.revisions.empty() && listed.contains(revision) ? listed.at(revision) : "";
+      BELAY_ASSIGN_OR_RETURN(readings.emplace_back(),
+                             Read(client_, key, revision, not_older_than, change.bodies));
     }
     if (!change.bodies.empty()) release.tracking.reset();
     for (Event& event : decide::Observe(release, std::move(readings), Now())) {

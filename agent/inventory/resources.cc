@@ -72,6 +72,14 @@ std::optional<RecordVersion> ToRecordVersion(const nlohmann::json& secret) {
                        .resource_version = Text(secret, "/metadata/resourceVersion")};
 }
 
+void KeepRecordVersion(nlohmann::json& secret) {
+  nlohmann::json metadata = {
+      {"labels", {{"owner", kube::Label(secret, "owner")}, {"name", kube::Label(secret, "name")}}}};
+  for (const std::string field : {"namespace", "name", "uid", "resourceVersion"})
+    metadata[field] = Text(secret, "/metadata/" + field);
+  secret = {{"metadata", std::move(metadata)}};
+}
+
 Policy ToPolicy(const nlohmann::json& object) {
   const nlohmann::json& spec = At(object, "/spec");
   Policy policy{.name = Text(object, "/metadata/name"),

@@ -32,6 +32,8 @@ struct RecordVersion {
 
 // Empty for a Secret that Helm would not find as a record.
 std::optional<RecordVersion> ToRecordVersion(const nlohmann::json& secret);
+// Drops what ToRecordVersion does not read.
+void KeepRecordVersion(nlohmann::json& secret);
 
 Policy ToPolicy(const nlohmann::json& object);
 Permit ToPermit(const nlohmann::json& object);

@@ -95,7 +95,9 @@ absl::StatusOr<Snapshot> ReadSnapshot(const Client& client, const Target& target
   const auto keep = [&](std::string_view text) {
     absl::StatusOr<json> item = ParseJson(text);
     parsed.Update(item.status());
-    if (item.ok()) snapshot.items.push_back(*std::move(item));
+    if (!item.ok()) return;
+    if (options.slim) options.slim(*item);
+    snapshot.items.push_back(*std::move(item));
   };
   BELAY_ASSIGN_OR_RETURN(snapshot.resource_version, List(client, target, options, keep));
   BELAY_RETURN_IF_ERROR(WithContext(parsed, "an item of " + target.plural));

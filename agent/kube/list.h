@@ -19,6 +19,8 @@ struct ListOptions {
   std::string field_selector;
   bool metadata_only = false;
   int page_size = 250;
+  // ReadSnapshot and ListAll apply it to each item before they read the next, to bound their memory.
+  std::function<void(nlohmann::json&)> slim;
 };
 
 // Calls `on_item` with each item's JSON, valid during the call, and returns the list's resourceVersion.

@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::size_t kMaxResponseBytes = std::size_t{256} << 20;
 constexpr std::size_t kMaxErrorBytes = 4096;
-constexpr std::size_t kMaxIdleConnections = 4;
+constexpr std::size_t kMaxIdleConnections = 16;  // One for each of the webhook's threads.
 constexpr std::chrono::seconds kConnectTime{10};
 
 using Lines = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;

@@ -2,19 +2,20 @@
 
 import json
 import os
+import shutil
 import signal
 import statistics
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.belay import Agents
-from harness.helm import Helm, Release
+from harness.belay import Agents, remove_guard
+from harness.helm import Helm, Release, encode_record
 from harness.kube import Cluster, Kube
 from harness.users import client_certificate, write_kubeconfig
 from records import copy_release, write_chart
+from verdicts import verdict_times
 
 RELEASES, REVISIONS = 200, 5
 IDLE_SECONDS = 30
@@ -34,9 +35,33 @@ def seconds(action, runs=1):
     return statistics.median(times)
 
 
-def mebibytes(agent, field):
-    lines = Path(f"/proc/{agent.process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+def start(agent):
+    """The harness's own wait looks too seldom to be timed."""
+    agent.launch()
+    while agent.get("/readyz")[0] != 200:
+        assert agent.process.running, agent.log
+        time.sleep(0.02)
+
+
+def seconds_to_ready(agent, keep_journal, runs=3):
+    """The median. The agent is left running."""
+    times = []
+    for _ in range(runs):
+        if agent.process:
+            agent.stop()
+        if not keep_journal:
+            shutil.rmtree(agent.state_dir, ignore_errors=True)
+            remove_guard(agent.kube)
+        times.append(seconds(lambda: start(agent)))
+    return statistics.median(times)
+
+
+def await_quiet(agent):
+    """After it is ready, the agent goes on to look at each release's data objects."""
+    before = -1
+    while (now := cpu_seconds(agent)) > before + 0.01:
+        before = now
+        time.sleep(2)
 
 
 def cpu_seconds(agent):
@@ -51,12 +76,12 @@ class Bench:
         self.agents = Agents(cluster, self.kube, lambda: Path(tempfile.mkdtemp(dir=folder)))
         self.release = Release(self.helm, self.kube, "default", "original", write_chart(folder / "chart", fields))
         self.release.install(message="first")
+        self.original = self.release.records()[1]
         self.count = 1
 
     def grow_to(self, count):
-        original = self.release.records()[1]
         for index in range(self.count, count):
-            copy_release(self.kube, original, f"copy{index}", REVISIONS)
+            copy_release(self.kube, self.original, f"copy{index}", REVISIONS)
         self.count = count
 
     def new_agent(self):
@@ -64,8 +89,8 @@ class Bench:
         user = client_certificate(self.cluster.folder / "client-ca", self.folder, "agent", "system:masters", "audited")
         return self.agents.make("--kubeconfig", write_kubeconfig(self.cluster, self.folder / "agent.kubeconfig", user))
 
-    def upgrade_seconds(self):
-        return seconds(lambda: self.release.upgrade("--history-max", REVISIONS, message=str(time.time())), runs=7)
+    def upgrade_times(self):
+        return [seconds(lambda: self.release.upgrade("--history-max", REVISIONS, message=str(time.time()))) for _ in range(9)]
 
 
 @contextmanager
@@ -83,17 +108,6 @@ def bench(fields):
             cluster.control("down")
 
 
-def verdicts(state, agent, target):
-    """The bound of the histogram's bucket that holds the 99th percentile."""
-    before = agent.metrics()
-    with ThreadPoolExecutor(50) as callers:
-        list(callers.map(lambda _: state.kube.refusal(*target, dryRun="All"), range(500)))
-    after = agent.metrics()
-    buckets = {key.split('"')[1]: after[key] - before[key] for key in after if "verdict_seconds_bucket" in key}
-    assert buckets["+Inf"] >= 500
-    return f"p99 within {next(float(bound) for bound, n in buckets.items() if n >= 0.99 * buckets['+Inf']) * 1000:g} ms"
-
-
 def idle(state, agent):
     audit, before = state.kube.audit(), cpu_seconds(agent)
     time.sleep(IDLE_SECONDS)
@@ -102,29 +116,45 @@ def idle(state, agent):
     return f"{share:.2%} of a core; {len(requests)} requests besides the Lease's renewal"
 
 
+def helm_list(state):
+    """(seconds, peak MiB)"""
+    process = state.helm.spawn("list", "-A")
+    began = time.perf_counter()
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, process.output
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
 def large_records(state):
     state.grow_to(RELEASES)
-    stored, inflated = len(state.release.secrets()[1]["data"]["release"]) * 3 // 4, len(json.dumps(state.release.records()[1]))
+    stored, inflated = len(encode_record(state.original)) * 3 // 4, len(json.dumps(state.original))
     report("a record", f"{stored // 1000} KB stored, {inflated // 1000} KB inflated")
-    listing = seconds(lambda: state.helm.run("list", "-A"), runs=3)
-    report("`helm list -A`", f"{listing:.1f} s")
-    unguarded = state.upgrade_seconds()
+    listing, peak = sorted(helm_list(state) for _ in range(3))[1]
+    report("`helm list -A`", f"{listing:.1f} s, {peak:.0f} MiB peak")
+    unguarded = state.upgrade_times()
 
     agent = state.new_agent()
-    first = seconds(agent.start)
+    first = seconds_to_ready(agent, keep_journal=False)
     report("empty journal to ready", f"{first:.1f} s, {first / listing:.2f}× `helm list -A`")
+    await_quiet(agent)
+    assert len(json.loads(agent.cli.run("status", "-A", "-o", "json").stdout)["releases"]) == RELEASES
     status = seconds(lambda: agent.cli.run("status", "-A"), runs=21)
     report("`belay status -A`", f"{status * 1000:.0f} ms, {listing / status:.0f}× faster")
-    guarded = state.upgrade_seconds()
-    report("`helm upgrade` under the guard", f"{guarded:.2f} s, {guarded / unguarded:.2f}× unguarded")
+    guarded = statistics.median(state.upgrade_times())
+    await_quiet(agent)
     report("idle", idle(state, agent))
-    report("resident memory", f"{mebibytes(agent, 'VmRSS'):.0f} MiB steady, {mebibytes(agent, 'VmHWM'):.0f} MiB peak")
-    report("a delete that passes, 50 callers", verdicts(state, agent, ("ConfigMap", "default", "original-0")))
-    crd = ("CustomResourceDefinition", None, "kind0s.original.example.com")
-    report("a delete that is refused, 50 callers", verdicts(state, agent, crd))
-    agent.stop()
-    again = seconds(agent.start)
-    report("restart to ready", f"{again:.1f} s, {again / listing:.2f}× `helm list -A`")
+    passing, refused = ("ConfigMap", "default", "original-0"), ("CustomResourceDefinition", None, "kind0s.original.example.com")
+    report("a delete that passes, 50 callers", verdict_times(agent, passing, allowed=True))
+    report("a delete that is refused, 50 callers", verdict_times(agent, refused, allowed=False))
+    await_quiet(agent)
+    report("resident memory", f"{agent.mebibytes('VmRSS'):.0f} MiB steady, {agent.mebibytes('VmHWM'):.0f} MiB peak")
+    again = seconds_to_ready(agent, keep_journal=True)
+    report("restart to ready", f"{again:.2f} s, {again / listing:.2f}× `helm list -A`")
+
+    # Measured before and after, in case the machine's speed drifts.
+    state.agents.clear()
+    unguarded = statistics.median(unguarded + state.upgrade_times())
+    report("`helm upgrade` under the guard", f"{guarded:.2f} s, {guarded / unguarded:.2f}× unguarded")
 
 
 def ten_times_the_releases(state):
@@ -133,15 +163,16 @@ def ten_times_the_releases(state):
         state.agents.clear()
         state.grow_to(count)
         agent = state.new_agent()
-        times.append(seconds(agent.start))
-    peak = mebibytes(agent, "VmHWM")
+        times.append(seconds_to_ready(agent, keep_journal=False))
+    await_quiet(agent)
+    peak = agent.mebibytes("VmHWM")
     report("10× the releases, small records", f"ready in {times[1]:.1f} s, {times[1] / times[0]:.1f}× as long; {peak:.0f} MiB peak")
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print("| Measure | Result |\n|---|---|")
-    with bench(fields=105) as large:
+    with bench(fields=90) as large:
         large_records(large)
     with bench(fields=0) as small:
         ten_times_the_releases(small)

@@ -3,10 +3,17 @@
 import json
 import random
 
+import yaml
+
 from harness.helm import encode_record
 
 CRDS, CONFIG_MAPS = 22, 18
 SYLLABLES = ["ra", "mi", "to", "ven", "sol", "ka", "lu", "dre", "pon", "is", "ta", "or"]
+
+
+def labelled(name):
+    """As in most charts, a new version changes every object."""
+    return {"name": name, "labels": {"helm.sh/chart": "large-{{ .Chart.Version }}"}}
 
 
 def prose(generator, words):
@@ -14,16 +21,16 @@ def prose(generator, words):
 
 
 def objects(name, fields):
-    """With 105 fields for each CRD, a record has about 600 KB, and 125 KB as stored."""
+    """With 90 fields for each CRD, a record has about 600 KB, and 125 KB as stored."""
     generator = random.Random(1)
-    phrases = [prose(generator, 7) for _ in range(420)]
+    phrases = [prose(generator, 7) for _ in range(600)]
     for index in range(CRDS if fields else 1):
         properties = {f"field{n}": {"type": "string", "description": generator.choice(phrases)} for n in range(fields)}
         version = {"name": "v1", "served": True, "storage": True}
         yield {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"kind{index}s.{name}.example.com"},
+            "metadata": labelled(f"kind{index}s.{name}.example.com"),
             "spec": {
                 "group": f"{name}.example.com",
                 "scope": "Namespaced",
@@ -32,7 +39,7 @@ def objects(name, fields):
             },
         }
     for index in range(CONFIG_MAPS if fields else 3):
-        yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"{name}-{index}"}}
+        yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": labelled(f"{name}-{index}")}
 
 
 def write_chart(folder, fields):
@@ -41,17 +48,17 @@ def write_chart(folder, fields):
     (folder / "Chart.yaml").write_text(json.dumps({"apiVersion": "v2", "name": "large", "version": "1.0.0"}))
     documents = list(objects("{{ .Release.Name }}", fields))
     documents[-1]["data"] = {"message": "{{ .Values.message }}"}
-    (folder / "templates/all.yaml").write_text("\n---\n".join(map(json.dumps, documents)))
+    (folder / "templates/all.yaml").write_text(yaml.safe_dump_all(documents, width=200))
     return folder
 
 
 def copy_release(kube, original, name, revisions):
     """Stores the records that Helm would have written for another release of the same chart."""
-    record = {**original, "name": name, "manifest": original["manifest"].replace(original["name"], name)}
+    record, manifest = {**original, "name": name}, original["manifest"].replace(original["name"], name)
     for revision in range(1, revisions + 1):
         status = "deployed" if revision == revisions else "superseded"
         record["info"]["status"] = status
-        record.update(version=revision, manifest=f"{record['manifest']}\n# {revision}")
+        record.update(version=revision, manifest=manifest.replace("large-1.0.0", f"large-1.0.{revision}"))
         labels = {"owner": "helm", "name": name, "status": status, "version": str(revision)}
         fields = {"metadata": {"labels": labels}, "type": "helm.sh/release.v1", "data": {"release": encode_record(record)}}
         kube.create("Secret", record["namespace"], f"sh.helm.release.v1.{name}.v{revision}", fields)

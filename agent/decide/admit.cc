@@ -7,6 +7,7 @@
 
 #include "agent/decide/chores.h"
 #include "agent/decide/classify.h"
+#include "agent/decide/history.h"
 
 namespace belay::decide {
 namespace {
@@ -61,6 +62,12 @@ const Hook* FindLiveHook(const Release& release, const LiveObject& object) {
   return newest->record.contents.FindHook(object.ref);
 }
 
+// Whether `object` could be a delete hook of some record of the release, read or not.
+bool MayBeDeleteHook(const Release& release, const LiveObject& object) {
+  return release.level != Level::kObserved && !release.tracking && !object.allow_delete &&
+         Hook{.events = object.hook_events}.ServesDelete() && HasFoothold(release, object.ref.ns);
+}
+
 bool IsHookOfLetGo(const Release& release, const LiveObject& object) {
   if (object.hook_events.empty() || !HasFoothold(release, object.ref.ns)) return false;
   return std::ranges::any_of(HooksLetGo(release),
@@ -89,14 +96,18 @@ bool CreatedByFailedRevision(const Standing& standing, const LiveObject& object)
   const Release& release = *standing.release;
   const Revision* failed = release.Newest();
   if (failed != nullptr && failed->record.status == HelmStatus::kPendingRollback) {
+    if (failed->record.contents.FindObject(object.ref) != nullptr) return false;
     failed = release.Find(failed->record.revision - 1);
   }
   const DataObject* data = release.FindData(object.ref);
   const Revision* good = release.LastGood();
   if (failed == nullptr || data == nullptr || good == nullptr || failed->good ||
-      failed->record.status != HelmStatus::kFailed || good->record.revision >= failed->record.revision) {
+      failed->record.status != HelmStatus::kFailed || good->record.revision >= failed->record.revision ||
+      good->record.incarnation != failed->record.incarnation) {
     return false;
   }
+  // A failed upgrade leaves its base deployed. Otherwise this one may have run, and been marked failed later.
+  if (good != release.Deployed() && !failed->record.description.starts_with("Rollback")) return false;
   // An upgrade that is tried again makes anew what the first try listed and its clean-up deleted.
   const bool added = data->since_revision == failed->record.revision ||
                      (failed->record.contents.FindObject(object.ref) != nullptr &&
@@ -148,6 +159,23 @@ Verdict AdmitHook(const Standing& standing, const Hook& hook, const ObjectReques
   return {};
 }
 
+// Helm runs the hooks of the record that it read, which need not be the newest by now.
+Verdict AdmitUnlistedHook(const Standing& standing, const ObjectRequest& request,
+                          RefusedUninstalls& attempts) {
+  const Release& release = *standing.release;
+  const ObjectRef& ref = request.object.ref;
+  if (request.by_uid) return {};
+  if (const std::optional<Hook> hook = attempts.FindHook(ref);
+      hook && FollowsRefusal(standing, request.by_belay) && attempts.TakeHookRequest(*hook, standing.now)) {
+    return RefuseRestOfUninstall(standing);
+  }
+  if (request.verb != Verb::kCreate || release.level != Level::kProtected || UninstallConsent(standing))
+    return {};
+  const bool former = std::ranges::any_of(
+      FormerDeleteHooks(release), [&](const Hook* hook) { return SameObject(hook->object.ref, ref); });
+  return former ? RefuseUninstall(release) : Verdict{};
+}
+
 Verdict AdmitDataDelete(const Standing& standing, const ObjectRequest& request, std::string_view relation) {
   const std::string what = "delete " + ToString(request.object.ref);
   if (auto consent = DataConsent(standing, request.object)) {
@@ -168,19 +196,23 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
     const Revision* deployed = release.Deployed();
     const bool ends_attempt = written.status == HelmStatus::kSuperseded && deployed != nullptr &&
                               deployed->record.revision == written.revision &&
-                              !IsPending(newest->record.status) && attempts.TakeSupersede(standing.now);
+                              (!IsPending(newest->record.status) || newest->writer_gone) &&
+                              attempts.TakeSupersede(standing.now);
     return ends_attempt ? RefuseRestOfUninstall(standing) : Verdict{};
   }
 
   const bool unwanted = standing.desired.intent == Intent::kUnwanted;
-  std::optional<Consent> consent = UninstallConsent(standing);
+  // Consent is for one install. A record of another shows that the watch is behind, or that Helm is.
+  const bool same_install =
+      release.level == Level::kObserved || written.incarnation == CurrentIncarnation(release);
+  std::optional<Consent> consent = same_install ? UninstallConsent(standing) : std::nullopt;
   if (consent && unwanted && TeardownHasPrecedence(standing) && !by_belay && !before.allow_delete) {
     attempts.StatusRefused(written, standing.now);
     Verdict verdict = HoldOffUninstall(release);
     verdict.unwanted_by = standing.desired.engine;
     return verdict;
   }
-  if (RemovalHolds(standing) && !release.removal->let_go) return {};
+  if (same_install && RemovalHolds(standing) && !release.removal->let_go) return {};
   if (before.allow_delete) {
     consent = {.authority = "the annotation belay.dev/allow-delete on its record", .by_person = true};
   }
@@ -188,7 +220,8 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
 
   attempts.StatusRefused(written, standing.now);
   Verdict verdict = RefuseUninstall(release);
-  verdict.writer_gone = true;
+  // An uninstall that a newer revision has overtaken says nothing of that revision's writer.
+  verdict.writer_gone = same_install && newest != nullptr && newest->record.revision == written.revision;
   if (unwanted) verdict.unwanted_by = standing.desired.engine;
   return verdict;
 }
@@ -239,9 +272,14 @@ Verdict AdmitRevision(const Standing& standing, const Record& next,
                             fmt::join(at_risk, ", ")));
 }
 
+bool StartsDeleteHook(const Release& release, const ObjectRequest& request) {
+  const Hook* hook = FindLiveHook(release, request.object);
+  return request.verb == Verb::kCreate && hook != nullptr && hook->ServesDelete();
+}
+
 bool Concerns(const Release& release, const Claims& claims, const LiveObject& object) {
   return object.mark == release.key || FindLiveHook(release, object) != nullptr ||
-         IsHookOfLetGo(release, object) ||
+         MayBeDeleteHook(release, object) || IsHookOfLetGo(release, object) ||
          (!object.mark && IsDataKind(object.ref) && OwnsData(release, object)) ||
          (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name));
 }
@@ -258,6 +296,9 @@ Verdict AdmitObject(const Standing& standing, const Claims& claims, const Object
   if (hook != nullptr && !breaks_glass) {
     if (Verdict verdict = AdmitHook(standing, *hook, request, attempts); !verdict.allowed()) return verdict;
   }
+  if (hook == nullptr && MayBeDeleteHook(release, object)) {
+    if (Verdict verdict = AdmitUnlistedHook(standing, request, attempts); !verdict.allowed()) return verdict;
+  }
   if (request.verb != Verb::kDelete) return {};
 
   // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
@@ -271,7 +312,7 @@ Verdict AdmitObject(const Standing& standing, const Claims& claims, const Object
                        (request.orphaning && !IsDataKind(object.ref)) ||
                        CreatedByFailedRevision(standing, object) ||
                        (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
-  if (routine) return {};
+  if (routine) return {.harmless = OwnsData(release, object)};
   if (OwnsData(release, object)) return AdmitDataDelete(standing, request, "is data of");
   if (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name)) {
     return AdmitDataDelete(standing, request, "holds data of");

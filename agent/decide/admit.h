@@ -18,6 +18,7 @@ struct Verdict {
   std::string refusal;
   std::string what;                // The action refused, or allowed by consent, for the journal.
   std::optional<Consent> consent;  // Set when someone's word is what allowed it.
+  bool harmless = false;           // Allowed because the state of the release shows that it loses nothing.
   bool begins_removal = false;
   bool writer_gone = false;  // The request shows that whoever left the release stuck has moved on.
   bool repeat = false;       // A later request of an attempt that was reported already.
@@ -25,6 +26,8 @@ struct Verdict {
   std::string unwanted_by;   // For a refused uninstall: the engine that no longer wants the release.
 
   bool allowed() const { return refusal.empty(); }
+  // Otherwise the release is read again and judged anew: a permit, or a revision, may be a moment old.
+  bool StandsFromMemory() const { return repeat || (allowed() && !consent && !harmless); }
 };
 
 enum class Verb : std::uint8_t { kCreate, kUpdate, kDelete };
@@ -57,6 +60,9 @@ Verdict AdmitRevision(const Standing& standing, const Record& next,
 
 // Whether AdmitObject could refuse a request on `object` for this release's sake.
 bool Concerns(const Release& release, const Claims& claims, const LiveObject& object);
+
+// Such a request is judged afresh, like one that uses consent.
+bool StartsDeleteHook(const Release& release, const ObjectRequest& request);
 
 // A request on anything but a record.
 Verdict AdmitObject(const Standing& standing, const Claims& claims, const ObjectRequest& request,

@@ -193,6 +193,22 @@ std::vector<ObjectRef> HooksLetGo(const Release& release) {
   return refs;
 }
 
+std::vector<const Hook*> FormerDeleteHooks(const Release& release) {
+  std::vector<const Hook*> hooks;
+  if (release.tracking || (release.removal && !release.HasRecords())) return hooks;
+  const Revision* newest = release.Newest();
+  for (const Revision& revision : release.revisions) {
+    if (&revision == newest) continue;
+    for (const Hook& hook : revision.record.contents.hooks) {
+      if (hook.ServesOnlyDelete() &&
+          (newest == nullptr || newest->record.contents.FindHook(hook.object.ref) == nullptr)) {
+        hooks.push_back(&hook);
+      }
+    }
+  }
+  return hooks;
+}
+
 std::vector<ObjectRef> ObjectsToSight(const Release& release) {
   const Revision* newest = release.Newest();
   if (newest == nullptr) return {};

@@ -38,6 +38,10 @@ std::set<std::string> NamespacesWithData(const Release& release, const Claims& c
 // them.
 std::vector<ObjectRef> HooksLetGo(const Release& release);
 
+// The delete-only hooks of other revisions than the newest, where that has no hook of the name. A Helm that
+// read one of those, before it was overtaken, lost or corrupted, still runs them.
+std::vector<const Hook*> FormerDeleteHooks(const Release& release);
+
 // The manifest objects whose UIDs are worth journaling: data, and one for each namespace.
 std::vector<ObjectRef> ObjectsToSight(const Release& release);
 

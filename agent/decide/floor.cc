@@ -93,6 +93,8 @@ class FloorPlanner {
     for (const Hook& hook : contents.hooks) {
       if (hook.ServesDelete()) scope_.hook_kinds.insert(hook.object.ref.group_kind());
     }
+    for (const Hook* hook : FormerDeleteHooks(release))
+      scope_.hook_kinds.insert(hook->object.ref.group_kind());
     for (const ObjectRef& hook : HooksLetGo(release)) scope_.hook_kinds.insert(hook.group_kind());
   }
 
@@ -107,6 +109,10 @@ class FloorPlanner {
       if (hook.ServesOnlyDelete() && HasFoothold(release, hook.object.ref.ns)) {
         Name("hook", hook.object.ref, release.key, scope_.floor_hook_kinds);
       }
+    }
+    for (const Hook* hook : FormerDeleteHooks(release)) {
+      if (HasFoothold(release, hook->object.ref.ns))
+        Name("hook", hook->object.ref, release.key, scope_.floor_hook_kinds);
     }
     for (const DataObject& data : release.data) {
       if (NeedsNaming(release, contents, data)) Name("data", data.ref, release.key, scope_.floor_data_kinds);

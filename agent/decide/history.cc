@@ -5,16 +5,13 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <ranges>
 #include <set>
 
 namespace belay::decide {
 namespace {
 
 constexpr std::chrono::days kGoneReleaseLifetime{90};
-
-bool HasSecret(const Revision& revision) {
-  return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
-}
 
 // Helm also supersedes failed revisions, but leaves their description, which tells the two apart.
 bool WasDeployed(const Record& record) {
@@ -49,6 +46,7 @@ class Folder {
         Corrupt(reading);
       }
     }
+    CloseEarlierInstall();
     return std::move(events_);
   }
 
@@ -83,6 +81,8 @@ class Folder {
     if (revision == nullptr) {
       revision = &Insert({.record = {.release = release_.key, .revision = reading.revision}});
     }
+    // It may be a new install, which an earlier removal must not cover.
+    if (revision->record.uid != reading.uid) release_.removal.reset();
     if (revision->fault != reading.fault) {
       Note(reading.revision, event_kind::kRecordCorrupt, "record cannot be read", reading.fault);
     }
@@ -90,6 +90,7 @@ class Folder {
     revision->fault = reading.fault;
     revision->record.uid = reading.uid;
     revision->record.resource_version = reading.resource_version;
+    Reorder();
   }
 
   void Read(Record record, const std::string& body_id) {
@@ -110,10 +111,15 @@ class Folder {
   void Appeared(Record record, const std::string& body_id) {
     const Revision* newest = release_.Newest();
     if (newest == nullptr || newest->record.revision < record.revision) MoveOn(record);
+    // A watch that is behind shows a new install beside the higher revisions that its removal has purged.
+    const std::optional<Removal>& removal = release_.removal;
+    if (removal && removal->incarnation != record.incarnation && record.created >= removal->began)
+      release_.removal.reset();
     Note(record.revision, event_kind::kRevision,
          fmt::format("{}-{} is {}", record.chart, record.chart_version, ToString(record.status)));
     const bool good = WasDeployed(record);
     Insert({.record = std::move(record), .good = good, .body_id = body_id});
+    Reorder();
   }
 
   // A new newest revision closes whatever came before it.
@@ -130,6 +136,21 @@ class Folder {
       release_.sightings.clear();
     }
     release_.removal.reset();
+  }
+
+  // Puts behind a new install the revisions of an earlier one whose deletion was seen only after it.
+  void CloseEarlierInstall() {
+    const Revision* newest = release_.Newest();
+    if (newest == nullptr || newest == &release_.revisions.back()) return;
+    const std::string incarnation = newest->record.incarnation;
+    const Time deployed_at = newest->record.deployed_at;
+    const auto is_earlier = [&](const Revision& r) {
+      return !HasSecret(r) && r.record.incarnation != incarnation && r.record.deployed_at < deployed_at;
+    };
+    for (Revision& revision : release_.revisions) {
+      if (&revision > newest && is_earlier(revision)) revision.presence = Presence::kPruned;
+    }
+    std::ranges::stable_partition(release_.revisions, is_earlier);
   }
 
   void Changed(Revision& revision, Record record, const std::string& body_id) {
@@ -214,6 +235,26 @@ bool MayForget(const Release& release, Time now) {
   const bool accounted_for = release.removal || release.level == Level::kObserved ||
                              (release.tracking && release.level == Level::kManaged);
   return !release.HasRecords() && accounted_for && now - release.changed > kGoneReleaseLifetime;
+}
+
+const Revision* LastRevision(const Release& release) {
+  if (const Revision* newest = release.Newest()) return newest;
+  const auto newest_first = std::views::reverse(release.revisions);
+  const auto copied =
+      std::ranges::find_if(newest_first, [](const Revision& r) { return !r.body_id.empty(); });
+  return copied == newest_first.end() ? nullptr : &*copied;
+}
+
+std::string VersionOf(const Release& release) {
+  const Revision* last = LastRevision(release);
+  if (last == nullptr) return "";
+  std::string version = fmt::format("{} {}", last->record.incarnation, last->record.revision);
+  // A record that cannot be read may be that of a new install.
+  for (const Revision& revision : release.revisions) {
+    if (revision.presence == Presence::kCorrupt && (last->presence != Presence::kLive || &revision > last))
+      version += " " + revision.record.uid;
+  }
+  return version;
 }
 
 std::string CurrentIncarnation(const Release& release) {

@@ -30,6 +30,16 @@ void Trim(Release& release, int keep);
 // Whether a release that is gone has been remembered for long enough.
 bool MayForget(const Release& release, Time now);
 
+inline bool HasSecret(const Revision& revision) {
+  return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
+}
+
+// Helm's newest record, or the journal's last when none is left. Null when no record could ever be read.
+const Revision* LastRevision(const Release& release);
+
+// Changes when someone installs or upgrades the release, and not when its records are deleted.
+std::string VersionOf(const Release& release);
+
 // The incarnation of the newest live revision, else of the newest known one.
 std::string CurrentIncarnation(const Release& release);
 

@@ -65,12 +65,13 @@ class Planner {
     return "";
   }
 
+  void BlockOn(const HookRun& running) {
+    plan_.blocked = fmt::format("its hook {} is still running", ToString(running.object.ref));
+  }
+
   void Unlock(const Revision& newest) {
     const auto running = std::ranges::find_if(evidence_.hooks, &HookRun::running);
-    if (running != evidence_.hooks.end()) {
-      plan_.blocked = fmt::format("its hook {} is still running", ToString(running->object.ref));
-      return;
-    }
+    if (running != evidence_.hooks.end()) return BlockOn(*running);
     const std::string why = WriterGone(newest, "");
     if (why.empty()) return;
     SetStatus(newest, HelmStatus::kFailed, why);
@@ -96,7 +97,17 @@ class Planner {
       }
     }
 
-    const auto failed = std::ranges::find_if(runs, &HookRun::failed);
+    // The uninstall may have overwritten the record of an install or upgrade that is still at work.
+    for (const HookRun& run : evidence_.hooks) {
+      const Hook* hook = newest.record.contents.FindHook(run.object.ref);
+      if (run.running && hook != nullptr && !hook->ServesDelete() && !hook->Serves("test"))
+        return BlockOn(run);
+    }
+
+    // A hook that this record never started is left from another uninstall.
+    const auto failed = std::ranges::find_if(runs, [&](const HookRun& run) {
+      return run.failed && !newest.record.contents.FindHook(run.object.ref)->phase.empty();
+    });
     const std::string why = WriterGone(
         newest,
         failed == runs.end() ? "" : fmt::format("Helm stopped when {} failed", ToString(failed->object.ref)));

@@ -26,8 +26,18 @@ void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
   for (const ManifestObject& object : written.contents.objects) {
     if (!finishing && !object.keep) attempt.objects_left.push_back(object.ref);
   }
+  std::ranges::copy_if(written.contents.hooks, std::back_inserter(attempt.delete_hooks), &Hook::ServesDelete);
   if (attempts_.size() == kMaxAttempts) attempts_.erase(attempts_.begin());
   attempts_.push_back(std::move(attempt));
+}
+
+std::optional<Hook> RefusedUninstalls::FindHook(const ObjectRef& ref) const {
+  for (const Attempt& attempt : attempts_) {
+    for (const Hook& hook : attempt.delete_hooks) {
+      if (SameObject(hook.object.ref, ref)) return hook;
+    }
+  }
+  return std::nullopt;
 }
 
 bool RefusedUninstalls::TakeObjectDelete(const ObjectRef& ref, Time now) {

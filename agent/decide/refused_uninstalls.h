@@ -3,6 +3,7 @@
 // afterwards.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "agent/model/record.h"
@@ -16,6 +17,9 @@ class RefusedUninstalls {
   // `written` is the record that Helm tried to store.
   void StatusRefused(const Record& written, Time now);
 
+  // The delete hook of this name that an open attempt's record has, which belay may never have read.
+  std::optional<Hook> FindHook(const ObjectRef& ref) const;
+
   bool TakeObjectDelete(const ObjectRef& ref, Time now);
   bool TakeHookRequest(const Hook& hook, Time now);
   bool TakePurge(Time now);
@@ -28,6 +32,7 @@ class RefusedUninstalls {
  private:
   struct Attempt {
     std::vector<ObjectRef> objects_left;
+    std::vector<Hook> delete_hooks;
     bool delete_refused = false;  // Helm then stops after the objects: no hook and no purge follow.
     bool history_kept = false;
     Time last_request{};

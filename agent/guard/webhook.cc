@@ -59,7 +59,7 @@ Webhook::Webhook(const kube::Client& client, inventory::Inventory& inventory, ku
       events_(client) {}
 
 http::Response Webhook::Handle(const http::Request& request) {
-  const Clock::time_point began = Clock::now();
+  const Clock::time_point began = request.received;
   const absl::StatusOr<Review> review = ParseReview(request.body);
   if (!review.ok()) {
     spdlog::warn("webhook: {}", Message(review.status()));
@@ -227,9 +227,12 @@ Answer Webhook::JudgeObject(const Case& c) {
 
   std::map<ReleaseKey, Verdict> verdicts;
   for (const ReleaseKey& key : keys) {
-    const Verdict& verdict = verdicts[key] = Weigh(c, key, [&](const Standing& standing, auto& attempts) {
-      return decide::AdmitObject(standing, *inventory_.claims(), request, attempts);
-    });
+    const Verdict& verdict = verdicts[key] = Weigh(
+        c, key,
+        [&](const Standing& standing, auto& attempts) {
+          return decide::AdmitObject(standing, *inventory_.claims(), request, attempts);
+        },
+        decide::StartsDeleteHook(*inventory_.releases().Get(key), request));
     if (!verdict.allowed()) return Refuse(c, key, verdict);
   }
   if (!deleting || review.dry_run) return {};

@@ -45,8 +45,8 @@ class Webhook {
 
   // `fresh` is what the engine said during this request, if it was asked and answered.
   Standing StandingOf(const ReleaseKey& key, const Desired* fresh) const;
-  // With `ask_engine`, even a verdict that allows waits for the engine's word.
-  decide::Verdict Weigh(const Case& c, const ReleaseKey& key, const Admit& admit, bool ask_engine = false);
+  // With `afresh`, no verdict comes from memory.
+  decide::Verdict Weigh(const Case& c, const ReleaseKey& key, const Admit& admit, bool afresh = false);
   Answer Refuse(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict);
   absl::Status UseConsent(const Case& c, const ReleaseKey& key, const decide::Verdict& verdict);
   void Settle(const Case& c);

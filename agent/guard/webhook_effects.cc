@@ -38,9 +38,8 @@ Standing Webhook::StandingOf(const ReleaseKey& key, const Desired* fresh) const 
   return standing;
 }
 
-// Before a refusal it reads everything again: the permit, or the engine's change of mind, may be a few
-// milliseconds old. The engine's word counts only then, so that memory can never give its consent.
-decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit& admit, bool ask_engine) {
+// The engine's word counts only when it is read afresh, so that memory can never give its consent.
+decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit& admit, bool afresh) {
   const bool counts = !c.review.dry_run && keeper_.enforcing();
   const auto weigh = [&](bool last_word, const Desired* fresh) {
     const Standing standing = StandingOf(key, fresh);
@@ -48,7 +47,7 @@ decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit
     const auto open = attempts_.find(key);
     decide::RefusedUninstalls attempts = open == attempts_.end() ? decide::RefusedUninstalls() : open->second;
     decide::Verdict verdict = admit(standing, attempts);
-    if (counts && (last_word || verdict.allowed() || verdict.repeat)) {
+    if (counts && (last_word || verdict.StandsFromMemory())) {
       if (attempts.Idle(standing.now) || verdict.begins_removal) {
         attempts_.erase(key);
       } else {
@@ -57,8 +56,8 @@ decide::Verdict Webhook::Weigh(const Case& c, const ReleaseKey& key, const Admit
     }
     return verdict;
   };
-  if (!ask_engine) {
-    if (decide::Verdict verdict = weigh(false, nullptr); verdict.allowed() || verdict.repeat) return verdict;
+  if (!afresh) {
+    if (decide::Verdict verdict = weigh(false, nullptr); verdict.StandsFromMemory()) return verdict;
   }
   ReadInTime(c, [this, key] { return inventory_.Refresh(key); });
   const auto fresh = std::make_shared<Desired>();

@@ -52,7 +52,8 @@ absl::StatusOr<std::optional<Time>> UnseenUninstall(const kube::Client& client, 
   const Revision* newest = release.Newest();
   if (release.removal || release.revisions.empty()) return std::nullopt;
   if (!release.HasRecords()) return release.changed;
-  if (newest == nullptr || !IsUninstall(newest->record.status)) return std::nullopt;
+  // A later revision, even one that is lost by now, shows that the uninstall was given up.
+  if (newest != &release.revisions.back() || !IsUninstall(newest->record.status)) return std::nullopt;
   BELAY_ASSIGN_OR_RETURN(const auto secret,
                          client.GetMetadata(RecordTarget(release.key, newest->record.revision)));
   std::int64_t modified = 0;

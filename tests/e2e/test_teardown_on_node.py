@@ -11,7 +11,7 @@ import pytest
 
 from harness.belay import assert_refused
 from harness.node import ADDRESS
-from harness.process import eventually, run
+from harness.process import BELAY, Background, eventually, run
 from harness.teardown import (
     FINALIZER,
     RBAC,
@@ -183,6 +183,19 @@ def test_a_resource_that_appears_after_the_plan_stops_the_delete(agent, belay, k
     install(release, tmp_path, [*admin(ns, ns), hook("pre-delete", late)], [crd(kind)])
     assert delete(belay, release, "--crds", expect=3).reason == "REASON_PLAN_CHANGED"
     assert kube.is_live(kind, ns, "late") and release.statuses() == {1: "deployed"}
+
+
+def test_a_revision_that_appears_between_two_hooks_stops_the_second(agent, belay, kube, release, ns, tmp_path):
+    waiting = job("wait", "sleep 8")
+    install(release, tmp_path, [hook("pre-delete", waiting), hook("pre-delete", thing("ConfigMap", "wipe"), 1)])
+    audit = kube.audit()
+    command = Background([BELAY, "delete", release.name, "-n", ns, "--yes"], belay.env)
+    eventually(lambda: kube.get("Job", ns, "wait"))
+
+    release.helm.run("rollback", release.name, 1, "-n", ns)
+
+    assert command.finish() != 0 and "installed or upgraded the release meanwhile" in command.output
+    assert ("create", "configmaps", "wipe") not in audit.writes("belay")
 
 
 def test_what_a_hook_applied_goes_and_what_was_there_before_stays(agent, belay, kube, release, ns, tmp_path):

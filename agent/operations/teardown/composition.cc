@@ -7,6 +7,7 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
+#include "agent/decide/history.h"
 #include "agent/decide/teardown.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
@@ -128,14 +129,6 @@ absl::Status AddShared(operations::Context& context, Composition& composition) {
 
 }  // namespace
 
-const Revision* LastRevision(const Release& release) {
-  if (const Revision* newest = release.Newest()) return newest;
-  const auto newest_first = std::views::reverse(release.revisions);
-  const auto copied =
-      std::ranges::find_if(newest_first, [](const Revision& r) { return !r.body_id.empty(); });
-  return copied == newest_first.end() ? nullptr : &*copied;
-}
-
 std::vector<Part> JournaledParts(const Release& release) {
   std::vector<Part> parts;
   parts.reserve(release.made_by_hooks.size());
@@ -147,7 +140,7 @@ std::vector<Part> JournaledParts(const Release& release) {
 
 absl::StatusOr<Composition> Compose(operations::Context& context, const operations::Caller& caller,
                                     const Release& release) {
-  const Revision* last = LastRevision(release);
+  const Revision* last = decide::LastRevision(release);
   if (last == nullptr) return absl::FailedPreconditionError("none of its records can be read");
   const bool live = last->presence == Presence::kLive;
   BELAY_ASSIGN_OR_RETURN(const helm::Secret secret,

@@ -16,9 +16,6 @@ namespace belay::teardown {
 inline constexpr std::string_view kRunningHooks = "Deletion by belay in progress: pre-delete hooks";
 inline constexpr std::string_view kRemovingObjects = "Deletion by belay in progress: removing objects";
 
-// Helm's newest record, or the journal's last when none is left. Null when no record could ever be read.
-const Revision* LastRevision(const Release& release);
-
 absl::StatusOr<Composition> Compose(operations::Context& context, const operations::Caller& caller,
                                     const Release& release);
 

@@ -68,10 +68,15 @@ class Executor::Pass {
         books_(books),
         first_(executor.plan_),
         progress_(ToProgress(saved)),
-        run_{executor.context_, executor.caller_,
-             execution,         executor.composition_.release,
-             executor.terms_,   Clock::now() + executor.terms_.timeout,
-             progress_,         [this] { return books_.Save(ToJson(progress_)); }} {
+        run_{executor.context_,
+             executor.caller_,
+             execution,
+             executor.composition_.release,
+             executor.terms_,
+             Clock::now() + executor.terms_.timeout,
+             progress_,
+             [this] { return books_.Save(ToJson(progress_)); },
+             [this] { return books_.Confirm(); }} {
     if (!saved.is_null()) return;
     for (const Item* item : UsersResources(first_)) progress_.approved.insert(KeyOf(item->found.object.ref));
   }

@@ -23,6 +23,8 @@ class Bookkeeper {
   virtual absl::Status Open() = 0;
   // Pre-delete hooks follow. Not called when there are none.
   virtual absl::Status BeginHooks() = 0;
+  // Before each hook. Fails if the release is no longer the one that was planned for.
+  virtual absl::Status Confirm() const = 0;
   // It stopped before its first removal: undo what the other calls have done.
   virtual absl::Status CallOff() = 0;
   // The pre-delete hooks have passed, and removals follow. A later Composition has none of those hooks.

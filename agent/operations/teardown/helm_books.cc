@@ -8,6 +8,7 @@
 #include "agent/base/time.h"
 #include "agent/decide/chores.h"
 #include "agent/decide/consent.h"
+#include "agent/decide/history.h"
 #include "agent/guard/manifests.h"
 #include "agent/guard/setup.h"
 #include "agent/kube/object.h"
@@ -31,11 +32,6 @@ bool Names(const std::string& entry, const ReleaseKey& key) {
 
 }  // namespace
 
-std::string VersionOf(const Release& release) {
-  const Revision* last = LastRevision(release);
-  return last == nullptr ? "" : fmt::format("{} {}", last->record.incarnation, last->record.revision);
-}
-
 HelmBooks::HelmBooks(operations::Context& context, const operations::Caller& caller,
                      operations::Execution& execution, ReleaseKey key, std::string reason, Seconds timeout,
                      const json& checkpoint)
@@ -46,7 +42,7 @@ HelmBooks::HelmBooks(operations::Context& context, const operations::Caller& cal
       reason_(std::move(reason)),
       timeout_(timeout) {
   const Standing standing = context_.inventory.Get(key_);
-  version_ = VersionOf(*standing.release);
+  version_ = decide::VersionOf(*standing.release);
   const Revision* newest = standing.release->Newest();
   had_removal_ = decide::RemovalHolds(standing);
   if (!checkpoint.is_null()) {
@@ -75,7 +71,7 @@ absl::Status HelmBooks::Save(json progress) {
 absl::StatusOr<std::shared_ptr<const Release>> HelmBooks::Fresh() const {
   BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
   std::shared_ptr<const Release> release = Known();
-  if (VersionOf(*release) == version_) return release;
+  if (decide::VersionOf(*release) == version_) return release;
   return operations::Refusal(v1::REASON_PLAN_CHANGED,
                              "someone has installed or upgraded the release meanwhile");
 }
@@ -183,7 +179,7 @@ absl::Status HelmBooks::Close() {
   execution_.Say("delete Helm's records");
   // Oldest first, so that an interruption leaves the one that says how far the teardown got.
   for (const Revision& revision : release->revisions) {
-    if (revision.presence != Presence::kLive && revision.presence != Presence::kCorrupt) continue;
+    if (!decide::HasSecret(revision)) continue;
     BELAY_RETURN_IF_ERROR(operations::DeleteRecord(caller_.client, revision.record));
   }
   return context_.inventory.Refresh(key_);

@@ -17,6 +17,7 @@ class HelmBooks final : public Bookkeeper {
 
   absl::Status Open() override;
   absl::Status BeginHooks() override;
+  absl::Status Confirm() const override { return Fresh().status(); }
   absl::Status CallOff() override;
   absl::Status BeginRemovals() override;
   absl::Status EndHooks() override;
@@ -40,7 +41,7 @@ class HelmBooks final : public Bookkeeper {
   const ReleaseKey key_;
   const std::string reason_;
   const Seconds timeout_;
-  std::string version_;  // As in VersionOf.
+  std::string version_;  // As in decide::VersionOf.
   // What the record said before. kUninstalling when someone else's uninstall had begun.
   HelmStatus status_ = HelmStatus::kUninstalling;
   std::string description_;
@@ -48,8 +49,5 @@ class HelmBooks final : public Bookkeeper {
   Permit permit_;
   decide::FloorEntries lifted_;
 };
-
-// Names the revision that a teardown is for, so that it never touches a later install or upgrade.
-std::string VersionOf(const Release& release);
 
 }  // namespace belay::teardown

@@ -87,6 +87,7 @@ class HookRunner {
     if (Clock::now() >= run_.deadline) {
       return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out before the " + name);
     }
+    BELAY_RETURN_IF_ERROR(run_.confirm());
     run_.execution.Say("running the " + name);
     BELAY_ASSIGN_OR_RETURN(const HookResult result, Perform(hook, key));
     if (!result.logs.empty()) Note(event_kind::kHookLog, name, result.logs);

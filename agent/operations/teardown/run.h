@@ -44,7 +44,8 @@ struct Run {
   const Terms& terms;
   Clock::time_point deadline;
   Progress& progress;
-  std::function<absl::Status()> save;  // Makes `progress` durable.
+  std::function<absl::Status()> save;     // Makes `progress` durable.
+  std::function<absl::Status()> confirm;  // As in Bookkeeper.
 };
 
 }  // namespace belay::teardown

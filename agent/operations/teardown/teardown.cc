@@ -6,6 +6,7 @@
 
 #include "agent/base/status.h"
 #include "agent/decide/consent.h"
+#include "agent/decide/history.h"
 #include "agent/kube/object.h"
 #include "agent/operations/helm_processes.h"
 #include "agent/operations/teardown/composition.h"
@@ -92,11 +93,11 @@ class Delete final : public Action {
           v1::REASON_DATA_AT_RISK,
           "it was let go, so its objects are meant to stay. To take it back first, run: " + recover);
     }
-    if (teardown::LastRevision(release) == nullptr) {
+    if (decide::LastRevision(release) == nullptr) {
       return Refusal(v1::REASON_RELEASE_STUCK,
                      "none of its records can be read, so nothing says what it consists of");
     }
-    if (!checkpoint_.is_null() && kube::Text(checkpoint_, "/version") != teardown::VersionOf(release)) {
+    if (!checkpoint_.is_null() && kube::Text(checkpoint_, "/version") != decide::VersionOf(release)) {
       return Refusal(v1::REASON_PLAN_CHANGED, "it was installed or upgraded while the agent was down");
     }
     if (caller_.automatic && !decide::UninstallConsent(standing)) {
@@ -140,7 +141,7 @@ absl::StatusOr<std::vector<ObjectRef>> FindLeftovers(Context& context, const Cal
   const Standing standing = context.inventory.Get(key);
   const Release& release = *standing.release;
   std::vector<ObjectRef> leftovers;
-  if (WasLetGo(release) || teardown::LastRevision(release) == nullptr) return leftovers;
+  if (WasLetGo(release) || decide::LastRevision(release) == nullptr) return leftovers;
   BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, teardown::Compose(context, caller, release));
   if (!composition.uninstalled) return leftovers;
   BELAY_ASSIGN_OR_RETURN(teardown::Terms terms, teardown::TermsOf({}, standing.settings.teardown));

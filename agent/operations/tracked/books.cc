@@ -46,7 +46,9 @@ class Books final : public teardown::Bookkeeper {
     return context_.inventory.EndRemoval(key_, "the teardown stopped before its first removal");
   }
 
+  // The engine runs the hooks.
   absl::Status BeginHooks() override { return absl::OkStatus(); }
+  absl::Status Confirm() const override { return absl::OkStatus(); }
   absl::Status BeginRemovals() override { return absl::OkStatus(); }
   absl::Status EndHooks() override { return absl::OkStatus(); }
 

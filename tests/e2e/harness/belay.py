@@ -4,6 +4,7 @@ import http.client
 import json
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -142,6 +143,11 @@ class Agent:
         assert status == 200, text
         samples = (line.rsplit(" ", 1) for line in text.splitlines() if line and not line.startswith("#"))
         return {series: float(value) for series, value in samples}
+
+    def mebibytes(self, field):
+        """`field` is VmRSS for the resident memory, and VmHWM for its peak."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
     def await_protected(self, release, state="healthy"):
         """Waits until the release is journaled as it stands, and the floor names it."""

@@ -1,0 +1,111 @@
+"""Stands between the agent and the API server, to throttle its requests and expire its watches."""
+
+import http.client
+import json
+import ssl
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import yaml
+
+TOO_MANY = json.dumps({"kind": "Status", "code": 429, "reason": "TooManyRequests", "message": "too many requests"})
+EXPIRED = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old"}})
+
+
+class Relay(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        self.upstream = http.client.HTTPSConnection(self.server.upstream, context=self.server.trust)
+        try:
+            super().handle()
+        except (OSError, http.client.HTTPException):
+            pass  # One side was killed, and the other sees its connection close.
+        finally:
+            self.upstream.close()
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.server.throttling:
+            self.server.dealt["429 answers"] += 1
+            return self.answer(429, TOO_MANY.encode(), "1")
+        self.upstream.putrequest(self.command, self.path, skip_host=True, skip_accept_encoding=True)
+        for name, value in self.headers.items():
+            self.upstream.putheader(name, value)
+        self.upstream.endheaders(body)
+        response = self.upstream.getresponse()
+        if "watch=true" in self.path and response.status == 200:
+            return self.stream(response)
+        return self.answer(response.status, response.read(), response.getheader("Retry-After"))
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
+
+    def answer(self, status, body, retry_after):
+        self.send_response(status)
+        self.send_header("Content-Length", len(body))
+        if retry_after:
+            self.send_header("Retry-After", retry_after)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def stream(self, response):
+        self.send_response(200)
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.deaf = False
+        self.server.watches.add(self)
+        try:
+            for line in response:
+                with self.server.lock:
+                    if self.deaf:
+                        self.server.dealt["watch events withheld"] += 1
+                    else:
+                        self.wfile.write(line)
+        finally:
+            self.server.watches.discard(self)
+
+    def log_message(self, *_):
+        pass
+
+
+class Proxy(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, cluster):
+        super().__init__(("127.0.0.1", 0), Relay)
+        certificate = cluster.folder / "certs/apiserver.crt"
+        self._config = yaml.safe_load(cluster.kubeconfig.read_text())
+        endpoint = self._config["clusters"][0]["cluster"]
+        self.upstream = urlsplit(endpoint["server"]).netloc
+        self.trust = ssl.create_default_context(cafile=certificate)
+        endpoint.update({"server": f"https://127.0.0.1:{self.server_port}", "certificate-authority": str(certificate)})
+        identity = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        identity.load_cert_chain(certificate, certificate.with_suffix(".key"))
+        self.socket = identity.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        self.throttling = False
+        self.watches, self.lock, self.dealt = set(), threading.Lock(), Counter()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def write_kubeconfig(self, path):
+        path.write_text(json.dumps(self._config))
+        return path
+
+    def deafen_watches(self):
+        """The open watches miss every event from now on. Returns them, for `expire`."""
+        watches = self.watches.copy()
+        for watch in watches:
+            watch.deaf = True
+        return watches
+
+    def expire(self, watches):
+        with self.lock:
+            for watch in watches & self.watches:
+                try:
+                    watch.wfile.write(EXPIRED.encode() + b"\n")
+                except OSError:
+                    continue  # The agent had left it.
+                self.dealt["watches expired"] += 1
+                self.watches.discard(watch)

@@ -82,14 +82,13 @@ json Redacted(json secret, const json& other, const std::string& changed) {
   return secret;
 }
 
-struct OutOfComparisons {};
-
-// dtl's time grows with the product of size and difference, and it has no limit of its own.
+// dtl's time grows with the product of size and difference, and it has no limit of its own. It leaks if
+// a comparison throws, so past the limit all lines are equal, which ends it at once.
 struct CountingEqual {
   std::size_t* left;
 
   bool impl(std::string_view a, std::string_view b) const {
-    if (*left == 0) throw OutOfComparisons{};
+    if (*left == 0) return true;
     --*left;
     return a == b;
   }
@@ -123,16 +122,16 @@ class Differ {
     std::vector<Edit> edits;
     std::size_t left = std::min(kMaxObjectComparisons, comparisons_left_);
     comparisons_left_ -= left;
-    try {
-      dtl::Diff<std::string_view, Views, CountingEqual> diff(Views(from.begin(), from.end()),
-                                                             Views(to.begin(), to.end()),
-                                                             /*deleteFirst=*/true, CountingEqual{&left});
-      diff.compose();
+    dtl::Diff<std::string_view, Views, CountingEqual> diff(Views(from.begin(), from.end()),
+                                                           Views(to.begin(), to.end()),
+                                                           /*deleteFirst=*/true, CountingEqual{&left});
+    diff.compose();
+    if (left > 0) {
       for (const auto& [line, info] : diff.getSes().getSequence()) {
         const char change = info.type == dtl::SES_ADD ? '+' : '-';
         edits.push_back({info.type == dtl::SES_COMMON ? ' ' : change, line});
       }
-    } catch (const OutOfComparisons&) {
+    } else {
       for (const std::string& line : from) edits.push_back({'-', line});
       for (const std::string& line : to) edits.push_back({'+', line});
     }

@@ -126,11 +126,11 @@ void Referee::JudgeDataLoss(const Client& client, Part part, bool by_hook) {
   const bool unseen =
       !seen_listed_[part] || seen_install_ != cluster.install || (by_hook && !seen_listed_[kWipeJob]);
   if (unseen && (cluster.tracked || (by_hook && !world_.agent.up())))
-    return world_.Count(Seen::kDataPastFloor);
+    return world_.Count(Seen::kDataPastLimit);
   // Helm's record went or was damaged after Helm had read it, so nothing says whose hook this is.
   if (by_hook && !cluster.tracked && !client.is_belay() && client.uninstall_writes == 0 &&
       (unseen || !ListedNow(cluster)[kWipeJob]))
-    return world_.Count(Seen::kHookOfNoRecord);
+    return world_.Count(Seen::kDataPastLimit);
   Fail(Invariant::kDataNeedsConsent,
        fmt::format("{} {} {}", client.name, by_hook ? "started the hook that erases" : "deleted",
                    ToString(RefOf(part))));

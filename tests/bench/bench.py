@@ -113,7 +113,8 @@ def idle(state, agent):
     time.sleep(IDLE_SECONDS)
     share = (cpu_seconds(agent) - before) / IDLE_SECONDS
     requests = [each for each in audit.events("belay") if each["verb"] != "watch" and "/leases/" not in each["requestURI"]]
-    return f"{share:.2%} of a core; {len(requests)} requests besides the Lease's renewal"
+    made = ", ".join(sorted({f"{each['verb']} {each['requestURI']}" for each in requests})) or "none"
+    return f"{share:.2%} of a core; requests besides the Lease's renewal: {made}"
 
 
 def helm_list(state):
@@ -135,7 +136,7 @@ def large_records(state):
 
     agent = state.new_agent()
     first = seconds_to_ready(agent, keep_journal=False)
-    report("empty journal to ready", f"{first:.1f} s, {first / listing:.2f}× `helm list -A`")
+    report("empty journal to ready", f"{first:.1f} s, {first / listing:.2f}× `helm list -A`; {cpu_seconds(agent):.1f} s of CPU")
     await_quiet(agent)
     assert len(json.loads(agent.cli.run("status", "-A", "-o", "json").stdout)["releases"]) == RELEASES
     status = seconds(lambda: agent.cli.run("status", "-A"), runs=21)

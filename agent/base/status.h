@@ -8,16 +8,15 @@
 #include <string_view>
 #include <utility>
 
-#define BELAY_RETURN_IF_ERROR(expression)                         \
-  if (absl::Status belay_status = (expression); !belay_status.ok()) \
-  return belay_status
+#define BELAY_RETURN_IF_ERROR(expression) \
+  if (absl::Status belay_status = (expression); !belay_status.ok()) return belay_status
 
 #define BELAY_JOIN_EXPANDED(a, b) a##b
 #define BELAY_JOIN(a, b) BELAY_JOIN_EXPANDED(a, b)
 
 // BELAY_ASSIGN_OR_RETURN(const auto value, Function());
-#define BELAY_ASSIGN_OR_RETURN(declaration, ...)                                             \
-  auto BELAY_JOIN(belay_result, __LINE__) = (__VA_ARGS__);                                   \
+#define BELAY_ASSIGN_OR_RETURN(declaration, ...)                                                    \
+  auto BELAY_JOIN(belay_result, __LINE__) = (__VA_ARGS__);                                          \
   if (!BELAY_JOIN(belay_result, __LINE__).ok()) return BELAY_JOIN(belay_result, __LINE__).status(); \
   declaration = *std::move(BELAY_JOIN(belay_result, __LINE__))
 

@@ -32,7 +32,7 @@ def eventually(check, timeout=30):
 
 def environment(**variables):
     """An environment with none of the user's Helm, Kubernetes or proxy settings."""
-    inherited = {name: os.environ[name] for name in ("TMPDIR", "ASAN_OPTIONS") if name in os.environ}
+    inherited = {name: os.environ[name] for name in ("TMPDIR", "ASAN_OPTIONS", "GOGC") if name in os.environ}
     return {"PATH": f"{TOOLS}:{os.environ['PATH']}", **inherited, **{k: str(v) for k, v in variables.items()}}
 
 

@@ -14,7 +14,7 @@ namespace {
 
 // Adds the ids and the trailer, which no mutation could get right.
 std::string Seal(std::string_view input) {
-  const std::string text =
+  std::string text =
       absl::StrReplaceAll(std::string(input), {{"$a", Sha256Hex("a")}, {"$b", Sha256Hex("b")}});
   if (text.find("trailer") != std::string::npos) return text;
   std::string lines;

@@ -12,6 +12,7 @@
 
 #include "agent/base/status.h"
 #include "agent/helm/edit.h"
+#include "agent/helm/manifest.h"
 #include "agent/helm/payload.h"
 
 namespace belay::helm {

@@ -3,6 +3,8 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <array>
@@ -65,6 +67,21 @@ nlohmann::json ScalarToJson(const YamlNode& node, std::string_view text) {
   nlohmann::json number = ParseNumber(text);
   if (number.is_null()) return text;
   return number;
+}
+
+// A YAML reader looks only 1,024 characters ahead for a key's colon, unless a "?" announces the key.
+// `json` has one member a line.
+std::string AnnounceLongKeys(const std::string& json) {
+  constexpr std::size_t kLongKey = 1000;
+  std::vector<std::string> lines = absl::StrSplit(json, '\n');
+  for (std::string& line : lines) {
+    const std::size_t open = line.find('"');
+    if (open == std::string::npos) continue;
+    std::size_t close = open + 1;
+    while (line[close] != '"') close += line[close] == '\\' ? 2 : 1;
+    if (close - open > kLongKey && line[close + 1] == ':') line.insert(open, "? ");
+  }
+  return absl::StrJoin(lines, "\n");
 }
 
 }  // namespace
@@ -155,7 +172,7 @@ std::string ToYamlText(const nlohmann::json& value) {
     const bool escape = character == "\x7f" || character.size() == 2 || character.size() == 3;
     text += escape ? nlohmann::json(character).dump(-1, ' ', /*ensure_ascii=*/true).substr(1, 6) : character;
   }
-  return text;
+  return AnnounceLongKeys(text);
 }
 
 }  // namespace belay::helm

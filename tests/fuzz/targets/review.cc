@@ -32,9 +32,11 @@ void CheckAgainstSecondReader(std::string_view input, bool accepted) {
   BELAY_REQUIRE(kube::TextMap(review->before, "/metadata/annotations") ==
                 kube::TextMap(request, "/oldObject/metadata/annotations"));
 
-  // The two readers differ only over a key that is given twice, and a NUL, which ends nlohmann's input.
+  // The two readers differ only over what the API server never writes: a key that is given twice, a NUL,
+  // which ends nlohmann's input, and a byte order mark, which it skips.
   const auto members = [](std::string_view text) { return std::ranges::count(text, ':'); };
-  const bool plain = input.find('\\') == std::string_view::npos && input.find('\0') == std::string_view::npos;
+  const bool plain = input.find('\\') == std::string_view::npos &&
+                     input.find('\0') == std::string_view::npos && !input.starts_with("\xef\xbb\xbf");
   if (plain && members(input) == members(kube::DumpJson(*body))) BELAY_REQUIRE(accepted);
 }
 

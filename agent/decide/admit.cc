@@ -226,9 +226,14 @@ Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, co
   return verdict;
 }
 
-Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, RefusedUninstalls& attempts,
-                          bool by_belay) {
-  if (record.allow_delete || !FollowsRefusal(standing, by_belay)) return {};
+Verdict AdmitRecordDelete(const Standing& standing, const RecordDelete& request,
+                          RefusedUninstalls& attempts) {
+  if (request.record.allow_delete || !FollowsRefusal(standing, request.by_belay)) return {};
+  // An uninstall purges only once the objects are gone. Before that, it is an upgrade that prunes its
+  // history.
+  const Revision* base = standing.release->Deployed();
+  if (base == nullptr) base = standing.release->Newest();
+  if (request.objects_stand && base != nullptr && base->record.revision != request.revision) return {};
   if (attempts.TakePurge(standing.now)) return RefuseRestOfUninstall(standing);
   return {};
 }

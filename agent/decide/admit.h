@@ -48,8 +48,14 @@ struct ObjectRequest {
 Verdict AdmitRecordUpdate(const Standing& standing, const LiveObject& before, const Record& written,
                           RefusedUninstalls& attempts, bool by_belay = false);
 
-Verdict AdmitRecordDelete(const Standing& standing, const LiveObject& record, RefusedUninstalls& attempts,
-                          bool by_belay = false);
+struct RecordDelete {
+  LiveObject record;
+  int revision = 0;
+  bool objects_stand = false;  // An object that an uninstall would delete was just seen to exist.
+  bool by_belay = false;
+};
+
+Verdict AdmitRecordDelete(const Standing& standing, const RecordDelete& request, RefusedUninstalls& attempts);
 
 // The objects that Helm would prune if it stored and applied `next`.
 std::vector<ObjectRef> Dropped(const Release& release, const Record& next);

@@ -31,6 +31,14 @@ void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
   attempts_.push_back(std::move(attempt));
 }
 
+void RefusedUninstalls::YieldToPrune(const std::vector<ObjectRef>& pruned) {
+  for (Attempt& attempt : attempts_) {
+    std::erase_if(attempt.objects_left, [&](const ObjectRef& left) {
+      return std::ranges::any_of(pruned, [&](const ObjectRef& ref) { return SameObject(left, ref); });
+    });
+  }
+}
+
 std::optional<Hook> RefusedUninstalls::FindHook(const ObjectRef& ref) const {
   for (const Attempt& attempt : attempts_) {
     for (const Hook& hook : attempt.delete_hooks) {

@@ -17,6 +17,9 @@ class RefusedUninstalls {
   // `written` is the record that Helm tried to store.
   void StatusRefused(const Record& written, Time now);
 
+  // A new revision is about to prune these, so their deletion no longer marks an attempt.
+  void YieldToPrune(const std::vector<ObjectRef>& pruned);
+
   // The delete hook of this name that an open attempt's record has, which belay may never have read.
   std::optional<Hook> FindHook(const ObjectRef& ref) const;
 

@@ -100,8 +100,10 @@ Answer Webhook::JudgeRevision(const Case& c, const inventory::RecordVersion& ver
     ReadInTime(c, [this, key] { return inventory_.Refresh(key); });
   }
   std::vector<decide::ObjectRequest> dropped = ReadDropped(c, *inventory_.releases().Get(key), *next);
-  const Verdict verdict = Weigh(c, key, [&](const Standing& standing, decide::RefusedUninstalls&) {
-    return decide::AdmitRevision(standing, *next, dropped);
+  const Verdict verdict = Weigh(c, key, [&](const Standing& standing, decide::RefusedUninstalls& attempts) {
+    Verdict judged = decide::AdmitRevision(standing, *next, dropped);
+    if (judged.allowed()) attempts.YieldToPrune(decide::Dropped(*standing.release, *next));
+    return judged;
   });
   if (!verdict.allowed()) return Refuse(c, key, verdict);
 
@@ -131,6 +133,18 @@ std::vector<decide::ObjectRequest> Webhook::ReadDropped(const Case& c, const Rel
     }
   }
   return dropped;
+}
+
+bool Webhook::ObjectsStand(const Case& c, const Release& release) {
+  if (release.Newest() == nullptr) return false;
+  for (const ManifestObject& object : release.Newest()->record.contents.objects) {
+    if (object.keep) continue;
+    const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(c.deadline - Clock::now()) / 2;
+    if (left < kTimeToAnswer / 4) return false;
+    const auto live = kube::ReadLiveObject(client_.WithTimeout(left), *discovery_.Get(), object.ref);
+    if (live.ok() && *live && (*live)->mark == release.key && !(*live)->terminating) return true;
+  }
+  return false;
 }
 
 Answer Webhook::JudgeRecordUpdate(const Case& c, const inventory::RecordVersion& version) {
@@ -174,16 +188,20 @@ Answer Webhook::JudgeRecordDelete(const Case& c, const inventory::RecordVersion&
   const ReleaseKey& key = version.release;
   ReadInTime(c, [this, version] { return inventory_.CatchUp(version); });
   if (IsController(c.review)) return {};
-  const LiveObject record = kube::ToLiveObject(c.review.before, c.review.kind);
+  const decide::RecordDelete request{
+      .record = kube::ToLiveObject(c.review.before, c.review.kind),
+      .revision = version.revision,
+      .objects_stand = UninstallOpen(key) && ObjectsStand(c, *inventory_.releases().Get(key)),
+      .by_belay = IsByBelay(c.review)};
   const Verdict verdict = Weigh(c, key, [&](const Standing& standing, decide::RefusedUninstalls& attempts) {
-    return decide::AdmitRecordDelete(standing, record, attempts, IsByBelay(c.review));
+    return decide::AdmitRecordDelete(standing, request, attempts);
   });
   if (!verdict.allowed()) return Refuse(c, key, verdict);
 
   const bool floor_objects = kube::Label(c.review.before, "status") == "deployed" &&
                              kube::Text(c.review.options, "/propagationPolicy").empty();
   if (floor_objects && !c.review.dry_run && keeper_.FloorGuardsRecords(key)) {
-    keeper_.Pass(key, record.uid);
+    keeper_.Pass(key, request.record.uid);
     Settle(c);
   }
   return {};

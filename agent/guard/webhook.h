@@ -41,6 +41,8 @@ class Webhook {
   // For the sake of the releases that track the object. Sets `owner` if there is one.
   Answer JudgeTracked(const Case& c, const decide::ObjectRequest& request, ReleaseKey& owner);
   std::vector<decide::ObjectRequest> ReadDropped(const Case& c, const Release& release, const Record& next);
+  // False when in doubt.
+  bool ObjectsStand(const Case& c, const Release& release);
   void NoteNamespaceDeletion(const Case& c, const std::string& ns);
 
   // `fresh` is what the engine said during this request, if it was asked and answered.

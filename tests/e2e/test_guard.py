@@ -1,7 +1,9 @@
 """With the agent up, an uninstall that nobody permitted changes nothing."""
 
 import pytest
+import yaml
 from harness.belay import assert_refused
+from harness.kube import ApiError
 from harness.process import eventually
 
 EVERYTHING = {"pvc": True, "statefulSet": True, "crd": True, "webhook": True, "configMaps": ["extra"]}
@@ -113,6 +115,39 @@ def test_what_a_refused_uninstall_could_not_delete_can_be_deleted_by_hand(protec
 
     assert kube.refusal(*protected.deployment) == ""
     assert_refused(kube.refusal(*protected.claim), protected)
+
+
+@pytest.mark.both_helms
+@pytest.mark.parametrize("history", [2, 10])
+def test_an_upgrade_prunes_right_after_a_refused_uninstall_was_killed(agent, release, kube, history):
+    release.install(pvc=True, configMaps=["extra"])
+    release.upgrade()
+    agent.await_protected(release)
+    config_maps = len(kube.list("ConfigMap", release.ns))
+    # An uninstall's first request, with nothing after it.
+    with pytest.raises(ApiError, match="belay refused to uninstall"):
+        release.set_status(2, "uninstalling")
+
+    release.upgrade("--history-max", history, configMaps=[])
+
+    assert (1 in release.statuses()) == (history == 10)
+    assert len(kube.list("ConfigMap", release.ns)) == config_maps - 1
+
+
+def test_a_refused_uninstall_keeps_the_history_when_the_objects_are_gone(agent, release, kube):
+    release.install(pvc=True)
+    release.upgrade()
+    agent.await_protected(release)
+    for item in yaml.safe_load_all(release.helm.run("get", "manifest", release.name, "-n", release.ns).stdout):
+        if item and item["kind"] != "PersistentVolumeClaim":
+            kube.delete(item["kind"], release.ns, item["metadata"]["name"])
+    kube.patch(*release.claim, {"metadata": {"annotations": {"belay.dev/allow-delete": "true"}}})
+    kube.delete(*release.claim)
+    eventually(lambda: not kube.get(*release.claim))
+
+    release.uninstall(expect=1)
+
+    assert release.statuses() == {1: "superseded", 2: "deployed"}
 
 
 def test_data_cannot_be_deleted_directly(agent, release, kube):

@@ -90,6 +90,8 @@ class Worker:
         self.persist(upgrade_or_recover)
 
     def roll_back(self):
+        # Twice, because the revision before may be a blunder that got past a dead agent.
+        self.upgrade()
         self.upgrade()
         if not self.helm.run("rollback", self.release.name, "-n", self.release.ns, "--history-max=3"):
             self.upgrade()

@@ -62,8 +62,11 @@ bool Agent::AdmitRevision(const Secret& next) {
       dropped.push_back(RequestOn(world_.cluster, decide::Verb::kDelete, part));
     }
   }
-  const bool allowed = Answer(Weigh(
-      [&](const Standing& standing, auto&) { return decide::AdmitRevision(standing, record, dropped); }));
+  const bool allowed = Answer(Weigh([&](const Standing& standing, auto& attempts) {
+    decide::Verdict verdict = decide::AdmitRevision(standing, record, dropped);
+    if (verdict.allowed()) attempts.YieldToPrune(decide::Dropped(*standing.release, record));
+    return verdict;
+  }));
   if (!allowed) world_.Count(Seen::kUpgradeRefused);
   return allowed;
 }
@@ -96,8 +99,19 @@ bool Agent::AdmitRecordUpdate(Client& client, const Secret& written) {
 
 bool Agent::AdmitRecordDelete(const Client& client, int revision) {
   if (!Knows(*world_.cluster.Find(revision))) Fetch({revision});
+  const auto stands = [&](const ManifestObject& object) {
+    const Part part = PartNamed(object.ref);
+    if (object.keep || !world_.cluster.objects.at(part).exists()) return false;
+    const LiveObject live = world_.cluster.Read(part);
+    return live.mark == release_->key && !live.terminating;
+  };
+  const Revision* newest = release_->Newest();
+  const decide::RecordDelete request{
+      .revision = revision,
+      .objects_stand = newest != nullptr && std::ranges::any_of(newest->record.contents.objects, stands),
+      .by_belay = client.is_belay()};
   return Answer(Weigh([&](const Standing& standing, auto& attempts) {
-    return decide::AdmitRecordDelete(standing, {}, attempts, client.is_belay());
+    return decide::AdmitRecordDelete(standing, request, attempts);
   }));
 }
 

@@ -83,6 +83,20 @@ TEST_F(Guard, AnAttemptWhoseHelmDiedIsForgotten) {
   EXPECT_TRUE(Delete(Marked(kWeb)).allowed());
 }
 
+TEST_F(Guard, AnUpgradeMayPruneWhileAnAttemptIsOpen) {
+  Deploy(Chart({kWeb, kClaim}));
+  Deploy(Chart({kWeb, kClaim}));
+  Uninstall();
+  Uninstall();
+  Uninstall();
+  EXPECT_TRUE(AdmitRecordDelete(standing(), {.revision = 1, .objects_stand = true}, attempts).allowed());
+  EXPECT_FALSE(AdmitRecordDelete(standing(), {.revision = 2, .objects_stand = true}, attempts).allowed());
+  EXPECT_FALSE(AdmitRecordDelete(standing(), {.revision = 1}, attempts).allowed());
+  attempts.YieldToPrune({kWeb});
+  EXPECT_TRUE(Delete(Marked(kWeb)).allowed());
+  EXPECT_TRUE(Delete(Marked(kClaim)).repeat);
+}
+
 TEST_F(Guard, WithNothingToDeleteThePostDeleteHookAndThePurgeAreRefused) {
   DeployKeptClaim({HookOn(kWipeJob, {"post-delete"})});
   Uninstall();

@@ -56,6 +56,7 @@ class Follower {
         failing_ = true;
         if (handlers_.on_error) handlers_.on_error(status);
       }
+      if (absl::IsNotFound(status) && deadline_ == Clock::time_point::max()) AwaitDefinition();
       const bool lasted = Clock::now() - start > kLongestPause;
       pause = lasted ? kFirstPause : std::clamp(pause * 2, kFirstPause, kLongestPause);
     } while (Pause(std::min(Jittered(pause), Left()), stop_) && !Over());
@@ -67,6 +68,15 @@ class Follower {
     return deadline_ <= now ? milliseconds(0) : std::chrono::ceil<milliseconds>(deadline_ - now);
   }
   bool Over() const { return stop_.stop_requested() || Left().count() == 0; }
+
+  // Spares polling for a kind that is not installed. Returns at once if CRDs may not be watched.
+  void AwaitDefinition() const {
+    if (target_.group.find('.') == std::string::npos) return;
+    const Target definitions{"apiextensions.k8s.io", "v1", "customresourcedefinitions"};
+    WaitFor(client_, definitions.Named(target_.plural + "." + target_.group), Clock::now() + kWatchLength,
+            stop_, [](const json* definition) { return definition != nullptr; })
+        .IgnoreError();
+  }
 
   absl::Status Relist() {
     const milliseconds patience = std::clamp<milliseconds>(Left(), seconds(5), seconds(60));

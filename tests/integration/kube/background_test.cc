@@ -64,14 +64,13 @@ TEST_F(Cluster, AWatchReportsEachChangeInOrder) {
 }
 
 // A changed CRD gets a new watch cache, which answers 410 to every older position.
-TEST_F(Cluster, AWatchListsAgainWhenTheServerForgetsItsPlace) {
+TEST_F(Cluster, AWatchAwaitsItsKindAndListsAgainWhenTheServerForgetsItsPlace) {
   const std::string group = ns_ + ".test";
   const Target definition{"apiextensions.k8s.io", "v1", "customresourcedefinitions", "", "things." + group};
   json crd = ParseJson(R"({"spec": {"scope": "Namespaced", "names": {"plural": "things", "kind": "Thing"},
       "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}})")
                  .value();
   crd["spec"]["group"] = group;
-  Own(definition, crd);
   const Target things{group, "v1", "things", ns_};
   const auto add = [&](const char* name) {
     return client()
@@ -79,7 +78,14 @@ TEST_F(Cluster, AWatchListsAgainWhenTheServerForgetsItsPlace) {
         .ok();
   };
   Transcript transcript;
-  const Watcher watcher(client(), things, {}, transcript.Handlers());
+  std::atomic<int> errors = 0;
+  WatchHandlers handlers = transcript.Handlers();
+  handlers.on_error = [&](const absl::Status&) { ++errors; };
+  const Watcher watcher(client(), things, {}, handlers);
+  ASSERT_TRUE(Eventually([&] { return errors > 0; }));
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  EXPECT_EQ(errors, 1) << "it polls for the kind";
+  Own(definition, crd);
   ASSERT_TRUE(transcript.Becomes("list() "));
   ASSERT_TRUE(add("a"));
   ASSERT_TRUE(transcript.Becomes("list() +a "));

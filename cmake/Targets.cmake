@@ -39,6 +39,7 @@ endfunction()
 # Optimising test bodies triples their compile time and buys nothing. The precompiled header must match.
 function(belay_skip_optimising target)
   target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PRIVATE GTest::gmock)
   if(BELAY_PRECOMPILE)
     target_precompile_headers(${target} REUSE_FROM belay_test_headers)
   endif()

@@ -106,6 +106,11 @@ bool CreatedByFailedRevision(const Standing& standing, const LiveObject& object)
       good->record.incarnation != failed->record.incarnation) {
     return false;
   }
+  // A later install, below restored records, may have made the object. Incarnations sort by age.
+  const auto installed_later = [&](const Revision& r) {
+    return r.record.incarnation > failed->record.incarnation;
+  };
+  if (std::ranges::any_of(release.revisions, installed_later)) return false;
   // A failed upgrade leaves its base deployed. Otherwise this one may have run, and been marked failed later.
   if (good != release.Deployed() && !failed->record.description.starts_with("Rollback")) return false;
   // An upgrade that is tried again makes anew what the first try listed and its clean-up deleted.

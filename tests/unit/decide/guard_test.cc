@@ -246,6 +246,18 @@ TEST_F(Guard, ARollbackSparesAClaimThatWasAdoptedOrHasHadTimeToFill) {
   EXPECT_FALSE(Drop(kPendingRollback, {.object = claim}).allowed());
 }
 
+TEST_F(Guard, ARollbackSparesAClaimThatALaterInstallMayHaveMade) {
+  Deploy(Chart({kWeb}));
+  Deploy(Chart({kWeb}));
+  const LiveObject claim = FailWithNewClaim();
+  EXPECT_TRUE(Drop(kPendingRollback, {.object = claim}).allowed());
+  Record reinstall = Next(kSuperseded, Chart({kWeb, kClaim}));
+  reinstall.revision = 1;
+  reinstall.incarnation = reinstall.digest;
+  Write(reinstall);
+  EXPECT_FALSE(Drop(kPendingRollback, {.object = claim}).allowed());
+}
+
 struct Floor : testing::Test, Story {
   GuardScope Plan() const { return PlanGuard(std::vector{standing()}, claims, {}); }
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
+#include "agent/base/time.h"
 #include "agent/decide/chores.h"
 #include "agent/guard/setup.h"
 #include "agent/helm/record.h"
@@ -136,9 +137,15 @@ std::vector<decide::ObjectRequest> Webhook::ReadDropped(const Case& c, const Rel
 }
 
 bool Webhook::ObjectsStand(const Case& c, const Release& release) {
+  decide::RefusedUninstalls attempts;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto open = attempts_.find(release.key); open != attempts_.end()) attempts = open->second;
+  }
   if (release.Newest() == nullptr) return false;
   for (const ManifestObject& object : release.Newest()->record.contents.objects) {
-    if (object.keep) continue;
+    // The uninstall may have read an older record, so only what it has left to delete counts.
+    if (!attempts.TakeObjectDelete(object.ref, Now())) continue;
     const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(c.deadline - Clock::now()) / 2;
     if (left < kTimeToAnswer / 4) return false;
     const auto live = kube::ReadLiveObject(client_.WithTimeout(left), *discovery_.Get(), object.ref);
@@ -188,11 +195,10 @@ Answer Webhook::JudgeRecordDelete(const Case& c, const inventory::RecordVersion&
   const ReleaseKey& key = version.release;
   ReadInTime(c, [this, version] { return inventory_.CatchUp(version); });
   if (IsController(c.review)) return {};
-  const decide::RecordDelete request{
-      .record = kube::ToLiveObject(c.review.before, c.review.kind),
-      .revision = version.revision,
-      .objects_stand = UninstallOpen(key) && ObjectsStand(c, *inventory_.releases().Get(key)),
-      .by_belay = IsByBelay(c.review)};
+  const decide::RecordDelete request{.record = kube::ToLiveObject(c.review.before, c.review.kind),
+                                     .revision = version.revision,
+                                     .objects_stand = ObjectsStand(c, *inventory_.releases().Get(key)),
+                                     .by_belay = IsByBelay(c.review)};
   const Verdict verdict = Weigh(c, key, [&](const Standing& standing, decide::RefusedUninstalls& attempts) {
     return decide::AdmitRecordDelete(standing, request, attempts);
   });

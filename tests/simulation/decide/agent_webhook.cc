@@ -1,4 +1,6 @@
 // Follows agent/guard/webhook*.cc.
+#include <algorithm>
+
 #include "agent/decide/chores.h"
 #include "agent/decide/tracked.h"
 #include "tests/simulation/decide/world.h"
@@ -99,9 +101,11 @@ bool Agent::AdmitRecordUpdate(Client& client, const Secret& written) {
 
 bool Agent::AdmitRecordDelete(const Client& client, int revision) {
   if (!Knows(*world_.cluster.Find(revision))) Fetch({revision});
+  decide::RefusedUninstalls open = attempts_;
   const auto stands = [&](const ManifestObject& object) {
     const Part part = PartNamed(object.ref);
-    if (object.keep || !world_.cluster.objects.at(part).exists()) return false;
+    if (!open.TakeObjectDelete(object.ref, world_.cluster.now) || !world_.cluster.objects.at(part).exists())
+      return false;
     const LiveObject live = world_.cluster.Read(part);
     return live.mark == release_->key && !live.terminating;
   };

@@ -23,7 +23,7 @@ struct WatchHandlers {
   // Every item: at the start, and again whenever the server has lost our place. What is absent is gone.
   std::function<void(std::vector<nlohmann::json>)> on_list;
   std::function<void(Change, nlohmann::json)> on_event;
-  // The watcher tries again by itself, with pauses that grow to 10 seconds.
+  // The watcher tries again by itself: after pauses that grow to 10 seconds, or once a missing CRD appears.
   std::function<void(const absl::Status&)> on_error;
   // The first sign that the watch works again after on_error.
   std::function<void()> on_recovered;

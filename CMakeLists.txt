@@ -18,7 +18,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(proto)
-foreach(folder model decide base helm kube journal http telemetry inventory guard operations
+foreach(folder model core base helm kube journal http telemetry runtime admission operations
         operations/apply operations/teardown operations/tracked operations/runner api daemon cli)
   add_subdirectory(agent/${folder})
 endforeach()

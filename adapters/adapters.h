@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "adapters/options.h"
-#include "agent/inventory/adapter.h"
 #include "agent/kube/client.h"
+#include "agent/runtime/adapter.h"
 
 namespace belay::adapters {
 
-using Adapters = std::vector<std::unique_ptr<inventory::Adapter>>;
+using Adapters = std::vector<std::unique_ptr<runtime::Adapter>>;
 
 // The cluster that has the releases. It is `home`, which the kubeconfig names, unless that is a management
 // cluster. `on_moved` is called, with the reason, when the client can no longer reach it.

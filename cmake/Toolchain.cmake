@@ -19,5 +19,6 @@ add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitial
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(-Wl,--as-needed -Wl,-z,relro,-z,now)
 include_directories(${PROJECT_SOURCE_DIR})
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
 # ccache hands out a precompiled header whose sources may have other timestamps by now.
 add_compile_options("$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")

@@ -1,2 +1,2 @@
-belay_library(argocd belay_inventory)
+belay_library(argocd belay_runtime)
 add_subdirectory(plugin)

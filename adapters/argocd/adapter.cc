@@ -7,8 +7,8 @@
 #include "adapters/argocd/marks.h"
 #include "adapters/mirror.h"
 #include "agent/base/time.h"
-#include "agent/inventory/resources.h"
 #include "agent/model/policy.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::adapters::argocd {
 namespace {
@@ -37,7 +37,7 @@ kube::Target Applications(const std::string& ns = "") {
 }
 kube::Target TargetOf(const ObjectRef& ref) { return Applications(ref.ns).Named(ref.name); }
 
-class ArgoCd final : public inventory::Tracker {
+class ArgoCd final : public runtime::Tracker {
  public:
   ArgoCd(kube::Client guarded, const kube::Client& argo, const Options& options)
       : guarded_(std::move(guarded)),
@@ -84,7 +84,7 @@ class ArgoCd final : public inventory::Tracker {
         std::vector{applications_.Follow(on_change), settings_.Follow(on_change)});
   }
 
-  inventory::EngineHealth health() const override {
+  runtime::EngineHealth health() const override {
     absl::Status status = applications_.Cached().status();
     // A server says Forbidden even of a kind that it does not have, and most people may not list
     // Applications.
@@ -130,7 +130,7 @@ class ArgoCd final : public inventory::Tracker {
   std::optional<Release> Presume(const json& object) const override {
     const std::string id = kube::Annotation(object, kTrackingId);
     const ReleaseKey key = KeyOfInstance(id, home_);
-    if (Remembered().ok() || !inventory::IsReleaseName(key.ns) || !inventory::IsReleaseName(key.name))
+    if (Remembered().ok() || !runtime::IsReleaseName(key.ns) || !runtime::IsReleaseName(key.name))
       return std::nullopt;
     Tracking tracking = ToTracking({.ns = key.ns, .name = key.name}, {}, home_);
     tracking.id = id.substr(0, id.find(':'));
@@ -172,8 +172,7 @@ class ArgoCd final : public inventory::Tracker {
       const Time when = std::max(Now(), ParseTime(deleted).value_or(Time{}));
       if (confirmed && !deleted.empty())
         annotations["argocd.argoproj.io/deletion-approved"] = FormatTime(when);
-      const json patch = {
-          {"metadata", {{"uid", tracking.incarnation}, {"annotations", std::move(annotations)}}}};
+      const json patch = {{"metadata", {{"uid", tracking.install}, {"annotations", std::move(annotations)}}}};
       status = argo_.MergePatch(TargetOf(tracking.source.ref), patch).status();
     }
     return absl::IsNotFound(status) ? absl::OkStatus()
@@ -230,8 +229,8 @@ class ArgoCd final : public inventory::Tracker {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<inventory::Adapter>> MakeAdapter(const kube::Client& guarded,
-                                                                const Options& options) {
+absl::StatusOr<std::unique_ptr<runtime::Adapter>> MakeAdapter(const kube::Client& guarded,
+                                                              const Options& options) {
   if (options.argocd_kubeconfig.empty()) return std::make_unique<ArgoCd>(guarded, guarded, options);
   BELAY_ASSIGN_OR_RETURN(kube::Config config, kube::LoadConfig({.kubeconfig = options.argocd_kubeconfig}));
   return std::make_unique<ArgoCd>(guarded, kube::Client(std::move(config)), options);

@@ -6,13 +6,13 @@
 #include <memory>
 
 #include "adapters/options.h"
-#include "agent/inventory/adapter.h"
 #include "agent/kube/client.h"
+#include "agent/runtime/adapter.h"
 
 namespace belay::adapters::argocd {
 
-// The result is an inventory::Tracker. Makes no request.
-absl::StatusOr<std::unique_ptr<inventory::Adapter>> MakeAdapter(const kube::Client& guarded,
-                                                                const Options& options);
+// The result is an runtime::Tracker. Makes no request.
+absl::StatusOr<std::unique_ptr<runtime::Adapter>> MakeAdapter(const kube::Client& guarded,
+                                                              const Options& options);
 
 }  // namespace belay::adapters::argocd

@@ -168,7 +168,7 @@ Tracking ToTracking(const Application& application, const Settings& settings, co
   const std::optional<std::string> on_delete = OptionValue(application.sync_options, "Delete");
   Tracking tracking{
       .source = {{"argoproj.io", "Application", application.ns, application.name}, "v1alpha1"},
-      .incarnation = application.uid,
+      .install = application.uid,
       .created = application.created,
       .present = true,
       .trusted = application.ns == home,

@@ -8,7 +8,7 @@
 #include "adapters/argocd/marks.h"
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
-#include "agent/decide/tracked.h"
+#include "agent/core/tracked.h"
 #include "agent/helm/manifest.h"
 #include "agent/kube/object.h"
 
@@ -88,8 +88,8 @@ absl::Status Sight(LiveReader& reader, const Release& release, Observation& seen
   return absl::OkStatus();
 }
 
-absl::StatusOr<inventory::SyncCopy> Copy(LiveReader& reader, const Application& application, Record& record) {
-  inventory::SyncCopy copy{.source = kube::ParseJson(application.sync->source).value_or(json::object())};
+absl::StatusOr<runtime::SyncCopy> Copy(LiveReader& reader, const Application& application, Record& record) {
+  runtime::SyncCopy copy{.source = kube::ParseJson(application.sync->source).value_or(json::object())};
   std::set<std::string> versions;
   for (const Listed& listed : application.listed) {
     if (listed.extra && application.sync->compared) continue;
@@ -110,12 +110,12 @@ absl::StatusOr<inventory::SyncCopy> Copy(LiveReader& reader, const Application& 
 
 }  // namespace
 
-absl::StatusOr<inventory::Tracker::Reading> ReadLive(const kube::Client& client,
-                                                     kube::DiscoveryCache& discovery, const Release& release,
-                                                     const Application& application, Tracking tracking,
-                                                     bool with_sync) {
+absl::StatusOr<runtime::Tracker::Reading> ReadLive(const kube::Client& client,
+                                                   kube::DiscoveryCache& discovery, const Release& release,
+                                                   const Application& application, Tracking tracking,
+                                                   bool with_sync) {
   // Argo CD's list empties when it cannot read the cluster, and a removal needs to know all that there was.
-  const bool same = release.tracking && release.tracking->incarnation == tracking.incarnation;
+  const bool same = release.tracking && release.tracking->install == tracking.install;
   if (same && (application.deleting || tracking.objects.empty())) {
     std::set<ObjectRef> listed;
     for (const ManifestObject& object : tracking.objects) listed.insert(object.ref);
@@ -123,7 +123,7 @@ absl::StatusOr<inventory::Tracker::Reading> ReadLive(const kube::Client& client,
       if (!listed.contains(object.ref)) tracking.objects.push_back(object);
     }
   }
-  inventory::Tracker::Reading reading{
+  runtime::Tracker::Reading reading{
       .observation = {.tracking = std::move(tracking), .remembered = application.history}};
   Observation& seen = reading.observation;
   LiveReader reader(client, discovery, seen.tracking);
@@ -133,7 +133,7 @@ absl::StatusOr<inventory::Tracker::Reading> ReadLive(const kube::Client& client,
   const Sync& sync = *application.sync;
   seen.healthy = sync.healthy;
   Record& record = seen.synced.emplace(Record{.release = release.key,
-                                              .incarnation = application.uid,
+                                              .install = application.uid,
                                               .status = HelmStatus::kDeployed,
                                               .description = "Synced by Argo CD, history ID " + sync.id,
                                               .chart = sync.chart,
@@ -141,7 +141,7 @@ absl::StatusOr<inventory::Tracker::Reading> ReadLive(const kube::Client& client,
                                               .deployed_at = sync.at,
                                               .resource_version = sync.id,
                                               .created = sync.at});
-  if (!decide::HasSync(release, seen.tracking, record)) {
+  if (!core::HasSync(release, seen.tracking, record)) {
     BELAY_ASSIGN_OR_RETURN(reading.copy, Copy(reader, application, record));
   }
   return reading;

@@ -5,14 +5,14 @@
 #include <absl/status/statusor.h>
 
 #include "adapters/argocd/application.h"
-#include "agent/inventory/tracker.h"
+#include "agent/runtime/tracker.h"
 
 namespace belay::adapters::argocd {
 
 // `tracking` is as ToTracking gives it, and the other arguments as in Tracker::Read.
-absl::StatusOr<inventory::Tracker::Reading> ReadLive(const kube::Client& client,
-                                                     kube::DiscoveryCache& discovery, const Release& release,
-                                                     const Application& application, Tracking tracking,
-                                                     bool with_sync);
+absl::StatusOr<runtime::Tracker::Reading> ReadLive(const kube::Client& client,
+                                                   kube::DiscoveryCache& discovery, const Release& release,
+                                                   const Application& application, Tracking tracking,
+                                                   bool with_sync);
 
 }  // namespace belay::adapters::argocd

@@ -1,1 +1,1 @@
-belay_library(fleet belay_inventory)
+belay_library(fleet belay_runtime)

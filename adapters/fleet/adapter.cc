@@ -3,7 +3,7 @@
 #include "adapters/fields.h"
 #include "adapters/fleet/intent.h"
 #include "adapters/mirror.h"
-#include "agent/inventory/resources.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::adapters::fleet {
 namespace {
@@ -33,10 +33,10 @@ Desired Unknown(const Ownership& ownership, const absl::Status& why) {
       .engine = kEngine, .source = "BundleDeployment " + ownership.bundle_deployment, .why = Message(why)};
 }
 
-class Fleet final : public inventory::Adapter {
+class Fleet final : public runtime::Adapter {
  public:
   Fleet(const kube::Client& guarded, std::string ns)
-      : ns_(std::move(ns)), secret_(guarded, inventory::Secrets(ns_).Named(kSecret), KubeconfigOf) {}
+      : ns_(std::move(ns)), secret_(guarded, runtime::Secrets(ns_).Named(kSecret), KubeconfigOf) {}
 
   std::string_view engine() const override { return kEngine; }
 
@@ -91,7 +91,7 @@ class Fleet final : public inventory::Adapter {
     return watches;
   }
 
-  inventory::EngineHealth health() const override {
+  runtime::EngineHealth health() const override {
     const View<std::string> secret = secret_.Cached();
     if (!secret.ok() || (*secret)->empty()) return {kEngine};
     const Connection upstream = connection();
@@ -138,7 +138,7 @@ class Fleet final : public inventory::Adapter {
 
 }  // namespace
 
-std::unique_ptr<inventory::Adapter> MakeAdapter(const kube::Client& guarded, std::string agent_namespace) {
+std::unique_ptr<runtime::Adapter> MakeAdapter(const kube::Client& guarded, std::string agent_namespace) {
   return std::make_unique<Fleet>(guarded, std::move(agent_namespace));
 }
 

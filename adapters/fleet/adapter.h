@@ -4,12 +4,12 @@
 #include <memory>
 #include <string>
 
-#include "agent/inventory/adapter.h"
 #include "agent/kube/client.h"
+#include "agent/runtime/adapter.h"
 
 namespace belay::adapters::fleet {
 
 // For the agent that runs, or may come to run, in `agent_namespace` of the cluster `guarded`.
-std::unique_ptr<inventory::Adapter> MakeAdapter(const kube::Client& guarded, std::string agent_namespace);
+std::unique_ptr<runtime::Adapter> MakeAdapter(const kube::Client& guarded, std::string agent_namespace);
 
 }  // namespace belay::adapters::fleet

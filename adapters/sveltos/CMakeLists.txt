@@ -1,1 +1,1 @@
-belay_library(sveltos belay_inventory)
+belay_library(sveltos belay_runtime)

@@ -24,7 +24,7 @@ struct Views {
   }
 };
 
-class Sveltos final : public inventory::Adapter {
+class Sveltos final : public runtime::Adapter {
  public:
   Sveltos(const kube::Client& client, ClusterId id)
       : id_(std::move(id)),
@@ -63,7 +63,7 @@ class Sveltos final : public inventory::Adapter {
                     cluster_profiles_.Follow(on_change), profiles_.Follow(on_change)});
   }
 
-  inventory::EngineHealth health() const override {
+  runtime::EngineHealth health() const override {
     const Views views = Remembered();
     const bool lost = views.status().ok() && (*views.clusters)->empty();
     return {kEngine, fmt::format("{} of {}", ToString(id_), server_),
@@ -99,7 +99,7 @@ class Sveltos final : public inventory::Adapter {
 
 }  // namespace
 
-std::unique_ptr<inventory::Adapter> MakeAdapter(const kube::Client& management, ClusterId id) {
+std::unique_ptr<runtime::Adapter> MakeAdapter(const kube::Client& management, ClusterId id) {
   return std::make_unique<Sveltos>(management, std::move(id));
 }
 

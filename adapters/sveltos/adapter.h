@@ -4,11 +4,11 @@
 #include <memory>
 
 #include "adapters/sveltos/objects.h"
-#include "agent/inventory/adapter.h"
 #include "agent/kube/client.h"
+#include "agent/runtime/adapter.h"
 
 namespace belay::adapters::sveltos {
 
-std::unique_ptr<inventory::Adapter> MakeAdapter(const kube::Client& management, ClusterId id);
+std::unique_ptr<runtime::Adapter> MakeAdapter(const kube::Client& management, ClusterId id);
 
 }  // namespace belay::adapters::sveltos

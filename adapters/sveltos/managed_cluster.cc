@@ -7,8 +7,8 @@
 
 #include "adapters/fields.h"
 #include "agent/base/status.h"
-#include "agent/inventory/resources.h"
 #include "agent/kube/watch.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::adapters::sveltos {
 namespace {
@@ -23,7 +23,7 @@ absl::StatusOr<Access> ReadAccess(const kube::Client& management, const ClusterI
   BELAY_RETURN_IF_ERROR(WithContext(cluster.status(), "cannot read " + ToString(id)));
   std::string name = id.capi ? id.name + "-kubeconfig" : kube::Text(*cluster, "/spec/kubeconfigName");
   if (name.empty()) name = id.name + "-sveltos-kubeconfig";
-  const kube::Target target = inventory::Secrets(id.ns).Named(name);
+  const kube::Target target = runtime::Secrets(id.ns).Named(name);
   const std::string what = fmt::format("the kubeconfig in Secret {}/{}", id.ns, name);
 
   const absl::StatusOr<nlohmann::json> secret = management.Get(target);

@@ -20,7 +20,7 @@ struct Core {
   telemetry::Metrics metrics;
   std::unique_ptr<journal::Journal> journal;
   kube::DiscoveryCache discovery;
-  inventory::Inventory inventory;
+  runtime::Inventory inventory;
   operations::Context context;
 };
 

@@ -3,12 +3,12 @@
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
+#include "agent/admission/manifests.h"
+#include "agent/admission/setup.h"
 #include "agent/api/endpoint.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
-#include "agent/decide/engine.h"
-#include "agent/guard/manifests.h"
-#include "agent/guard/setup.h"
+#include "agent/core/engine.h"
 #include "agent/kube/lease.h"
 #include "agent/operations/teardown/teardown.h"
 
@@ -31,13 +31,13 @@ class Doctor {
       return std::move(response_);
     }
     if (!CheckAccess()) return std::move(response_);
-    const bool has_floor = version->minor >= guard::kFirstMinorWithFloor;
-    Add("kubernetes", has_floor ? kOk : kWarning,
-        has_floor
+    const bool has_policy = version->minor >= admission::kFirstMinorWithPolicy;
+    Add("kubernetes", has_policy ? kOk : kWarning,
+        has_policy
             ? version->text
             : version->text + " has no admission policies, so nothing is guarded while the agent is down");
     CheckHelm();
-    CheckGuard(has_floor);
+    CheckGuard(has_policy);
     CheckJournal();
     CheckEngines();
     const auto blockers = operations::FindBlockers(context_, caller_, request_.namespace_(), request_.name());
@@ -92,7 +92,7 @@ class Doctor {
     }
   }
 
-  void CheckGuard(bool has_floor) {
+  void CheckGuard(bool has_policy) {
     const auto lease = kube::ReadLease(context_.client, std::string(kSystemNamespace), kLeaseName);
     const bool audit = lease.ok() && lease->annotations.contains(kAuditAnnotation);
     if (context_.in_agent()) {
@@ -102,8 +102,8 @@ class Doctor {
       Add("agent", lease.ok() ? kProblem : kWarning,
           lease.ok() ? "it is installed, and does not answer" : "none is installed");
     }
-    if (has_floor) CheckLayer("floor", guard::ProbeFloor(context_.client), lease.ok() && !audit);
-    CheckLayer("webhook", guard::ProbeWebhook(context_.client), lease.ok());
+    if (has_policy) CheckLayer("floor", admission::ProbePolicy(context_.client), lease.ok() && !audit);
+    CheckLayer("webhook", admission::ProbeWebhook(context_.client), lease.ok());
   }
 
   void CheckJournal() {
@@ -122,10 +122,10 @@ class Doctor {
   }
 
   void CheckEngines() {
-    inventory::Inventory& inventory = context_.inventory;
+    runtime::Inventory& inventory = context_.inventory;
     const std::string& ns = request_.namespace_();
     if (!context_.in_agent()) inventory.RefreshNamespace(ns).IgnoreError();
-    for (const inventory::EngineHealth& health : inventory.engines().health()) {
+    for (const runtime::EngineHealth& health : inventory.engines().health()) {
       if (!health.fault.empty()) {
         Add("engine", kWarning,
             fmt::format("what {} wants is unknown, so its releases are held: {}", health.engine,
@@ -134,11 +134,11 @@ class Doctor {
         Add("engine", kOk, fmt::format("{}, through {}", health.engine, health.place));
       }
     }
-    for (const Standing& standing : inventory.All()) {
-      const ReleaseKey& key = standing.release->key;
+    for (const ReleaseSnapshot& snapshot : inventory.All()) {
+      const ReleaseKey& key = snapshot.release->key;
       if ((!ns.empty() && key.ns != ns) || (!request_.name().empty() && key.name != request_.name()))
         continue;
-      if (const decide::Disagreement held = decide::Disagree(standing); !held.remedy.empty())
+      if (const core::Disagreement held = core::Disagree(snapshot); !held.remedy.empty())
         Add("engine", kWarning, fmt::format("{}: {}. Run: {}", ToString(key), held.problem, held.remedy));
     }
   }

@@ -8,7 +8,7 @@
 #include "agent/api/views.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/decide/diagnose.h"
+#include "agent/core/diagnose.h"
 #include "agent/kube/watch.h"
 #include "agent/operations/action.h"
 #include "agent/operations/teardown/teardown.h"
@@ -28,7 +28,7 @@ bool IsAmong(const std::string& word, const google::protobuf::RepeatedPtrField<s
 
 absl::Status CheckFilters(const v1::ListReleasesRequest& request) {
   for (const std::string& word : request.states()) {
-    if (std::ranges::none_of(decide::kStates, [&](decide::State state) { return ToString(state) == word; })) {
+    if (std::ranges::none_of(core::kStates, [&](core::State state) { return ToString(state) == word; })) {
       return absl::InvalidArgumentError("there is no state " + word.substr(0, 100));
     }
   }
@@ -111,10 +111,10 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
                                                   const v1::GetReleaseRequest& request) {
   const ReleaseKey key{request.namespace_(), request.name()};
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
-  BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context, key));
+  BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, ReadKnown(context, key));
   v1::GetReleaseResponse response;
-  v1::Release& view = *response.mutable_release() = Details(standing);
-  if (view.state() != "removed" || standing.release->tracking) return response;
+  v1::Release& view = *response.mutable_release() = Details(snapshot);
+  if (view.state() != "removed" || snapshot.release->tracking) return response;
 
   const auto leftovers = operations::FindLeftovers(context, caller, key);
   if (!leftovers.ok())
@@ -132,13 +132,13 @@ absl::StatusOr<v1::GetHistoryResponse> GetHistory(Context& context, const Caller
                                                   const v1::GetHistoryRequest& request) {
   const ReleaseKey key{request.namespace_(), request.name()};
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
-  BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context, key));
+  BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, ReadKnown(context, key));
   BELAY_ASSIGN_OR_RETURN(const std::vector<Event> events, context.journal.ReadEvents(key));
   // A hook's log is its Pod's, and takes the same right.
   const bool shows_logs = std::ranges::find(events, event_kind::kHookLog, &Event::kind) == events.end() ||
                           Require(context, caller, {"get", "", "pods/log", key.ns}).ok();
   v1::GetHistoryResponse response;
-  for (const Revision& revision : standing.release->revisions) *response.add_revisions() = View(revision);
+  for (const Revision& revision : snapshot.release->revisions) *response.add_revisions() = View(revision);
   for (const Event& event : events) {
     if (shows_logs || event.kind != event_kind::kHookLog) *response.add_events() = View(event);
   }
@@ -154,10 +154,10 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
   if (!context.in_agent()) {
     BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(ns));
     const auto refresh = [&](const auto&...) { context.inventory.RefreshNamespace(ns).IgnoreError(); };
-    records.emplace(context.client, inventory::Secrets(ns),
-                    kube::ListOptions{.label_selector = std::string(inventory::kHelmOwnerSelector),
-                                      .metadata_only = true},
-                    kube::WatchHandlers{.on_list = refresh, .on_event = refresh});
+    records.emplace(
+        context.client, runtime::Secrets(ns),
+        kube::ListOptions{.label_selector = std::string(runtime::kHelmOwnerSelector), .metadata_only = true},
+        kube::WatchHandlers{.on_list = refresh, .on_event = refresh});
   }
 
   std::mutex mutex;
@@ -182,9 +182,9 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
     for (const ReleaseKey& key : keys) {
       BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(key.ns));
       if (!allowed) continue;
-      const Standing standing = context.inventory.Get(key);
-      v1::Release view = Summary(standing);
-      if (!sent.contains(key) && (view.state() == "removed" || !IsListed(context, *standing.release)))
+      const ReleaseSnapshot snapshot = context.inventory.Get(key);
+      v1::Release view = Summary(snapshot);
+      if (!sent.contains(key) && (view.state() == "removed" || !IsListed(context, *snapshot.release)))
         continue;
       const std::string bytes = view.SerializeAsString();
       if (std::exchange(sent[key], bytes) != bytes) send(std::move(view));

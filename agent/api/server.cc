@@ -140,7 +140,7 @@ class InProcessServer final : public LocalService {
  public:
   InProcessServer(const kube::Client& client, std::unique_ptr<journal::Journal> journal,
                   const std::filesystem::path& dir, const std::string& helm)
-      : core_(client, std::move(journal), inventory::kDefaultKeptRevisions, helm),
+      : core_(client, std::move(journal), runtime::kDefaultKeptRevisions, helm),
         runner_(core_.context, dir / "locks") {}
   ~InProcessServer() override { Stop(server_); }
 

@@ -1,8 +1,8 @@
 #include "agent/api/views.h"
 
-#include "agent/decide/consent.h"
-#include "agent/decide/diagnose.h"
-#include "agent/decide/engine.h"
+#include "agent/core/consent.h"
+#include "agent/core/diagnose.h"
+#include "agent/core/engine.h"
 #include "agent/operations/action.h"
 
 namespace belay::api {
@@ -11,9 +11,9 @@ using operations::ToProto;
 
 namespace {
 
-void AddEngine(const Standing& standing, v1::Release& view) {
-  const Desired& desired = standing.desired;
-  const decide::Disagreement disagreement = decide::Disagree(standing);
+void AddEngine(const ReleaseSnapshot& snapshot, v1::Release& view) {
+  const Desired& desired = snapshot.desired;
+  const core::Disagreement disagreement = core::Disagree(snapshot);
   v1::Engine& engine = *view.mutable_engine();
   engine.set_name(desired.engine);
   engine.set_intent(std::string(ToString(desired.intent)));
@@ -24,7 +24,7 @@ void AddEngine(const Standing& standing, v1::Release& view) {
   engine.set_disagreement(disagreement.problem);
   if (disagreement.problem.empty()) return;
   // A failed release needs no mending, and its own remedy is one that the engine's wish rules out.
-  const bool sound = view.problem().empty() || view.state() == ToString(decide::State::kFailed);
+  const bool sound = view.problem().empty() || view.state() == ToString(core::State::kFailed);
   if (sound && !disagreement.remedy.empty()) view.set_remedy(disagreement.remedy);
   view.set_problem(view.problem().empty() ? disagreement.problem
                                           : view.problem() + ". " + disagreement.problem);
@@ -32,9 +32,9 @@ void AddEngine(const Standing& standing, v1::Release& view) {
 
 }  // namespace
 
-v1::Release Summary(const Standing& standing) {
-  const Release& release = *standing.release;
-  const decide::Diagnosis diagnosis = decide::Diagnose(standing);
+v1::Release Summary(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  const core::Diagnosis diagnosis = core::Diagnose(snapshot);
   v1::Release view;
   view.set_namespace_(release.key.ns);
   view.set_name(release.key.name);
@@ -42,7 +42,7 @@ v1::Release Summary(const Standing& standing) {
   view.set_state(std::string(ToString(diagnosis.state)));
   view.set_problem(diagnosis.problem);
   view.set_remedy(diagnosis.remedy);
-  if (!standing.desired.engine.empty()) AddEngine(standing, view);
+  if (!snapshot.desired.engine.empty()) AddEngine(snapshot, view);
   if (release.revisions.empty()) return view;
 
   const Record& record = (release.Newest() == nullptr ? release.revisions.back() : *release.Newest()).record;
@@ -56,11 +56,11 @@ v1::Release Summary(const Standing& standing) {
   return view;
 }
 
-v1::Release Details(const Standing& standing) {
-  v1::Release view = Summary(standing);
-  for (const DataObject& data : standing.release->data) *view.add_data_objects() = ToProto(data.ref);
-  for (const Permit& permit : standing.permits) {
-    if (!decide::IsValid(permit, standing)) continue;
+v1::Release Details(const ReleaseSnapshot& snapshot) {
+  v1::Release view = Summary(snapshot);
+  for (const DataObject& data : snapshot.release->data) *view.add_data_objects() = ToProto(data.ref);
+  for (const Permit& permit : snapshot.permits) {
+    if (!core::IsValid(permit, snapshot)) continue;
     v1::Permit& shown = *view.add_permits();
     shown.set_name(permit.name);
     shown.set_reason(permit.reason);
@@ -83,7 +83,7 @@ v1::Revision View(const Revision& revision) {
   view.set_app_version(record.app_version);
   view.set_description(revision.fault.empty() ? record.description : revision.fault);
   *view.mutable_update_time() = ToProto(record.deployed_at);
-  view.set_incarnation(record.incarnation);
+  view.set_incarnation(record.install);
   return view;
 }
 

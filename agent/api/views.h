@@ -2,14 +2,14 @@
 #pragma once
 
 #include "agent/model/event.h"
-#include "agent/model/standing.h"
+#include "agent/model/snapshot.h"
 #include "belay/v1/release.pb.h"
 
 namespace belay::api {
 
-v1::Release Summary(const Standing& standing);
+v1::Release Summary(const ReleaseSnapshot& snapshot);
 // With its data objects and valid permits.
-v1::Release Details(const Standing& standing);
+v1::Release Details(const ReleaseSnapshot& snapshot);
 v1::Revision View(const Revision& revision);
 v1::Event View(const Event& event);
 

@@ -18,12 +18,11 @@
 #include <utility>
 
 #include "agent/base/descriptor.h"
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 
 namespace belay {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 struct Pipe {
   Descriptor read;

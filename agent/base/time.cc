@@ -2,9 +2,11 @@
 
 #include <absl/time/time.h>
 
+#include "agent/base/scheduler.h"
+
 namespace belay {
 
-Time Now() { return std::chrono::floor<Seconds>(std::chrono::system_clock::now()); }
+Time Now() { return Scheduler::Current().WallTime(); }
 
 std::optional<Time> ParseTime(std::string_view text) {
   absl::Time time;

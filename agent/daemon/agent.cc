@@ -8,6 +8,9 @@
 #include <condition_variable>
 
 #include "adapters/adapters.h"
+#include "agent/admission/provenance.h"
+#include "agent/admission/setup.h"
+#include "agent/admission/webhook.h"
 #include "agent/api/core.h"
 #include "agent/api/endpoint.h"
 #include "agent/api/server.h"
@@ -16,14 +19,11 @@
 #include "agent/base/time.h"
 #include "agent/daemon/addresses.h"
 #include "agent/daemon/health.h"
-#include "agent/guard/provenance.h"
-#include "agent/guard/setup.h"
-#include "agent/guard/webhook.h"
-#include "agent/inventory/follower.h"
 #include "agent/kube/lease.h"
 #include "agent/operations/runner/mender.h"
 #include "agent/operations/runner/steward.h"
 #include "agent/operations/runner/usher.h"
+#include "agent/runtime/inventory_sync.h"
 
 namespace belay::daemon {
 namespace {
@@ -93,14 +93,14 @@ class Agent {
   absl::Status LearnPlacement() {
     BELAY_ASSIGN_OR_RETURN(const kube::Version version, kube::ServerVersion(core_.context.client));
     BELAY_ASSIGN_OR_RETURN(const nlohmann::json owner,
-                           guard::EnsureOwner(core_.context.client, options_.owner_cluster_role));
+                           admission::EnsureOwner(core_.context.client, options_.owner_cluster_role));
     placement_ = {owner,
                   addresses_.webhook_url,
                   addresses_.service,
                   RandomHex(16),
-                  version.minor >= guard::kFirstMinorWithFloor,
-                  version.minor >= guard::kFirstMinorWithMatchConditions};
-    if (!placement_.has_floor) {
+                  version.minor >= admission::kFirstMinorWithPolicy,
+                  version.minor >= admission::kFirstMinorWithMatchConditions};
+    if (!placement_.has_policy) {
       spdlog::warn("Kubernetes {} has no admission policies: nothing is guarded while the agent is down",
                    version.text);
     }
@@ -125,8 +125,8 @@ class Agent {
   }
 
   absl::Status Prepare() {
-    BELAY_RETURN_IF_ERROR(guard::InstallCrds(core_.context.client, stop_.get_token()));
-    BELAY_RETURN_IF_ERROR(guard::ShareLease(core_.context.client, placement_, api::kLeaseName));
+    BELAY_RETURN_IF_ERROR(admission::InstallCrds(core_.context.client, stop_.get_token()));
+    BELAY_RETURN_IF_ERROR(admission::ShareLease(core_.context.client, placement_, api::kLeaseName));
     BELAY_RETURN_IF_ERROR(core_.discovery.Refresh());
     BELAY_RETURN_IF_ERROR(core_.inventory.RefreshPolicies());
     return core_.inventory.RefreshPermits("");
@@ -135,45 +135,47 @@ class Agent {
   absl::Status Serve(kube::Lease& lease) {
     const kube::Client& client = core_.context.client;
     health_.SetPhase("reading Helm's records");
-    inventory::Follower follower(client, core_.inventory, core_.discovery);
-    if (!follower.WaitUntilSynced(stop_.get_token())) return absl::OkStatus();
+    runtime::InventorySync sync(client, core_.inventory, core_.discovery);
+    if (!sync.WaitUntilSynced(stop_.get_token())) return absl::OkStatus();
     malloc_trim(0);
 
-    guard::Keeper keeper(client, core_.inventory, core_.discovery, core_.metrics, placement_, options_.audit,
-                         identity_->ca_bundle());
-    guard::Provenance provenance(client, core_.inventory, placement_, identity_->ca_bundle());
-    guard::Webhook webhook(client, core_.inventory, core_.discovery, keeper, core_.metrics);
+    admission::AdmissionConfigReconciler admission_config(client, core_.inventory, core_.discovery,
+                                                          core_.metrics, placement_, options_.audit,
+                                                          identity_->ca_bundle());
+    admission::Provenance provenance(client, core_.inventory, placement_, identity_->ca_bundle());
+    admission::Webhook webhook(client, core_.inventory, core_.discovery, admission_config, core_.metrics);
     const auto route = [&](const http::Request& request) -> http::Response {
       if (request.path.find(placement_.webhook_token) == std::string::npos) return {.status = 404};
-      return request.path.ends_with(guard::kProvenancePath) ? provenance.Handle(request)
-                                                            : webhook.Handle(request);
+      return request.path.ends_with(admission::kProvenancePath) ? provenance.Handle(request)
+                                                                : webhook.Handle(request);
     };
     BELAY_ASSIGN_OR_RETURN(
         const auto webhook_server,
         http::Server::Start(
             {addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes, identity_->key_pair()}, route));
 
-    core_.context.settle_guard = [&] { return keeper.Settle(30s); };
+    core_.context.settle_guard = [&] { return admission_config.Settle(30s); };
     operations::Runner runner(core_.context, options_.state_dir / "locks");
     BELAY_RETURN_IF_ERROR(runner.Load());
-    const operations::Mender mender(core_.context, runner, [&] { return keeper.enforcing(); });
+    const operations::Mender mender(core_.context, runner, [&] { return admission_config.enforcing(); });
     const operations::Steward steward(
-        core_.context, runner, [&] { return keeper.enforcing(); },
+        core_.context, runner, [&] { return admission_config.enforcing(); },
         [&](const ReleaseKey& key) { return webhook.UninstallOpen(key); });
-    const operations::Usher usher(core_.context, runner, [&] { return keeper.enforcing(); });
+    const operations::Usher usher(core_.context, runner, [&] { return admission_config.enforcing(); });
     BELAY_ASSIGN_OR_RETURN(
         const auto api_server,
         api::Server::Start(options_.grpc_listen, identity_->key_pair(), core_.context, runner));
     BELAY_RETURN_IF_ERROR(Persist([&] { return lease.SetAnnotations(Announcement(api_server->port())); }));
 
     const absl::Cleanup stopping = [this] { health_.SetPhase("stopping"); };
-    health_.SetPhase(Serving{&follower, &keeper, &runner, static_cast<std::uint16_t>(api_server->port())});
+    health_.SetPhase(
+        Serving{&sync, &admission_config, &runner, static_cast<std::uint16_t>(api_server->port())});
     spdlog::info("journaled {} releases; mode {}; API on port {}", core_.inventory.releases().All().size(),
                  options_.audit ? "audit" : "enforce", api_server->port());
 
     for (Time next = identity_->next_renewal(); SleepUntil(next, stop_.get_token());) {
       absl::Status status = identity_->Renew(Now()).status();
-      keeper.SetCaBundle(identity_->ca_bundle());
+      admission_config.SetCaBundle(identity_->ca_bundle());
       provenance.SetCaBundle(identity_->ca_bundle());
       status.Update(lease.SetAnnotations(Announcement(api_server->port())));
       status.Update(webhook_server->SetKeyPair(identity_->key_pair()));
@@ -206,7 +208,7 @@ class Agent {
   api::Core core_;
   Health health_;
   std::unique_ptr<http::ServerIdentity> identity_;
-  guard::Placement placement_;
+  admission::Placement placement_;
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 // Whoever asked may have given up, and nothing else would end the alert.
 constexpr std::chrono::hours kBlockersCountFor{24};
 
-int CountBlockers(const operations::Runner& runner, inventory::Releases& releases) {
+int CountBlockers(const operations::Runner& runner, runtime::Releases& releases) {
   std::map<ReleaseKey, std::shared_ptr<operations::Operation>> latest;
   for (const auto& operation : runner.All()) {
     if (operation->ticket().request.has_teardown() && operation->done()) latest[operation->key()] = operation;
@@ -57,28 +57,28 @@ std::string Health::Fault() const {
   const auto* serving = std::get_if<Serving>(&phase_);
   if (serving == nullptr) return std::get<std::string>(phase_);
   if (!core_.inventory.releases().saved()) return "the journal cannot be written";
-  return serving->follower->watching() ? serving->keeper->fault() : "the API server cannot be watched";
+  return serving->sync->watching() ? serving->admission_config->fault() : "the API server cannot be watched";
 }
 
 std::string Health::RenderMetrics() const {
   telemetry::Samples samples{.version = options_.version, .commit = options_.commit, .audit = options_.audit};
   if (const auto* serving = std::get_if<Serving>(&phase_)) {
     samples.teardown_blockers = CountBlockers(*serving->runner, core_.inventory.releases());
-    samples.journal_lag = serving->follower->lag();
+    samples.journal_lag = serving->sync->lag();
   }
   std::map<std::string, telemetry::EngineCounts> engines;
-  for (const inventory::EngineHealth& health : core_.inventory.engines().health()) {
+  for (const runtime::EngineHealth& health : core_.inventory.engines().health()) {
     engines[health.engine].unreadable |= !health.fault.empty();
   }
   telemetry::ReleaseCounts counts;
-  for (const Standing& standing : core_.inventory.All()) {
-    const decide::State state = decide::Diagnose(standing).state;
-    ++counts[{standing.release->level, state}];
+  for (const ReleaseSnapshot& snapshot : core_.inventory.All()) {
+    const core::State state = core::Diagnose(snapshot).state;
+    ++counts[{snapshot.release->level, state}];
     Seconds& longest = samples.longest_unchanged[state];
-    longest = std::max(longest, standing.now - standing.release->changed);
-    if (const auto engine = engines.find(standing.desired.engine);
-        engine != engines.end() && standing.release->HasRecords()) {
-      ++engine->second.releases[standing.desired.intent];
+    longest = std::max(longest, snapshot.now - snapshot.release->changed);
+    if (const auto engine = engines.find(snapshot.desired.engine);
+        engine != engines.end() && snapshot.release->HasRecords()) {
+      ++engine->second.releases[snapshot.desired.intent];
     }
   }
   for (const auto& [engine, seen] : engines) core_.metrics.SetEngine(engine, seen);

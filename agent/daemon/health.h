@@ -7,19 +7,19 @@
 #include <string>
 #include <variant>
 
+#include "agent/admission/config_reconciler.h"
 #include "agent/api/core.h"
 #include "agent/daemon/agent.h"
-#include "agent/guard/keeper.h"
 #include "agent/http/server.h"
-#include "agent/inventory/follower.h"
 #include "agent/operations/runner/runner.h"
+#include "agent/runtime/inventory_sync.h"
 
 namespace belay::daemon {
 
 // The parts that exist only while the agent serves.
 struct Serving {
-  const inventory::Follower* follower = nullptr;
-  const guard::Keeper* keeper = nullptr;
+  const runtime::InventorySync* sync = nullptr;
+  const admission::AdmissionConfigReconciler* admission_config = nullptr;
   const operations::Runner* runner = nullptr;
   std::uint16_t api_port = 0;
 };

@@ -17,7 +17,7 @@ namespace belay::helm {
 absl::StatusOr<Secret> WithStatus(const Secret& secret, HelmStatus status, std::string_view description,
                                   Time now = Now());
 
-// A Secret to create: a copy of `secret` as `revision` of the same incarnation, last deployed at `now`.
+// A Secret to create: a copy of `secret` as `revision` of the same install, last deployed at `now`.
 absl::StatusOr<Secret> AsNewRevision(const Secret& secret, int revision, HelmStatus status,
                                      std::string_view description, Time now,
                                      std::optional<std::string_view> manifest = std::nullopt);

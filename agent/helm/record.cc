@@ -187,7 +187,7 @@ absl::StatusOr<Record> DecodeRecord(const Secret& secret) {
     record.chart_annotations[Start(annotation.key, kMaxNameBytes)] =
         Start(annotation.text, kMaxAnnotationBytes);
   }
-  BELAY_ASSIGN_OR_RETURN(record.incarnation, Incarnation(info["first_deployed"].text));
+  BELAY_ASSIGN_OR_RETURN(record.install, Incarnation(info["first_deployed"].text));
   BELAY_ASSIGN_OR_RETURN(const auto hooks, HooksInOrder(root));
   BELAY_ASSIGN_OR_RETURN(record.contents, ReadContents(root, hooks));
   record.digest = Digest(root, hooks);

@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 
+#include "agent/base/scheduler.h"
 #include "agent/http/identity.h"
 
 namespace belay::http {
@@ -29,7 +30,7 @@ struct Request {
   std::string path;  // Without the query.
   std::string body;
   // When its last byte came. It may since have waited for a thread.
-  std::chrono::steady_clock::time_point received = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point received = Clock::now();
 };
 
 struct Response {

@@ -19,19 +19,19 @@ std::string Identity(Event event, Time time) {
   return Encode(event);
 }
 
-// Incarnations are UTC times, so their text sorts by age. Helm orders existing Secrets by number alone.
+// Installs are UTC times, so their text sorts by age. Helm orders existing Secrets by number alone.
 bool Precedes(const Record& imported, const Revision& stored) {
   const Record& record = stored.record;
   if (stored.presence == Presence::kLive || stored.presence == Presence::kCorrupt) {
-    return imported.revision <= record.revision || imported.incarnation < record.incarnation;
+    return imported.revision <= record.revision || imported.install < record.install;
   }
-  return std::tie(imported.incarnation, imported.revision) < std::tie(record.incarnation, record.revision);
+  return std::tie(imported.install, imported.revision) < std::tie(record.install, record.revision);
 }
 
 bool AddRevision(Release& release, Revision revision) {
   const Record& record = revision.record;
   const bool known = std::ranges::any_of(release.revisions, [&](const Revision& stored) {
-    return stored.record.revision == record.revision && stored.record.incarnation == record.incarnation;
+    return stored.record.revision == record.revision && stored.record.install == record.install;
   });
   if (known || revision.body_id.empty()) return false;
 

@@ -54,7 +54,7 @@ void Fields(Is<Contents> auto& contents, auto& field) {
 void Fields(Is<Record> auto& record, auto& field) {
   field("release", record.release);
   field("revision", record.revision);
-  field("incarnation", record.incarnation);
+  field("incarnation", record.install);
   field("status", record.status);
   field("description", record.description);
   field("chart", record.chart);
@@ -92,7 +92,7 @@ void Fields(Is<Sighting> auto& sighting, auto& field) {
 }
 
 void Fields(Is<Removal> auto& removal, auto& field) {
-  field("incarnation", removal.incarnation);
+  field("incarnation", removal.install);
   field("revision", removal.revision);
   field("authority", removal.authority);
   field("who", removal.who);
@@ -105,7 +105,7 @@ void Fields(Is<Removal> auto& removal, auto& field) {
 
 void Fields(Is<Binding> auto& binding, auto& field) {
   field("engine", binding.engine);
-  field("incarnation", binding.incarnation);
+  field("incarnation", binding.install);
   field("intent", binding.intent);
   field("memo", binding.memo);
   field("uninstall_tried", binding.uninstall_tried);
@@ -113,7 +113,7 @@ void Fields(Is<Binding> auto& binding, auto& field) {
 
 void Fields(Is<Tracking> auto& tracking, auto& field) {
   field("source", tracking.source);
-  field("incarnation", tracking.incarnation);
+  field("incarnation", tracking.install);
   field("created", tracking.created);
   field("present", tracking.present);
   field("trusted", tracking.trusted);

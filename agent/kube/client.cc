@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/kube/credentials.h"
 #include "agent/kube/object.h"
@@ -16,7 +17,6 @@ namespace belay::kube {
 namespace {
 
 using nlohmann::json;
-using Clock = std::chrono::steady_clock;
 
 constexpr int kMaxRetries = 10;
 
@@ -95,15 +95,17 @@ const char* NameOf(Propagation propagation) {
 }  // namespace
 
 struct Client::Shared {
-  explicit Shared(Config given) : config(std::move(given)) {}
+  Shared(Config given, Server server) : config(std::move(given)), in_process(std::move(server)) {}
 
   const Config config;
+  const Server in_process;
   CredentialSource credentials{config};
   Transport transport{config};
 };
 
-Client::Client(Config config)
-    : shared_(std::make_shared<Shared>(std::move(config))), identity_(shared_->config.impersonate) {}
+Client::Client(Config config, Server in_process)
+    : shared_(std::make_shared<Shared>(std::move(config), std::move(in_process))),
+      identity_(shared_->config.impersonate) {}
 
 Client Client::As(Identity identity) const {
   Client copy = *this;
@@ -182,6 +184,7 @@ absl::Status Client::Delete(const Target& target, const DeleteOptions& options) 
 
 absl::StatusOr<std::string> Client::Send(const Request& request) const {
   if (!request.path.starts_with('/')) return absl::InvalidArgumentError("a request's path must start with /");
+  if (shared_->in_process) return shared_->in_process(request, timeout_, stop_);
   std::chrono::milliseconds left = timeout_;
   bool refreshed = false;
   for (int retries = 0;; ++retries) {

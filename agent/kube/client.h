@@ -29,7 +29,7 @@ enum class Propagation { kBackground, kForeground, kOrphan };
 
 // There is no grace period here, so no delete can be forced.
 struct DeleteOptions {
-  std::string uid;               // When set, another incarnation gives Aborted.
+  std::string uid;               // When set, another install gives Aborted.
   std::string resource_version;  // When set, a changed object gives Aborted.
   Propagation propagation = Propagation::kBackground;
   bool dry_run = false;
@@ -51,7 +51,11 @@ struct Request {
 // Cheap to copy and thread-safe. Copies share credentials and connections.
 class Client {
  public:
-  explicit Client(Config config);
+  // Answers requests in place of an API server, as in the simulation.
+  using Server = std::function<absl::StatusOr<std::string>(const Request&, std::chrono::milliseconds timeout,
+                                                           const std::stop_token&)>;
+
+  explicit Client(Config config, Server in_process = nullptr);
 
   // Acts with `identity`'s rights, in place of any impersonation so far. An empty user fails every request.
   Client As(Identity identity) const;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "agent/base/crypto.h"
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
@@ -16,7 +17,6 @@ namespace belay::kube {
 namespace {
 
 using nlohmann::json;
-using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kMaxWaiting = 256;
 constexpr std::size_t kMaxMessageBytes = 1024;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
@@ -114,7 +115,7 @@ absl::Status Lease::Acquire(const std::stop_token& stop) {
       options_.on_waiting(awaited);
 
     // A Lease that stays unchanged for its whole duration has expired, even if its holder's clock runs ahead.
-    const auto deadline = std::chrono::steady_clock::now() + std::min(TimeLeft(seen), DurationOf(seen));
+    const auto deadline = Clock::now() + std::min(TimeLeft(seen), DurationOf(seen));
     status = WaitFor(client, LeaseTarget(options_.ns, options_.name), deadline, stop, [&](const json* lease) {
       return lease == nullptr || VersionOf(*lease) != VersionOf(seen);
     });

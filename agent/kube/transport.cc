@@ -274,11 +274,4 @@ absl::Status ErrorFrom(int code, std::string_view body) {
   return {CodeFor(code, Text(status, "/reason")), message.substr(0, kMaxErrorBytes)};
 }
 
-bool Pause(std::chrono::steady_clock::duration length, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, length, [] { return false; });
-  return !stop.stop_requested();
-}
-
 }  // namespace belay::kube

@@ -51,7 +51,4 @@ class Transport {
 // The error for an HTTP status and its body, which is usually a Kubernetes Status object.
 absl::Status ErrorFrom(int code, std::string_view body);
 
-// False when `stop` cut the pause short.
-bool Pause(std::chrono::steady_clock::duration length, const std::stop_token& stop);
-
 }  // namespace belay::kube

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
 #include "agent/kube/transport.h"
@@ -17,7 +18,6 @@ namespace {
 using nlohmann::json;
 using std::chrono::milliseconds;
 using std::chrono::seconds;
-using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kMaxEventBytes = std::size_t{16} << 20;
 constexpr milliseconds kFirstPause{100};
@@ -34,10 +34,10 @@ milliseconds Jittered(milliseconds length) {
 }
 
 // Lists, then watches, on the calling thread until it is stopped or the deadline passes.
-class Follower {
+class ListWatch {
  public:
-  Follower(const Client& client, Target target, ListOptions options, WatchHandlers handlers,
-           const std::stop_token& stop, Clock::time_point deadline)
+  ListWatch(const Client& client, Target target, ListOptions options, WatchHandlers handlers,
+            const std::stop_token& stop, Clock::time_point deadline)
       : client_(client.WithStop(stop)),
         target_(std::move(target)),
         options_(std::move(options)),
@@ -153,7 +153,7 @@ class Follower {
 Watcher::Watcher(Client client, Target target, ListOptions options, WatchHandlers handlers)
     : thread_([client = std::move(client), target = std::move(target), options = std::move(options),
                handlers = std::move(handlers)](const std::stop_token& stop) {
-        Follower(client, target, options, handlers, stop, Clock::time_point::max()).Run();
+        ListWatch(client, target, options, handlers, stop, Clock::time_point::max()).Run();
       }) {}
 
 absl::Status WaitFor(const Client& client, const Target& target, Clock::time_point deadline,
@@ -186,7 +186,7 @@ absl::Status WaitFor(const Client& client, const Target& target, Clock::time_poi
             }
           },
       .on_recovered = [&] { outage = absl::OkStatus(); }};
-  Follower(client, target, {}, std::move(handlers), finished.get_token(), deadline).Run();
+  ListWatch(client, target, {}, std::move(handlers), finished.get_token(), deadline).Run();
   if (outcome) return *outcome;
   const std::string subject = target.plural + "/" + target.name;
   if (stop.stop_requested()) return absl::CancelledError("stopped waiting for " + subject);

@@ -70,8 +70,8 @@ struct Permit {
   std::string requested_by;
   Time created{};
   Time expires{};
-  std::string incarnation;  // Empty until it is bound.
-  bool journaled = false;   // The agent has recorded and acknowledged it.
+  std::string install;     // Empty until it is bound.
+  bool journaled = false;  // The agent has recorded and acknowledged it.
   bool used = false;
   bool spent = false;  // A removal began under it, so it starts no other.
 };

@@ -70,7 +70,7 @@ struct Record {
   int revision = 0;
   // Helm's first_deployed, in UTC to the nanosecond. Upgrades and rollbacks carry it on; an install starts
   // anew.
-  std::string incarnation;
+  std::string install;
   HelmStatus status = HelmStatus::kUnknown;
   std::string description;
   std::string chart;

@@ -66,7 +66,7 @@ struct Sighting {
 
 // An uninstall, teardown or let-go that was allowed to begin.
 struct Removal {
-  std::string incarnation;
+  std::string install;
   int revision = 0;       // The newest when it began.
   std::string authority;  // In words, such as "permit shop-x7k2p".
   std::string who;
@@ -83,7 +83,7 @@ struct Removal {
 // The engine that manages one install of a release.
 struct Binding {
   std::string engine;
-  std::string incarnation;
+  std::string install;
   Intent intent = Intent::kUnknown;         // The last that was known. It is never consent.
   std::map<std::string, std::string> memo;  // The adapter's own; see Desired.
   bool uninstall_tried = false;             // One was refused since the engine stopped wanting the release.
@@ -93,8 +93,8 @@ struct Binding {
 
 // A release that has no Helm records, because its engine marks the objects and lists them itself.
 struct Tracking {
-  ManifestObject source;    // The engine's object, such as an Argo CD Application.
-  std::string incarnation;  // That object's UID.
+  ManifestObject source;  // The engine's object, such as an Argo CD Application.
+  std::string install;    // That object's UID.
   Time created{};
   bool present = false;                 // It exists.
   bool trusted = false;                 // Only the engine's administrators can write it.
@@ -111,7 +111,7 @@ struct Tracking {
 
 struct Release {
   ReleaseKey key;
-  std::vector<Revision> revisions;  // Oldest first; may span incarnations.
+  std::vector<Revision> revisions;  // Oldest first; may span installs.
   Level level = Level::kObserved;
   std::vector<DataObject> data;
   std::vector<Sighting> sightings;      // Live objects whose marks were seen to name the release.

@@ -36,7 +36,7 @@ absl::Status Require(const Context& context, const Caller& caller, const Right& 
 
 absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key) {
   for (const auto& [what, name] : {std::pair("namespace", key.ns), std::pair("release name", key.name)}) {
-    if (inventory::IsReleaseName(name)) continue;
+    if (runtime::IsReleaseName(name)) continue;
     return absl::InvalidArgumentError(fmt::format(
         "the {} {} is not valid: it takes up to 63 lower-case letters, digits and inner dashes or dots", what,
         kube::DumpJson(name.substr(0, 100))));
@@ -44,15 +44,15 @@ absl::Status RequireReadable(const Context& context, const Caller& caller, const
   return Require(context, caller, ReadRight(key.ns));
 }
 
-absl::StatusOr<Standing> ReadKnown(Context& context, const ReleaseKey& key) {
+absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key) {
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
   // An engine that cannot be read shows in the release's intent.
   context.inventory.RefreshTracked(key, context.discovery).IgnoreError();
-  Standing standing = context.inventory.GetWithFreshIntent(key);
-  if (!standing.release->IsKnown()) {
+  ReleaseSnapshot snapshot = context.inventory.GetWithFreshIntent(key);
+  if (!snapshot.release->IsKnown()) {
     return absl::NotFoundError(fmt::format("there is no release {} in namespace {}", key.name, key.ns));
   }
-  return standing;
+  return snapshot;
 }
 
 }  // namespace belay::operations

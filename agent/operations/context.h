@@ -7,10 +7,10 @@
 #include <optional>
 #include <string>
 
-#include "agent/inventory/inventory.h"
 #include "agent/journal/journal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/discovery.h"
+#include "agent/runtime/inventory.h"
 #include "agent/telemetry/metrics.h"
 
 namespace belay::operations {
@@ -24,7 +24,7 @@ struct Caller {
 
 struct Context {
   kube::Client client;  // This process's own rights.
-  inventory::Inventory& inventory;
+  runtime::Inventory& inventory;
   kube::DiscoveryCache& discovery;
   journal::Journal& journal;
   telemetry::Metrics& metrics;
@@ -53,6 +53,6 @@ inline Right ReadRight(const std::string& ns) { return {"list", "", "secrets", n
 absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key);
 
 // Reads the release and its engine afresh. NotFound when neither Helm nor the journal knows it.
-absl::StatusOr<Standing> ReadKnown(Context& context, const ReleaseKey& key);
+absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key);
 
 }  // namespace belay::operations

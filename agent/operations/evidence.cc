@@ -1,8 +1,8 @@
 #include "agent/operations/evidence.h"
 
 #include "agent/base/status.h"
-#include "agent/decide/classify.h"
-#include "agent/decide/diagnose.h"
+#include "agent/core/classify.h"
+#include "agent/core/diagnose.h"
 #include "agent/kube/object.h"
 #include "agent/operations/helm_processes.h"
 #include "agent/operations/hook_jobs.h"
@@ -16,7 +16,7 @@ absl::StatusOr<std::vector<HookRun>> ReadHookRuns(const kube::Client& client, co
   for (const Hook& hook : record.contents.hooks) {
     const ObjectRef& ref = hook.object.ref;
     // A record can name anyone's Job.
-    if ((!IsJob(ref) && !IsPod(ref)) || !decide::HasFoothold(release, ref.ns)) continue;
+    if ((!IsJob(ref) && !IsPod(ref)) || !core::HasFoothold(release, ref.ns)) continue;
     BELAY_ASSIGN_OR_RETURN(std::optional<HookRun> run, ReadHookRun(client, ref));
     if (run) runs.push_back(*std::move(run));
   }
@@ -43,12 +43,13 @@ bool AreLive(const kube::Client& client, const Catalog& catalog, const std::vect
 
 }  // namespace
 
-absl::StatusOr<decide::Evidence> GatherEvidence(const kube::Client& client, const Catalog& catalog,
-                                                const Standing& standing, const v1::WriterEvidence& writer) {
-  const Release& release = *standing.release;
+absl::StatusOr<core::Evidence> GatherEvidence(const kube::Client& client, const Catalog& catalog,
+                                              const ReleaseSnapshot& snapshot,
+                                              const v1::WriterEvidence& writer) {
+  const Release& release = *snapshot.release;
   const Revision* newest = release.Newest();
   const HelmStatus status = newest == nullptr ? HelmStatus::kUnknown : newest->record.status;
-  decide::Evidence evidence;
+  core::Evidence evidence;
   if (IsPending(status) || status == HelmStatus::kUninstalling) {
     BELAY_ASSIGN_OR_RETURN(evidence.hooks, ReadHookRuns(client, release, newest->record));
     if (!writer.gone()) {
@@ -61,7 +62,7 @@ absl::StatusOr<decide::Evidence> GatherEvidence(const kube::Client& client, cons
   }
   if (status == HelmStatus::kUninstalling) {
     evidence.missing = FindMissing(client, catalog, newest->record);
-  } else if (const auto restorable = decide::Restorable(release); !restorable.empty()) {
+  } else if (const auto restorable = core::Restorable(release); !restorable.empty()) {
     const Revision* good = release.LastGood();
     evidence.missing = FindMissing(client, catalog, (good == nullptr ? restorable.back() : good)->record);
     evidence.sightings_live = AreLive(client, catalog, release.sightings);

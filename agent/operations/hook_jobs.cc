@@ -4,11 +4,12 @@
 
 #include <algorithm>
 
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
-#include "agent/inventory/live_objects.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
+#include "agent/runtime/live_objects.h"
 
 namespace belay::operations {
 namespace {
@@ -50,7 +51,7 @@ absl::StatusOr<std::vector<json>> PodsOf(const kube::Client& client, const LiveO
 absl::Status PatchJob(const kube::Client& client, const HookRun& job, json spec) {
   const json metadata = {
       {"uid", job.object.uid},
-      {"annotations", {{inventory::kHookStartedAnnotation, job.started ? "true" : "false"}}}};
+      {"annotations", {{runtime::kHookStartedAnnotation, job.started ? "true" : "false"}}}};
   return client.MergePatch(JobTarget(job.object.ref), {{"metadata", metadata}, {"spec", std::move(spec)}})
       .status();
 }
@@ -72,7 +73,7 @@ absl::StatusOr<std::optional<HookRun>> ReadHookRun(const kube::Client& client, c
   }
 
   BELAY_ASSIGN_OR_RETURN(const std::vector<json> pods, PodsOf(client, run.object));
-  const std::string noted = kube::Annotation(*object, inventory::kHookStartedAnnotation);
+  const std::string noted = kube::Annotation(*object, runtime::kHookStartedAnnotation);
   run.suspended = kube::Flag(*object, "/spec/suspend");
   run.failed = HasCondition(*object, "Failed");
   run.succeeded = HasCondition(*object, "Complete");
@@ -113,8 +114,7 @@ absl::StatusOr<bool> FailJob(const kube::Client& client, const HookRun& job, con
   BELAY_RETURN_IF_ERROR(
       PatchJob(client, job, {{"parallelism", 0}, {"activeDeadlineSeconds", 1}, {"suspend", false}}));
   const absl::Status waited = kube::WaitFor(
-      client, JobTarget(job.object.ref), std::chrono::steady_clock::now() + kJobControllerDeadline, stop,
-      [](const json* live) {
+      client, JobTarget(job.object.ref), Clock::now() + kJobControllerDeadline, stop, [](const json* live) {
         return live == nullptr || HasCondition(*live, "Failed") || HasCondition(*live, "Complete");
       });
   if (absl::IsDeadlineExceeded(waited)) return false;

@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 
+#include "agent/admission/setup.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/decide/consent.h"
-#include "agent/guard/setup.h"
-#include "agent/inventory/upkeep.h"
+#include "agent/core/consent.h"
 #include "agent/kube/object.h"
 #include "agent/operations/records.h"
+#include "agent/runtime/upkeep.h"
 
 namespace belay::operations {
 namespace {
@@ -46,12 +46,13 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
   return objects;
 }
 
-absl::Status LiftFloor(Context& context, const Caller& caller, const Permit& permit) {
+absl::Status LiftPolicy(Context& context, const Caller& caller, const Permit& permit) {
   BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context, caller, permit));
-  const absl::StatusOr<bool> edited = guard::EditFloor(caller.client, [&](decide::FloorEntries& entries) {
-    if (permit.objects.empty()) decide::LiftRelease(entries, permit.release, permit.created);
-    for (const LiveObject& object : objects) entries.insert(decide::PassEntry(permit.release, object.uid));
-  });
+  const absl::StatusOr<bool> edited =
+      admission::EditPolicyParameter(caller.client, [&](core::PolicyEntries& entries) {
+        if (permit.objects.empty()) core::LiftRelease(entries, permit.release, permit.created);
+        for (const LiveObject& object : objects) entries.insert(core::PassEntry(permit.release, object.uid));
+      });
   return WithContext(edited.status(),
                      "the permit exists, but with no agent the floor must be told of it too");
 }
@@ -129,8 +130,8 @@ class LetGo final : public Action {
 
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"delete", "", "secrets", key_.ns}));
-    BELAY_ASSIGN_OR_RETURN(standing_, ReadKnown(context_, key_));
-    const Release& release = *standing_.release;
+    BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
+    const Release& release = *snapshot_.release;
     v1::Plan plan;
     plan.set_summary(
         fmt::format("let go of {}: Helm forgets it, and its objects go on running", ToString(key_)));
@@ -165,7 +166,7 @@ class LetGo final : public Action {
   // Oldest first, so that an interruption leaves the release as Helm last had it.
   std::vector<const Revision*> Records() const {
     std::vector<const Revision*> records;
-    for (const Revision& revision : standing_.release->revisions) {
+    for (const Revision& revision : snapshot_.release->revisions) {
       if (revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt)
         records.push_back(&revision);
     }
@@ -176,7 +177,7 @@ class LetGo final : public Action {
   const Caller& caller_;
   const ReleaseKey key_;
   const v1::LetGoSpec spec_;
-  Standing standing_;
+  ReleaseSnapshot snapshot_;
 };
 
 }  // namespace
@@ -194,21 +195,21 @@ std::unique_ptr<Action> MakeLetGo(Context& context, const Caller& caller, Releas
 absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit permit) {
   permit.requested_by = caller.name;
   const absl::StatusOr<nlohmann::json> created =
-      caller.client.Create(inventory::Permits(permit.release.ns), inventory::ToJson(permit));
+      caller.client.Create(runtime::Permits(permit.release.ns), runtime::ToJson(permit));
   if (absl::IsNotFound(created.status()) &&
       absl::IsNotFound(
-          caller.client.GetText(inventory::Permits(permit.release.ns), {{"limit", "1"}}).status())) {
+          caller.client.GetText(runtime::Permits(permit.release.ns), {{"limit", "1"}}).status())) {
     permit.created = Now();
     return permit;
   }
   BELAY_RETURN_IF_ERROR(created.status());
-  permit = inventory::ToPermit(*created);
+  permit = runtime::ToPermit(*created);
   BELAY_RETURN_IF_ERROR(context.inventory.RefreshPermits(permit.release.ns));
   if (context.in_agent()) {
-    BELAY_RETURN_IF_ERROR(inventory::SettlePermits(context.inventory, context.client, permit.release));
+    BELAY_RETURN_IF_ERROR(runtime::SettlePermits(context.inventory, context.client, permit.release));
     BELAY_RETURN_IF_ERROR(context.settle_guard());
   } else {
-    BELAY_RETURN_IF_ERROR(LiftFloor(context, caller, permit));
+    BELAY_RETURN_IF_ERROR(LiftPolicy(context, caller, permit));
   }
   return permit;
 }

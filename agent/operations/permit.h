@@ -14,7 +14,8 @@ std::unique_ptr<Action> MakePermit(Context& context, const Caller& caller, Relea
 std::unique_ptr<Action> MakeLetGo(Context& context, const Caller& caller, ReleaseKey key, v1::LetGoSpec spec);
 
 // Creates the DeletePermit as the caller, and returns once the guard honours it. With no agent it writes the
-// floor's parameter too. Returns it as created: with no name on a cluster that has never had belay.
+// admission policy's parameter too. Returns it as created: with no name on a cluster that has never had
+// belay.
 absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit permit);
 
 }  // namespace belay::operations

@@ -4,13 +4,13 @@
 
 #include "agent/base/status.h"
 #include "agent/helm/edit.h"
-#include "agent/inventory/resources.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::operations {
 
 absl::StatusOr<helm::Secret> ReadRecord(const kube::Client& client, const Record& known) {
   BELAY_ASSIGN_OR_RETURN(const std::string text,
-                         client.GetText(inventory::RecordTarget(known.release, known.revision)));
+                         client.GetText(runtime::RecordTarget(known.release, known.revision)));
   BELAY_ASSIGN_OR_RETURN(helm::Secret secret, helm::ParseSecret(text));
   if (secret.uid != known.uid || secret.resource_version != known.resource_version) {
     return absl::AbortedError(
@@ -23,12 +23,11 @@ absl::Status SetRecordStatus(const kube::Client& client, const Record& known, He
                              std::string_view description) {
   BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, ReadRecord(client, known));
   BELAY_ASSIGN_OR_RETURN(const helm::Secret changed, helm::WithStatus(secret, status, description));
-  return client.Update(inventory::RecordTarget(known.release, known.revision), helm::ToJson(changed))
-      .status();
+  return client.Update(runtime::RecordTarget(known.release, known.revision), helm::ToJson(changed)).status();
 }
 
 absl::Status DeleteRecord(const kube::Client& client, const Record& known) {
-  const absl::Status status = client.Delete(inventory::RecordTarget(known.release, known.revision),
+  const absl::Status status = client.Delete(runtime::RecordTarget(known.release, known.revision),
                                             {.uid = known.uid, .resource_version = known.resource_version});
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }

@@ -5,7 +5,7 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/decide/diagnose.h"
+#include "agent/core/diagnose.h"
 #include "agent/helm/edit.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
@@ -22,18 +22,18 @@ class Recover final : public Action {
       : context_(context), caller_(caller), key_(std::move(key)), writer_(std::move(writer)) {}
 
   absl::StatusOr<v1::Plan> Plan() override {
-    BELAY_ASSIGN_OR_RETURN(standing_, ReadKnown(context_, key_));
+    BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
     BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
     const std::shared_ptr<const Catalog> catalog = context_.discovery.Get();
-    BELAY_ASSIGN_OR_RETURN(decide::Evidence evidence,
-                           GatherEvidence(caller_.client, *catalog, standing_, writer_));
-    if (writer_.gone()) standing_.desired.working = false;
+    BELAY_ASSIGN_OR_RETURN(core::Evidence evidence,
+                           GatherEvidence(caller_.client, *catalog, snapshot_, writer_));
+    if (writer_.gone()) snapshot_.desired.working = false;
     evidence.requested = !caller_.automatic;
-    repair_ = decide::PlanRecovery(standing_, evidence, *catalog);
+    repair_ = core::PlanRecovery(snapshot_, evidence, *catalog);
 
     v1::Plan plan;
     plan.set_summary(
-        fmt::format("recover {}, which is {}", ToString(key_), ToString(decide::Diagnose(standing_).state)));
+        fmt::format("recover {}, which is {}", ToString(key_), ToString(core::Diagnose(snapshot_).state)));
     for (const RecoveryStep& step : repair_.steps) AddStep(plan, step.what, step.why);
     for (const std::string& note : repair_.notes) plan.add_warnings(note);
     if (!repair_.blocked.empty()) {
@@ -78,12 +78,12 @@ class Recover final : public Action {
 
   // The record with this number that the plan was made from.
   const Record& Planned(int revision) const {
-    const auto& revisions = standing_.release->revisions;
+    const auto& revisions = snapshot_.release->revisions;
     const auto live = std::ranges::find_if(revisions, [&](const Revision& r) {
       return r.record.revision == revision &&
              (r.presence == Presence::kLive || r.presence == Presence::kCorrupt);
     });
-    return (live == revisions.end() ? *standing_.release->Find(revision) : *live).record;
+    return (live == revisions.end() ? *snapshot_.release->Find(revision) : *live).record;
   }
 
   absl::Status Do(const repair::SuspendHook& step) { return SuspendJob(caller_.client, step.job); }
@@ -115,8 +115,8 @@ class Recover final : public Action {
     BELAY_ASSIGN_OR_RETURN(helm::Secret secret, helm::WithStatus(copy, step.status, saved.description));
     // Its owner may be what took the record away.
     secret.owner_references.clear();
-    const kube::Target target = inventory::RecordTarget(key_, step.revision);
-    const auto& revisions = standing_.release->revisions;
+    const kube::Target target = runtime::RecordTarget(key_, step.revision);
+    const auto& revisions = snapshot_.release->revisions;
     const auto known = std::ranges::find_if(revisions, [&](const Revision& r) {
       return r.record.revision == step.revision && r.presence == Presence::kCorrupt;
     });
@@ -135,8 +135,8 @@ class Recover final : public Action {
   absl::Status Do(const repair::ReplaceApis& step) {
     // Earlier steps may have rewritten the base.
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
-    standing_ = context_.inventory.Get(key_);
-    if (standing_.release->Find(step.base) == nullptr) return absl::AbortedError("its record has gone");
+    snapshot_ = context_.inventory.Get(key_);
+    if (snapshot_.release->Find(step.base) == nullptr) return absl::AbortedError("its record has gone");
     const Record& base = Planned(step.base);
     BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, ReadRecord(caller_.client, base));
     BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(secret));
@@ -151,7 +151,7 @@ class Recover final : public Action {
         const helm::Secret next,
         helm::AsNewRevision(secret, step.revision, deployed ? HelmStatus::kDeployed : HelmStatus::kFailed,
                             "Removed APIs replaced by belay", Now(), manifest));
-    BELAY_RETURN_IF_ERROR(caller_.client.Create(inventory::Secrets(key_.ns), helm::ToJson(next)).status());
+    BELAY_RETURN_IF_ERROR(caller_.client.Create(runtime::Secrets(key_.ns), helm::ToJson(next)).status());
     return deployed ? SetRecordStatus(caller_.client, base, HelmStatus::kSuperseded, base.description)
                     : absl::OkStatus();
   }
@@ -160,7 +160,7 @@ class Recover final : public Action {
   const Caller& caller_;
   const ReleaseKey key_;
   const v1::WriterEvidence writer_;
-  Standing standing_;
+  ReleaseSnapshot snapshot_;
   RecoveryPlan repair_;
   Execution* execution_ = nullptr;
 };

@@ -1,4 +1,4 @@
-// Carries out decide::PlanRecovery: it changes Helm's records and delete hooks' Jobs, and nothing else.
+// Carries out core::PlanRecovery: it changes Helm's records and delete hooks' Jobs, and nothing else.
 #pragma once
 
 #include <memory>

@@ -1,1 +1,1 @@
-belay_library(telemetry belay_decide ${PROMETHEUS_CORE})
+belay_library(telemetry belay_core ${PROMETHEUS_CORE})

@@ -44,7 +44,7 @@ struct Metrics::Series {
     }
     auto& release_family = Gauges("belay_releases", "Releases, by level of protection and state.");
     for (const Level level : {Level::kObserved, Level::kManaged, Level::kProtected}) {
-      for (const decide::State state : decide::kStates) {
+      for (const core::State state : core::kStates) {
         releases[{level, state}] = &release_family.Add(
             {{"level", std::string(ToString(level))}, {"state", std::string(ToString(state))}});
       }

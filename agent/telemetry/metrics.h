@@ -9,19 +9,19 @@
 #include <string_view>
 #include <utility>
 
-#include "agent/decide/diagnose.h"
+#include "agent/core/diagnose.h"
 #include "agent/model/release.h"
 #include "agent/model/time.h"
 
 namespace belay::telemetry {
 
 enum class VerdictResult : std::uint8_t { kAllowed, kRefused, kAudited, kError };
-enum class GuardLayer : std::uint8_t { kFloor, kWebhook };
+enum class GuardLayer : std::uint8_t { kAdmissionPolicy, kWebhook };
 enum class RepairResult : std::uint8_t { kDone, kFailed, kAudited };
 enum class OperationKind : std::uint8_t { kApply, kRollback, kRecover, kPermit, kLetGo, kDelete };
 enum class OperationResult : std::uint8_t { kSucceeded, kFailed, kRefused, kCancelled };
 
-using ReleaseCounts = std::map<std::pair<Level, decide::State>, int>;
+using ReleaseCounts = std::map<std::pair<Level, core::State>, int>;
 
 struct EngineCounts {
   bool unreadable = false;

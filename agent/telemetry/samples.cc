@@ -26,8 +26,8 @@ std::string Render(const Samples& samples) {
 
   auto& stuck =
       gauge("belay_release_stuck_seconds", "The longest that a release in this state has not changed.");
-  for (const decide::State state : decide::kStates) {
-    if (state == decide::State::kHealthy || state == decide::State::kRemoved) continue;
+  for (const core::State state : core::kStates) {
+    if (state == core::State::kHealthy || state == core::State::kRemoved) continue;
     const auto longest = samples.longest_unchanged.find(state);
     stuck.Add({{"state", std::string(ToString(state))}})
         .Set(longest == samples.longest_unchanged.end() ? 0 : static_cast<double>(longest->second.count()));

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "agent/decide/diagnose.h"
+#include "agent/core/diagnose.h"
 
 namespace belay::telemetry {
 
@@ -13,7 +13,7 @@ struct Samples {
   std::string version;
   std::string commit;
   bool audit = false;
-  std::map<decide::State, Seconds> longest_unchanged;
+  std::map<core::State, Seconds> longest_unchanged;
   int teardown_blockers = 0;
   std::chrono::duration<double> journal_lag{};
 };

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "adapters/argocd/marks.h"
-#include "agent/decide/teardown.h"
+#include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 
 namespace belay::adapters::argocd {

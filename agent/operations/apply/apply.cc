@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "agent/base/status.h"
-#include "agent/decide/revise.h"
+#include "agent/core/revise.h"
 #include "agent/operations/apply/attempt.h"
 #include "agent/operations/apply/render.h"
 
@@ -20,7 +20,7 @@ class Apply final : public Action {
   absl::StatusOr<v1::Plan> Plan() override {
     if (spec_.history_max() < 0) return absl::InvalidArgumentError("the history limit cannot be negative");
     BELAY_ASSIGN_OR_RETURN(wait_flags_, WaitFlags(spec_.wait(), spec_.timeout()));
-    BELAY_ASSIGN_OR_RETURN(const Standing standing, Survey(context_, caller_, key_));
+    BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
     if (!helm_) {
       BELAY_RETURN_IF_ERROR(CheckNamespace());
       BELAY_ASSIGN_OR_RETURN(HelmProgram helm, HelmProgram::Create(context_.helm));
@@ -29,12 +29,12 @@ class Apply final : public Action {
     }
     plan_.Clear();
     plan_.set_summary("apply a chart to " + ToString(key_));
-    BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, standing, spec_.writer(), plan_));
+    BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, snapshot, spec_.writer(), plan_));
     // Even the safe steps of a blocked recovery wait, since nothing shows yet that the chart is sound.
     if (plan_.has_refusal()) {
       plan_.clear_steps();
     } else {
-      BELAY_RETURN_IF_ERROR(PlanRevision(standing, mending_ != nullptr, plan_));
+      BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, mending_ != nullptr, plan_));
     }
     return plan_;
   }
@@ -43,9 +43,9 @@ class Apply final : public Action {
     if (mending_) {
       BELAY_RETURN_IF_ERROR(RunWithin(*mending_, execution));
       // Only now can Helm try the real upgrade.
-      BELAY_ASSIGN_OR_RETURN(const Standing standing, Survey(context_, caller_, key_));
+      BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
       v1::Plan now;
-      BELAY_RETURN_IF_ERROR(PlanRevision(standing, false, now));
+      BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, false, now));
       BELAY_RETURN_IF_ERROR(CheckStillAgreed(plan_, now));
     }
     const Outcome outcome = RunAttempt(context_, caller_, key_, *helm_, Call(), execution);
@@ -69,10 +69,10 @@ class Apply final : public Action {
         fmt::format("there is no namespace {}; --create-namespace creates it", key_.ns));
   }
 
-  absl::Status PlanRevision(Standing standing, bool stuck, v1::Plan& plan) {
-    if (stuck) standing.release = std::make_shared<const Release>(decide::AsMended(*standing.release));
-    const Release& release = *standing.release;
-    const Revision* base = decide::UpgradeBase(release);
+  absl::Status PlanRevision(ReleaseSnapshot snapshot, bool stuck, v1::Plan& plan) {
+    if (stuck) snapshot.release = std::make_shared<const Release>(core::AsMended(*snapshot.release));
+    const Release& release = *snapshot.release;
+    const Revision* base = core::UpgradeBase(release);
     BELAY_ASSIGN_OR_RETURN(const Content next,
                            Render(context_, caller_, key_, *helm_, inputs_, base, stuck, plan));
     for (std::string& value : SecretValues(next.objects)) helm_->Conceal(std::move(value));
@@ -88,7 +88,7 @@ class Apply final : public Action {
       WarnOfUpgrade(release, *base, next, plan);
       PlanFallback(release, next.record, plan);
     }
-    BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, standing, base, next, plan));
+    BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, snapshot, base, next, plan));
     CheckSize(next.record.stored_bytes, plan);
     return absl::OkStatus();
   }
@@ -110,12 +110,12 @@ class Apply final : public Action {
     fallback_ = 0;
     const Revision* good = release.LastGood();
     if (!spec_.rollback_on_failure() || good == nullptr ||
-        good->record.incarnation != release.Newest()->record.incarnation) {
+        good->record.install != release.Newest()->record.install) {
       return;
     }
     fallback_ = good->record.revision;
-    const std::string from = decide::SoftwareVersion(good->record);
-    const std::string to = decide::SoftwareVersion(next);
+    const std::string from = core::SoftwareVersion(good->record);
+    const std::string to = core::SoftwareVersion(next);
     if (from == to || spec_.allow_app_version_change()) {
       AddStep(plan, fmt::format("if that fails, roll back to revision {}", fallback_));
     } else {

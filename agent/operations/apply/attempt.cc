@@ -6,9 +6,9 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/decide/diagnose.h"
-#include "agent/decide/removed_apis.h"
-#include "agent/decide/revise.h"
+#include "agent/core/diagnose.h"
+#include "agent/core/removed_apis.h"
+#include "agent/core/revise.h"
 #include "agent/kube/object.h"
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/apply/preflight.h"
@@ -17,7 +17,7 @@
 namespace belay::operations {
 namespace {
 
-using decide::State;
+using core::State;
 
 constexpr std::string_view kOperationLabel = "belay.dev/operation";
 constexpr std::chrono::minutes kDefaultTimeout{5};
@@ -43,7 +43,7 @@ class Part final : public Execution {
 // this most, so nothing here can be stopped.
 class Settlement {
  public:
-  Settlement(Context& context, Caller caller, ReleaseKey key, decide::Attempt attempt)
+  Settlement(Context& context, Caller caller, ReleaseKey key, core::Attempt attempt)
       : context_(context), caller_(std::move(caller)), key_(std::move(key)), attempt_(std::move(attempt)) {
     caller_.client = caller_.client.WithStop({});
   }
@@ -67,15 +67,15 @@ class Settlement {
 
  private:
   std::optional<Record> Find() const {
-    const Standing standing = context_.inventory.Get(key_);
-    const Revision* revision = standing.release->Find(attempt_.revision);
+    const ReleaseSnapshot snapshot = context_.inventory.Get(key_);
+    const Revision* revision = snapshot.release->Find(attempt_.revision);
     if (revision == nullptr || revision->presence != Presence::kLive) return std::nullopt;
     return revision->record;
   }
 
   bool IsNewest() const {
-    const Standing standing = context_.inventory.Get(key_);
-    return standing.release->Newest() == standing.release->Find(attempt_.revision);
+    const ReleaseSnapshot snapshot = context_.inventory.Get(key_);
+    return snapshot.release->Newest() == snapshot.release->Find(attempt_.revision);
   }
 
   absl::StatusOr<std::optional<Record>> ReadOwn() {
@@ -83,10 +83,10 @@ class Settlement {
     std::optional<Record> record = Find();
     if (!record) return record;
     BELAY_ASSIGN_OR_RETURN(const auto secret,
-                           context_.client.GetMetadata(inventory::RecordTarget(key_, attempt_.revision)));
+                           context_.client.GetMetadata(runtime::RecordTarget(key_, attempt_.revision)));
     // Helm rewrites the description of a rollback that fails, and such a revision needs no unlocking.
     const bool failed_rollback = attempt_.rollback_to != 0 && record->status == HelmStatus::kFailed;
-    if (!failed_rollback && !decide::MadeBy(attempt_, *record, kube::Label(secret, kOperationLabel))) {
+    if (!failed_rollback && !core::MadeBy(attempt_, *record, kube::Label(secret, kOperationLabel))) {
       record.reset();
     }
     return record;
@@ -105,7 +105,7 @@ class Settlement {
   Context& context_;
   Caller caller_;
   const ReleaseKey key_;
-  const decide::Attempt attempt_;
+  const core::Attempt attempt_;
 };
 
 class Sequel final : public Action {
@@ -132,14 +132,14 @@ class Sequel final : public Action {
   }
 
  private:
-  const decide::Attempt attempt_;
+  const core::Attempt attempt_;
 
   Settlement settlement_;
 };
 
 // With no record left, only objects that still run tell lost history from an uninstall that belay never saw.
 bool WorthRestoring(const Context& context, const Caller& caller, const Release& release) {
-  if (decide::Restorable(release).empty()) return false;
+  if (core::Restorable(release).empty()) return false;
   if (release.HasRecords()) return true;
   const Revision* good = release.LastGood();
   if (good == nullptr) return false;
@@ -152,9 +152,9 @@ bool NeedsMending(const Context& context, const Caller& caller, const Release& r
   if (state == State::kRemoved) return false;
   if (state == State::kHistoryLost) return WorthRestoring(context, caller, release);
   if (state != State::kHealthy && state != State::kFailed) return true;
-  const Revision* base = decide::UpgradeBase(release);
+  const Revision* base = core::UpgradeBase(release);
   return base != nullptr &&
-         !decide::FindRemovedApis(base->record.contents.objects, *context.discovery.Get()).changes.empty();
+         !core::FindRemovedApis(base->record.contents.objects, *context.discovery.Get()).changes.empty();
 }
 
 absl::Status Failure(const absl::Status& status) {
@@ -170,10 +170,10 @@ absl::Status Failure(const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Caller& caller,
-                                                    const Standing& standing,
+                                                    const ReleaseSnapshot& snapshot,
                                                     const v1::WriterEvidence& writer, v1::Plan& plan) {
-  const Release& release = *standing.release;
-  const decide::Diagnosis diagnosis = decide::Diagnose(standing);
+  const Release& release = *snapshot.release;
+  const core::Diagnosis diagnosis = core::Diagnose(snapshot);
   if (diagnosis.state == State::kRemoving) {
     Refuse(plan, Refusal(v1::REASON_RELEASE_STUCK, diagnosis.problem + ". Run: " + diagnosis.remedy));
     return nullptr;
@@ -228,12 +228,12 @@ absl::StatusOr<std::vector<std::string>> WaitFlags(bool wait, const google::prot
 Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key, const HelmProgram& helm,
                    HelmCall call, Execution& execution, int rollback_to) {
   if (absl::Status read = context.inventory.Refresh(key); !read.ok()) return {read};
-  const Standing standing = context.inventory.Get(key);
-  const Revision* newest = standing.release->Newest();
-  const decide::Attempt attempt{.revision = newest == nullptr ? 1 : newest->record.revision + 1,
-                                .rollback_to = rollback_to,
-                                .operation = execution.id(),
-                                .started = Now()};
+  const ReleaseSnapshot snapshot = context.inventory.Get(key);
+  const Revision* newest = snapshot.release->Newest();
+  const core::Attempt attempt{.revision = newest == nullptr ? 1 : newest->record.revision + 1,
+                              .rollback_to = rollback_to,
+                              .operation = execution.id(),
+                              .started = Now()};
   const absl::Status saved = execution.Checkpoint({{"revision", attempt.revision},
                                                    {"rollbackTo", rollback_to},
                                                    {"operation", attempt.operation},

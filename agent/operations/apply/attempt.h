@@ -17,7 +17,7 @@ namespace belay::operations {
 
 // Adds the recovery that Helm needs first to `plan`, or a refusal. Null when there is none to run.
 absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Caller& caller,
-                                                    const Standing& standing,
+                                                    const ReleaseSnapshot& snapshot,
                                                     const v1::WriterEvidence& writer, v1::Plan& plan);
 
 // Runs `action` as a part of `execution`, which keeps its own result and checkpoint.

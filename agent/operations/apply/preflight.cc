@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/decide/admit.h"
+#include "agent/core/admit.h"
 #include "agent/helm/record.h"
-#include "agent/inventory/claim_index.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
 #include "agent/operations/apply/apply.h"
+#include "agent/runtime/claim_index.h"
 
 namespace belay::operations {
 namespace {
@@ -20,11 +20,10 @@ constexpr std::size_t kHooksNamed = 5;
 
 // Only the agent follows claims, and their owners are data.
 absl::Status ReadClaims(Context& context, const std::string& ns) {
-  const auto claims =
-      kube::ListAll(context.client, inventory::VolumeClaims().In(ns), {.metadata_only = true});
+  const auto claims = kube::ListAll(context.client, runtime::VolumeClaims().In(ns), {.metadata_only = true});
   if (absl::IsPermissionDenied(claims.status())) return absl::OkStatus();
   BELAY_RETURN_IF_ERROR(claims.status());
-  inventory::ClaimIndex index;
+  runtime::ClaimIndex index;
   index.Replace(*claims);
   context.inventory.SetClaims(index.Build(context.client, *context.discovery.Get()));
   return absl::OkStatus();
@@ -82,7 +81,7 @@ absl::StatusOr<Content> ReadContent(const Context& context, const Revision& revi
   return ReadContent(std::move(copy));
 }
 
-absl::StatusOr<Standing> Survey(Context& context, const Caller& caller, const ReleaseKey& key) {
+absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, const ReleaseKey& key) {
   for (const char* verb : {"create", "update"}) {
     BELAY_RETURN_IF_ERROR(Require(context, caller, {verb, "", "secrets", key.ns}));
   }
@@ -103,13 +102,13 @@ std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
   return missing;
 }
 
-absl::Status Preflight(const Context& context, const Caller& caller, const Standing& standing,
+absl::Status Preflight(const Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
                        const Revision* base, const Content& next, v1::Plan& plan) {
   Content before;
   if (base != nullptr) {
     BELAY_ASSIGN_OR_RETURN(before, ReadContent(context, *base));
   }
-  const Release& release = *standing.release;
+  const Release& release = *snapshot.release;
   Changes changes(release, plan);
   for (v1::ObjectChange& change : Compare(before.objects, next.objects)) changes.Add(std::move(change));
 
@@ -129,8 +128,8 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Stand
   }
 
   const auto catalog = context.discovery.Get();
-  std::vector<decide::ObjectRequest> dropped;
-  for (const ObjectRef& ref : decide::Dropped(release, next.record)) {
+  std::vector<core::ObjectRequest> dropped;
+  for (const ObjectRef& ref : core::Dropped(release, next.record)) {
     BELAY_ASSIGN_OR_RETURN(const auto live, kube::ReadLiveObject(caller.client, *catalog, ref));
     if (!live) {
       changes.Set(ref, v1::ObjectChange::KIND_REMOVED, "it is gone already");
@@ -143,7 +142,7 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Stand
       if (const auto instances = dropped.back().instances) change.set_instances(*instances);
     }
   }
-  const decide::Verdict verdict = decide::AdmitRevision(standing, next.record, dropped);
+  const core::Verdict verdict = core::AdmitRevision(snapshot, next.record, dropped);
   if (!verdict.allowed()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, verdict.refusal));
   return absl::OkStatus();
 }
@@ -185,8 +184,9 @@ std::string DescribeHooks(const Record& record, const std::string& event) {
 
 absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context,
                                                         const v1::DiffRevisionsRequest& request) {
-  BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context, {request.namespace_(), request.name()}));
-  const Release& release = *standing.release;
+  BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot,
+                         ReadKnown(context, {request.namespace_(), request.name()}));
+  const Release& release = *snapshot.release;
   const auto read = [&](int number) -> absl::StatusOr<Content> {
     const Revision* revision = release.Find(number);
     if (revision != nullptr && !revision->body_id.empty()) return ReadContent(context, *revision);

@@ -29,15 +29,15 @@ absl::StatusOr<Content> ReadContent(helm::Secret secret);
 absl::StatusOr<Content> ReadContent(const Context& context, const Revision& revision);
 
 // Reads the release and the cluster's kinds afresh, and checks that the caller may write its records.
-absl::StatusOr<Standing> Survey(Context& context, const Caller& caller, const ReleaseKey& key);
+absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, const ReleaseKey& key);
 
 // Those of `objects` that are known not to exist.
 std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
                                    const std::vector<ManifestObject>& objects);
 
 // Adds to `plan` the changes from `base` (null for an install) to `next`, whose status is the pending one
-// that Helm would store, and a refusal if data would go. `standing` has the release as Helm will find it.
-absl::Status Preflight(const Context& context, const Caller& caller, const Standing& standing,
+// that Helm would store, and a refusal if data would go. `snapshot` has the release as Helm will find it.
+absl::Status Preflight(const Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
                        const Revision* base, const Content& next, v1::Plan& plan);
 
 // Warns of a record near the limit, and refuses one past it.

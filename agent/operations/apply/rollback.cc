@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "agent/base/status.h"
-#include "agent/decide/removed_apis.h"
-#include "agent/decide/revise.h"
+#include "agent/core/removed_apis.h"
+#include "agent/core/revise.h"
 #include "agent/helm/edit.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
@@ -23,20 +23,20 @@ class Rollback final : public Action {
   absl::StatusOr<v1::Plan> Plan() override {
     if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
     BELAY_ASSIGN_OR_RETURN(wait_flags_, WaitFlags(spec_.wait(), spec_.timeout()));
-    BELAY_ASSIGN_OR_RETURN(const Standing standing, Survey(context_, caller_, key_));
-    if (standing.release->revisions.empty()) {
+    BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
+    if (snapshot.release->revisions.empty()) {
       return absl::NotFoundError(fmt::format("there is no release {} in namespace {}", key_.name, key_.ns));
     }
     plan_.Clear();
     plan_.set_summary("roll back " + ToString(key_));
 
-    const Release& release = *standing.release;
+    const Release& release = *snapshot.release;
     const Revision* newest = release.Newest() != nullptr ? release.Newest() : release.LastGood();
     std::vector<ObjectRef> missing;
     if (spec_.revision() == 0 && newest != nullptr) {
       missing = FindMissing(context_, caller_, newest->record.contents.objects);
     }
-    const decide::RollbackTarget target = decide::ChooseRollback(release, spec_.revision(), missing);
+    const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), missing);
     if (target.revision == nullptr) {
       Refuse(plan_, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
       return plan_;
@@ -47,9 +47,9 @@ class Rollback final : public Action {
         fmt::format("roll back {} to revision {} ({})", ToString(key_), number(), ChartOf(target_.record)));
     BELAY_RETURN_IF_ERROR(CheckApis());
 
-    BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, standing, spec_.writer(), plan_));
-    Standing mended = standing;
-    if (mending_) mended.release = std::make_shared<const Release>(decide::AsMended(release));
+    BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, snapshot, spec_.writer(), plan_));
+    ReleaseSnapshot mended = snapshot;
+    if (mending_) mended.release = std::make_shared<const Release>(core::AsMended(release));
     if (!plan_.has_refusal()) BELAY_RETURN_IF_ERROR(PlanRevision(mended, plan_));
     if (plan_.has_refusal()) plan_.clear_steps();
     return plan_;
@@ -58,16 +58,16 @@ class Rollback final : public Action {
   absl::Status Run(Execution& execution) override {
     if (mending_) {
       BELAY_RETURN_IF_ERROR(RunWithin(*mending_, execution));
-      BELAY_ASSIGN_OR_RETURN(const Standing standing, Survey(context_, caller_, key_));
+      BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
       v1::Plan now;
-      BELAY_RETURN_IF_ERROR(PlanRevision(standing, now));
+      BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, now));
       BELAY_RETURN_IF_ERROR(CheckStillAgreed(plan_, now));
     }
     BELAY_ASSIGN_OR_RETURN(HelmProgram helm, HelmProgram::Create(context_.helm));
     for (std::string& value : SecretValues(target_.objects)) helm.Conceal(std::move(value));
     for (const helm::Secret& secret : records_) {
       execution.Say("writing the record " + secret.name);
-      const kube::Target records = inventory::Secrets(key_.ns).Named(secret.name);
+      const kube::Target records = runtime::Secrets(key_.ns).Named(secret.name);
       const nlohmann::json body = helm::ToJson(secret);
       BELAY_RETURN_IF_ERROR(
           (secret.uid.empty() ? caller_.client.Create(records, body) : caller_.client.Update(records, body))
@@ -85,7 +85,7 @@ class Rollback final : public Action {
 
   // Helm would find out only after it had locked the release.
   absl::Status CheckApis() const {
-    const auto removed = decide::FindRemovedApis(target_.record.contents.objects, *context_.discovery.Get());
+    const auto removed = core::FindRemovedApis(target_.record.contents.objects, *context_.discovery.Get());
     if (removed.changes.empty()) return absl::OkStatus();
     const ApiChange& first = removed.changes.front();
     return absl::FailedPreconditionError(
@@ -93,27 +93,27 @@ class Rollback final : public Action {
                     ToString(first.ref), first.from));
   }
 
-  absl::Status PlanRevision(Standing standing, v1::Plan& plan) {
+  absl::Status PlanRevision(ReleaseSnapshot snapshot, v1::Plan& plan) {
     records_.clear();
-    Release release = *standing.release;
+    Release release = *snapshot.release;
     const Revision* found = release.Find(number());
     if (found == nullptr)
       return absl::AbortedError(fmt::format("revision {} has left the journal", number()));
     const Revision target = *found;
-    const std::string left = decide::VersionLeftBehind(release, target);
+    const std::string left = core::VersionLeftBehind(release, target);
     BELAY_RETURN_IF_ERROR(PlanRestore(release, target, plan));
     const Revision base = release.Newest() != nullptr ? *release.Newest() : target;
     BELAY_RETURN_IF_ERROR(PlanAdoption(release, base, plan));
     AddStep(plan, fmt::format("deploy revision {} again", number()),
             DescribeHooks(target_.record, "rollback"));
-    standing.release = std::make_shared<const Release>(std::move(release));
-    BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, standing, &base, target_, plan));
+    snapshot.release = std::make_shared<const Release>(std::move(release));
+    BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, snapshot, &base, target_, plan));
     CheckSize(target_.record.stored_bytes, plan);
 
     if (left.empty()) return absl::OkStatus();
     const std::string crossing = fmt::format(
         "goes from app version {} to {}, and much software cannot read data that another version has changed",
-        left, decide::SoftwareVersion(target_.record));
+        left, core::SoftwareVersion(target_.record));
     if (spec_.allow_app_version_change()) {
       plan.add_warnings("This rollback " + crossing + ".");
     } else {

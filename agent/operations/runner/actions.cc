@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "agent/base/status.h"
-#include "agent/decide/engine.h"
+#include "agent/core/engine.h"
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/recover.h"
@@ -16,7 +16,7 @@ namespace {
 // Refuses what the release's engine would undo.
 class EngineCheck final : public Action {
  public:
-  EngineCheck(Context& context, ReleaseKey key, std::unique_ptr<Action> action, decide::Command command,
+  EngineCheck(Context& context, ReleaseKey key, std::unique_ptr<Action> action, core::Command command,
               int revision)
       : context_(context),
         key_(std::move(key)),
@@ -26,8 +26,8 @@ class EngineCheck final : public Action {
 
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
-    const decide::Objection objection =
-        decide::EngineObjection(context_.inventory.GetWithFreshIntent(key_), command_, revision_);
+    const core::Objection objection =
+        core::EngineObjection(context_.inventory.GetWithFreshIntent(key_), command_, revision_);
     if (objection.refuses) {
       v1::Plan refused;
       refused.set_summary(fmt::format("leave {} to its engine", ToString(key_)));
@@ -45,7 +45,7 @@ class EngineCheck final : public Action {
   Context& context_;
   const ReleaseKey key_;
   const std::unique_ptr<Action> action_;
-  const decide::Command command_;
+  const core::Command command_;
   const int revision_;
 };
 
@@ -80,9 +80,8 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   if (request.teardown().from_hook()) return MakeHookDelete(context, caller, key, request.teardown());
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
   if (IsTracked(context, key)) return MakeTrackedAction(context, caller, key, request);
-  using enum decide::Command;
-  const auto checked = [&](decide::Command command,
-                           std::unique_ptr<Action> action) -> std::unique_ptr<Action> {
+  using enum core::Command;
+  const auto checked = [&](core::Command command, std::unique_ptr<Action> action) -> std::unique_ptr<Action> {
     if (caller.automatic) return action;
     return std::make_unique<EngineCheck>(context, key, std::move(action), command,
                                          request.rollback().revision());

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "agent/base/status.h"
-#include "agent/decide/recover.h"
+#include "agent/core/recover.h"
 
 namespace belay::operations {
 namespace {
@@ -27,12 +27,12 @@ void Mender::Notice(const ReleaseKey& key) { queue_.Add(key, kSettlingTime); }
 
 bool Mender::Mend(const ReleaseKey& key) {
   if (key.name.empty()) {
-    for (const Standing& standing : context_.inventory.All()) {
-      if (decide::MayRepairUnasked(standing)) queue_.Add(standing.release->key);
+    for (const ReleaseSnapshot& snapshot : context_.inventory.All()) {
+      if (core::MayRepairUnasked(snapshot)) queue_.Add(snapshot.release->key);
     }
     return true;
   }
-  if (!decide::MayRepairUnasked(context_.inventory.Get(key))) {
+  if (!core::MayRepairUnasked(context_.inventory.Get(key))) {
     reported_.erase(key);
     return true;
   }

@@ -24,7 +24,7 @@ class Mender {
   const Caller belay_;
   std::map<ReleaseKey, std::string> reported_;  // Plan digests. The queue's one thread alone uses it.
   WorkQueue<ReleaseKey> queue_;
-  inventory::Inventory::Subscription subscription_;
+  runtime::Inventory::Subscription subscription_;
 };
 
 }  // namespace belay::operations

@@ -3,22 +3,22 @@
 #include <spdlog/spdlog.h>
 
 #include "agent/base/status.h"
-#include "agent/decide/chores.h"
+#include "agent/core/chores.h"
 
 namespace belay::operations {
 namespace {
 
-using decide::Chore;
+using core::Chore;
 
 constexpr std::chrono::milliseconds kPause{200};
 
-v1::PlanRequest RequestFor(const Standing& standing, Chore chore) {
+v1::PlanRequest RequestFor(const ReleaseSnapshot& snapshot, Chore chore) {
   v1::PlanRequest request;
-  request.set_namespace_(standing.release->key.ns);
-  request.set_name(standing.release->key.name);
-  const std::string reason = standing.desired.engine + " no longer wants it, and a ReleasePolicy says so";
+  request.set_namespace_(snapshot.release->key.ns);
+  request.set_name(snapshot.release->key.name);
+  const std::string reason = snapshot.desired.engine + " no longer wants it, and a ReleasePolicy says so";
   if (chore == Chore::kRollBack)
-    request.mutable_rollback()->set_revision(standing.release->LastGood()->record.revision);
+    request.mutable_rollback()->set_revision(snapshot.release->LastGood()->record.revision);
   if (chore == Chore::kLetGo) request.mutable_let_go()->set_reason(reason);
   if (chore == Chore::kTearDown) request.mutable_teardown()->set_reason(reason);
   return request;
@@ -40,27 +40,26 @@ Steward::Steward(Context& context, Runner& runner, std::function<bool()> enforci
 
 bool Steward::Attend(const ReleaseKey& key) {
   if (key.name.empty()) {
-    for (const Standing& standing : context_.inventory.All()) {
-      if (decide::ChooseChore(standing) != Chore::kNone) queue_.Add(standing.release->key);
+    for (const ReleaseSnapshot& snapshot : context_.inventory.All()) {
+      if (core::ChooseChore(snapshot) != Chore::kNone) queue_.Add(snapshot.release->key);
     }
     return true;
   }
-  const Standing remembered = context_.inventory.Get(key);
-  const Chore chore = decide::ChooseChore(remembered);
+  const ReleaseSnapshot remembered = context_.inventory.Get(key);
+  const Chore chore = core::ChooseChore(remembered);
   if (chore == Chore::kNone) return true;
   if (runner_.IsBusy(key)) return false;
   // The rest of that uninstall is refused by what the records say, so they must outlast it.
-  if (const Seconds quiet = decide::QuietPeriod(remembered, chore);
-      quiet > Seconds() || uninstall_open_(key)) {
+  if (const Seconds quiet = core::QuietPeriod(remembered, chore); quiet > Seconds() || uninstall_open_(key)) {
     queue_.Add(key, quiet + kPause);
     return true;
   }
 
   if (!context_.inventory.Refresh(key).ok()) return false;
-  const Standing standing = context_.inventory.GetWithFreshIntent(key);
-  if (decide::ChooseChore(standing) != chore) return false;
-  const v1::PlanRequest request = RequestFor(standing, chore);
-  if (chore == Chore::kRollBack) return RollBack(standing, request);
+  const ReleaseSnapshot snapshot = context_.inventory.GetWithFreshIntent(key);
+  if (core::ChooseChore(snapshot) != chore) return false;
+  const v1::PlanRequest request = RequestFor(snapshot, chore);
+  if (chore == Chore::kRollBack) return RollBack(snapshot, request);
   if (!enforcing_()) return true;
 
   // One that stops short is tried again when the engine next does, and no sooner.
@@ -72,9 +71,9 @@ bool Steward::Attend(const ReleaseKey& key) {
   return taken.ok() && Submit(key, request);
 }
 
-bool Steward::RollBack(const Standing& standing, const v1::PlanRequest& request) {
-  const ReleaseKey& key = standing.release->key;
-  const std::string& failed = standing.release->Newest()->record.uid;
+bool Steward::RollBack(const ReleaseSnapshot& snapshot, const v1::PlanRequest& request) {
+  const ReleaseKey& key = snapshot.release->key;
+  const std::string& failed = snapshot.release->Newest()->record.uid;
   if (tried_[key] == failed) return true;
   const absl::StatusOr<v1::Plan> plan = runner_.Plan(belay_, request);
   if (absl::IsUnavailable(plan.status())) return false;

@@ -20,7 +20,7 @@ class Steward {
  private:
   // False to look again later.
   bool Attend(const ReleaseKey& key);
-  bool RollBack(const Standing& standing, const v1::PlanRequest& request);
+  bool RollBack(const ReleaseSnapshot& snapshot, const v1::PlanRequest& request);
   bool Submit(const ReleaseKey& key, const v1::PlanRequest& request);
 
   Context& context_;
@@ -31,7 +31,7 @@ class Steward {
   // The UID of each failed record that has had its one try. The queue's one thread alone uses it.
   std::map<ReleaseKey, std::string> tried_;
   WorkQueue<ReleaseKey> queue_;
-  inventory::Inventory::Subscription subscription_;
+  runtime::Inventory::Subscription subscription_;
 };
 
 }  // namespace belay::operations

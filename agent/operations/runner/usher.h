@@ -26,7 +26,7 @@ class Usher {
   // False to look again later.
   bool Attend(const ReleaseKey& key);
   absl::Status Begin(const ReleaseKey& key);
-  absl::Status TearDown(const Standing& standing, Attempt& attempt);
+  absl::Status TearDown(const ReleaseSnapshot& snapshot, Attempt& attempt);
 
   Context& context_;
   Runner& runner_;
@@ -34,7 +34,7 @@ class Usher {
   const Caller belay_;
   std::map<ReleaseKey, Attempt> attempts_;  // The queue's one thread alone uses it.
   WorkQueue<ReleaseKey> queue_;
-  inventory::Inventory::Subscription subscription_;
+  runtime::Inventory::Subscription subscription_;
 };
 
 }  // namespace belay::operations

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/decide/history.h"
-#include "agent/decide/teardown.h"
+#include "agent/core/history.h"
+#include "agent/core/teardown.h"
 #include "agent/operations/teardown/composition.h"
 #include "agent/operations/teardown/executor.h"
 #include "agent/operations/teardown/pods.h"
@@ -72,7 +72,7 @@ class Examiner {
   }
 
   absl::Status ExamineRelease(const Release& release) {
-    if (decide::LastRevision(release) == nullptr) return absl::OkStatus();
+    if (core::LastRevision(release) == nullptr) return absl::OkStatus();
     BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, teardown::Compose(context_, caller_, release));
     teardown::Executor executor(context_, caller_, std::move(composition), {});
     BELAY_RETURN_IF_ERROR(executor.Prepare());
@@ -96,7 +96,7 @@ class Examiner {
                         resource->plural + "." + ref.group};
     std::set<ObjectRef> workloads;
     for (const auto& release : context_.inventory.releases().All()) {
-      const Revision* last = decide::LastRevision(*release);
+      const Revision* last = core::LastRevision(*release);
       if (last == nullptr || release->FindData(crd) == nullptr) continue;
       for (const ManifestObject& object : last->record.contents.objects) {
         if (object.ref.group == "apps") workloads.insert(object.ref);

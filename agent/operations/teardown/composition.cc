@@ -7,8 +7,8 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/decide/history.h"
-#include "agent/decide/teardown.h"
+#include "agent/core/history.h"
+#include "agent/core/teardown.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
@@ -28,7 +28,7 @@ constexpr std::size_t kMaxCandidates = 1000;
 Time InstallTime(const Record& record) {
   return record.revision == 1 && record.created <= record.deployed_at + std::chrono::minutes(5)
              ? record.created
-             : std::min(record.created, ParseTime(record.incarnation).value_or(record.created));
+             : std::min(record.created, ParseTime(record.install).value_or(record.created));
 }
 
 void AddListed(Composition& composition, const Contents& contents) {
@@ -140,7 +140,7 @@ std::vector<Part> JournaledParts(const Release& release) {
 
 absl::StatusOr<Composition> Compose(operations::Context& context, const operations::Caller& caller,
                                     const Release& release) {
-  const Revision* last = decide::LastRevision(release);
+  const Revision* last = core::LastRevision(release);
   if (last == nullptr) return absl::FailedPreconditionError("none of its records can be read");
   const bool live = last->presence == Presence::kLive;
   BELAY_ASSIGN_OR_RETURN(const helm::Secret secret,
@@ -158,7 +158,7 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
   for (const Revision& revision : release.revisions) {
     if (revision.body_id.empty()) continue;
     composition.first_installed = std::min(composition.first_installed, InstallTime(revision.record));
-    if (revision.record.incarnation != record.incarnation) continue;
+    if (revision.record.install != record.install) continue;
     composition.installed = std::min(composition.installed, InstallTime(revision.record));
     // An upgrade that failed has pruned nothing.
     if (&revision != last && &revision == release.LastGood())
@@ -171,7 +171,7 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
 
   if (live) {
     BELAY_ASSIGN_OR_RETURN(const json stored,
-                           caller.client.GetMetadata(inventory::RecordTarget(release.key, record.revision)));
+                           caller.client.GetMetadata(runtime::RecordTarget(release.key, record.revision)));
     for (const json& entry : At(stored, "/metadata/managedFields"))
       composition.writers.insert(Text(entry, "/manager"));
   }

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/decide/teardown.h"
+#include "agent/core/teardown.h"
 #include "agent/operations/teardown/executor.h"
 #include "agent/operations/teardown/hooks.h"
 #include "agent/operations/teardown/pods.h"

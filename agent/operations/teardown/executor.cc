@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/decide/teardown.h"
+#include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 #include "agent/operations/teardown/hooks.h"
 #include "agent/operations/teardown/pods.h"
@@ -63,9 +63,9 @@ void AddRemaining(v1::TeardownReport::Remaining& entry, const ObjectRef& ref, co
 // One attempt at carrying the plan out.
 class Executor::Pass {
  public:
-  Pass(Executor& executor, operations::Execution& execution, Bookkeeper& books, const json& saved)
+  Pass(Executor& executor, operations::Execution& execution, TeardownBackend& backend, const json& saved)
       : executor_(executor),
-        books_(books),
+        backend_(backend),
         first_(executor.plan_),
         progress_(ToProgress(saved)),
         run_{executor.context_,
@@ -75,8 +75,8 @@ class Executor::Pass {
              executor.terms_,
              Clock::now() + executor.terms_.timeout,
              progress_,
-             [this] { return books_.Save(ToJson(progress_)); },
-             [this] { return books_.Confirm(); }} {
+             [this] { return backend_.Save(ToJson(progress_)); },
+             [this] { return backend_.Confirm(); }} {
     if (!saved.is_null()) return;
     for (const Item* item : UsersResources(first_)) progress_.approved.insert(KeyOf(item->found.object.ref));
   }
@@ -86,7 +86,7 @@ class Executor::Pass {
     absl::Status status = RunStages();
     if (!status.ok() && !progress_.removing) {
       absl::Status undone = UndoHooks(run_, reader());
-      undone.Update(books_.CallOff());
+      undone.Update(backend_.CallOff());
       run_.execution.SetResult(undone.ok()
                                    ? "nothing was removed, and the release is as it was"
                                    : "nothing was removed, but belay could not tidy up: " + Message(undone));
@@ -119,15 +119,15 @@ class Executor::Pass {
   absl::Status RunStages() {
     const Composition& composition = executor_.composition_;
     BELAY_RETURN_IF_ERROR(run_.save());
-    BELAY_RETURN_IF_ERROR(books_.Open());
+    BELAY_RETURN_IF_ERROR(backend_.Open());
     // A hook may delete the very objects that lead to others.
     BELAY_RETURN_IF_ERROR(Trace());
-    if (!composition.pre_delete.empty()) BELAY_RETURN_IF_ERROR(books_.BeginHooks());
+    if (!composition.pre_delete.empty()) BELAY_RETURN_IF_ERROR(backend_.BeginHooks());
     BELAY_RETURN_IF_ERROR(Hooks("pre-delete", composition.pre_delete));
     BELAY_RETURN_IF_ERROR(Refresh());
     if (run_.execution.stop().stop_requested())
       return absl::CancelledError("stopped before the first removal");
-    BELAY_RETURN_IF_ERROR(books_.BeginRemovals());
+    BELAY_RETURN_IF_ERROR(backend_.BeginRemovals());
     progress_.removing = true;
     BELAY_RETURN_IF_ERROR(run_.save());
 
@@ -136,11 +136,11 @@ class Executor::Pass {
       BELAY_RETURN_IF_ERROR(RemoveThrough(last));
     }
     BELAY_RETURN_IF_ERROR(Hooks("post-delete", composition.post_delete));
-    if (!composition.post_delete.empty()) BELAY_RETURN_IF_ERROR(books_.EndHooks());
+    if (!composition.post_delete.empty()) BELAY_RETURN_IF_ERROR(backend_.EndHooks());
     BELAY_RETURN_IF_ERROR(RemoveThrough(Stage::kHookLeftovers));
     BELAY_RETURN_IF_ERROR(RemoveThrough(Stage::kNamespaces));
     BELAY_RETURN_IF_ERROR(Verify());
-    BELAY_RETURN_IF_ERROR(books_.Close());
+    BELAY_RETURN_IF_ERROR(backend_.Close());
     return RemoveThrough(Stage::kHome);
   }
 
@@ -149,13 +149,13 @@ class Executor::Pass {
     return RunHooks(run_, reader(), event, hooks);
   }
 
-  absl::Status Trace() { return books_.Trace(ObjectsToTrace(executor_.survey_, plan())); }
+  absl::Status Trace() { return backend_.Trace(ObjectsToTrace(executor_.survey_, plan())); }
 
   absl::Status Refresh() {
     if (std::exchange(stale_, false)) {
       std::vector<Part>& parts = executor_.composition_.parts;
       const std::size_t size = parts.size();
-      std::ranges::copy(books_.Discoveries(), std::back_inserter(parts));
+      std::ranges::copy(backend_.Discoveries(), std::back_inserter(parts));
       const absl::Status prepared = executor_.Prepare();
       parts.resize(size);
       BELAY_RETURN_IF_ERROR(prepared);
@@ -259,7 +259,7 @@ class Executor::Pass {
   }
 
   Executor& executor_;
-  Bookkeeper& books_;
+  TeardownBackend& backend_;
   const Plan first_;
   Progress progress_;
   const Run run_;
@@ -285,8 +285,9 @@ void Executor::DropHooks() {
   composition_.post_delete.clear();
 }
 
-absl::Status Executor::Execute(operations::Execution& execution, Bookkeeper& books, const json& progress) {
-  return Pass(*this, execution, books, progress).CarryOut();
+absl::Status Executor::Execute(operations::Execution& execution, TeardownBackend& backend,
+                               const json& progress) {
+  return Pass(*this, execution, backend, progress).CarryOut();
 }
 
 }  // namespace belay::teardown

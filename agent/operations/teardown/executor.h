@@ -15,9 +15,9 @@
 namespace belay::teardown {
 
 // How whoever keeps the release's books takes part in its teardown. An error stops the teardown.
-class Bookkeeper {
+class TeardownBackend {
  public:
-  virtual ~Bookkeeper() = default;
+  virtual ~TeardownBackend() = default;
 
   // Before any change. The guard must then let the release go.
   virtual absl::Status Open() = 0;
@@ -56,13 +56,14 @@ class Executor {
   const Plan& plan() const { return plan_; }
   void DropHooks();
 
-  // Adds the steps, changes and warnings of what was prepared. `closing` are those of Bookkeeper::Close.
+  // Adds the steps, changes and warnings of what was prepared. `closing` are those of TeardownBackend::Close.
   // Fails if the caller may not delete all of it.
   absl::Status Describe(v1::Plan& plan, const std::vector<v1::Step>& closing) const;
 
   // Carries out what was prepared, surveying again as it goes, and sets the operation's report.
   // `progress` is null, or what was last saved before a crash.
-  absl::Status Execute(operations::Execution& execution, Bookkeeper& books, const nlohmann::json& progress);
+  absl::Status Execute(operations::Execution& execution, TeardownBackend& backend,
+                       const nlohmann::json& progress);
 
  private:
   class Pass;

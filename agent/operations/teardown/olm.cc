@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/decide/teardown.h"
+#include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 
 namespace belay::teardown {

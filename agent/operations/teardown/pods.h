@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "agent/decide/teardown_waits.h"
+#include "agent/core/teardown_waits.h"
 #include "agent/operations/teardown/reader.h"
 
 namespace belay::teardown {

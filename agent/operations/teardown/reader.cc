@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
-#include <thread>
 
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
-#include "agent/decide/teardown.h"
-#include "agent/inventory/resources.h"
+#include "agent/core/teardown.h"
 #include "agent/kube/object.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::teardown {
 namespace {
@@ -18,7 +17,6 @@ using kube::At;
 using kube::Text;
 using nlohmann::json;
 
-constexpr std::size_t kThreads = 8;
 constexpr const char* kAdmissionGroup = "admissionregistration.k8s.io";
 
 // Metadata says all that matters of the other kinds, and keeps Secrets' data off the wire.
@@ -76,7 +74,7 @@ Found ToFound(const json& object, const GroupKind& kind) {
   found.ambient = IsAmbient(object, found.object.ref);
   AddManagers(found, object);
   if (kind == GroupKind{"", "Secret"}) {
-    if (const auto version = inventory::ToRecordVersion(object)) found.record_of = version->release;
+    if (const auto version = runtime::ToRecordVersion(object)) found.record_of = version->release;
   } else if (kind == kCrdKind) {
     found.defines = {Text(object, "/spec/group"), Text(object, "/spec/names/kind")};
     AddBackend(found, At(object, "/spec/conversion/webhook/clientConfig"));
@@ -211,13 +209,7 @@ std::vector<GroupKind> Reader::StoredKinds(bool namespaced_only) const {
 }
 
 void InParallel(std::size_t count, const std::function<void(std::size_t)>& work) {
-  std::atomic<std::size_t> next = 0;
-  const auto drain = [&] {
-    for (std::size_t index = next++; index < count; index = next++) work(index);
-  };
-  std::vector<std::jthread> threads;
-  for (std::size_t i = 1; i < std::min(count, kThreads); ++i) threads.emplace_back(drain);
-  drain();
+  Scheduler::Current().ForEach(count, work);
 }
 
 }  // namespace belay::teardown

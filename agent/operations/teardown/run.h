@@ -9,14 +9,13 @@
 #include <string>
 #include <vector>
 
+#include "agent/base/scheduler.h"
 #include "agent/model/policy.h"
 #include "agent/model/teardown.h"
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
 
 namespace belay::teardown {
-
-using Clock = std::chrono::steady_clock;
 
 // The request's flags and the policies' settings together.
 struct Terms {
@@ -45,7 +44,7 @@ struct Run {
   Clock::time_point deadline;
   Progress& progress;
   std::function<absl::Status()> save;     // Makes `progress` durable.
-  std::function<absl::Status()> confirm;  // As in Bookkeeper.
+  std::function<absl::Status()> confirm;  // As in TeardownBackend.
 };
 
 }  // namespace belay::teardown

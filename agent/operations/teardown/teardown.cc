@@ -5,13 +5,13 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/decide/consent.h"
-#include "agent/decide/history.h"
+#include "agent/core/consent.h"
+#include "agent/core/history.h"
 #include "agent/kube/object.h"
 #include "agent/operations/helm_processes.h"
 #include "agent/operations/teardown/composition.h"
 #include "agent/operations/teardown/executor.h"
-#include "agent/operations/teardown/helm_books.h"
+#include "agent/operations/teardown/helm_backend.h"
 
 namespace belay::operations {
 namespace {
@@ -33,20 +33,20 @@ class Delete final : public Action {
         checkpoint_(std::move(checkpoint)) {}
 
   absl::StatusOr<v1::Plan> Plan() override {
-    BELAY_ASSIGN_OR_RETURN(const Standing standing, ReadKnown(context_, key_));
-    Release release = *standing.release;
+    BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, ReadKnown(context_, key_));
+    Release release = *snapshot.release;
     // With no record to say so, only the checkpoint shows that the removal is ours and has hooks still to
     // pass.
     if (!kube::Flag(checkpoint_, "/hadRemoval", true) && !kube::Flag(checkpoint_, "/progress/removing")) {
       release.removal.reset();
     }
-    BELAY_ASSIGN_OR_RETURN(const teardown::Terms terms, teardown::TermsOf(spec_, standing.settings.teardown));
+    BELAY_ASSIGN_OR_RETURN(const teardown::Terms terms, teardown::TermsOf(spec_, snapshot.settings.teardown));
     timeout_ = terms.timeout;
     BELAY_RETURN_IF_ERROR(RequireRights(release));
 
     v1::Plan plan;
     plan.set_summary("delete " + ToString(key_));
-    if (const absl::Status refusal = Objection(standing); !refusal.ok()) {
+    if (const absl::Status refusal = Objection(snapshot); !refusal.ok()) {
       *plan.mutable_refusal() = ToFailure(refusal);
       return plan;
     }
@@ -71,8 +71,8 @@ class Delete final : public Action {
   }
 
   absl::Status Run(Execution& execution) override {
-    teardown::HelmBooks books(context_, caller_, execution, key_, spec_.reason(), timeout_, checkpoint_);
-    return executor_->Execute(execution, books, kube::At(checkpoint_, "/progress"));
+    teardown::HelmBackend backend(context_, caller_, execution, key_, spec_.reason(), timeout_, checkpoint_);
+    return executor_->Execute(execution, backend, kube::At(checkpoint_, "/progress"));
   }
 
  private:
@@ -85,22 +85,22 @@ class Delete final : public Action {
     return Require(context_, caller_, {"create", "belay.dev", "deletepermits", key_.ns});
   }
 
-  absl::Status Objection(const Standing& standing) const {
-    const Release& release = *standing.release;
+  absl::Status Objection(const ReleaseSnapshot& snapshot) const {
+    const Release& release = *snapshot.release;
     const std::string recover = fmt::format("belay recover {} -n {}", key_.name, key_.ns);
     if (WasLetGo(release)) {
       return Refusal(
           v1::REASON_DATA_AT_RISK,
           "it was let go, so its objects are meant to stay. To take it back first, run: " + recover);
     }
-    if (decide::LastRevision(release) == nullptr) {
+    if (core::LastRevision(release) == nullptr) {
       return Refusal(v1::REASON_RELEASE_STUCK,
                      "none of its records can be read, so nothing says what it consists of");
     }
-    if (!checkpoint_.is_null() && kube::Text(checkpoint_, "/version") != decide::VersionOf(release)) {
+    if (!checkpoint_.is_null() && kube::Text(checkpoint_, "/version") != core::VersionOf(release)) {
       return Refusal(v1::REASON_PLAN_CHANGED, "it was installed or upgraded while the agent was down");
     }
-    if (caller_.automatic && !decide::UninstallConsent(standing)) {
+    if (caller_.automatic && !core::UninstallConsent(snapshot)) {
       return Refusal(v1::REASON_DATA_AT_RISK, "nobody has permitted its removal");
     }
     const Revision* newest = release.Newest();
@@ -138,13 +138,13 @@ std::unique_ptr<Action> MakeDelete(Context& context, const Caller& caller, Relea
 
 absl::StatusOr<std::vector<ObjectRef>> FindLeftovers(Context& context, const Caller& caller,
                                                      const ReleaseKey& key) {
-  const Standing standing = context.inventory.Get(key);
-  const Release& release = *standing.release;
+  const ReleaseSnapshot snapshot = context.inventory.Get(key);
+  const Release& release = *snapshot.release;
   std::vector<ObjectRef> leftovers;
-  if (WasLetGo(release) || decide::LastRevision(release) == nullptr) return leftovers;
+  if (WasLetGo(release) || core::LastRevision(release) == nullptr) return leftovers;
   BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, teardown::Compose(context, caller, release));
   if (!composition.uninstalled) return leftovers;
-  BELAY_ASSIGN_OR_RETURN(teardown::Terms terms, teardown::TermsOf({}, standing.settings.teardown));
+  BELAY_ASSIGN_OR_RETURN(teardown::Terms terms, teardown::TermsOf({}, snapshot.settings.teardown));
   Executor executor(context, caller, std::move(composition), std::move(terms));
   BELAY_RETURN_IF_ERROR(executor.Prepare());
   for (const teardown::Wave& wave : executor.plan().waves) {

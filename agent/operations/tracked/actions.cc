@@ -4,7 +4,7 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/decide/revise.h"
+#include "agent/core/revise.h"
 #include "agent/kube/object.h"
 #include "agent/operations/apply/preflight.h"
 #include "agent/operations/permit.h"
@@ -24,14 +24,14 @@ class Rollback final : public Action {
 
   absl::StatusOr<v1::Plan> Plan() override {
     if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
-    BELAY_ASSIGN_OR_RETURN(standing_, ReadKnown(context_, key_));
-    const Release& release = *standing_.release;
+    BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
+    const Release& release = *snapshot_.release;
     if (!release.tracking || !release.HasRecords())
       return Refusal(v1::REASON_ENGINE_DISAGREES, "its Application is gone, and nothing else can sync it");
     BELAY_RETURN_IF_ERROR(Require(context_, caller_, SourceRight("patch", *release.tracking)));
     v1::Plan plan;
     plan.set_summary("roll back " + ToString(key_));
-    const decide::RollbackTarget target = decide::ChooseRollback(release, spec_.revision(), {});
+    const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), {});
     if (target.revision == nullptr) {
       Refuse(plan, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
       return plan;
@@ -52,12 +52,12 @@ class Rollback final : public Action {
 
   absl::Status Run(Execution& execution) override {
     BELAY_RETURN_IF_ERROR(Request(false));
-    const std::string& engine = standing_.desired.engine;
+    const std::string& engine = snapshot_.desired.engine;
     execution.SetResult(fmt::format("{} has been asked to sync; to follow it, run: belay status {} -n {}",
                                     engine, key_.name, key_.ns));
     if (!spec_.wait()) return absl::OkStatus();
 
-    const int before = standing_.release->revisions.back().record.revision;
+    const int before = snapshot_.release->revisions.back().record.revision;
     const Time deadline =
         Now() + (spec_.timeout().seconds() > 0 ? Seconds(spec_.timeout().seconds()) : kDefaultTimeout);
     std::mutex mutex;
@@ -65,7 +65,7 @@ class Rollback final : public Action {
     for (bool ended = false, prompted = false; Now() < deadline;) {
       std::condition_variable_any().wait_for(lock, execution.stop(), kPollInterval, [] { return false; });
       if (execution.stop().stop_requested()) return absl::CancelledError("stopped waiting; the sync goes on");
-      BELAY_ASSIGN_OR_RETURN(const Standing now, ReadKnown(context_, key_));
+      BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot now, ReadKnown(context_, key_));
       if (const Revision* good = now.release->LastGood(); good != nullptr && good->record.revision > before) {
         execution.SetResult(fmt::format("revision {} is synced and healthy", good->record.revision));
         return absl::OkStatus();
@@ -74,23 +74,23 @@ class Rollback final : public Action {
       if (now.desired.gave_up) return absl::AbortedError(now.desired.why);
       // A look in the same second as the sync may have come before it, and the next is minutes away.
       if (std::exchange(ended, true) && !std::exchange(prompted, true))
-        TrackerOf(context_).Prompt(*standing_.release->tracking, false).IgnoreError();
+        TrackerOf(context_).Prompt(*snapshot_.release->tracking, false).IgnoreError();
     }
     return absl::DeadlineExceededError("it was not synced and healthy in time");
   }
 
  private:
   absl::Status Request(bool dry_run) const {
-    return TrackerOf(context_).RequestSync(*standing_.release->tracking, source_, caller_.client,
+    return TrackerOf(context_).RequestSync(*snapshot_.release->tracking, source_, caller_.client,
                                            caller_.name, dry_run);
   }
 
   absl::Status Weigh(const Record& target, const Content& content, v1::Plan& plan) const {
-    const Revision& newest = standing_.release->revisions.back();
+    const Revision& newest = snapshot_.release->revisions.back();
     std::vector<ObjectRef> next;
     next.reserve(content.objects.size());
     for (const auto& [ref, object] : content.objects) next.push_back(ref);
-    BELAY_RETURN_IF_ERROR(CheckDrops(context_, standing_, next, plan));
+    BELAY_RETURN_IF_ERROR(CheckDrops(context_, snapshot_, next, plan));
     plan.clear_changes();
     BELAY_ASSIGN_OR_RETURN(const Content present, ReadContent(context_, newest));
     for (v1::ObjectChange& change : Compare(present.objects, content.objects))
@@ -107,7 +107,7 @@ class Rollback final : public Action {
       return absl::OkStatus();
     }
     AddStep(plan,
-            fmt::format("ask {} to sync {} to {}", standing_.desired.engine, standing_.desired.source,
+            fmt::format("ask {} to sync {} to {}", snapshot_.desired.engine, snapshot_.desired.source,
                         target.chart_version),
             "it prunes, and runs no hooks");
     plan.add_warnings(
@@ -119,7 +119,7 @@ class Rollback final : public Action {
   const Caller& caller_;
   const ReleaseKey key_;
   const v1::RollbackSpec& spec_;
-  Standing standing_;
+  ReleaseSnapshot snapshot_;
   nlohmann::json source_;
 };
 
@@ -146,8 +146,8 @@ absl::StatusOr<v1::Plan> CheckRender(Context& context, const ReleaseKey& key, co
   v1::Plan plan;
   plan.set_summary("sync a render of " + ToString(key));
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
-  const Standing standing = context.inventory.Get(key);
-  const std::optional<Tracking>& tracking = standing.release->tracking;
+  const ReleaseSnapshot snapshot = context.inventory.Get(key);
+  const std::optional<Tracking>& tracking = snapshot.release->tracking;
   if (!tracking) return plan;
   if (tracking->renders > 1) {
     plan.add_warnings(
@@ -156,7 +156,7 @@ absl::StatusOr<v1::Plan> CheckRender(Context& context, const ReleaseKey& key, co
   }
   std::vector<ObjectRef> next;
   for (const v1::ObjectRef& ref : spec.objects()) next.push_back(FromProto(ref));
-  BELAY_RETURN_IF_ERROR(CheckDrops(context, standing, next, plan));
+  BELAY_RETURN_IF_ERROR(CheckDrops(context, snapshot, next, plan));
   return plan;
 }
 
@@ -172,7 +172,7 @@ bool IsTracked(Context& context, const ReleaseKey& key) {
 }
 
 void RefreshAllTracked(Context& context, const std::string& ns) {
-  const inventory::Tracker* tracker = context.inventory.engines().tracker();
+  const runtime::Tracker* tracker = context.inventory.engines().tracker();
   auto versions = tracker == nullptr ? absl::NotFoundError("") : tracker->Versions();
   if (!versions.ok()) return;
   for (const auto& release : context.inventory.releases().All()) {

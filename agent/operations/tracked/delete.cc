@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/decide/consent.h"
-#include "agent/decide/teardown.h"
-#include "agent/decide/tracked.h"
+#include "agent/core/consent.h"
+#include "agent/core/teardown.h"
+#include "agent/core/tracked.h"
 #include "agent/kube/object.h"
 #include "agent/operations/teardown/executor.h"
-#include "agent/operations/tracked/books.h"
+#include "agent/operations/tracked/backend.h"
 #include "agent/operations/tracked/objects.h"
 #include "agent/operations/tracked/tracked.h"
 
@@ -32,12 +32,12 @@ class Delete final : public Action {
   }
 
   absl::StatusOr<v1::Plan> Plan() override {
-    BELAY_ASSIGN_OR_RETURN(standing_, ReadKnown(context_, key_));
-    const Release& release = *standing_.release;
+    BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
+    const Release& release = *snapshot_.release;
     if (!release.tracking)
       return Refusal(v1::REASON_PLAN_CHANGED, "Helm has installed a release of its name");
     BELAY_ASSIGN_OR_RETURN(const teardown::Terms terms,
-                           teardown::TermsOf(spec_, standing_.settings.teardown));
+                           teardown::TermsOf(spec_, snapshot_.settings.teardown));
     timeout_ = terms.timeout;
     if (context_.in_agent() && release.level != Level::kObserved)
       BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", key_.ns}));
@@ -47,13 +47,13 @@ class Delete final : public Action {
         fmt::format("delete {}{}", release.HasRecords() ? "" : "what is left of ", ToString(key_)));
     absl::Status refusal = Objection();
     if (refusal.ok()) {
-      const std::optional<decide::Consent> consent = decide::LeavingConsent(standing_);
+      const std::optional<core::Consent> consent = core::LeavingConsent(snapshot_);
       const bool by_person =
-          !caller_.automatic || decide::DataRemoval(standing_) != nullptr || (consent && consent->by_person);
+          !caller_.automatic || core::DataRemoval(snapshot_) != nullptr || (consent && consent->by_person);
       BELAY_ASSIGN_OR_RETURN(teardown::Composition composition,
                              ComposeTracked(context_, caller_, release,
                                             release.tracking->trusted || !caller_.automatic, by_person));
-      if (standing_.desired.intent == Intent::kUnwanted) LeaveNamespaces(composition);
+      if (snapshot_.desired.intent == Intent::kUnwanted) LeaveNamespaces(composition);
       executor_.emplace(context_, caller_, std::move(composition), terms);
       BELAY_RETURN_IF_ERROR(executor_->Prepare());
       BELAY_ASSIGN_OR_RETURN(may_delete_, MayDelete());
@@ -68,19 +68,20 @@ class Delete final : public Action {
   }
 
   absl::Status Run(Execution& execution) override {
-    const auto books = MakeTrackedBooks(context_, caller_, execution, standing_, spec_.reason(), timeout_);
-    if (may_delete_) return executor_->Execute(execution, *books, kube::At(checkpoint_, "/progress"));
+    const auto backend =
+        MakeTrackedBackend(context_, caller_, execution, snapshot_, spec_.reason(), timeout_);
+    if (may_delete_) return executor_->Execute(execution, *backend, kube::At(checkpoint_, "/progress"));
     execution.SetResult(
-        fmt::format("nothing needs an order, so {} deletes it all", standing_.desired.engine));
-    BELAY_RETURN_IF_ERROR(books->Open());
-    return books->Close();
+        fmt::format("nothing needs an order, so {} deletes it all", snapshot_.desired.engine));
+    BELAY_RETURN_IF_ERROR(backend->Open());
+    return backend->Close();
   }
 
  private:
   absl::Status Objection() const {
-    const Release& release = *standing_.release;
-    const Desired& desired = standing_.desired;
-    if (!checkpoint_.is_null() && kube::Text(checkpoint_, "/incarnation") != release.tracking->incarnation)
+    const Release& release = *snapshot_.release;
+    const Desired& desired = snapshot_.desired;
+    if (!checkpoint_.is_null() && kube::Text(checkpoint_, "/incarnation") != release.tracking->install)
       return Refusal(v1::REASON_PLAN_CHANGED, "it was installed anew while the agent was down");
     if (release.HasRecords() && desired.intent == Intent::kUnknown) {
       return Refusal(
@@ -96,9 +97,9 @@ class Delete final : public Action {
     if (desired.intent != Intent::kUnwanted)
       return Refusal(v1::REASON_ENGINE_DISAGREES,
                      fmt::format("{} means its objects to stay", desired.engine));
-    if (decide::LeavingConsent(standing_)) return absl::OkStatus();
+    if (core::LeavingConsent(snapshot_)) return absl::OkStatus();
     return Refusal(v1::REASON_DATA_AT_RISK,
-                   "nobody has permitted its removal. To allow it, run: " + decide::PermitCommand(key_));
+                   "nobody has permitted its removal. To allow it, run: " + core::PermitCommand(key_));
   }
 
   absl::StatusOr<bool> MayDelete() const {
@@ -132,12 +133,12 @@ class Delete final : public Action {
 
   // A permit is for the release. It says nothing of users' resources, and lends no tenant the agent's rights.
   absl::Status Overreach() const {
-    if (!caller_.automatic || standing_.settings.teardown.unattended.value_or(false)) return absl::OkStatus();
+    if (!caller_.automatic || snapshot_.settings.teardown.unattended.value_or(false)) return absl::OkStatus();
     std::vector<ObjectRef> beyond;
     for (const teardown::Wave& wave : executor_->plan().waves) {
       for (const teardown::Item& item : wave.deletes) {
         const bool others =
-            wave.stage == teardown::Stage::kDependants || !standing_.release->tracking->trusted;
+            wave.stage == teardown::Stage::kDependants || !snapshot_.release->tracking->trusted;
         if (others && !item.listed) beyond.push_back(item.found.object.ref);
       }
     }
@@ -146,18 +147,18 @@ class Delete final : public Action {
         v1::REASON_DATA_AT_RISK,
         fmt::format("{} would have to go too, which {} does not list. Set teardown.unattended in a "
                     "ReleasePolicy, or run: belay delete {} -n {}",
-                    teardown::NameSome(beyond), standing_.desired.source, key_.name, key_.ns));
+                    teardown::NameSome(beyond), snapshot_.desired.source, key_.name, key_.ns));
   }
 
   absl::Status Describe(v1::Plan& plan) const {
-    const Release& release = *standing_.release;
-    const std::string& engine = standing_.desired.engine;
-    if (standing_.desired.working)
+    const Release& release = *snapshot_.release;
+    const std::string& engine = snapshot_.desired.engine;
+    if (snapshot_.desired.working)
       AddStep(plan, fmt::format("wait for {}'s delete hooks", engine), "if one fails, the delete stops");
     std::vector<v1::Step> closing;
     if (release.HasRecords()) {
       closing.emplace_back().set_what(
-          fmt::format("let {} finish deleting {}", engine, standing_.desired.source));
+          fmt::format("let {} finish deleting {}", engine, snapshot_.desired.source));
     } else if (!release.removal) {
       closing.emplace_back().set_what("note that it is meant to be gone");
     }
@@ -180,7 +181,7 @@ class Delete final : public Action {
           part.uid != kGoneUid)
         namespaces_.push_back(part.ref);
     }
-    for (const ObjectRef& ref : namespaces_) composition.shared.emplace(ref, standing_.desired.engine);
+    for (const ObjectRef& ref : namespaces_) composition.shared.emplace(ref, snapshot_.desired.engine);
     std::erase_if(composition.parts,
                   [&](const teardown::Part& part) { return std::ranges::count(namespaces_, part.ref) > 0; });
   }
@@ -190,7 +191,7 @@ class Delete final : public Action {
   const ReleaseKey key_;
   v1::DeleteSpec spec_;
   const json checkpoint_;
-  Standing standing_;
+  ReleaseSnapshot snapshot_;
   Seconds timeout_{};
   bool may_delete_ = true;
   std::vector<ObjectRef> namespaces_;  // Those that are left to the engine.

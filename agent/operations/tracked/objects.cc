@@ -7,8 +7,8 @@
 #include <set>
 
 #include "agent/base/status.h"
-#include "agent/decide/consent.h"
-#include "agent/decide/tracked.h"
+#include "agent/core/consent.h"
+#include "agent/core/tracked.h"
 #include "agent/kube/object.h"
 #include "agent/operations/teardown/composition.h"
 #include "agent/operations/teardown/reader.h"
@@ -70,19 +70,19 @@ bool HasSucceeded(const json& runner) {
 
 }  // namespace
 
-const inventory::Tracker& TrackerOf(Context& context) { return *context.inventory.engines().tracker(); }
+const runtime::Tracker& TrackerOf(Context& context) { return *context.inventory.engines().tracker(); }
 
 Right SourceRight(const std::string& verb, const Tracking& tracking) {
   const ObjectRef& ref = tracking.source.ref;
   return {verb, ref.group, absl::AsciiStrToLower(ref.kind) + "s", ref.ns, ref.name};
 }
 
-absl::Status CheckDrops(Context& context, const Standing& standing, const std::vector<ObjectRef>& next,
+absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const std::vector<ObjectRef>& next,
                         v1::Plan& plan) {
-  const Release& release = *standing.release;
+  const Release& release = *snapshot.release;
   const Reader reader(context.client, context.discovery.Get());
   // The verdict that matters is the one on a prune, whatever else the engine is doing.
-  Standing pruning = standing;
+  ReleaseSnapshot pruning = snapshot;
   pruning.desired.intent = Intent::kWanted;
   std::vector<std::string> at_risk;
   for (const DataObject& data : release.data) {
@@ -96,7 +96,7 @@ absl::Status CheckDrops(Context& context, const Standing& standing, const std::v
     *change.mutable_object() = ToProto(ref);
     change.set_kind(v1::ObjectChange::KIND_REMOVED);
     change.set_data(true);
-    if (!decide::AdmitTracked(pruning, {.object = live}, marks, true).allowed())
+    if (!core::AdmitTracked(pruning, {.object = live}, marks, true).allowed())
       at_risk.push_back(ToString(ref));
   }
   if (at_risk.empty()) return absl::OkStatus();
@@ -105,7 +105,7 @@ absl::Status CheckDrops(Context& context, const Standing& standing, const std::v
       fmt::format(
           "it would delete {}. To keep an object, annotate it argocd.argoproj.io/sync-options=Prune=false. "
           "To allow it, run: {}",
-          fmt::join(at_risk, ", "), decide::PermitCommand(release.key))));
+          fmt::join(at_risk, ", "), core::PermitCommand(release.key))));
   return absl::OkStatus();
 }
 
@@ -144,11 +144,11 @@ absl::StatusOr<teardown::Composition> ComposeTracked(Context& context, const Cal
 }
 
 absl::StatusOr<std::string> AwaitedByEngine(Context& context, const ReleaseKey& key) {
-  const Standing standing = context.inventory.GetWithFreshIntent(key);
-  if (standing.desired.intent == Intent::kUnknown) return standing.desired.why;
-  if (!standing.desired.working) return "";
+  const ReleaseSnapshot snapshot = context.inventory.GetWithFreshIntent(key);
+  if (snapshot.desired.intent == Intent::kUnknown) return snapshot.desired.why;
+  if (!snapshot.desired.working) return "";
 
-  const Tracking& tracking = *standing.release->tracking;
+  const Tracking& tracking = *snapshot.release->tracking;
   const Reader reader(context.client, context.discovery.Get());
   std::set<std::pair<GroupKind, std::string>> places = {{{"batch", "Job"}, ""}};
   for (const ManifestObject& object : tracking.objects) {
@@ -172,7 +172,7 @@ absl::StatusOr<std::string> AwaitedByEngine(Context& context, const ReleaseKey& 
         return fmt::format("the delete hook {} has not succeeded", ToString(hook.ref));
     }
   }
-  return has_own_hook ? "" : standing.desired.why;
+  return has_own_hook ? "" : snapshot.desired.why;
 }
 
 }  // namespace belay::operations

@@ -5,24 +5,24 @@
 
 #include <vector>
 
-#include "agent/inventory/tracker.h"
 #include "agent/model/teardown.h"
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
+#include "agent/runtime/tracker.h"
 
 namespace belay::operations {
 
 // Of a part that no longer exists. No object has it.
 inline constexpr const char* kGoneUid = "gone";
 
-const inventory::Tracker& TrackerOf(Context& context);
+const runtime::Tracker& TrackerOf(Context& context);
 
 // A right on the engine's object, whether or not this cluster has that object.
 Right SourceRight(const std::string& verb, const Tracking& tracking);
 
 // Adds to `plan` the data objects that the engine would prune if `next` were all that it listed, and a
 // refusal unless someone has permitted that.
-absl::Status CheckDrops(Context& context, const Standing& standing, const std::vector<ObjectRef>& next,
+absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const std::vector<ObjectRef>& next,
                         v1::Plan& plan);
 
 // The parts are the listed objects that bear the release's marks, each by UID. Without `with_crds` it leaves

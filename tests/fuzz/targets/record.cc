@@ -55,8 +55,8 @@ bool CheckRecord(const helm::Secret& secret) {
     return false;
   }
   BELAY_REQUIRE(documents.value().hooks.size() == record->contents.hooks.size());
-  // The journal sorts incarnations as text, and stores times as text.
-  BELAY_REQUIRE(record->incarnation.empty() || record->incarnation.find('-') == 4);
+  // The journal sorts installs as text, and stores times as text.
+  BELAY_REQUIRE(record->install.empty() || record->install.find('-') == 4);
   BELAY_REQUIRE(ParseTime(FormatTime(record->deployed_at)) == record->deployed_at);
   CheckEdits(secret, *record);
   return true;

@@ -1,4 +1,4 @@
-#include "agent/guard/review.h"
+#include "agent/admission/review.h"
 
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
@@ -8,8 +8,8 @@ namespace belay::fuzz {
 namespace {
 
 // As the API server writes JSON: one spelling of each key and number, and no key twice.
-absl::StatusOr<guard::Review> ParseCanonical(const nlohmann::json& body) {
-  return guard::ParseReview(kube::DumpJson(body));
+absl::StatusOr<admission::Review> ParseCanonical(const nlohmann::json& body) {
+  return admission::ParseReview(kube::DumpJson(body));
 }
 
 // A review that is refused lets its request through, so none may be that a second reader finds whole.
@@ -23,7 +23,7 @@ void CheckAgainstSecondReader(std::string_view input, bool accepted) {
   const bool whole = !kube::Text(request, "/uid").empty() && !kube::Text(request, "/kind/kind").empty() &&
                      ((operation == "CREATE" && after) || (operation == "DELETE" && before) ||
                       (operation == "UPDATE" && before && after));
-  const absl::StatusOr<guard::Review> review = ParseCanonical(*body);
+  const absl::StatusOr<admission::Review> review = ParseCanonical(*body);
   BELAY_REQUIRE(review.ok() == whole);
   if (!whole) return;
   BELAY_REQUIRE(review->uid == kube::Text(request, "/uid"));
@@ -43,15 +43,15 @@ void CheckAgainstSecondReader(std::string_view input, bool accepted) {
 }  // namespace
 
 bool FuzzReview(std::string_view input) {
-  const absl::StatusOr<guard::Review> review = guard::ParseReview(input);
+  const absl::StatusOr<admission::Review> review = admission::ParseReview(input);
   CheckAgainstSecondReader(input, review.ok());
   if (!review.ok()) return false;
 
-  const LiveObject object = kube::ToLiveObject(
-      review->verb == decide::Verb::kCreate ? review->after : review->before, review->kind);
+  const LiveObject object =
+      kube::ToLiveObject(review->verb == core::Verb::kCreate ? review->after : review->before, review->kind);
   if (const auto secret = helm::ParseSecret(review->secret); secret.ok())
     helm::DecodeRecord(*secret).IgnoreError();
-  const auto answer = kube::ParseJson(guard::RenderAnswer(*review, {.refusal = ToString(object.ref)}));
+  const auto answer = kube::ParseJson(admission::RenderAnswer(*review, {.refusal = ToString(object.ref)}));
   BELAY_REQUIRE(kube::Text(answer.value(), "/response/uid") == review->uid);
   BELAY_REQUIRE(!kube::Flag(*answer, "/response/allowed", true));
   return true;

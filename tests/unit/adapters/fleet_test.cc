@@ -1,8 +1,8 @@
 #include "adapters/fields.h"
 #include "adapters/fleet/intent.h"
 #include "adapters/fleet/release_name.h"
-#include "agent/decide/engine.h"
-#include "tests/unit/decide/builders.h"
+#include "agent/core/engine.h"
+#include "tests/unit/core/builders.h"
 
 namespace belay::adapters::fleet {
 namespace {
@@ -57,7 +57,7 @@ class FleetTest : public testing::Test {
     return Ask();
   }
 
-  decide::Story story_;
+  core::Story story_;
   std::map<std::string, BundleDeployment> deployments_;
 };
 
@@ -129,9 +129,9 @@ TEST_F(FleetTest, ARenamedBundleKeepsItsRelease) {
 }
 
 TEST_F(FleetTest, AnEmptyNamespaceAfterANewRegistrationProvesNothing) {
-  decide::Bind(story_.release, Ask(), story_.now);
+  core::Bind(story_.release, Ask(), story_.now);
   deployments_.clear();
-  decide::Bind(story_.release, Ask("cluster-2"), story_.now);
+  core::Bind(story_.release, Ask("cluster-2"), story_.now);
   EXPECT_EQ(Ask("cluster-2").intent, kUnknown);
   EXPECT_THAT(Ask("cluster-2").why, HasSubstr("registered anew"));
   EXPECT_EQ(Ask().intent, kUnwanted);

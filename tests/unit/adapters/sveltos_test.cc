@@ -1,6 +1,6 @@
 #include "adapters/sveltos/intent.h"
-#include "agent/decide/engine.h"
-#include "tests/unit/decide/builders.h"
+#include "agent/core/engine.h"
+#include "tests/unit/core/builders.h"
 
 namespace belay::adapters::sveltos {
 namespace {
@@ -28,7 +28,7 @@ class SveltosTest : public testing::Test {
     story_.Deploy({});
     PutProfile("{}");
     PutSummary("{}");
-    decide::Bind(story_.release, Ask(), story_.now);
+    core::Bind(story_.release, Ask(), story_.now);
   }
 
   void PutProfile(const char* patch, const std::string& name = "apps") {
@@ -51,7 +51,7 @@ class SveltosTest : public testing::Test {
   std::string_view intent() const { return ToString(Ask().intent); }
 
   const ClusterId id_{.ns = "tenant", .name = "hosted"};
-  decide::Story story_;
+  core::Story story_;
   std::optional<Cluster> cluster_ = Cluster{.labels = {{"env", "prod"}}};
   std::map<std::string, Summary> summaries_;
   std::map<std::string, Profile> cluster_profiles_;

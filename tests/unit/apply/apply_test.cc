@@ -3,7 +3,7 @@
 
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
-#include "agent/decide/revise.h"
+#include "agent/core/revise.h"
 #include "agent/operations/apply/changes.h"
 #include "agent/operations/apply/chart.h"
 #include "agent/operations/apply/schema.h"
@@ -168,7 +168,7 @@ const ObjectRef kService{"", "Service", "shop", "a"};
 
 Revision Made(int number, HelmStatus status, const std::string& app_version = "1") {
   return {.record = {.revision = number,
-                     .incarnation = "now",
+                     .install = "now",
                      .status = status,
                      .app_version = app_version,
                      .contents = {.objects = {{.ref = kConfig}, {.ref = kService}}}},
@@ -177,7 +177,7 @@ Revision Made(int number, HelmStatus status, const std::string& app_version = "1
 }
 
 int Chosen(const Release& release, int requested, const std::vector<ObjectRef>& missing = {}) {
-  const Revision* revision = decide::ChooseRollback(release, requested, missing).revision;
+  const Revision* revision = core::ChooseRollback(release, requested, missing).revision;
   return revision == nullptr ? 0 : revision->record.revision;
 }
 
@@ -186,7 +186,7 @@ TEST(ChooseRollback, PassesOverFailuresAndEarlierInstalls) {
                                 Made(3, HelmStatus::kDeployed)}};
   EXPECT_EQ(Chosen(release, 0), 1);
   EXPECT_EQ(Chosen(release, 2), 0);
-  release.revisions[0].record.incarnation = "before";
+  release.revisions[0].record.install = "before";
   EXPECT_EQ(Chosen(release, 0), 0);
   EXPECT_EQ(Chosen(release, 1), 0);
 }
@@ -202,22 +202,22 @@ TEST(ChooseRollback, TakesTheNewestOnlyAfterAnUninstall) {
 TEST(VersionLeftBehind, CountsEveryFailureSinceTheLastGoodRevision) {
   Release release{.revisions = {Made(1, HelmStatus::kDeployed), Made(2, HelmStatus::kFailed, "2"),
                                 Made(3, HelmStatus::kFailed)}};
-  EXPECT_EQ(decide::VersionLeftBehind(release, release.revisions[0]), "2");
+  EXPECT_EQ(core::VersionLeftBehind(release, release.revisions[0]), "2");
   release.revisions.push_back(Made(4, HelmStatus::kDeployed));
-  EXPECT_EQ(decide::VersionLeftBehind(release, release.revisions[0]), "");
+  EXPECT_EQ(core::VersionLeftBehind(release, release.revisions[0]), "");
 }
 
 TEST(MadeBy, NeedsMoreThanAnInheritedLabel) {
-  const decide::Attempt upgrade{.revision = 2, .operation = "op"};
-  EXPECT_TRUE(decide::MadeBy(upgrade, Made(2, HelmStatus::kPendingUpgrade).record, "op"));
-  EXPECT_FALSE(decide::MadeBy(upgrade, Made(2, HelmStatus::kPendingUpgrade).record, "earlier"));
-  EXPECT_FALSE(decide::MadeBy(upgrade, Made(3, HelmStatus::kPendingUpgrade).record, "op"));
+  const core::Attempt upgrade{.revision = 2, .operation = "op"};
+  EXPECT_TRUE(core::MadeBy(upgrade, Made(2, HelmStatus::kPendingUpgrade).record, "op"));
+  EXPECT_FALSE(core::MadeBy(upgrade, Made(2, HelmStatus::kPendingUpgrade).record, "earlier"));
+  EXPECT_FALSE(core::MadeBy(upgrade, Made(3, HelmStatus::kPendingUpgrade).record, "op"));
 
-  const decide::Attempt rollback{.revision = 2, .rollback_to = 1};
+  const core::Attempt rollback{.revision = 2, .rollback_to = 1};
   Record record{.revision = 2, .description = "Rollback to 1", .deployed_at = Time(Seconds(1))};
-  EXPECT_TRUE(decide::MadeBy(rollback, record, ""));
+  EXPECT_TRUE(core::MadeBy(rollback, record, ""));
   record.deployed_at += std::chrono::hours(1);
-  EXPECT_FALSE(decide::MadeBy(rollback, record, ""));
+  EXPECT_FALSE(core::MadeBy(rollback, record, ""));
 }
 
 }  // namespace

@@ -4,15 +4,15 @@
 #include "adapters/argocd/application.h"
 #include "adapters/argocd/marks.h"
 #include "adapters/argocd/plugin/annotate.h"
-#include "agent/decide/consent.h"
-#include "agent/decide/tracked.h"
-#include "agent/inventory/resources.h"
+#include "agent/core/consent.h"
+#include "agent/core/tracked.h"
 #include "agent/kube/object.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::adapters::argocd {
 namespace {
 
-using decide::RemovalStep;
+using core::RemovalStep;
 using nlohmann::json;
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -67,7 +67,7 @@ TEST(Names, MatchBetweenThePluginAndTheAgent) {
   EXPECT_EQ(KeyOfInstance("shop", "argocd"), (ReleaseKey{"argocd", "shop"}));
   EXPECT_EQ(KeyOfInstance("team_shop:apps/Deployment:a/b_c", "argocd"), (ReleaseKey{"team", "shop"}));
   const std::string start(100, 'a');
-  EXPECT_TRUE(inventory::IsReleaseName(KeyOf("argocd", start + "1").name));
+  EXPECT_TRUE(runtime::IsReleaseName(KeyOf("argocd", start + "1").name));
   EXPECT_TRUE(IsShortened(KeyOf("argocd", start + "1")));
   EXPECT_NE(KeyOf("argocd", start + "1"), KeyOf("argocd", start + "2"));
 }
@@ -131,7 +131,7 @@ TEST(Waves, MoveOnlyWhatNothingEarlierCanWaitFor) {
 
 class Tracked : public testing::Test {
  protected:
-  Standing Stand() const {
+  ReleaseSnapshot Stand() const {
     return {.release = std::make_shared<Release>(release_),
             .permits = permits_,
             .desired = desired_,
@@ -139,25 +139,24 @@ class Tracked : public testing::Test {
   }
 
   std::string Delete(const char* kind, bool by_uid = false, bool cascading = true) const {
-    const decide::ObjectRequest request{.object = {.ref = {"", kind, "store", "it"}}, .by_uid = by_uid};
-    return decide::AdmitTracked(Stand(), request, {.tracked = true, .own = true}, cascading).refusal;
+    const core::ObjectRequest request{.object = {.ref = {"", kind, "store", "it"}}, .by_uid = by_uid};
+    return core::AdmitTracked(Stand(), request, {.tracked = true, .own = true}, cascading).refusal;
   }
 
-  void Observe(const std::string& incarnation, const std::string& sync, bool healthy) {
-    Observation seen{.tracking = {.incarnation = incarnation, .present = true}, .healthy = healthy};
+  void Observe(const std::string& install, const std::string& sync, bool healthy) {
+    Observation seen{.tracking = {.install = install, .present = true}, .healthy = healthy};
     seen.synced = {.revision = static_cast<int>(release_.revisions.size()) + 1,
-                   .incarnation = incarnation,
+                   .install = install,
                    .status = HelmStatus::kDeployed,
                    .resource_version = sync};
-    decide::FoldTracked(release_, seen, "body", kNow);
+    core::FoldTracked(release_, seen, "body", kNow);
   }
 
   static constexpr Time kNow{Seconds{1000}};
   static constexpr const char* kClaim = "PersistentVolumeClaim";
-  Release release_{
-      .key = {"argocd", "shop"},
-      .level = Level::kProtected,
-      .tracking = Tracking{.incarnation = "u1", .created = kNow - Seconds(100), .present = true}};
+  Release release_{.key = {"argocd", "shop"},
+                   .level = Level::kProtected,
+                   .tracking = Tracking{.install = "u1", .created = kNow - Seconds(100), .present = true}};
   std::vector<Permit> permits_;
   Desired desired_{.engine = kEngine, .intent = Intent::kUnwanted};
   const Permit permit_{.name = "p", .created = kNow, .expires = kNow + Seconds(60)};
@@ -166,30 +165,30 @@ class Tracked : public testing::Test {
 TEST_F(Tracked, ADeletionIsHeldThenOrderedThenHandedOver) {
   EXPECT_THAT(Delete("ConfigMap"), HasSubstr("nobody has permitted"));
   EXPECT_THAT(Delete("ConfigMap", true, false), HasSubstr("nobody has permitted"));
-  EXPECT_EQ(decide::NextRemovalStep(Stand()), RemovalStep::kNone);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kNone);
   permits_ = {permit_};
-  EXPECT_EQ(decide::NextRemovalStep(Stand()), RemovalStep::kBegin);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kBegin);
 
   permits_.clear();
   release_.removal = {.began = kNow, .covers_data = true};
-  EXPECT_EQ(decide::NextRemovalStep(Stand()), RemovalStep::kTearDown);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kTearDown);
   EXPECT_THAT(Delete(kClaim), HasSubstr("in order"));
   EXPECT_EQ(Delete(kClaim, true), "");
   EXPECT_THAT(Delete("Namespace", true), HasSubstr("in order"));
   EXPECT_EQ(Delete("ConfigMap", false, false), "");
 
   release_.removal = {.began = kNow, .covers_data = true, .handed_over = true};
-  EXPECT_EQ(decide::NextRemovalStep(Stand()), RemovalStep::kNone);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kNone);
   EXPECT_EQ(Delete(kClaim), "");
 }
 
 TEST_F(Tracked, NothingIsTornDownBeforeTheHooksOrWithoutACascade) {
   release_.removal = {.began = kNow};
   desired_.working = true;
-  EXPECT_EQ(decide::NextRemovalStep(Stand()), RemovalStep::kNone);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kNone);
   for (const Intent intent : {Intent::kLeft, Intent::kUnknown, Intent::kWanted}) {
     desired_ = {.engine = kEngine, .intent = intent};
-    EXPECT_EQ(decide::NextRemovalStep(Stand()), RemovalStep::kNone);
+    EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kNone);
   }
 }
 
@@ -202,9 +201,9 @@ TEST_F(Tracked, APermitOlderThanTheApplicationIsVoid) {
 TEST_F(Tracked, ARemovalLapsesWhileTheApplicationIsWanted) {
   release_.removal = {.began = kNow - Seconds(61), .covers_data = true};
   release_.binding = {.intent = Intent::kWanted};
-  EXPECT_FALSE(decide::RemovalHolds(Stand()));
+  EXPECT_FALSE(core::RemovalHolds(Stand()));
   release_.binding = {.intent = Intent::kUnwanted};
-  EXPECT_TRUE(decide::RemovalHolds(Stand()));
+  EXPECT_TRUE(core::RemovalHolds(Stand()));
 }
 
 TEST_F(Tracked, ANewApplicationInheritsNoRemoval) {

@@ -90,9 +90,9 @@ TEST_P(RecordTest, DecodesWhatHelmWrote) {
   EXPECT_EQ(record.release, (ReleaseKey{ns, "shop"}));
   EXPECT_EQ(record.revision, 1);
   EXPECT_EQ(record.status, HelmStatus::kUninstalling);
-  EXPECT_EQ(record.incarnation,
+  EXPECT_EQ(record.install,
             ns == "helm3" ? "2026-12-25T18:13:28.986942765Z" : "2026-12-25T18:13:31.198655504Z");
-  EXPECT_EQ(record.deployed_at, ParseTime(record.incarnation));
+  EXPECT_EQ(record.deployed_at, ParseTime(record.install));
   EXPECT_EQ(record.chart + " " + record.chart_version + " " + record.app_version, "shop 1.2.3 4.5");
   EXPECT_THAT(record.chart_annotations, ElementsAre(testing::Pair("example.com/tier", "gold")));
   EXPECT_EQ(record.stored_bytes, absl::Base64Escape(secret().payload).size());
@@ -154,7 +154,7 @@ TEST_P(RecordTest, WithStatusAddsAbsentFields) {
   EXPECT_EQ(json::parse(Text(edited)).at("info"), R"({"status": "failed", "description": "why"})"_json);
 }
 
-TEST_P(RecordTest, NewRevisionKeepsTheIncarnation) {
+TEST_P(RecordTest, NewRevisionKeepsTheInstall) {
   const Record first = DecodeRecord(secret()).value();
   const Secret copy =
       AsNewRevision(secret(), 12, HelmStatus::kDeployed, "again", kNow, "kind: Secret\nmetadata: {name: s}\n")
@@ -164,7 +164,7 @@ TEST_P(RecordTest, NewRevisionKeepsTheIncarnation) {
   EXPECT_EQ(copy.labels.at("version"), "12");
   EXPECT_EQ(copy.uid + copy.resource_version, "");
   EXPECT_EQ(record.status, HelmStatus::kDeployed);
-  EXPECT_EQ(record.incarnation, first.incarnation);
+  EXPECT_EQ(record.install, first.install);
   EXPECT_EQ(record.deployed_at, kNow);
   EXPECT_EQ(record.contents.objects.size(), 1);
   EXPECT_EQ(record.contents.hooks, first.contents.hooks);

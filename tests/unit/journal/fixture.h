@@ -40,15 +40,14 @@ inline Event MakeEvent(const std::string& what, int seconds = 0, const ReleaseKe
 
 // Live, good revisions `first` to `last`. Each body is `text` and the revision's number.
 inline Change History(int first, int last, const std::string& text = "body",
-                      const std::string& incarnation = "2024") {
+                      const std::string& install = "2024") {
   Release release{.key = Shop()};
   Change change;
   for (int number = first; number <= last; ++number) {
     change.bodies.push_back(MakeBody(text + std::to_string(number)));
-    release.revisions.push_back(
-        {.record = {.release = Shop(), .revision = number, .incarnation = incarnation},
-         .good = true,
-         .body_id = change.bodies.back().id});
+    release.revisions.push_back({.record = {.release = Shop(), .revision = number, .install = install},
+                                 .good = true,
+                                 .body_id = change.bodies.back().id});
   }
   change.release = release;
   return change;

@@ -15,7 +15,7 @@ namespace belay::telemetry {
 namespace {
 
 using namespace std::chrono_literals;
-using decide::State;
+using core::State;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 

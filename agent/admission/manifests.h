@@ -1,0 +1,70 @@
+// The objects that make up the guard, and where they live. Nothing here makes a request.
+#pragma once
+
+#include <array>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/core/admission_policy.h"
+#include "agent/kube/target.h"
+
+namespace belay::admission {
+
+// They only finish deletions that were allowed at the root, and refusing them wedges a cluster.
+inline constexpr std::array<std::string_view, 4> kControllers = {
+    "system:kube-controller-manager", "system:serviceaccount:kube-system:namespace-controller",
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+    "system:serviceaccount:kube-system:persistent-volume-binder"};
+
+inline constexpr const char* kProbeLabel = "belay.dev/probe";
+inline constexpr std::size_t kMaxPolicyEntries = 10'000;
+inline constexpr int kFirstMinorWithPolicy = 30;
+inline constexpr int kFirstMinorWithMatchConditions = 28;
+
+kube::Target PolicyTarget();
+kube::Target BindingTarget();
+kube::Target WebhookTarget();
+kube::Target ParameterTarget();
+kube::Target ProbeTarget();
+
+// Of the kinds that the API server has been seen to serve.
+using Plurals = std::map<GroupKind, std::string>;
+
+struct Placement {
+  nlohmann::json owner_references;  // Deleting this one owner removes the guard.
+  std::string webhook_url;          // Empty to use the Service.
+  ObjectRef webhook_service;
+  // In every path of the webhook. The API server does not authenticate itself, so this stands in.
+  std::string webhook_token;
+  bool has_policy = true;
+  bool has_match_conditions = true;
+};
+
+// An object, and the text by which a probe recognises this very version of it.
+struct Layer {
+  nlohmann::json object;
+  std::string digest;
+};
+
+// An object of `kind` at `target`, labelled as belay's.
+nlohmann::json Skeleton(const kube::Target& target, std::string_view kind);
+// The same, with belay's owner.
+nlohmann::json Owned(const kube::Target& target, std::string_view kind, const Placement& placement);
+// How the API server reaches `path` of the webhook's server.
+nlohmann::json ClientConfig(const Placement& placement, std::string_view path, const std::string& ca_bundle);
+
+Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& scope,
+                            const Plurals& plurals);
+nlohmann::json PolicyBinding(const Placement& placement);
+// Past kMaxFloorEntries it keeps the entries that matter most.
+nlohmann::json PolicyParameter(const core::PolicyEntries& entries, const nlohmann::json& owner_references);
+core::PolicyEntries EntriesOf(const nlohmann::json& parameter);
+Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals,
+                           const std::string& ca_bundle);
+
+std::vector<nlohmann::json> Crds();
+
+}  // namespace belay::admission

@@ -1,0 +1,43 @@
+// Reads AdmissionReviews and writes their answers.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+#include "agent/core/admit.h"
+
+namespace belay::admission {
+
+inline constexpr std::string_view kPodNameExtra = "authentication.kubernetes.io/pod-name";
+
+struct Review {
+  std::string uid;
+  core::Verb verb = core::Verb::kDelete;
+  GroupKind kind;
+  std::string user;
+  std::string pod;  // The one whose token made the request, if any.
+  bool dry_run = false;
+  // Each holds only "metadata", which is null for an object that the request does not have.
+  nlohmann::json before;
+  nlohmann::json after;
+  std::string secret;      // The whole new object, when it is a Secret.
+  bool same_data = false;  // It updates a Secret, and leaves Helm's record in it as it is.
+  nlohmann::json options;  // DeleteOptions and the like.
+};
+
+// InvalidArgument for anything but a CREATE, UPDATE or DELETE with the objects that go with it.
+absl::StatusOr<Review> ParseReview(std::string_view body);
+
+struct Answer {
+  std::string refusal;  // Empty to allow.
+  std::string warning;  // Shown to the client.
+  // Refuse as Locked, not Forbidden: it is a matter of waiting. Sveltos sits out a retry after a Forbidden.
+  bool locked = false;
+};
+
+std::string RenderAnswer(const Review& review, const Answer& answer);
+
+}  // namespace belay::admission

@@ -1,0 +1,129 @@
+#include "agent/admission/setup.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "agent/base/scheduler.h"
+#include "agent/base/status.h"
+#include "agent/kube/object.h"
+#include "agent/kube/watch.h"
+
+namespace belay::admission {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::string_view kPolicyProbe = "belay floor probe ";
+constexpr std::string_view kWebhookProbe = "belay webhook probe ";
+constexpr const char* kRbac = "rbac.authorization.k8s.io";
+constexpr int kMaxEditAttempts = 10;
+constexpr int kMaxProbes = 250;
+
+absl::StatusOr<std::optional<std::string>> ReadProbe(const absl::Status& answer, std::string_view lead) {
+  if (answer.ok()) return std::nullopt;
+  const std::string message = Message(answer);
+  const std::size_t found = message.find(lead);
+  if (found == std::string::npos) return answer;
+  const std::size_t start = found + lead.size();
+  return message.substr(start, message.find('.', start) - start);
+}
+
+bool IsEstablished(const nlohmann::json* crd) {
+  return crd != nullptr &&
+         std::ranges::any_of(kube::At(*crd, "/status/conditions"), [](const auto& condition) {
+           return kube::Text(condition, "/type") == "Established" &&
+                  kube::Text(condition, "/status") == "True";
+         });
+}
+
+}  // namespace
+
+absl::StatusOr<nlohmann::json> EnsureOwner(const kube::Client& client, const std::string& cluster_role) {
+  const kube::Target target{"", "v1", "namespaces", "", std::string(kSystemNamespace)};
+  absl::StatusOr<nlohmann::json> ns = client.Get(target);
+  if (absl::IsNotFound(ns.status())) ns = client.Apply(target, Skeleton(target, "Namespace"));
+  BELAY_RETURN_IF_ERROR(ns.status());
+  if (!kube::Text(*ns, "/metadata/deletionTimestamp").empty()) {
+    return absl::FailedPreconditionError("namespace belay-system is being deleted");
+  }
+  BELAY_ASSIGN_OR_RETURN(
+      const nlohmann::json owner,
+      cluster_role.empty() ? ns : client.Get({kRbac, "v1", "clusterroles", "", cluster_role}));
+  return nlohmann::json::array({{{"apiVersion", kube::Text(owner, "/apiVersion")},
+                                 {"kind", kube::Text(owner, "/kind")},
+                                 {"name", kube::Text(owner, "/metadata/name")},
+                                 {"uid", kube::Text(owner, "/metadata/uid")}}});
+}
+
+absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop) {
+  for (const nlohmann::json& crd : Crds()) {
+    const kube::Target target{"apiextensions.k8s.io", "v1", "customresourcedefinitions", "",
+                              kube::Text(crd, "/metadata/name")};
+    BELAY_ASSIGN_OR_RETURN(const nlohmann::json applied, client.Apply(target, crd));
+    if (IsEstablished(&applied)) continue;
+    BELAY_RETURN_IF_ERROR(kube::WaitFor(client, target, Clock::now() + 1min, stop, IsEstablished));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShareLease(const kube::Client& client, const Placement& placement, const std::string& lease) {
+  using nlohmann::json;
+  kube::Target target{kRbac, "v1", "roles", std::string(kSystemNamespace), "belay-find-agent"};
+  json role = Owned(target, "Role", placement);
+  role["rules"] = json::array({{{"apiGroups", json::array({"coordination.k8s.io"})},
+                                {"resources", json::array({"leases"})},
+                                {"resourceNames", json::array({lease})},
+                                {"verbs", json::array({"get"})}}});
+  BELAY_RETURN_IF_ERROR(client.Apply(target, role).status());
+
+  target.plural = "rolebindings";
+  json binding = Owned(target, "RoleBinding", placement);
+  binding["roleRef"] = {{"apiGroup", kRbac}, {"kind", "Role"}, {"name", target.name}};
+  binding["subjects"] =
+      json::array({{{"apiGroup", kRbac}, {"kind", "Group"}, {"name", "system:authenticated"}}});
+  return client.Apply(target, binding).status();
+}
+
+absl::StatusOr<std::optional<std::string>> ProbePolicy(const kube::Client& client) {
+  return ReadProbe(client.Delete(ProbeTarget(), {.dry_run = true}), kPolicyProbe);
+}
+
+absl::StatusOr<std::optional<std::string>> ProbeWebhook(const kube::Client& client) {
+  const kube::Target target = ProbeTarget().Named("belay-webhook-probe");
+  nlohmann::json probe = Skeleton(target, "ConfigMap");
+  probe["metadata"]["labels"][kProbeLabel] = "webhook";
+  return ReadProbe(client.Create(target.Named(""), probe, {.dry_run = true}).status(), kWebhookProbe);
+}
+
+std::string WebhookProbeRefusal(const std::string& digest) {
+  return std::string(kWebhookProbe) + digest + ".";
+}
+
+absl::StatusOr<bool> EditPolicyParameter(const kube::Client& client,
+                                         const std::function<void(core::PolicyEntries&)>& edit) {
+  absl::StatusOr<nlohmann::json> written = absl::AbortedError("");
+  for (int attempt = 0; attempt < kMaxEditAttempts && absl::IsAborted(written.status()); ++attempt) {
+    const absl::StatusOr<nlohmann::json> current = client.Get(ParameterTarget());
+    if (absl::IsNotFound(current.status())) return false;
+    BELAY_RETURN_IF_ERROR(current.status());
+    core::PolicyEntries entries = EntriesOf(*current);
+    edit(entries);
+    nlohmann::json parameter = PolicyParameter(entries, kube::At(*current, "/metadata/ownerReferences"));
+    parameter["metadata"]["resourceVersion"] = kube::Text(*current, "/metadata/resourceVersion");
+    written = client.Update(ParameterTarget(), parameter);
+  }
+  BELAY_RETURN_IF_ERROR(written.status());
+
+  // The API server has no way to watch its own cache of the parameter.
+  for (int probe = 0; probe < kMaxProbes; ++probe) {
+    BELAY_ASSIGN_OR_RETURN(const std::optional<std::string> version, ProbePolicy(client));
+    if (!version) return false;
+    if (version->ends_with("-" + kube::Text(*written, "/metadata/resourceVersion"))) return true;
+    std::this_thread::sleep_for(20ms);
+    written = client.GetMetadata(ParameterTarget());
+    BELAY_RETURN_IF_ERROR(written.status());
+  }
+  return absl::DeadlineExceededError("the floor has not taken up its new parameter");
+}
+
+}  // namespace belay::admission

@@ -1,0 +1,40 @@
+// Creates what the guard stands on, and tests the guard through the API server.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "agent/admission/manifests.h"
+#include "agent/core/admission_policy.h"
+#include "agent/kube/client.h"
+
+namespace belay::admission {
+
+// Creates belay-system if need be. Returns the ownerReferences that name it, or the ClusterRole if one is
+// given.
+absl::StatusOr<nlohmann::json> EnsureOwner(const kube::Client& client, const std::string& cluster_role);
+
+// Applies belay's CRDs, and returns once they are served.
+absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop);
+
+// Lets every authenticated user read this Lease of belay-system, which says where the agent is.
+absl::Status ShareLease(const kube::Client& client, const Placement& placement, const std::string& lease);
+
+// Each makes a dry-run request that its layer refuses. They return the version that the refusal names, or
+// nothing when the request passed.
+absl::StatusOr<std::optional<std::string>> ProbePolicy(const kube::Client& client);
+absl::StatusOr<std::optional<std::string>> ProbeWebhook(const kube::Client& client);
+
+// What the webhook answers ProbeWebhook with.
+std::string WebhookProbeRefusal(const std::string& digest);
+
+// For use with no agent: changes the admission policy's parameter, and returns once the admission policy has
+// taken that up. Returns false when there is no admission policy.
+absl::StatusOr<bool> EditPolicyParameter(const kube::Client& client,
+                                         const std::function<void(core::PolicyEntries&)>& edit);
+
+}  // namespace belay::admission

@@ -1,0 +1,1 @@
+belay_library(core belay_model)

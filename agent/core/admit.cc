@@ -1,0 +1,337 @@
+#include "agent/core/admit.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "agent/core/chores.h"
+#include "agent/core/classify.h"
+#include "agent/core/history.h"
+
+namespace belay::core {
+namespace {
+
+// A failed revision that has stood for longer may have gathered data in what it created.
+constexpr std::chrono::hours kFreshObjectAge{1};
+
+Verdict Refuse(const Release& release, const std::string& what, std::string_view why) {
+  return {.refusal = fmt::format("belay refused to {}: {}. To allow it, run: {}", what, why,
+                                 PermitCommand(release.key)),
+          .what = what};
+}
+
+Verdict RefuseUninstall(const Release& release) {
+  return Refuse(release, "uninstall release " + ToString(release.key),
+                fmt::format("it is {} and nobody has permitted its removal", ToString(release.level)));
+}
+
+Verdict HoldOffUninstall(const Release& release) {
+  const std::string what = "uninstall release " + ToString(release.key);
+  return {
+      .refusal = fmt::format("belay refused to {}: it tears the release down itself. To follow that, run: "
+                             "belay history {} -n {}",
+                             what, release.key.name, release.key.ns),
+      .what = what,
+      .held_off = true};
+}
+
+Verdict RefuseRestOfUninstall(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  const bool held_off = TeardownHasPrecedence(snapshot) && release.binding->uninstall_tried &&
+                        (release.level == Level::kManaged || UninstallConsent(snapshot));
+  Verdict verdict = held_off ? HoldOffUninstall(release) : RefuseUninstall(release);
+  verdict.repeat = true;
+  return verdict;
+}
+
+// Whether a request is refused if it belongs to an uninstall whose first write was.
+bool FollowsRefusal(const ReleaseSnapshot& snapshot, bool by_belay) {
+  return !UninstallConsent(snapshot) || (TeardownHasPrecedence(snapshot) && !by_belay);
+}
+
+// An uninstall that got past the status write while the guard was down, and may still be running.
+bool UninstallSlippedIn(const ReleaseSnapshot& snapshot) {
+  const Revision* newest = snapshot.release->Newest();
+  return newest != nullptr && IsUninstall(newest->record.status) && !UninstallConsent(snapshot);
+}
+
+const Hook* FindLiveHook(const Release& release, const LiveObject& object) {
+  const Revision* newest = release.Newest();
+  if (newest == nullptr || object.hook_events.empty() || !HasFoothold(release, object.ref.ns)) return nullptr;
+  return newest->record.contents.FindHook(object.ref);
+}
+
+// Whether `object` could be a delete hook of some record of the release, read or not.
+bool MayBeDeleteHook(const Release& release, const LiveObject& object) {
+  return release.level != Level::kObserved && !release.tracking && !object.allow_delete &&
+         Hook{.events = object.hook_events}.ServesDelete() && HasFoothold(release, object.ref.ns);
+}
+
+bool IsHookOfLetGo(const Release& release, const LiveObject& object) {
+  if (object.hook_events.empty() || !HasFoothold(release, object.ref.ns)) return false;
+  return std::ranges::any_of(HooksLetGo(release),
+                             [&](const ObjectRef& hook) { return SameObject(hook, object.ref); });
+}
+
+// Helm deletes and re-creates such a hook as a matter of course.
+bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
+  const auto serves = [&](HelmStatus during, const std::string& action) {
+    return status == during && (hook.Serves("pre-" + action) || hook.Serves("post-" + action));
+  };
+  return hook.Serves("test") || serves(HelmStatus::kPendingInstall, "install") ||
+         serves(HelmStatus::kPendingUpgrade, "upgrade") || serves(HelmStatus::kPendingRollback, "rollback");
+}
+
+// Helm deletes its first pre-delete hook before it writes the status that would announce the uninstall.
+// When an install made that object, and it is not a spent Job or Pod, the release may rely on it.
+bool IsStandingFirstHook(const Contents& contents, const Hook& hook) {
+  const auto first =
+      std::ranges::find_if(contents.hooks, [](const Hook& h) { return h.Serves("pre-delete"); });
+  return first != contents.hooks.end() && &*first == &hook && !hook.ServesOnlyDelete() &&
+         !IsJob(hook.object.ref) && !IsPod(hook.object.ref);
+}
+
+bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  const Release& release = *snapshot.release;
+  const Revision* failed = release.Newest();
+  if (failed != nullptr && failed->record.status == HelmStatus::kPendingRollback) {
+    if (failed->record.contents.FindObject(object.ref) != nullptr) return false;
+    failed = release.Find(failed->record.revision - 1);
+  }
+  const DataObject* data = release.FindData(object.ref);
+  const Revision* good = release.LastGood();
+  if (failed == nullptr || data == nullptr || good == nullptr || failed->good ||
+      failed->record.status != HelmStatus::kFailed || good->record.revision >= failed->record.revision ||
+      good->record.install != failed->record.install) {
+    return false;
+  }
+  // A later install, below restored records, may have made the object. Installs sort by age.
+  const auto installed_later = [&](const Revision& r) { return r.record.install > failed->record.install; };
+  if (std::ranges::any_of(release.revisions, installed_later)) return false;
+  // A failed upgrade leaves its base deployed. Otherwise this one may have run, and been marked failed later.
+  if (good != release.Deployed() && !failed->record.description.starts_with("Rollback")) return false;
+  // An upgrade that is tried again makes anew what the first try listed and its clean-up deleted.
+  const bool added = data->since_revision == failed->record.revision ||
+                     (failed->record.contents.FindObject(object.ref) != nullptr &&
+                      good->record.contents.FindObject(object.ref) == nullptr);
+  return added && object.created >= failed->record.created && snapshot.now - object.created < kFreshObjectAge;
+}
+
+bool IsEmptyCrd(const ObjectRequest& request) { return IsCrd(request.object.ref) && request.instances == 0; }
+
+bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
+  const Revision* newest = release.Newest();
+  return newest != nullptr && IsPending(newest->record.status) &&
+         newest->record.contents.FindObject(ref) == nullptr;
+}
+
+Verdict AdmitHook(const ReleaseSnapshot& snapshot, const Hook& hook, const ObjectRequest& request,
+                  RefusedUninstalls& attempts) {
+  const Release& release = *snapshot.release;
+  if (!hook.ServesDelete() || request.by_uid) return {};
+  if (FollowsRefusal(snapshot, request.by_belay) && attempts.TakeHookRequest(hook, snapshot.now)) {
+    return RefuseRestOfUninstall(snapshot);
+  }
+  const Record& newest = release.Newest()->record;
+  // Helm begins by deleting its first hook, which may be the very one that belay's teardown is running.
+  const Intent intent = snapshot.desired.intent;
+  if (request.verb == Verb::kDelete && release.binding &&
+      newest.description.starts_with(kTeardownDescription) &&
+      (intent == Intent::kUnwanted || intent == Intent::kUnknown)) {
+    Verdict verdict = HoldOffUninstall(release);
+    if (intent == Intent::kUnwanted) verdict.unwanted_by = snapshot.desired.engine;
+    return verdict;
+  }
+  if (UninstallConsent(snapshot)) return {};
+
+  if (request.verb == Verb::kCreate) {
+    const bool guarded = release.level == Level::kProtected || UninstallSlippedIn(snapshot);
+    return guarded && hook.ServesOnlyDelete() ? RefuseUninstall(release) : Verdict{};
+  }
+  if (request.verb == Verb::kDelete && UninstallSlippedIn(snapshot)) {
+    // A waiting Helm 3 would take this for the hook's success.
+    Verdict verdict = RefuseUninstall(release);
+    verdict.writer_gone = true;
+    return verdict;
+  }
+  if (request.verb == Verb::kDelete && IsStandingFirstHook(newest.contents, hook) &&
+      !ServesWorkInProgress(hook, newest.status)) {
+    return RefuseUninstall(release);
+  }
+  return {};
+}
+
+// Helm runs the hooks of the record that it read, which need not be the newest by now.
+Verdict AdmitUnlistedHook(const ReleaseSnapshot& snapshot, const ObjectRequest& request,
+                          RefusedUninstalls& attempts) {
+  const Release& release = *snapshot.release;
+  const ObjectRef& ref = request.object.ref;
+  if (request.by_uid) return {};
+  if (const std::optional<Hook> hook = attempts.FindHook(ref);
+      hook && FollowsRefusal(snapshot, request.by_belay) && attempts.TakeHookRequest(*hook, snapshot.now)) {
+    return RefuseRestOfUninstall(snapshot);
+  }
+  if (request.verb != Verb::kCreate || release.level != Level::kProtected || UninstallConsent(snapshot))
+    return {};
+  const bool former = std::ranges::any_of(
+      FormerDeleteHooks(release), [&](const Hook* hook) { return SameObject(hook->object.ref, ref); });
+  return former ? RefuseUninstall(release) : Verdict{};
+}
+
+Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const ObjectRequest& request,
+                        std::string_view relation) {
+  const std::string what = "delete " + ToString(request.object.ref);
+  if (auto consent = DataConsent(snapshot, request.object)) {
+    return {.what = what, .consent = std::move(consent)};
+  }
+  return Refuse(*snapshot.release, what,
+                fmt::format("it {} release {}", relation, ToString(snapshot.release->key)));
+}
+
+}  // namespace
+
+Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& before, const Record& written,
+                          RefusedUninstalls& attempts, bool by_belay) {
+  const Release& release = *snapshot.release;
+  const Revision* newest = release.Newest();
+  if (!IsUninstall(written.status)) {
+    // An upgrade or a rollback supersedes too, but under a pending revision of its own.
+    const Revision* deployed = release.Deployed();
+    const bool ends_attempt = written.status == HelmStatus::kSuperseded && deployed != nullptr &&
+                              deployed->record.revision == written.revision &&
+                              (!IsPending(newest->record.status) || newest->writer_gone) &&
+                              attempts.TakeSupersede(snapshot.now);
+    return ends_attempt ? RefuseRestOfUninstall(snapshot) : Verdict{};
+  }
+
+  const bool unwanted = snapshot.desired.intent == Intent::kUnwanted;
+  // Consent is for one install. A record of another shows that the watch is behind, or that Helm is.
+  const bool same_install = release.level == Level::kObserved || written.install == CurrentInstall(release);
+  std::optional<Consent> consent = same_install ? UninstallConsent(snapshot) : std::nullopt;
+  if (consent && unwanted && TeardownHasPrecedence(snapshot) && !by_belay && !before.allow_delete) {
+    attempts.StatusRefused(written, snapshot.now);
+    Verdict verdict = HoldOffUninstall(release);
+    verdict.unwanted_by = snapshot.desired.engine;
+    return verdict;
+  }
+  if (same_install && RemovalHolds(snapshot) && !release.removal->let_go) return {};
+  if (before.allow_delete) {
+    consent = {.authority = "the annotation belay.dev/allow-delete on its record", .by_person = true};
+  }
+  if (consent) return {.what = "uninstall", .consent = std::move(consent), .begins_removal = true};
+
+  attempts.StatusRefused(written, snapshot.now);
+  Verdict verdict = RefuseUninstall(release);
+  // An uninstall that a newer revision has overtaken says nothing of that revision's writer.
+  verdict.writer_gone = same_install && newest != nullptr && newest->record.revision == written.revision;
+  if (unwanted) verdict.unwanted_by = snapshot.desired.engine;
+  return verdict;
+}
+
+Verdict AdmitRecordDelete(const ReleaseSnapshot& snapshot, const RecordDelete& request,
+                          RefusedUninstalls& attempts) {
+  if (request.record.allow_delete || !FollowsRefusal(snapshot, request.by_belay)) return {};
+  // An uninstall purges only once the objects are gone. Before that, it is an upgrade that prunes its
+  // history.
+  const Revision* base = snapshot.release->Deployed();
+  if (base == nullptr) base = snapshot.release->Newest();
+  if (request.objects_stand && base != nullptr && base->record.revision != request.revision) return {};
+  if (attempts.TakePurge(snapshot.now)) return RefuseRestOfUninstall(snapshot);
+  return {};
+}
+
+std::vector<ObjectRef> Dropped(const Release& release, const Record& next) {
+  // An upgrade prunes against the deployed revision when there is one, and a rollback against the newest.
+  const Revision* base = next.status == HelmStatus::kPendingUpgrade ? release.Deployed() : nullptr;
+  if (base == nullptr) base = release.Newest();
+  if (base == nullptr || !IsPending(next.status) || next.status == HelmStatus::kPendingInstall) return {};
+
+  std::vector<ObjectRef> dropped;
+  for (const ManifestObject& object : base->record.contents.objects) {
+    if (next.contents.FindObject(object.ref) == nullptr) dropped.push_back(object.ref);
+  }
+  return dropped;
+}
+
+Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
+                      const std::vector<ObjectRequest>& dropped) {
+  const Release& release = *snapshot.release;
+  if (!GuardsData(release.key, snapshot.settings)) return {};
+
+  std::vector<std::string> at_risk;
+  for (const ObjectRequest& request : dropped) {
+    const LiveObject& object = request.object;
+    const bool undoes_failure =
+        next.status == HelmStatus::kPendingRollback && CreatedByFailedRevision(snapshot, object);
+    if (!OwnsData(release, object) || object.keep || object.allow_delete || object.terminating ||
+        IsEmptyCrd(request) || undoes_failure || DataConsent(snapshot, object)) {
+      continue;
+    }
+    at_risk.push_back(ToString(object.ref));
+    if (request.instances) {
+      at_risk.back() +=
+          fmt::format(" ({} instance{})", *request.instances, *request.instances == 1 ? "" : "s");
+    }
+  }
+  if (at_risk.empty()) return {};
+  return Refuse(release, "store a new revision of release " + ToString(release.key),
+                fmt::format("it would delete {}. To keep an object, annotate it helm.sh/resource-policy=keep",
+                            fmt::join(at_risk, ", ")));
+}
+
+bool StartsDeleteHook(const Release& release, const ObjectRequest& request) {
+  const Hook* hook = FindLiveHook(release, request.object);
+  return request.verb == Verb::kCreate && hook != nullptr && hook->ServesDelete();
+}
+
+bool Concerns(const Release& release, const Claims& claims, const LiveObject& object) {
+  return object.mark == release.key || FindLiveHook(release, object) != nullptr ||
+         MayBeDeleteHook(release, object) || IsHookOfLetGo(release, object) ||
+         (!object.mark && IsDataKind(object.ref) && OwnsData(release, object)) ||
+         (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name));
+}
+
+Verdict AdmitObject(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
+                    RefusedUninstalls& attempts) {
+  const Release& release = *snapshot.release;
+  const LiveObject& object = request.object;
+  if (object.terminating) return {};
+  if (request.verb == Verb::kCreate && IsHookOfLetGo(release, object) && !UninstallConsent(snapshot))
+    return RefuseUninstall(release);
+  const Hook* hook = FindLiveHook(release, object);
+  const bool breaks_glass = object.allow_delete && request.verb == Verb::kDelete;
+  if (hook != nullptr && !breaks_glass) {
+    if (Verdict verdict = AdmitHook(snapshot, *hook, request, attempts); !verdict.allowed()) return verdict;
+  }
+  if (hook == nullptr && MayBeDeleteHook(release, object)) {
+    if (Verdict verdict = AdmitUnlistedHook(snapshot, request, attempts); !verdict.allowed()) return verdict;
+  }
+  if (request.verb != Verb::kDelete) return {};
+
+  // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
+  if (object.mark == release.key && FollowsRefusal(snapshot, request.by_belay) &&
+      attempts.TakeObjectDelete(object.ref, snapshot.now)) {
+    return RefuseRestOfUninstall(snapshot);
+  }
+  if (breaks_glass || !GuardsData(release.key, snapshot.settings)) return {};
+
+  const bool routine = (hook != nullptr && ServesWorkInProgress(*hook, release.Newest()->record.status)) ||
+                       (request.orphaning && !IsDataKind(object.ref)) ||
+                       CreatedByFailedRevision(snapshot, object) ||
+                       (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
+  if (routine) return {.harmless = OwnsData(release, object)};
+  if (OwnsData(release, object)) return AdmitDataDelete(snapshot, request, "is data of");
+  if (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name)) {
+    return AdmitDataDelete(snapshot, request, "holds data of");
+  }
+  const Revision* newest = release.Newest();
+  if (object.mark == release.key && UninstallSlippedIn(snapshot) &&
+      newest->record.status == HelmStatus::kUninstalling &&
+      newest->record.contents.FindObject(object.ref) != nullptr) {
+    return RefuseUninstall(release);
+  }
+  return {};
+}
+
+}  // namespace belay::core

@@ -1,0 +1,78 @@
+// The guard's verdicts. Each looks at one request from the snapshot of one release.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/core/consent.h"
+#include "agent/core/refused_uninstalls.h"
+#include "agent/model/claims.h"
+#include "agent/model/snapshot.h"
+
+namespace belay::core {
+
+struct Verdict {
+  // Empty when allowed. Constant for a given case, since engines retry at once when an error's text changes.
+  std::string refusal;
+  std::string what;                // The action refused, or allowed by consent, for the journal.
+  std::optional<Consent> consent;  // Set when someone's word is what allowed it.
+  bool harmless = false;           // Allowed because the state of the release shows that it loses nothing.
+  bool begins_removal = false;
+  bool writer_gone = false;  // The request shows that whoever left the release stuck has moved on.
+  bool repeat = false;       // A later request of an attempt that was reported already.
+  bool held_off = false;     // Refused only because belay does the removal itself.
+  std::string unwanted_by;   // For a refused uninstall: the engine that no longer wants the release.
+
+  bool allowed() const { return refusal.empty(); }
+  // Otherwise the release is read again and judged anew: a permit, or a revision, may be a moment old.
+  bool StandsFromMemory() const { return repeat || (allowed() && !consent && !harmless); }
+};
+
+enum class Verb : std::uint8_t { kCreate, kUpdate, kDelete };
+
+struct ObjectRequest {
+  Verb verb = Verb::kDelete;
+  LiveObject object;             // As it exists; for a create, as it would.
+  bool orphaning = false;        // A delete that leaves dependants in place.
+  bool by_uid = false;           // A delete with a UID precondition, which Helm never sends.
+  std::optional<int> instances;  // Of a CRD, when they could be counted.
+  bool by_belay = false;
+};
+
+// `by_belay`, here and above, says that a request has belay's field manager or a UID precondition. It is
+// never consent: it only tells a teardown's requests from those of the uninstall that it holds off.
+
+// An update that turns the record `before` into `written`.
+Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& before, const Record& written,
+                          RefusedUninstalls& attempts, bool by_belay = false);
+
+struct RecordDelete {
+  LiveObject record;
+  int revision = 0;
+  bool objects_stand = false;  // An object that an uninstall would delete was just seen to exist.
+  bool by_belay = false;
+};
+
+Verdict AdmitRecordDelete(const ReleaseSnapshot& snapshot, const RecordDelete& request,
+                          RefusedUninstalls& attempts);
+
+// The objects that Helm would prune if it stored and applied `next`.
+std::vector<ObjectRef> Dropped(const Release& release, const Record& next);
+
+// The creation of the record `next`. `dropped` holds those of Dropped() that exist and may be data.
+Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
+                      const std::vector<ObjectRequest>& dropped);
+
+// Whether AdmitObject could refuse a request on `object` for this release's sake.
+bool Concerns(const Release& release, const Claims& claims, const LiveObject& object);
+
+// Such a request is judged afresh, like one that uses consent.
+bool StartsDeleteHook(const Release& release, const ObjectRequest& request);
+
+// A request on anything but a record.
+Verdict AdmitObject(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
+                    RefusedUninstalls& attempts);
+
+}  // namespace belay::core

@@ -1,0 +1,63 @@
+#include "agent/core/chores.h"
+
+#include <algorithm>
+
+#include "agent/core/consent.h"
+
+namespace belay::core {
+namespace {
+
+// Helm's own --atomic begins its rollback a few requests after the failure.
+constexpr Seconds kTimeForHelmToRollBack{15};
+
+bool MayRollBack(const ReleaseSnapshot& snapshot, const Revision& newest) {
+  const Release& release = *snapshot.release;
+  const Desired& desired = snapshot.desired;
+  // An engine that is going to try again would undo it, and so on without end.
+  const bool left_alone = desired.engine.empty() || (desired.intent == Intent::kWanted && desired.gave_up);
+  const Revision* good = release.LastGood();
+  if (!left_alone || newest.record.status != HelmStatus::kFailed || good == nullptr ||
+      good->record.revision >= newest.record.revision || good->record.install != newest.record.install) {
+    return false;
+  }
+  const bool is_rollback = newest.record.description.starts_with("Rollback") ||
+                           newest.record.description.ends_with("pending-rollback");
+  const bool undone_before = std::ranges::any_of(release.revisions, [&](const Revision& earlier) {
+    return !earlier.good && earlier.record.revision < good->record.revision &&
+           earlier.record.digest == newest.record.digest;
+  });
+  return !is_rollback && !undone_before;
+}
+
+}  // namespace
+
+Chore ChooseChore(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  const Settings& settings = snapshot.settings;
+  const Revision* newest = release.Newest();
+  if (release.level == Level::kObserved || release.tracking || newest == nullptr) return Chore::kNone;
+  if (snapshot.desired.intent != Intent::kUnwanted) {
+    return settings.auto_rollback == true && MayRollBack(snapshot, *newest) ? Chore::kRollBack : Chore::kNone;
+  }
+  if (!release.binding || !release.binding->uninstall_tried) return Chore::kNone;
+  if (UninstallConsent(snapshot))
+    return settings.teardown.unattended == true ? Chore::kTearDown : Chore::kNone;
+  // A delete hook that has started must be stopped first, and only the record names it.
+  const bool settled = !IsUninstall(newest->record.status) && !IsPending(newest->record.status);
+  return settings.let_go_orphans == true && settled ? Chore::kLetGo : Chore::kNone;
+}
+
+Seconds QuietPeriod(const ReleaseSnapshot& snapshot, Chore chore) {
+  if (chore != Chore::kRollBack || !snapshot.desired.engine.empty()) return {};
+  return std::max(snapshot.release->changed + kTimeForHelmToRollBack - snapshot.now, Seconds());
+}
+
+bool TeardownHasPrecedence(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  const Revision* newest = release.Newest();
+  if (!release.binding || release.level == Level::kObserved) return false;
+  return snapshot.settings.teardown.unattended == true ||
+         (newest != nullptr && newest->record.description.starts_with(kTeardownDescription));
+}
+
+}  // namespace belay::core

@@ -1,0 +1,225 @@
+#include "agent/core/classify.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+
+namespace belay::core {
+namespace {
+
+// Bounds what a stream of forged records can make the journal hold.
+constexpr std::size_t kMaxDataObjects = 10'000;
+
+bool Selects(const std::vector<std::string>& patterns, const std::string& value) {
+  return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) {
+           return fnmatch(pattern.c_str(), value.c_str(), 0) == 0;
+         });
+}
+
+void Merge(TeardownSettings& merged, const TeardownSettings& other) {
+  merged.hook_deadline = std::max(merged.hook_deadline, other.hook_deadline);
+  merged.hook_backoff_limit = std::max(merged.hook_backoff_limit, other.hook_backoff_limit);
+  for (const auto flag : {&TeardownSettings::skip_unrunnable_hooks, &TeardownSettings::crds,
+                          &TeardownSettings::namespaces, &TeardownSettings::unattended}) {
+    if (other.*flag && (merged.*flag).value_or(true)) merged.*flag = other.*flag;
+  }
+  std::ranges::copy(other.extra_objects, std::back_inserter(merged.extra_objects));
+  std::ranges::copy(other.extra_crds, std::back_inserter(merged.extra_crds));
+}
+
+bool IsData(const ObjectRef& ref, const Settings& settings, const Claims& claims) {
+  // A manifest cannot show that a custom kind is cluster-scoped.
+  const ObjectRef unscoped{ref.group, ref.kind, "", ref.name};
+  return IsDataKind(ref) || claims.owners.contains(ref) || claims.owners.contains(unscoped) ||
+         std::ranges::any_of(settings.data_kinds, [&](const GroupKind& kind) {
+           return kind.kind == "*" || kind == ref.group_kind();
+         });
+}
+
+void AddData(Release& release, const Record& record, const Settings& settings, const Claims& claims) {
+  const auto add = [&](const ObjectRef& ref, Origin origin) {
+    if (release.FindData(ref) == nullptr && release.data.size() < kMaxDataObjects) {
+      release.data.push_back({.ref = ref, .origin = origin, .since_revision = record.revision});
+    }
+  };
+  for (const ManifestObject& object : record.contents.objects) {
+    if (IsData(object.ref, settings, claims)) add(object.ref, Origin::kManifest);
+  }
+  for (const Hook& hook : record.contents.hooks) {
+    if (IsDataKind(hook.object.ref)) add(hook.object.ref, Origin::kHook);
+  }
+  for (const ManifestObject& crd : record.contents.crds) {
+    if (IsCrd(crd.ref)) add(crd.ref, Origin::kCrdFolder);
+  }
+}
+
+// No engine marks a CRD, so one counts as if a chart's crds/ folder had it.
+void AddTrackedData(Release& release, const Settings& settings, const Claims& claims) {
+  for (const ManifestObject& object : release.tracking->objects) {
+    const ObjectRef& ref = object.ref;
+    if (IsData(ref, settings, claims) && release.FindData(ref) == nullptr &&
+        release.data.size() < kMaxDataObjects) {
+      release.data.push_back({.ref = ref, .origin = IsCrd(ref) ? Origin::kCrdFolder : Origin::kManifest});
+    }
+  }
+}
+
+// Why the release holds data, or nothing.
+std::string DataHeld(const Release& release) {
+  if (!release.data.empty()) return "it holds " + ToString(release.data.front().ref);
+  if (release.tracking) {
+    const auto& objects = release.tracking->objects;
+    const auto set = std::ranges::find(objects, true, &ManifestObject::has_claim_templates);
+    return set == objects.end() ? "" : ToString(set->ref) + " has claim templates";
+  }
+  for (const Revision& revision : release.revisions) {
+    if (revision.presence != Presence::kLive) continue;
+    for (const ManifestObject& object : revision.record.contents.objects) {
+      if (object.has_claim_templates) return ToString(object.ref) + " has claim templates";
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+Settings ResolveSettings(std::span<const Policy> policies, const Release& release) {
+  const Revision* newest = release.Newest();
+  if (newest == nullptr && !release.revisions.empty()) newest = &release.revisions.back();
+  const std::string chart = newest == nullptr ? "" : newest->record.chart;
+
+  Settings merged;
+  for (const Policy& policy : policies) {
+    if (!Selects(policy.namespaces, release.key.ns) || !Selects(policy.names, release.key.name) ||
+        !Selects(policy.charts, chart)) {
+      continue;
+    }
+    merged.level = std::max(merged.level, policy.settings.level);
+    merged.auto_repair = merged.auto_repair && policy.settings.auto_repair;
+    std::ranges::copy(policy.settings.data_kinds, std::back_inserter(merged.data_kinds));
+    for (const auto flag : {&Settings::auto_rollback, &Settings::let_go_orphans}) {
+      if (policy.settings.*flag && (merged.*flag).value_or(true)) merged.*flag = policy.settings.*flag;
+    }
+    Merge(merged.teardown, policy.settings.teardown);
+  }
+  return merged;
+}
+
+std::optional<Event> Classify(Release& release, const Settings& settings, const Claims& claims,
+                              const Desired& desired, Time now) {
+  if (release.tracking) AddTrackedData(release, settings, claims);
+  for (const Revision& revision : release.revisions) {
+    // What an uninstall left in the history is no part of the install that followed it.
+    if (!release.tracking && revision.presence == Presence::kLive &&
+        revision.record.status != HelmStatus::kUninstalled) {
+      AddData(release, revision.record, settings, claims);
+    }
+  }
+
+  Level level = release.level;
+  std::string why;
+  if (release.key.ns == kSystemNamespace) {
+    level = Level::kObserved;
+    why = "belay never guards itself";
+  } else if (settings.level) {
+    level = *settings.level;
+    why = "a ReleasePolicy sets it";
+  } else if (why = DataHeld(release); !why.empty()) {
+    level = Level::kProtected;
+  } else if (!desired.engine.empty()) {
+    level = std::max(level, Level::kManaged);
+    why = desired.engine + " manages it";
+  }
+  if (level == release.level) return std::nullopt;
+
+  Event event{.time = now,
+              .release = release.key,
+              .kind = std::string(event_kind::kLevel),
+              .who = "belay",
+              .what = fmt::format("{} -> {}", ToString(release.level), ToString(level)),
+              .why = why};
+  release.level = level;
+  return event;
+}
+
+bool GuardsData(const ReleaseKey& key, const Settings& settings) {
+  return key.ns != kSystemNamespace && settings.level.value_or(Level::kProtected) == Level::kProtected;
+}
+
+bool OwnsData(const Release& release, const LiveObject& object) {
+  const DataObject* listed = release.FindData(object.ref);
+  if (object.mark) {
+    // Operators copy a resource's annotations onto what they make for it, and stay free to delete that.
+    return *object.mark == release.key &&
+           (listed != nullptr || (IsDataKind(object.ref) && object.owners.empty()));
+  }
+  if (listed == nullptr) return false;
+  return listed->origin == Origin::kCrdFolder ||
+         (listed->origin == Origin::kHook && !object.hook_events.empty() &&
+          HasFoothold(release, object.ref.ns));
+}
+
+bool HasFoothold(const Release& release, const std::string& ns) {
+  return ns.empty() || ns == release.key.ns ||
+         std::ranges::any_of(release.sightings, [&](const Sighting& seen) { return seen.ref.ns == ns; });
+}
+
+std::set<std::string> NamespacesWithData(const Release& release, const Claims& claims) {
+  std::set<std::string> namespaces;
+  if (const auto marked = claims.marked.find(release.key); marked != claims.marked.end()) {
+    namespaces = marked->second;
+  }
+  if (release.level != Level::kProtected) return namespaces;
+  if (!release.tracking && (release.HasRecords() || claims.namespaces.contains(release.key.ns)))
+    namespaces.insert(release.key.ns);
+  for (const Sighting& seen : release.sightings) {
+    const bool installed =
+        release.HasRecords() || (release.tracking && claims.namespaces.contains(seen.ref.ns));
+    const bool is_data = installed && release.FindData(seen.ref) != nullptr;
+    const bool has_claims = seen.ref.kind == "StatefulSet" && claims.namespaces.contains(seen.ref.ns);
+    if (!seen.ref.ns.empty() && (is_data || has_claims)) namespaces.insert(seen.ref.ns);
+  }
+  return namespaces;
+}
+
+std::vector<ObjectRef> HooksLetGo(const Release& release) {
+  std::vector<ObjectRef> refs;
+  if (!release.removal || !release.removal->let_go || release.HasRecords() || release.revisions.empty())
+    return refs;
+  for (const Hook& hook : release.revisions.back().record.contents.hooks) {
+    if (hook.ServesOnlyDelete()) refs.push_back(hook.object.ref);
+  }
+  return refs;
+}
+
+std::vector<const Hook*> FormerDeleteHooks(const Release& release) {
+  std::vector<const Hook*> hooks;
+  if (release.tracking || (release.removal && !release.HasRecords())) return hooks;
+  const Revision* newest = release.Newest();
+  for (const Revision& revision : release.revisions) {
+    if (&revision == newest) continue;
+    for (const Hook& hook : revision.record.contents.hooks) {
+      if (hook.ServesOnlyDelete() &&
+          (newest == nullptr || newest->record.contents.FindHook(hook.object.ref) == nullptr)) {
+        hooks.push_back(&hook);
+      }
+    }
+  }
+  return hooks;
+}
+
+std::vector<ObjectRef> ObjectsToSight(const Release& release) {
+  const Revision* newest = release.Newest();
+  if (newest == nullptr) return {};
+  std::vector<ObjectRef> refs;
+  std::set<std::string> namespaces;
+  for (const ManifestObject& object : newest->record.contents.objects) {
+    const bool first_in_namespace = namespaces.insert(object.ref.ns).second;
+    const bool is_data = !IsCrd(object.ref) && release.FindData(object.ref) != nullptr;
+    if (first_in_namespace || is_data || object.has_claim_templates) refs.push_back(object.ref);
+  }
+  return refs;
+}
+
+}  // namespace belay::core

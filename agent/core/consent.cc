@@ -1,0 +1,109 @@
+#include "agent/core/consent.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "agent/core/history.h"
+
+namespace belay::core {
+namespace {
+
+// How long Helm has, once the webhook has allowed its first write, to be seen making it.
+constexpr Seconds kRemovalStartGrace{60};
+
+Consent FromPermit(const Permit& permit) {
+  return {.authority = "permit " + permit.name, .by_person = true, .permit = permit.name};
+}
+
+bool Names(const Permit& permit, const ObjectRef& ref) {
+  return std::ranges::any_of(permit.objects, [&](const PermitObject& object) {
+    return object.kind == ref.kind && object.name == ref.name && (object.ns.empty() || object.ns == ref.ns);
+  });
+}
+
+}  // namespace
+
+bool IsValid(const Permit& permit, const ReleaseSnapshot& snapshot) {
+  if (permit.spent || snapshot.now >= permit.expires) return false;
+  const std::string install = CurrentInstall(*snapshot.release);
+  if (!permit.install.empty()) return permit.install == install;
+  if (const auto& tracking = snapshot.release->tracking) return tracking->created <= permit.created;
+  // Not bound yet. Both times are the API server's, so no other clock is trusted.
+  const auto& revisions = snapshot.release->revisions;
+  return revisions.empty() || std::ranges::any_of(revisions, [&](const Revision& revision) {
+           return revision.record.install == install && revision.record.created <= permit.created;
+         });
+}
+
+const Permit* ReleasePermit(const ReleaseSnapshot& snapshot) {
+  const auto found = std::ranges::find_if(snapshot.permits, [&](const Permit& permit) {
+    return permit.objects.empty() && IsValid(permit, snapshot);
+  });
+  return found == snapshot.permits.end() ? nullptr : &*found;
+}
+
+bool RemovalHolds(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  if (!release.removal) return false;
+  if (release.tracking) {
+    // The deletion of the engine's object cannot be taken back.
+    const bool wanted =
+        release.tracking->present && release.binding && release.binding->intent == Intent::kWanted;
+    return !wanted || snapshot.now - release.removal->began < kRemovalStartGrace;
+  }
+  const Revision* newest = release.Newest();
+  if (newest == nullptr || IsUninstall(newest->record.status)) return true;
+  // Something after the webhook may have refused that write, and a removal that never began must lapse.
+  return snapshot.now - release.removal->began < kRemovalStartGrace;
+}
+
+const Removal* DataRemoval(const ReleaseSnapshot& snapshot) {
+  const std::optional<Removal>& removal = snapshot.release->removal;
+  return removal && removal->covers_data && !removal->let_go && RemovalHolds(snapshot) ? &*removal : nullptr;
+}
+
+std::optional<Consent> UninstallConsent(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  if (RemovalHolds(snapshot) && !release.removal->let_go)
+    return Consent{.authority = release.removal->authority};
+  if (const Permit* permit = ReleasePermit(snapshot)) return FromPermit(*permit);
+  if (release.level == Level::kObserved) return Consent{.authority = "level Observed"};
+  if (release.level == Level::kManaged && snapshot.desired.intent == Intent::kUnwanted) {
+    return Consent{.authority = snapshot.desired.engine + " no longer wants it"};
+  }
+  if (release.level == Level::kManaged && snapshot.desired.intent == Intent::kReinstall) {
+    return Consent{.authority = snapshot.desired.engine + " wants to install it anew"};
+  }
+  return std::nullopt;
+}
+
+std::optional<Consent> DataConsent(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  const Release& release = *snapshot.release;
+  if (const Removal* removal = DataRemoval(snapshot);
+      removal != nullptr && object.created <= removal->began) {
+    return Consent{.authority = removal->authority};
+  }
+  for (const Permit& permit : snapshot.permits) {
+    if (!IsValid(permit, snapshot)) continue;
+    const bool whole = permit.objects.empty();
+    // A permit by name must not outlast the object that had the name.
+    const bool existed = object.created <= permit.created;
+    if (whole ? existed || release.HasRecords() : existed && Names(permit, object.ref)) {
+      return FromPermit(permit);
+    }
+  }
+  return std::nullopt;
+}
+
+bool IsNamedByPermit(const ReleaseSnapshot& snapshot, const ObjectRef& ref) {
+  return std::ranges::any_of(snapshot.permits, [&](const Permit& permit) {
+    return Names(permit, ref) && IsValid(permit, snapshot);
+  });
+}
+
+std::string PermitCommand(const ReleaseKey& key) {
+  return fmt::format("belay permit {} -n {} --for 10m", key.name, key.ns);
+}
+
+}  // namespace belay::core

@@ -1,0 +1,122 @@
+#include "agent/core/diagnose.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "agent/core/consent.h"
+#include "agent/core/tracked.h"
+
+namespace belay::core {
+namespace {
+
+// Losing an old record costs Helm nothing. Losing all of them, or the one that it would upgrade from, does.
+bool LacksBase(const Release& release) {
+  if (release.Newest() == nullptr) return true;
+  const Revision* good = release.LastGood();
+  return release.Deployed() == nullptr && good != nullptr && good->presence == Presence::kMissing;
+}
+
+// An Observed release needs no consent, which does not show that anyone means it to go.
+bool UninstallWasAskedFor(const ReleaseSnapshot& snapshot) {
+  if (snapshot.release->level != Level::kObserved) return UninstallConsent(snapshot).has_value();
+  return RemovalHolds(snapshot) || ReleasePermit(snapshot) != nullptr;
+}
+
+Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest,
+                         const std::string& recover) {
+  const int number = newest.record.revision;
+  const HelmStatus status = newest.record.status;
+  const std::string subject = fmt::format("revision {} is {}", number, ToString(status));
+  if (status == HelmStatus::kUninstalled) return {.state = State::kRemoved};
+  if (status == HelmStatus::kUninstalling) {
+    if (UninstallWasAskedFor(snapshot)) {
+      return {State::kRemoving, subject + ", as was allowed; if that has stopped, the release can be kept",
+              recover};
+    }
+    return {State::kStuckUninstalling, subject + ", which blocks every upgrade", recover};
+  }
+  if (IsPending(status)) {
+    if (newest.writer_gone) return {State::kLocked, subject + " and its writer is gone", recover};
+    return {State::kPending, subject + "; if no Helm is at work on it, it blocks every upgrade", recover};
+  }
+  if (!SurplusDeployed(*snapshot.release).empty()) {
+    return {State::kSeveralDeployed, "more than one revision is deployed", recover};
+  }
+  if (status == HelmStatus::kDeployed) return {};
+
+  if (const Desired& desired = snapshot.desired; desired.intent == Intent::kWanted) {
+    return {State::kFailed,
+            fmt::format("{}; {} can upgrade it in place, from {}", subject, desired.engine, desired.source)};
+  }
+  const Release& release = *snapshot.release;
+  const Revision* good = release.LastGood();
+  const std::string upgrade = fmt::format("belay apply {} CHART -n {}", release.key.name, release.key.ns);
+  return {State::kFailed, subject + "; it can be upgraded in place",
+          good == nullptr ? upgrade
+                          : fmt::format("{}, or belay rollback {} {} -n {}", upgrade, release.key.name,
+                                        good->record.revision, release.key.ns)};
+}
+
+}  // namespace
+
+std::string_view ToString(State state) {
+  constexpr std::array<std::string_view, kStates.size()> kNames = {
+      "healthy",  "failed",  "pending",      "locked",  "stuck-uninstalling",
+      "removing", "removed", "history-lost", "corrupt", "several-deployed"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
+Diagnosis Diagnose(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  if (release.tracking) return DiagnoseTracked(snapshot);
+  const std::string recover = fmt::format("belay recover {} -n {}", release.key.name, release.key.ns);
+  const auto corrupt = std::ranges::find(release.revisions, Presence::kCorrupt, &Revision::presence);
+  const Revision* newest = release.Newest();
+  const bool stuck =
+      newest != nullptr && (IsPending(newest->record.status) || IsUninstall(newest->record.status));
+  if (corrupt != release.revisions.end() && !stuck) {
+    return {
+        State::kCorrupt,
+        fmt::format("the record of revision {} cannot be read: {}", corrupt->record.revision, corrupt->fault),
+        recover};
+  }
+  if (newest == nullptr) {
+    if (release.removal || release.revisions.empty()) return {.state = State::kRemoved};
+    return {State::kHistoryLost, "Helm's records are gone, and no removal was seen to begin", recover};
+  }
+  if (!stuck && LacksBase(release)) {
+    return {State::kHistoryLost,
+            fmt::format("the record of deployed revision {} is gone", release.LastGood()->record.revision),
+            recover};
+  }
+  return DiagnoseNewest(snapshot, *newest, recover);
+}
+
+std::vector<const Revision*> Restorable(const Release& release) {
+  const bool lacks_base = LacksBase(release);
+  std::vector<const Revision*> revisions;
+  for (const Revision& revision : release.revisions) {
+    const bool needed =
+        revision.presence == Presence::kCorrupt || (lacks_base && revision.presence == Presence::kMissing);
+    if (needed && !revision.body_id.empty() && !IsPending(revision.record.status)) {
+      revisions.push_back(&revision);
+    }
+  }
+  return revisions;
+}
+
+std::vector<const Revision*> SurplusDeployed(const Release& release) {
+  const Revision* deployed = release.Deployed();
+  std::vector<const Revision*> surplus;
+  for (const Revision& revision : release.revisions) {
+    if (revision.presence == Presence::kLive && revision.record.status == HelmStatus::kDeployed &&
+        &revision != deployed) {
+      surplus.push_back(&revision);
+    }
+  }
+  return surplus;
+}
+
+}  // namespace belay::core

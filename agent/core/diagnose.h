@@ -1,0 +1,47 @@
+// Names the state that a release's records are in.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/model/snapshot.h"
+
+namespace belay::core {
+
+enum class State : std::uint8_t {
+  kHealthy,
+  kFailed,
+  kPending,  // A writer may be at work.
+  kLocked,   // Pending, and its writer is gone.
+  kStuckUninstalling,
+  kRemoving,
+  kRemoved,
+  kHistoryLost,
+  kCorrupt,
+  kSeveralDeployed,
+};
+
+inline constexpr std::array kStates = {
+    State::kHealthy,  State::kFailed,  State::kPending,     State::kLocked,  State::kStuckUninstalling,
+    State::kRemoving, State::kRemoved, State::kHistoryLost, State::kCorrupt, State::kSeveralDeployed};
+
+std::string_view ToString(State state);
+
+struct Diagnosis {
+  State state = State::kHealthy;
+  std::string problem;  // Empty when nothing is wrong.
+  std::string remedy;   // The command that mends it.
+};
+
+Diagnosis Diagnose(const ReleaseSnapshot& snapshot);
+
+// The journaled revisions that Helm needs and lacks: corrupt or lost, and never pending or pruned.
+std::vector<const Revision*> Restorable(const Release& release);
+
+// The live deployed revisions other than the newest of them.
+std::vector<const Revision*> SurplusDeployed(const Release& release);
+
+}  // namespace belay::core

@@ -1,0 +1,145 @@
+#include "agent/core/engine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "agent/core/consent.h"
+#include "agent/core/history.h"
+#include "agent/core/tracked.h"
+
+namespace belay::core {
+namespace {
+
+std::string Because(const Desired& desired) { return desired.why.empty() ? "" : ": " + desired.why; }
+
+std::string_view WithoutV(std::string_view version) {
+  return version.starts_with('v') ? version.substr(1) : version;
+}
+
+Disagreement Held(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  const Desired& desired = snapshot.desired;
+  const std::string target = fmt::format("-n {}", release.key.ns);
+  if (desired.intent == Intent::kReinstall) {
+    return {
+        fmt::format("{} wants to uninstall it and install it anew{}. belay holds it, since it is {}",
+                    desired.engine, Because(desired), ToString(release.level)),
+        fmt::format("belay rollback {} {} {}", release.key.name, release.Newest()->record.revision, target)};
+  }
+  return {fmt::format("{} no longer wants it{}. belay holds it, since it is {}{}{}", desired.engine,
+                      Because(desired), ToString(release.level), desired.cost_of_holding.empty() ? "" : ". ",
+                      desired.cost_of_holding),
+          fmt::format("belay delete {0} {1}, or belay let-go {0} {1}", release.key.name, target)};
+}
+
+}  // namespace
+
+Desired ChooseAnswer(std::vector<Desired> answers) {
+  if (answers.empty()) return {};
+  constexpr std::array kKeepsMost = {Intent::kWanted,    Intent::kPaused,   Intent::kUnknown,
+                                     Intent::kReinstall, Intent::kUnwanted, Intent::kLeft};
+  return std::move(*std::ranges::min_element(
+      answers, {}, [&](const Desired& answer) { return std::ranges::find(kKeepsMost, answer.intent); }));
+}
+
+void DropStaleBinding(Release& release) {
+  if (release.binding && release.binding->install != CurrentInstall(release)) release.binding.reset();
+}
+
+std::optional<Event> Bind(Release& release, const Desired& desired, Time now) {
+  if (desired.engine.empty()) {
+    release.binding.reset();
+    return std::nullopt;
+  }
+  if (!release.binding || release.binding->engine != desired.engine) {
+    release.binding = {.engine = desired.engine, .install = CurrentInstall(release)};
+  }
+  Binding& binding = *release.binding;
+  if (!desired.memo.empty()) binding.memo = desired.memo;
+  // An outage is no change of mind.
+  if (desired.intent == Intent::kUnknown || desired.intent == binding.intent) return std::nullopt;
+
+  binding.intent = desired.intent;
+  binding.uninstall_tried = binding.uninstall_tried && desired.intent == Intent::kUnwanted;
+  return Event{.time = now,
+               .release = release.key,
+               .kind = std::string(event_kind::kEngine),
+               .who = desired.engine,
+               .what = std::string(ToString(desired.intent)),
+               .why = desired.why.empty() ? desired.source : desired.why};
+}
+
+std::optional<Removal> UnseenEngineRemoval(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  const Desired& desired = snapshot.desired;
+  if (release.HasRecords() || release.removal || release.revisions.empty()) return std::nullopt;
+  if (desired.intent == Intent::kLeft && desired.drops_records) {
+    return Removal{.authority = desired.why, .who = desired.engine, .let_go = true};
+  }
+  if (desired.intent != Intent::kUnwanted || release.level != Level::kManaged) return std::nullopt;
+  return Removal{.authority = desired.engine + " no longer wants it"};
+}
+
+Disagreement Disagree(const ReleaseSnapshot& snapshot) {
+  if (snapshot.release->tracking) {
+    Diagnosis diagnosis = DiagnoseTracked(snapshot);
+    return {std::move(diagnosis.problem), std::move(diagnosis.remedy)};
+  }
+  const Desired& desired = snapshot.desired;
+  const Revision* newest = snapshot.release->Newest();
+  if (desired.engine.empty() || newest == nullptr || newest->record.status == HelmStatus::kUninstalled) {
+    return {};
+  }
+  switch (desired.intent) {
+    case Intent::kUnknown:
+      return {fmt::format("belay cannot tell what {} wants, and holds the release{}", desired.engine,
+                          Because(desired))};
+    case Intent::kUnwanted:
+    case Intent::kReinstall:
+      if (!UninstallConsent(snapshot)) return Held(snapshot);
+      return {fmt::format("{} has yet to uninstall it{}", desired.engine, Because(desired))};
+    case Intent::kWanted:
+      if (desired.working) return {};
+      if (!desired.version.empty() && WithoutV(desired.version) != WithoutV(newest->record.chart_version)) {
+        return {fmt::format("{} wants chart version {}, and revision {} has {}", desired.engine,
+                            desired.version, newest->record.revision, newest->record.chart_version)};
+      }
+      if (desired.gave_up) return {fmt::format("{} has given up on {}", desired.engine, desired.source)};
+      return {};
+    default:
+      return {};
+  }
+}
+
+Objection EngineObjection(const ReleaseSnapshot& snapshot, Command command, int revision) {
+  const Desired& desired = snapshot.desired;
+  const Release& release = *snapshot.release;
+  if (desired.engine.empty() || desired.intent == Intent::kLeft) return {};
+  if (desired.intent == Intent::kUnknown) {
+    return {fmt::format("belay cannot tell whether {} will undo this{}.", desired.engine, Because(desired))};
+  }
+  if (desired.intent == Intent::kPaused) {
+    return {fmt::format("{} is paused, and may undo this when {} resumes.", desired.engine, desired.source)};
+  }
+  const bool removes = command == Command::kDelete || command == Command::kLetGo;
+  if (desired.intent == Intent::kUnwanted) {
+    if (removes || !release.HasRecords()) return {};
+    return {fmt::format("{} wants {} removed{}. Restore it there, or run first: belay let-go {} -n {}",
+                        desired.engine, ToString(release.key), Because(desired), release.key.name,
+                        release.key.ns),
+            true};
+  }
+  if (command == Command::kLetGo) {
+    return {fmt::format("{} still wants it, and will install it over its objects.", desired.engine)};
+  }
+  // Applying the present revision again only brings back what the engine put there.
+  const Revision* newest = release.Newest();
+  if (command == Command::kRollback && newest != nullptr && revision == newest->record.revision) return {};
+  return {fmt::format("{} manages {}, and would undo this. {} {} instead, or pause it there", desired.engine,
+                      ToString(release.key), removes ? "Remove the release from" : "Change", desired.source),
+          true};
+}
+
+}  // namespace belay::core

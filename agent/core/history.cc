@@ -1,0 +1,265 @@
+#include "agent/core/history.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <ranges>
+#include <set>
+
+namespace belay::core {
+namespace {
+
+constexpr std::chrono::days kGoneReleaseLifetime{90};
+
+// Helm also supersedes failed revisions, but leaves their description, which tells the two apart.
+bool WasDeployed(const Record& record) {
+  if (record.status == HelmStatus::kDeployed) return true;
+  return record.status == HelmStatus::kSuperseded &&
+         (record.description == "Install complete" || record.description == "Upgrade complete" ||
+          record.description.starts_with("Rollback to "));
+}
+
+// Whether `record` is the revision `known`. Helm gives a number out again once its Secret has been deleted,
+// while a restored Secret keeps the time at which it was deployed.
+bool Continues(const Record& known, const Record& record) {
+  if (known.revision != record.revision || known.install != record.install) return false;
+  return known.uid == record.uid ||
+         (known.deployed_at == record.deployed_at && (IsPending(known.status) || !IsPending(record.status)));
+}
+
+class Folder {
+ public:
+  Folder(Release& release, Time now) : release_(release), now_(now) {}
+
+  std::vector<Event> Fold(std::vector<Reading> readings) && {
+    // Deletions go first: a Secret that went before a new one came was pruned, not lost.
+    std::ranges::sort(readings, {},
+                      [](const Reading& r) { return std::pair(r.record.has_value(), r.revision); });
+    for (Reading& reading : readings) {
+      if (reading.record) {
+        Read(*std::move(reading.record), reading.body_id);
+      } else if (reading.fault.empty()) {
+        Vanished(reading.revision);
+      } else {
+        Corrupt(reading);
+      }
+    }
+    CloseEarlierInstall();
+    return std::move(events_);
+  }
+
+ private:
+  void Note(int revision, std::string_view kind, std::string what, std::string why = "") {
+    release_.changed = now_;
+    events_.push_back({.time = now_,
+                       .release = release_.key,
+                       .revision = revision,
+                       .kind = std::string(kind),
+                       .what = std::move(what),
+                       .why = std::move(why)});
+  }
+
+  Revision* WithSecret(int number) {
+    const auto found = std::ranges::find_if(
+        release_.revisions, [&](const Revision& r) { return r.record.revision == number && HasSecret(r); });
+    return found == release_.revisions.end() ? nullptr : &*found;
+  }
+
+  void Vanished(int number) {
+    Revision* revision = WithSecret(number);
+    if (revision == nullptr) return;
+    revision->presence = Presence::kMissing;
+    revision->fault.clear();
+    Note(number, event_kind::kRecordDeleted, "record deleted");
+    std::erase_if(release_.revisions, [](const Revision& r) { return !HasSecret(r) && r.body_id.empty(); });
+  }
+
+  void Corrupt(const Reading& reading) {
+    Revision* revision = WithSecret(reading.revision);
+    if (revision == nullptr) {
+      revision = &Insert({.record = {.release = release_.key, .revision = reading.revision}});
+    }
+    // It may be a new install, which an earlier removal must not cover.
+    if (revision->record.uid != reading.uid) release_.removal.reset();
+    if (revision->fault != reading.fault) {
+      Note(reading.revision, event_kind::kRecordCorrupt, "record cannot be read", reading.fault);
+    }
+    revision->presence = Presence::kCorrupt;
+    revision->fault = reading.fault;
+    revision->record.uid = reading.uid;
+    revision->record.resource_version = reading.resource_version;
+    Reorder();
+  }
+
+  void Read(Record record, const std::string& body_id) {
+    const auto is_same = [&](const Revision& r) { return Continues(r.record, record); };
+    if (Revision* holder = WithSecret(record.revision); holder != nullptr && is_same(*holder)) {
+      Changed(*holder, std::move(record), body_id);
+      return;
+    }
+    Vanished(record.revision);
+    const auto known = std::ranges::find_if(release_.revisions, is_same);
+    if (known == release_.revisions.end()) {
+      Appeared(std::move(record), body_id);
+    } else {
+      Changed(*known, std::move(record), body_id);
+    }
+  }
+
+  void Appeared(Record record, const std::string& body_id) {
+    const Revision* newest = release_.Newest();
+    if (newest == nullptr || newest->record.revision < record.revision) MoveOn(record);
+    // A watch that is behind shows a new install beside the higher revisions that its removal has purged.
+    const std::optional<Removal>& removal = release_.removal;
+    if (removal && removal->install != record.install && record.created >= removal->began)
+      release_.removal.reset();
+    Note(record.revision, event_kind::kRevision,
+         fmt::format("{}-{} is {}", record.chart, record.chart_version, ToString(record.status)));
+    const bool good = WasDeployed(record);
+    Insert({.record = std::move(record), .good = good, .body_id = body_id});
+    Reorder();
+  }
+
+  // A new newest revision closes whatever came before it.
+  void MoveOn(const Record& record) {
+    for (Revision& revision : release_.revisions) {
+      if (revision.presence == Presence::kMissing) revision.presence = Presence::kPruned;
+    }
+    if (!release_.removal) return;
+    const Revision* newest = release_.Newest();
+    const bool finished = newest == nullptr || newest->record.status == HelmStatus::kUninstalled;
+    if (finished && record.install != release_.removal->install) {
+      release_.level = Level::kObserved;
+      release_.data.clear();
+      release_.sightings.clear();
+    }
+    release_.removal.reset();
+  }
+
+  // Puts behind a new install the revisions of an earlier one whose deletion was seen only after it.
+  void CloseEarlierInstall() {
+    const Revision* newest = release_.Newest();
+    if (newest == nullptr || newest == &release_.revisions.back()) return;
+    const std::string install = newest->record.install;
+    const Time deployed_at = newest->record.deployed_at;
+    const auto is_earlier = [&](const Revision& r) {
+      return !HasSecret(r) && r.record.install != install && r.record.deployed_at < deployed_at;
+    };
+    for (Revision& revision : release_.revisions) {
+      if (&revision > newest && is_earlier(revision)) revision.presence = Presence::kPruned;
+    }
+    std::ranges::stable_partition(release_.revisions, is_earlier);
+  }
+
+  void Changed(Revision& revision, Record record, const std::string& body_id) {
+    const HelmStatus was = revision.record.status;
+    if (revision.presence != Presence::kLive) {
+      Note(record.revision, event_kind::kRevision,
+           fmt::format("record is back, {}", ToString(record.status)));
+      if (!HasSecret(revision) && !IsUninstall(record.status)) release_.removal.reset();
+    } else if (was != record.status) {
+      Note(record.revision, event_kind::kStatus,
+           fmt::format("{} -> {}", ToString(was), ToString(record.status)));
+    }
+    if (revision.record.digest != record.digest) {
+      Note(record.revision, event_kind::kRecordRewritten, "manifest changed in place",
+           revision.good ? "the journal keeps the copy that was deployed" : "");
+    }
+    if (was != record.status) {
+      revision.writer_gone = false;
+      if (!IsUninstall(was) && IsUninstall(record.status)) revision.before_uninstall = was;
+      if (IsUninstall(was) && !IsUninstall(record.status)) release_.removal.reset();
+    }
+    if (!revision.good) revision.body_id = body_id;
+    // A description only stands in for an outcome that was never seen.
+    revision.good =
+        revision.good || record.status == HelmStatus::kDeployed || (IsPending(was) && WasDeployed(record));
+    revision.presence = Presence::kLive;
+    revision.fault.clear();
+    revision.record = std::move(record);
+    Reorder();
+  }
+
+  Revision& Insert(Revision revision) {
+    const int number = revision.record.revision;
+    auto position = std::ranges::find_if(release_.revisions, [&](const Revision& r) {
+      return r.record.revision > number && (HasSecret(r) || r.record.install == revision.record.install);
+    });
+    return *release_.revisions.insert(position, std::move(revision));
+  }
+
+  // Helm orders records by number alone, so those that exist must stand in that order here too.
+  void Reorder() {
+    Revision* previous = nullptr;
+    for (Revision& revision : release_.revisions) {
+      if (!HasSecret(revision)) continue;
+      if (previous != nullptr && previous->record.revision > revision.record.revision) {
+        const auto rest = std::ranges::stable_partition(release_.revisions, std::not_fn(HasSecret));
+        std::ranges::sort(rest, {}, [](const Revision& r) { return r.record.revision; });
+        return;
+      }
+      previous = &revision;
+    }
+  }
+
+  Release& release_;
+  Time now_;
+  std::vector<Event> events_;
+};
+
+}  // namespace
+
+std::vector<Event> Observe(Release& release, std::vector<Reading> readings, Time now) {
+  return Folder(release, now).Fold(std::move(readings));
+}
+
+void Trim(Release& release, int keep) {
+  const Revision* last_good = release.LastGood();
+  std::set<const Revision*> indexed = {release.Newest(), release.Deployed(), last_good};
+  // A rollback prunes against the revision before its own.
+  if (const Revision* newest = release.Newest()) indexed.insert(release.Find(newest->record.revision - 1));
+
+  std::vector<Revision> kept;
+  for (auto revision = release.revisions.rbegin(); revision != release.revisions.rend(); ++revision) {
+    if (!kept.empty() && !indexed.contains(&*revision)) revision->record.contents = {};
+    if (HasSecret(*revision) || &*revision == last_good || keep-- > 0) kept.push_back(std::move(*revision));
+  }
+  std::ranges::reverse(kept);
+  release.revisions = std::move(kept);
+}
+
+bool MayForget(const Release& release, Time now) {
+  const bool accounted_for = release.removal || release.level == Level::kObserved ||
+                             (release.tracking && release.level == Level::kManaged);
+  return !release.HasRecords() && accounted_for && now - release.changed > kGoneReleaseLifetime;
+}
+
+const Revision* LastRevision(const Release& release) {
+  if (const Revision* newest = release.Newest()) return newest;
+  const auto newest_first = std::views::reverse(release.revisions);
+  const auto copied =
+      std::ranges::find_if(newest_first, [](const Revision& r) { return !r.body_id.empty(); });
+  return copied == newest_first.end() ? nullptr : &*copied;
+}
+
+std::string VersionOf(const Release& release) {
+  const Revision* last = LastRevision(release);
+  if (last == nullptr) return "";
+  std::string version = fmt::format("{} {}", last->record.install, last->record.revision);
+  // A record that cannot be read may be that of a new install.
+  for (const Revision& revision : release.revisions) {
+    if (revision.presence == Presence::kCorrupt && (last->presence != Presence::kLive || &revision > last))
+      version += " " + revision.record.uid;
+  }
+  return version;
+}
+
+std::string CurrentInstall(const Release& release) {
+  if (release.tracking) return release.tracking->install;
+  if (const Revision* newest = release.Newest()) return newest->record.install;
+  return release.revisions.empty() ? "" : release.revisions.back().record.install;
+}
+
+}  // namespace belay::core

@@ -1,0 +1,26 @@
+// Plans the repair of a stuck release from evidence.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "agent/model/catalog.h"
+#include "agent/model/recovery_plan.h"
+#include "agent/model/snapshot.h"
+
+namespace belay::core {
+
+struct Evidence {
+  bool requested = false;  // A person asked. Otherwise the agent is deciding by itself.
+  std::vector<std::string> signs_of_life;
+  std::vector<HookRun> hooks;      // The newest revision's hook Jobs and Pods that exist.
+  std::vector<ObjectRef> missing;  // Manifest objects that are gone or going.
+  bool sightings_live = false;     // There are journaled UIDs, and every one still exists.
+};
+
+// Whether the agent should gather evidence at all.
+bool MayRepairUnasked(const ReleaseSnapshot& snapshot);
+
+RecoveryPlan PlanRecovery(const ReleaseSnapshot& snapshot, const Evidence& evidence, const Catalog& catalog);
+
+}  // namespace belay::core

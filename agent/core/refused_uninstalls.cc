@@ -1,0 +1,103 @@
+#include "agent/core/refused_uninstalls.h"
+
+#include <algorithm>
+
+namespace belay::core {
+namespace {
+
+// Helm sends an attempt's requests back to back; this leaves room for a throttled client.
+constexpr Seconds kQuietPeriod{30};
+constexpr std::size_t kMaxAttempts = 64;
+
+}  // namespace
+
+void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
+  const bool finishing = written.status == HelmStatus::kUninstalled;
+  const bool in_post_delete_hook = std::ranges::any_of(written.contents.hooks, [](const Hook& hook) {
+    return hook.Serves("post-delete") && hook.phase == "Running";
+  });
+  if (const auto open = Unhindered(now); open != attempts_.end() && (finishing || in_post_delete_hook)) {
+    open->history_kept = finishing;
+    open->last_request = now;
+    return;
+  }
+
+  Attempt attempt{.history_kept = finishing, .last_request = now};
+  for (const ManifestObject& object : written.contents.objects) {
+    if (!finishing && !object.keep) attempt.objects_left.push_back(object.ref);
+  }
+  std::ranges::copy_if(written.contents.hooks, std::back_inserter(attempt.delete_hooks), &Hook::ServesDelete);
+  if (attempts_.size() == kMaxAttempts) attempts_.erase(attempts_.begin());
+  attempts_.push_back(std::move(attempt));
+}
+
+void RefusedUninstalls::YieldToPrune(const std::vector<ObjectRef>& pruned) {
+  for (Attempt& attempt : attempts_) {
+    std::erase_if(attempt.objects_left, [&](const ObjectRef& left) {
+      return std::ranges::any_of(pruned, [&](const ObjectRef& ref) { return SameObject(left, ref); });
+    });
+  }
+}
+
+std::optional<Hook> RefusedUninstalls::FindHook(const ObjectRef& ref) const {
+  for (const Attempt& attempt : attempts_) {
+    for (const Hook& hook : attempt.delete_hooks) {
+      if (SameObject(hook.object.ref, ref)) return hook;
+    }
+  }
+  return std::nullopt;
+}
+
+bool RefusedUninstalls::TakeObjectDelete(const ObjectRef& ref, Time now) {
+  if (Idle(now)) return false;
+  for (Attempt& attempt : attempts_) {
+    const auto listed = std::ranges::find_if(attempt.objects_left,
+                                             [&](const ObjectRef& left) { return SameObject(left, ref); });
+    if (listed == attempt.objects_left.end()) continue;
+    attempt.objects_left.erase(listed);
+    attempt.delete_refused = true;
+    attempt.last_request = now;
+    return true;
+  }
+  return false;
+}
+
+bool RefusedUninstalls::TakeHookRequest(const Hook& hook, Time now) {
+  const auto open = Unhindered(now);
+  if (open == attempts_.end() || !hook.ServesDelete()) return false;
+  // A failed pre-delete hook ends the uninstall. After a failed post-delete hook Helm still purges.
+  if (hook.Serves("pre-delete")) {
+    attempts_.erase(open);
+  } else {
+    open->last_request = now;
+  }
+  return true;
+}
+
+bool RefusedUninstalls::TakePurge(Time now) {
+  const auto open = Unhindered(now);
+  if (open == attempts_.end()) return false;
+  attempts_.erase(open);
+  return true;
+}
+
+bool RefusedUninstalls::TakeSupersede(Time now) {
+  return !Idle(now) &&
+         std::erase_if(attempts_, [](const Attempt& attempt) { return attempt.history_kept; }) > 0;
+}
+
+bool RefusedUninstalls::Idle(Time now) {
+  std::erase_if(attempts_, [&](const Attempt& attempt) {
+    return now - attempt.last_request > kQuietPeriod ||
+           (attempt.delete_refused && attempt.objects_left.empty());
+  });
+  return attempts_.empty();
+}
+
+std::vector<RefusedUninstalls::Attempt>::iterator RefusedUninstalls::Unhindered(Time now) {
+  if (Idle(now)) return attempts_.end();
+  return std::ranges::find_if(
+      attempts_, [](const Attempt& attempt) { return !attempt.delete_refused && !attempt.history_kept; });
+}
+
+}  // namespace belay::core

@@ -1,0 +1,219 @@
+#include "agent/core/teardown_evidence.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "agent/core/teardown.h"
+#include "agent/model/policy.h"
+
+namespace belay::teardown {
+namespace {
+
+// Helm installs crds/, and waits for them, before it writes the first record.
+constexpr std::chrono::minutes kCrdLead{2};
+
+bool IsCore(const ObjectRef& ref, std::string_view kind) { return ref.group.empty() && ref.kind == kind; }
+
+bool IsAccess(const ObjectRef& ref) {
+  return ref.group == "rbac.authorization.k8s.io" || IsCore(ref, "ServiceAccount");
+}
+
+bool IsSystemNamespace(const ObjectRef& ref) {
+  static const std::set<std::string_view> kNames = {"default", "kube-system", "kube-public",
+                                                    "kube-node-lease", kSystemNamespace};
+  return IsNamespace(ref) && kNames.contains(ref.name);
+}
+
+bool Predates(const Part& part, const Found& found, const Composition& composition) {
+  const Time created = found.object.created;
+  if (part.source != Source::kCrdFolder) return created < composition.installed;
+  const bool same_writer = std::ranges::any_of(
+      found.writers, [&](const std::string& writer) { return composition.writers.contains(writer); });
+  const Time installed = composition.first_installed;
+  return same_writer ? created < installed - kCrdLead : created <= installed;
+}
+
+// Why nothing but a person's word can make the object the release's; empty when the evidence does.
+std::string Doubt(const Part& part, const Found& found, const Composition& composition) {
+  const LiveObject& object = found.object;
+  if (!part.uid.empty() || part.source == Source::kHome) return "";
+  if (part.source == Source::kManifest) {
+    return object.mark ? "" : "the manifest lists it, but it lacks the release's marks";
+  }
+  if (part.source == Source::kHook && object.hook_events.empty()) {
+    return "it has a hook's name, but Helm did not make it";
+  }
+  if (Predates(part, found, composition)) return "it existed before the release";
+  if (composition.uninstalled && object.created > *composition.uninstalled) {
+    return "it was made after the release was uninstalled";
+  }
+  return "";
+}
+
+std::string NeedsConfirmation(const Part& part) {
+  if (part.source == Source::kHookConfigMap) {
+    return "a hook's ConfigMap describes it, but belay did not see the hook create it";
+  }
+  if (part.source == Source::kClaimTemplate) return "a StatefulSet made it, and it holds data";
+  const bool by_hook = part.source == Source::kHook || part.source == Source::kMadeByHook;
+  const bool precious = IsClaim(part.ref) || IsCore(part.ref, "Secret") ||
+                        IsCore(part.ref, "PersistentVolume") || part.ref.group == "snapshot.storage.k8s.io";
+  return by_hook && precious ? "a hook made it, and it may hold data" : "";
+}
+
+std::string Evidence(Source source) {
+  switch (source) {
+    case Source::kManifest:
+      return "the manifest lists it";
+    case Source::kHook:
+      return "it is one of the release's hooks";
+    case Source::kCrdFolder:
+      return "the chart's crds/ folder installed it";
+    case Source::kMadeByHook:
+      return "a hook's Job created it";
+    case Source::kEarlierPlan:
+    case Source::kEarlierDependant:
+      return "an earlier teardown traced it to the release";
+    case Source::kOlm:
+      return "OLM installed it for the release's Subscription";
+    case Source::kPolicy:
+      return "a ReleasePolicy lists it";
+    case Source::kHome:
+      return "it is the release's namespace";
+    case Source::kClaimTemplate:
+    case Source::kHookConfigMap:
+      break;
+  }
+  return "it was confirmed";
+}
+
+}  // namespace
+
+bool IsBuiltInFinalizer(std::string_view finalizer) {
+  const std::string_view domain = finalizer.substr(0, finalizer.find('/'));
+  return domain == "kubernetes.io" || domain.ends_with(".kubernetes.io") || domain == "foregroundDeletion" ||
+         domain == "orphan" || domain == "customresourcecleanup.apiextensions.k8s.io";
+}
+
+bool HasCustomFinalizer(const LiveObject& object) {
+  return !std::ranges::all_of(object.finalizers, IsBuiltInFinalizer);
+}
+
+bool IsBuiltInGroup(const std::string& group) {
+  static const std::set<std::string_view> kDotted = {"admissionregistration.k8s.io",
+                                                     "apiextensions.k8s.io",
+                                                     "apiregistration.k8s.io",
+                                                     "certificates.k8s.io",
+                                                     "coordination.k8s.io",
+                                                     "discovery.k8s.io",
+                                                     "flowcontrol.apiserver.k8s.io",
+                                                     "networking.k8s.io",
+                                                     "node.k8s.io",
+                                                     "rbac.authorization.k8s.io",
+                                                     "resource.k8s.io",
+                                                     "scheduling.k8s.io",
+                                                     "storage.k8s.io"};
+  // A CRD's group must have a dot.
+  return group.find('.') == std::string::npos || kDotted.contains(group);
+}
+
+bool IsOlm(const ObjectRef& ref, std::string_view kind) {
+  return ref.group == "operators.coreos.com" && ref.kind == kind;
+}
+
+bool IsWorkload(const ObjectRef& ref) {
+  return (ref.group == "apps" && ref.kind != "ControllerRevision") || ref.group == "batch" || IsPod(ref) ||
+         IsCore(ref, "ReplicationController") || IsOlm(ref, "ClusterServiceVersion");
+}
+
+bool IsExtension(const ObjectRef& ref) {
+  return IsWebhookConfiguration(ref) || (ref.group == "apiregistration.k8s.io" && ref.kind == "APIService");
+}
+
+bool IsConfirmed(const ObjectRef& ref, const Options& options) {
+  return std::ranges::any_of(options.confirmed, [&](const ObjectRef& named) {
+    return named.kind == ref.kind && named.name == ref.name && (named.ns.empty() || named.ns == ref.ns) &&
+           (named.group.empty() || named.group == ref.group);
+  });
+}
+
+std::string OtherOwner(const Found& found, const ReleaseKey& release) {
+  if (const auto& mark = found.object.mark) return *mark == release ? "" : "release " + ToString(*mark);
+  return found.application.empty() ? "" : "Application " + found.application;
+}
+
+std::optional<Judgement> Judge(const Part& part, const Found& found, const Composition& composition,
+                               const Options& options) {
+  const ObjectRef& ref = found.object.ref;
+  if (!part.uid.empty() && part.uid != found.object.uid) return std::nullopt;
+  if (part.source == Source::kEarlierDependant) {
+    // One that is not on its way out still has its owner, or was released on purpose.
+    if (!found.object.terminating) return std::nullopt;
+    return Judgement{Fate::kCollected, Evidence(part.source)};
+  }
+  if (part.source == Source::kHome && !options.namespaces) return std::nullopt;
+  const bool vouched_for = part.source == Source::kManifest && !part.uid.empty();
+  if (const std::string owner = OtherOwner(found, composition.release); !owner.empty() && !vouched_for) {
+    return Judgement{Fate::kForeign, "it belongs to " + owner};
+  }
+  const auto sharer = composition.shared.find(ref);
+  // Marks outweigh another release's mere word, except where that release would lose its API.
+  if (sharer != composition.shared.end() &&
+      (part.source != Source::kManifest || !found.object.mark || IsCrd(ref) || !IsBuiltInGroup(ref.group))) {
+    return Judgement{Fate::kForeign, sharer->second + " uses it too"};
+  }
+  if (IsSystemNamespace(ref)) return Judgement{Fate::kForeign, "the cluster needs it"};
+
+  const bool confirmed = IsConfirmed(ref, options);
+  if (const std::string doubt = Doubt(part, found, composition); !doubt.empty() && !confirmed) {
+    return Judgement{Fate::kForeign, doubt};
+  }
+  if (const std::string need = NeedsConfirmation(part); !need.empty() && !confirmed) {
+    return Judgement{Fate::kUnconfirmed, need + "; it goes only when confirmed"};
+  }
+  if (IsCrd(ref) && !options.crds) return Judgement{Fate::kWithheld, "CRDs go only with --crds"};
+  if (IsNamespace(ref) && !options.namespaces) {
+    return Judgement{Fate::kWithheld, "namespaces go only with --namespaces"};
+  }
+  return Judgement{Fate::kDeleted, confirmed ? "it was confirmed" : Evidence(part.source)};
+}
+
+bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std::string>& going) {
+  const LiveObject& object = found.object;
+  if (going.contains(object.uid) || found.ambient || found.record_of == release) return false;
+  // A dependant's owner decides for it, unless that owner may live outside the namespace.
+  const bool follows_owner =
+      !object.owners.empty() && !IsClaim(object.ref) &&
+      std::ranges::all_of(object.owners, [&](const OwnerRef& owner) {
+        return going.contains(owner.uid) || IsWorkload(owner.ref) || owner.ref.kind == "Service";
+      });
+  return !follows_owner;
+}
+
+bool CallsOnly(const Found& found, const std::set<ObjectRef>& services) {
+  return IsExtension(found.object.ref) && !found.calls_url && !found.services.empty() &&
+         std::ranges::includes(services, found.services);
+}
+
+Stage StageOf(const Found& found, Source source, bool operated) {
+  const LiveObject& object = found.object;
+  const ObjectRef& ref = object.ref;
+  if (source == Source::kEarlierDependant) return Stage::kOwnResources;
+  if (IsCrd(ref)) return Stage::kCrds;
+  if (IsNamespace(ref)) return Stage::kNamespaces;
+  if (IsExtension(ref)) return found.unserved && found.fails_closed ? Stage::kDeadWebhooks : Stage::kWebhooks;
+  if (IsOlm(ref, "Subscription")) return Stage::kSubscriptions;
+  if (IsOlm(ref, "ClusterServiceVersion")) return Stage::kWorkloads;
+  if (IsOlm(ref, "OperatorGroup")) return Stage::kRest;
+  if (source == Source::kPolicy && !IsAccess(ref) && !IsWorkload(ref)) return Stage::kListed;
+  if (operated) return Stage::kOwnResources;
+
+  const bool controller_needs_it = IsWorkload(ref) || IsAccess(ref) || IsCore(ref, "Service");
+  if (HasCustomFinalizer(object) && !controller_needs_it && !IsDataKind(ref)) return Stage::kOwnResources;
+  if (IsWorkload(ref)) return Stage::kWorkloads;
+  // A post-delete hook may rely on what an earlier hook set up.
+  if (source == Source::kHook) return Stage::kHookLeftovers;
+  return IsAccess(ref) ? Stage::kAccess : Stage::kRest;
+}
+
+}  // namespace belay::teardown

@@ -1,0 +1,233 @@
+#include "agent/core/tracked.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "agent/core/classify.h"
+#include "agent/core/consent.h"
+
+namespace belay::core {
+namespace {
+
+std::string Source(const Release& release) { return ToString(release.tracking->source.ref); }
+
+Intent LastIntent(const ReleaseSnapshot& snapshot) {
+  const std::optional<Binding>& binding = snapshot.release->binding;
+  return snapshot.desired.intent == Intent::kUnknown && binding ? binding->intent : snapshot.desired.intent;
+}
+
+// The engine means to delete the objects too.
+bool IsCascading(const ReleaseSnapshot& snapshot) {
+  return IsLeaving(snapshot) && LastIntent(snapshot) == Intent::kUnwanted;
+}
+
+bool IsHandedOver(const Release& release) { return release.removal && release.removal->handed_over; }
+
+// The API server itself adds a UID precondition to every delete of a Namespace.
+bool IsByUid(const ObjectRequest& request) { return request.by_uid && !IsNamespace(request.object.ref); }
+
+Verdict Refuse(const Release& release, const std::string& what, const std::string& why) {
+  return {.refusal = fmt::format("belay refused to {}: {}. To allow it, run: {}", what, why,
+                                 PermitCommand(release.key)),
+          .what = what};
+}
+
+Verdict RefuseRemoval(const Release& release) {
+  return Refuse(release, "remove what belongs to " + Source(release),
+                fmt::format("it is {} and nobody has permitted its removal", ToString(release.level)));
+}
+
+Verdict AdmitCascade(const ReleaseSnapshot& snapshot, const ObjectRequest& request, bool cascading) {
+  const Release& release = *snapshot.release;
+  if (!LeavingConsent(snapshot)) {
+    const bool named = IsNamedByPermit(snapshot, request.object.ref) && DataConsent(snapshot, request.object);
+    return named ? Verdict{} : RefuseRemoval(release);
+  }
+  // Delete hooks, operators and the teardown itself must be able to do their part.
+  if (IsHandedOver(release) || snapshot.desired.working || IsByUid(request) || !cascading) return {};
+  return {
+      .refusal = fmt::format("belay refused to delete this yet: it is removing the objects of {} in order. "
+                             "To see how far it is, run: belay status {} -n {}",
+                             Source(release), release.key.name, release.key.ns),
+      .repeat = true};
+}
+
+class ObservationFolder {
+ public:
+  ObservationFolder(Release& release, Time now) : release_(release), now_(now) {}
+
+  std::vector<Event> Fold(std::optional<Observation> seen, const std::string& body_id) && {
+    const bool same = seen && release_.tracking && release_.tracking->install == seen->tracking.install;
+    if (release_.tracking && release_.tracking->present && !same) Vanish();
+    if (!seen) return std::move(events_);
+    if (!same) StartAnew();
+    release_.tracking = std::move(seen->tracking);
+    release_.sightings = std::move(seen->sightings);
+    if (seen->synced) Sync(*std::move(seen->synced), seen->healthy, body_id);
+    for (Revision& revision : release_.revisions) {
+      const bool remembered = std::ranges::count(seen->remembered, revision.record.resource_version) > 0;
+      if (!remembered && &revision != &release_.revisions.back()) revision.presence = Presence::kPruned;
+    }
+    return std::move(events_);
+  }
+
+ private:
+  void Note(int revision, std::string_view kind, std::string what) {
+    release_.changed = now_;
+    events_.push_back({.time = now_,
+                       .release = release_.key,
+                       .revision = revision,
+                       .kind = std::string(kind),
+                       .what = std::move(what)});
+  }
+
+  void Vanish() {
+    release_.tracking->present = false;
+    for (Revision& revision : release_.revisions) revision.presence = Presence::kPruned;
+    if (release_.removal && !release_.revisions.empty())
+      release_.revisions.back().record.status = HelmStatus::kUninstalled;
+    Note(0, event_kind::kRecordDeleted, Source(release_) + " is gone");
+  }
+
+  // Data that no removal took along stays protected under the next object of the name.
+  void StartAnew() {
+    if (release_.removal && !release_.removal->let_go) {
+      release_.level = Level::kObserved;
+      release_.data.clear();
+    }
+    release_.removal.reset();
+    release_.changed = now_;
+    for (Revision& revision : release_.revisions) revision.presence = Presence::kPruned;
+  }
+
+  void Sync(Record record, bool healthy, const std::string& body_id) {
+    std::vector<Revision>& revisions = release_.revisions;
+    if (!HasSync(release_, *release_.tracking, record)) {
+      if (body_id.empty()) return;
+      for (Revision& earlier : revisions) {
+        if (earlier.record.status == HelmStatus::kDeployed) earlier.record.status = HelmStatus::kSuperseded;
+      }
+      Note(record.revision, event_kind::kRevision,
+           fmt::format("{}-{} is synced", record.chart, record.chart_version));
+      revisions.push_back({.record = std::move(record), .body_id = body_id});
+    }
+    if (healthy && !std::exchange(revisions.back().good, true))
+      Note(revisions.back().record.revision, event_kind::kStatus, "synced -> healthy");
+  }
+
+  Release& release_;
+  Time now_;
+  std::vector<Event> events_;
+};
+
+}  // namespace
+
+bool HasSync(const Release& release, const Tracking& tracking, const Record& synced) {
+  if (release.revisions.empty()) return false;
+  const Record& last = release.revisions.back().record;
+  return last.install == tracking.install && last.resource_version == synced.resource_version &&
+         last.deployed_at == synced.deployed_at;
+}
+
+std::vector<Event> FoldTracked(Release& release, std::optional<Observation> seen, const std::string& body_id,
+                               Time now) {
+  return ObservationFolder(release, now).Fold(std::move(seen), body_id);
+}
+
+bool IsLeaving(const ReleaseSnapshot& snapshot) {
+  const Intent intent = LastIntent(snapshot);
+  return snapshot.release->HasRecords() && (intent == Intent::kUnwanted || intent == Intent::kLeft);
+}
+
+std::optional<Consent> LeavingConsent(const ReleaseSnapshot& snapshot) {
+  if (std::optional<Consent> consent = UninstallConsent(snapshot)) return consent;
+  // A deletion that leaves the objects still runs the delete hooks.
+  if (snapshot.release->level != Level::kManaged || snapshot.desired.intent != Intent::kLeft)
+    return std::nullopt;
+  return Consent{.authority = snapshot.desired.engine + " no longer wants it"};
+}
+
+bool IsRemovedInOrder(const ReleaseSnapshot& snapshot) {
+  const Level level = snapshot.release->level;
+  return level == Level::kProtected ||
+         (level == Level::kManaged && snapshot.settings.teardown.unattended.value_or(false));
+}
+
+bool NeedsFreshIntent(const ReleaseSnapshot& snapshot, const ObjectRequest& request, const Marks& marks) {
+  if (request.object.terminating || !request.object.owners.empty()) return false;
+  if (request.verb == Verb::kCreate) return marks.delete_hook && snapshot.release->level != Level::kObserved;
+  return request.verb == Verb::kDelete && snapshot.release->HasRecords() && IsRemovedInOrder(snapshot) &&
+         !(IsByUid(request) && snapshot.release->removal);
+}
+
+Verdict AdmitTracked(const ReleaseSnapshot& snapshot, ObjectRequest request, const Marks& marks,
+                     bool cascading) {
+  const Release& release = *snapshot.release;
+  LiveObject& object = request.object;
+  if (object.terminating || request.verb == Verb::kUpdate) return {};
+  if (request.verb == Verb::kCreate) {
+    const bool starts_removal = marks.delete_only || (marks.delete_hook && IsLeaving(snapshot));
+    const bool held =
+        starts_removal && object.owners.empty() && release.HasRecords() && !LeavingConsent(snapshot);
+    return held ? RefuseRemoval(release) : Verdict{};
+  }
+  if (object.allow_delete) return {};
+  if (object.owners.empty() && IsCascading(snapshot) && IsRemovedInOrder(snapshot)) {
+    if (Verdict verdict = AdmitCascade(snapshot, request, cascading); !verdict.allowed()) return verdict;
+  }
+
+  object.mark = release.key;
+  if (!marks.own || marks.recycled || (request.orphaning && !IsDataKind(object.ref)) ||
+      !GuardsData(release.key, snapshot.settings) || !OwnsData(release, object)) {
+    return {};
+  }
+  const std::string what = "delete " + ToString(object.ref);
+  if (auto consent = DataConsent(snapshot, object)) return {.what = what, .consent = std::move(consent)};
+  return Refuse(release, what, "it is data of " + Source(release));
+}
+
+RemovalStep NextRemovalStep(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  if (!release.tracking || snapshot.desired.intent == Intent::kUnknown || !IsLeaving(snapshot) ||
+      !LeavingConsent(snapshot)) {
+    return RemovalStep::kNone;
+  }
+  if (!release.removal) return RemovalStep::kBegin;
+  const bool due = IsCascading(snapshot) && IsRemovedInOrder(snapshot) && !IsHandedOver(release);
+  return due && !snapshot.desired.working ? RemovalStep::kTearDown : RemovalStep::kNone;
+}
+
+Diagnosis DiagnoseTracked(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  const Desired& desired = snapshot.desired;
+  const std::string target = fmt::format("{} -n {}", release.key.name, release.key.ns);
+  if (!release.HasRecords()) {
+    if (release.removal || release.level != Level::kProtected) return {.state = State::kRemoved};
+    return {State::kHealthy, Source(release) + " is gone, and the data that it left stays protected",
+            fmt::format("belay delete {0}, or belay let-go {0}", target)};
+  }
+  if (desired.intent == Intent::kUnknown) {
+    return {
+        IsLeaving(snapshot) && release.removal ? State::kRemoving : State::kHealthy,
+        fmt::format("belay cannot tell what {} wants, and keeps the data: {}", desired.engine, desired.why)};
+  }
+  if (IsLeaving(snapshot) && !LeavingConsent(snapshot)) {
+    return {State::kHealthy,
+            fmt::format("{} is being deleted. belay holds it, since it is {}", Source(release),
+                        ToString(release.level)),
+            fmt::format("{}, or belay delete {}", PermitCommand(release.key), target)};
+  }
+  if (IsLeaving(snapshot)) {
+    if (desired.working) return {State::kRemoving, desired.why};
+    if (!IsCascading(snapshot) || !IsRemovedInOrder(snapshot) || IsHandedOver(release))
+      return {.state = State::kRemoving};
+    return {State::kRemoving,
+            "belay is removing its objects in order; if that has stopped, its history says why",
+            "belay delete " + target};
+  }
+  return desired.gave_up ? Diagnosis{State::kFailed, desired.why} : Diagnosis{};
+}
+
+}  // namespace belay::core

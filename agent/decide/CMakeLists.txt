@@ -1,1 +1,0 @@
-belay_library(decide belay_model)

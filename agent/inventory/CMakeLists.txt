@@ -1,1 +1,0 @@
-belay_library(inventory belay_decide belay_helm belay_journal belay_kube belay_telemetry)

@@ -1,0 +1,22 @@
+// All that bears on a decision about one release, at one moment.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "agent/model/policy.h"
+#include "agent/model/release.h"
+#include "agent/model/time.h"
+
+namespace belay {
+
+struct ReleaseSnapshot {
+  // Never null. A release known only from an object's marks has a key and nothing else.
+  std::shared_ptr<const Release> release;
+  Settings settings;
+  std::vector<Permit> permits;  // All that name the release, valid or not.
+  Desired desired;
+  Time now{};
+};
+
+}  // namespace belay

@@ -1,0 +1,1 @@
+belay_library(runtime belay_core belay_helm belay_journal belay_kube belay_telemetry)

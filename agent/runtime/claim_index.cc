@@ -1,0 +1,77 @@
+#include "agent/runtime/claim_index.h"
+
+#include <spdlog/spdlog.h>
+
+#include "agent/base/status.h"
+#include "agent/kube/object.h"
+
+namespace belay::runtime {
+namespace {
+
+LiveObject ToClaim(const nlohmann::json& claim) {
+  return kube::ToLiveObject(claim, {"", "PersistentVolumeClaim"});
+}
+
+}  // namespace
+
+void ClaimIndex::Replace(const std::vector<nlohmann::json>& claims) {
+  std::map<ObjectRef, Entry> fresh;
+  for (const nlohmann::json& item : claims) {
+    LiveObject claim = ToClaim(item);
+    fresh[claim.ref] = {std::move(claim.mark), std::move(claim.owners)};
+  }
+  const std::scoped_lock lock(mutex_);
+  claims_ = std::move(fresh);
+}
+
+void ClaimIndex::Put(const nlohmann::json& claim) {
+  LiveObject live = ToClaim(claim);
+  const std::scoped_lock lock(mutex_);
+  claims_[live.ref] = {std::move(live.mark), std::move(live.owners)};
+}
+
+void ClaimIndex::Remove(const nlohmann::json& claim) {
+  const std::scoped_lock lock(mutex_);
+  claims_.erase(ToClaim(claim).ref);
+}
+
+Claims ClaimIndex::Build(const kube::Client& client, const Catalog& catalog) {
+  Claims result;
+  std::vector<OwnerRef> unvisited;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [ref, claim] : claims_) {
+      result.namespaces.insert(ref.ns);
+      if (claim.mark && claim.owners.empty()) result.marked[*claim.mark].insert(ref.ns);
+      unvisited.insert(unvisited.end(), claim.owners.begin(), claim.owners.end());
+    }
+  }
+
+  std::map<std::string, std::vector<OwnerRef>> visited;
+  while (!unvisited.empty()) {
+    OwnerRef owner = std::move(unvisited.back());
+    unvisited.pop_back();
+    // A claim that a Pod owns is scratch space, made to go with it.
+    if (IsPod(owner.ref) || visited.contains(owner.uid)) continue;
+    const Resource* resource = catalog.Find(owner.ref.group_kind());
+    if (resource != nullptr && !resource->namespaced) owner.ref.ns.clear();
+    result.owners.insert(owner.ref);
+
+    if (const auto known = owners_by_uid_.find(owner.uid); known != owners_by_uid_.end()) {
+      visited.insert(*known);
+    } else if (const auto live = kube::ReadLiveObject(client, catalog, owner.ref); !live.ok()) {
+      spdlog::warn("cannot read {}, which owns a claim: {}", ToString(owner.ref), Message(live.status()));
+      continue;
+    } else if (*live) {
+      visited[owner.uid] = (*live)->owners;
+    } else {
+      continue;
+    }
+    const std::vector<OwnerRef>& above = visited[owner.uid];
+    unvisited.insert(unvisited.end(), above.begin(), above.end());
+  }
+  owners_by_uid_ = std::move(visited);
+  return result;
+}
+
+}  // namespace belay::runtime

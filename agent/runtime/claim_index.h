@@ -1,0 +1,37 @@
+// Follows PersistentVolumeClaims to the objects that own them. Thread-safe.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/kube/client.h"
+#include "agent/model/catalog.h"
+#include "agent/model/claims.h"
+
+namespace belay::runtime {
+
+class ClaimIndex {
+ public:
+  void Replace(const std::vector<nlohmann::json>& claims);
+  void Put(const nlohmann::json& claim);
+  void Remove(const nlohmann::json& claim);
+
+  // Reads each owner once, when it first appears. One caller at a time.
+  Claims Build(const kube::Client& client, const Catalog& catalog);
+
+ private:
+  struct Entry {
+    std::optional<ReleaseKey> mark;
+    std::vector<OwnerRef> owners;
+  };
+
+  std::mutex mutex_;
+  std::map<ObjectRef, Entry> claims_;
+  std::map<std::string, std::vector<OwnerRef>> owners_by_uid_;
+};
+
+}  // namespace belay::runtime

@@ -1,0 +1,136 @@
+#include "agent/runtime/resources.h"
+
+#include <algorithm>
+
+#include "agent/base/time.h"
+#include "agent/helm/secret.h"
+#include "agent/kube/object.h"
+
+namespace belay::runtime {
+namespace {
+
+using kube::At;
+using kube::Text;
+using kube::Texts;
+
+constexpr std::size_t kMaxReleaseName = 63;
+constexpr const char* kRequestedBy = "belay.dev/requested-by";
+
+std::optional<bool> GivenFlag(const nlohmann::json& spec, std::string_view pointer) {
+  return At(spec, pointer).is_boolean() ? std::optional(kube::Flag(spec, pointer)) : std::nullopt;
+}
+
+TeardownSettings ToTeardownSettings(const nlohmann::json& spec) {
+  const auto flag = [&](std::string_view pointer) { return GivenFlag(spec, pointer); };
+  TeardownSettings settings{.skip_unrunnable_hooks = flag("/skipUnrunnableHooks"),
+                            .crds = flag("/crds"),
+                            .namespaces = flag("/namespaces"),
+                            .unattended = flag("/unattended"),
+                            .extra_crds = Texts(spec, "/extraCRDs")};
+  if (const auto seconds = kube::Number(spec, "/hookDeadlineSeconds"); seconds > 0) {
+    settings.hook_deadline = Seconds(seconds);
+  }
+  if (const auto limit = kube::Number(spec, "/hookBackoffLimit", -1); limit >= 0) {
+    settings.hook_backoff_limit = static_cast<int>(limit);
+  }
+  for (const nlohmann::json& extra : At(spec, "/extraObjects")) {
+    settings.extra_objects.push_back({.kind = {Text(extra, "/group"), Text(extra, "/kind")},
+                                      .ns = Text(extra, "/namespace"),
+                                      .name = Text(extra, "/name"),
+                                      .labels = Text(extra, "/labelSelector")});
+  }
+  return settings;
+}
+
+}  // namespace
+
+kube::Target Secrets(const std::string& ns) { return {"", "v1", "secrets", ns}; }
+kube::Target Policies() { return {"belay.dev", "v1alpha1", "releasepolicies"}; }
+kube::Target Permits(const std::string& ns) { return {"belay.dev", "v1alpha1", "deletepermits", ns}; }
+kube::Target VolumeClaims() { return {"", "v1", "persistentvolumeclaims"}; }
+
+kube::Target RecordTarget(const ReleaseKey& key, int revision) {
+  return Secrets(key.ns).Named(helm::RecordName(key.name, revision));
+}
+
+bool IsReleaseName(std::string_view name) {
+  const auto alphanumeric = [](char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9'); };
+  return !name.empty() && name.size() <= kMaxReleaseName && alphanumeric(name.front()) &&
+         alphanumeric(name.back()) &&
+         std::ranges::all_of(name, [&](char c) { return alphanumeric(c) || c == '-' || c == '.'; });
+}
+
+std::optional<RecordVersion> ToRecordVersion(const nlohmann::json& secret) {
+  const std::optional<helm::RecordId> id = helm::ParseRecordName(Text(secret, "/metadata/name"));
+  if (!id || !IsReleaseName(id->name) || kube::Label(secret, "owner") != "helm" ||
+      kube::Label(secret, "name") != id->name) {
+    return std::nullopt;
+  }
+  return RecordVersion{.release = {Text(secret, "/metadata/namespace"), id->name},
+                       .revision = id->revision,
+                       .uid = Text(secret, "/metadata/uid"),
+                       .resource_version = Text(secret, "/metadata/resourceVersion")};
+}
+
+void KeepRecordVersion(nlohmann::json& secret) {
+  nlohmann::json metadata = {
+      {"labels", {{"owner", kube::Label(secret, "owner")}, {"name", kube::Label(secret, "name")}}}};
+  for (const std::string field : {"namespace", "name", "uid", "resourceVersion"})
+    metadata[field] = Text(secret, "/metadata/" + field);
+  secret = {{"metadata", std::move(metadata)}};
+}
+
+Policy ToPolicy(const nlohmann::json& object) {
+  const nlohmann::json& spec = At(object, "/spec");
+  Policy policy{.name = Text(object, "/metadata/name"),
+                .namespaces = Texts(spec, "/selector/namespaces"),
+                .names = Texts(spec, "/selector/names"),
+                .charts = Texts(spec, "/selector/charts"),
+                .settings = {.level = ParseLevel(Text(spec, "/level")),
+                             .auto_repair = kube::Flag(spec, "/autoRepair", true),
+                             .auto_rollback = GivenFlag(spec, "/autoRollback"),
+                             .let_go_orphans = GivenFlag(spec, "/letGoOrphans")}};
+  for (const nlohmann::json& kind : At(spec, "/dataKinds")) {
+    policy.settings.data_kinds.push_back({Text(kind, "/group"), Text(kind, "/kind")});
+  }
+  policy.settings.teardown = ToTeardownSettings(At(spec, "/teardown"));
+  return policy;
+}
+
+Permit ToPermit(const nlohmann::json& object) {
+  Permit permit{.name = Text(object, "/metadata/name"),
+                .uid = Text(object, "/metadata/uid"),
+                .release = {Text(object, "/metadata/namespace"), Text(object, "/spec/release")},
+                .reason = Text(object, "/spec/reason"),
+                .requested_by = kube::Annotation(object, kRequestedBy),
+                .created = ParseTime(Text(object, "/metadata/creationTimestamp")).value_or(Time{}),
+                .expires = ParseTime(Text(object, "/spec/expiresAt")).value_or(Time{}),
+                .install = Text(object, "/status/incarnation"),
+                .journaled = !Text(object, "/status/acknowledgedAt").empty(),
+                .used = !Text(object, "/status/usedAt").empty(),
+                .spent = Text(object, "/status/usedFor") == "uninstall"};
+  for (const nlohmann::json& named : At(object, "/spec/objects")) {
+    permit.objects.push_back({Text(named, "/kind"), Text(named, "/namespace"), Text(named, "/name")});
+  }
+  return permit;
+}
+
+nlohmann::json ToJson(const Permit& permit) {
+  nlohmann::json object = {
+      {"apiVersion", "belay.dev/v1alpha1"},
+      {"kind", "DeletePermit"},
+      {"metadata",
+       {{"generateName", permit.release.name + "-"}, {"annotations", {{kRequestedBy, permit.requested_by}}}}},
+      {"spec",
+       {{"release", permit.release.name},
+        {"reason", permit.reason},
+        {"expiresAt", FormatTime(permit.expires)}}}};
+  for (const PermitObject& named : permit.objects) {
+    nlohmann::json& entry = object["spec"]["objects"].emplace_back();
+    entry = {{"kind", named.kind}, {"name", named.name}};
+    if (!named.ns.empty()) entry["namespace"] = named.ns;
+  }
+  return object;
+}
+
+}  // namespace belay::runtime

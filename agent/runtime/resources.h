@@ -1,0 +1,43 @@
+// Where belay's inputs live in the Kubernetes API, and how its own two kinds are read and written.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "agent/kube/target.h"
+#include "agent/model/policy.h"
+
+namespace belay::runtime {
+
+inline constexpr std::string_view kHelmOwnerSelector = "owner=helm";
+
+kube::Target Secrets(const std::string& ns = "");
+kube::Target RecordTarget(const ReleaseKey& key, int revision);
+kube::Target Policies();
+kube::Target Permits(const std::string& ns = "");
+kube::Target VolumeClaims();
+
+// Helm's own rule, which also makes the name safe in a label selector.
+bool IsReleaseName(std::string_view name);
+
+// One record Secret, from its metadata.
+struct RecordVersion {
+  ReleaseKey release;
+  int revision = 0;
+  std::string uid;
+  std::string resource_version;
+};
+
+// Empty for a Secret that Helm would not find as a record.
+std::optional<RecordVersion> ToRecordVersion(const nlohmann::json& secret);
+// Drops what ToRecordVersion does not read.
+void KeepRecordVersion(nlohmann::json& secret);
+
+Policy ToPolicy(const nlohmann::json& object);
+Permit ToPermit(const nlohmann::json& object);
+// A DeletePermit to create, with a generated name.
+nlohmann::json ToJson(const Permit& permit);
+
+}  // namespace belay::runtime

@@ -1,0 +1,53 @@
+// What belay needs of an engine that keeps no Helm records, and so is the only source for its releases.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "agent/kube/client.h"
+#include "agent/kube/discovery.h"
+#include "agent/model/tracked.h"
+#include "agent/runtime/adapter.h"
+
+namespace belay::runtime {
+
+// What the journal keeps of one sync.
+struct SyncCopy {
+  std::string manifest;
+  nlohmann::json source;  // What Tracker::RequestSync needs in order to return to it.
+};
+
+class Tracker : public Adapter {
+ public:
+  struct Reading {
+    Observation observation;
+    std::optional<SyncCopy> copy;  // Of `observation.synced`, unless the release has it already.
+  };
+
+  // From memory: each release, with a text that changes whenever reading it again could show something new.
+  virtual absl::StatusOr<std::map<ReleaseKey, std::string>> Versions() const = 0;
+  // From the engine's API server, and the cluster's. Empty when the engine has no such release.
+  // Without `with_sync` it reads no more than a level and a guard need.
+  virtual absl::StatusOr<std::optional<Reading>> Read(const Release& release, kube::DiscoveryCache& discovery,
+                                                      bool with_sync) const = 0;
+  // `object` needs only its metadata.
+  virtual Marks ReadMarks(const Tracking& tracking, const nlohmann::json& object,
+                          const GroupKind& kind) const = 0;
+  // While the engine cannot be read: the release that the marks of `object` name, as far as they show it.
+  virtual std::optional<Release> Presume(const nlohmann::json& object) const = 0;
+
+  // Asks the engine to sync `source` again, with `caller`'s rights where the engine is in the same cluster.
+  // FailedPrecondition, with the reason, when the engine would undo it or is busy.
+  virtual absl::Status RequestSync(const Tracking& tracking, const nlohmann::json& source,
+                                   const kube::Client& caller, const std::string& who,
+                                   bool dry_run) const = 0;
+  // Has the engine look at the release now, and go on with a deletion that was held. `confirmed` passes on a
+  // person's word for that deletion.
+  virtual absl::Status Prompt(const Tracking& tracking, bool confirmed) const = 0;
+};
+
+}  // namespace belay::runtime

@@ -1,0 +1,47 @@
+#include "tests/simulation/agent/chart.h"
+
+#include <algorithm>
+
+namespace belay::simulation {
+namespace {
+
+// In the order of Part.
+const std::array<ObjectRef, kPartCount> kRefs = {{
+    {"apps", "Deployment", "prod", "operator"},
+    {"", "ConfigMap", "prod", "config"},
+    {"", "PersistentVolumeClaim", "prod", "db"},
+    {"", "PersistentVolumeClaim", "prod", "queue"},
+    {"", "PersistentVolumeClaim", "prod", "backup"},
+    {"apiextensions.k8s.io", "CustomResourceDefinition", "", "orders.shop.io"},
+    {"batch", "Job", "prod", "migrate"},
+    {"batch", "Job", "prod", "wipe"},
+    {"batch", "Job", "prod", "notify"},
+    {"shop.io", "Order", "prod", "first"},
+}};
+
+}  // namespace
+
+const ObjectRef& RefOf(Part part) { return kRefs.at(part); }
+
+Part PartNamed(const ObjectRef& ref) {
+  return static_cast<Part>(std::ranges::find(kRefs, ref.name, &ObjectRef::name) - kRefs.begin());
+}
+
+const char* EventOf(Part hook) {
+  if (hook == kMigrateJob) return "pre-upgrade";
+  return hook == kWipeJob ? "pre-delete" : "post-delete";
+}
+
+Contents ContentsOf(Chart chart) {
+  Contents contents;
+  contents.objects.reserve(chart.count());
+  for (const Part part : kManifestParts) {
+    if (chart[part]) contents.objects.push_back({RefOf(part), "v1", part == kKeptClaim});
+  }
+  for (const Part hook : kHookParts) {
+    if (chart[hook]) contents.hooks.push_back({.object = {RefOf(hook), "v1"}, .events = {EventOf(hook)}});
+  }
+  return contents;
+}
+
+}  // namespace belay::simulation

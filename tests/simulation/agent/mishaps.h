@@ -1,0 +1,14 @@
+// What people do to a release, and what goes wrong around it.
+#pragma once
+
+#include "tests/simulation/agent/world.h"
+
+namespace belay::simulation {
+
+Chart RandomChart(Random& random);
+HelmFlags RandomFlags(Random& random);
+
+// Makes one thing happen, or nothing if the one that it draws is not possible now.
+void CauseMishap(World& world);
+
+}  // namespace belay::simulation

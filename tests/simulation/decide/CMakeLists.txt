@@ -1,6 +1,0 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_executable(simulate ${sources})
-belay_use_common_headers(simulate)
-target_link_libraries(simulate PRIVATE belay_decide)
-add_test(NAME simulation COMMAND simulate --runs 5000)
-set_tests_properties(simulation PROPERTIES LABELS simulation TIMEOUT 600)

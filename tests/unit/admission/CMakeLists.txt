@@ -1,0 +1,1 @@
+belay_test(admission belay_admission)

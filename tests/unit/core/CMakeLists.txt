@@ -1,0 +1,1 @@
+belay_test(core belay_core ${RAPIDCHECK})

@@ -1,1 +1,0 @@
-belay_test(decide belay_decide ${RAPIDCHECK})

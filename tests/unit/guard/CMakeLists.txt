@@ -1,1 +1,0 @@
-belay_test(guard belay_guard)

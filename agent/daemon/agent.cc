@@ -63,7 +63,9 @@ class Agent {
     BELAY_ASSIGN_OR_RETURN(
         const auto metrics_server,
         http::Server::Start({.listen = options_.metrics_listen, .body_limit = 1024},
-                            [this](const http::Request& request) { return health_.Handle(request); }));
+                            [this](const http::Request& request, const http::Reply& reply) {
+                              reply(health_.Handle(request));
+                            }));
     BELAY_ASSIGN_OR_RETURN(identity_,
                            http::ServerIdentity::Open(options_.state_dir, addresses_.certificate_hosts,
                                                       options_.certificate_lifetime, Now()));
@@ -152,7 +154,12 @@ class Agent {
     BELAY_ASSIGN_OR_RETURN(
         const auto webhook_server,
         http::Server::Start(
-            {addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes, identity_->key_pair()}, route));
+            {.listen = addresses_.webhook_listen,
+             .handler_threads = kWebhookThreads,
+             .body_limit = kMaxReviewBytes,
+             .tls = identity_->key_pair(),
+             .on_abandoned = [this] { core_.metrics.CountAbandonedReview(); }},
+            [&](const http::Request& request, const http::Reply& reply) { reply(route(request)); }));
 
     core_.context.settle_guard = [&] { return admission_config.Settle(30s); };
     operations::Runner runner(core_.context, options_.state_dir / "locks");

@@ -31,6 +31,8 @@ struct Request {
   std::string body;
   // When its last byte came. It may since have waited for a thread.
   std::chrono::steady_clock::time_point received = Clock::now();
+  // How long the client waits, from the "?timeout=3s" that the API server appends. It rounds up to seconds.
+  std::optional<std::chrono::milliseconds> timeout;
 };
 
 struct Response {
@@ -41,20 +43,26 @@ struct Response {
   std::optional<std::uint16_t> tunnel_to;
 };
 
-// Called on several threads at once, and may block. An exception becomes a 500.
-using Handler = std::function<Response(const Request&)>;
+// May be called from any thread, also after the server is gone. Only the first call counts, and the client
+// gets a 500 if every copy is destroyed without one, as by an exception.
+using Reply = std::function<void(Response)>;
+// Called on the scheduler's threads, several at once, and may block.
+using Handler = std::function<void(Request, Reply)>;
 
 class Server {
  public:
   struct Options {
-    std::string listen;  // As for SplitAddress. Port 0 takes any free port.
-    int handler_threads = 2;
+    std::string listen;                             // As for SplitAddress. Port 0 takes any free port.
+    int handler_threads = 2;                        // The most handlers that run at once.
     std::size_t body_limit = std::size_t{8} << 20;  // A longer body gets a 413.
     std::optional<KeyPair> tls;
     // For each of the handshake, reading a request and writing a response.
     std::chrono::milliseconds io_timeout = std::chrono::seconds(30);
     // Longer than the 90 s for which Go clients keep a connection, so that the client closes first.
     std::chrono::milliseconds idle_timeout = std::chrono::seconds(120);
+    // Called once for each request that is answered after its client closed or its timeout passed, and for
+    // each connection that ends within a handshake or a request. Must not block.
+    std::function<void()> on_abandoned;
   };
 
   // Returns once the port accepts connections.

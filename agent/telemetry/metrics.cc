@@ -70,6 +70,8 @@ struct Metrics::Series {
                                                .Register(registry)
                                                .Add({}, std::vector{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025,
                                                                     0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 3.0});
+  Counter& abandoned =
+      Counters("belay_webhook_abandoned_total", "Admission requests that the API server gave up on.").Add({});
   std::vector<Gauge*> in_force = AddEach(
       Gauges("belay_guard_in_force", "1 when a request through the API server met the layer's refusal."),
       "layer", {"floor", "webhook"});
@@ -97,6 +99,8 @@ void Metrics::CountVerdict(VerdictResult result, std::chrono::duration<double> t
   At(series_->verdicts, result)->Increment();
   series_->verdict_seconds.Observe(took.count());
 }
+
+void Metrics::CountAbandonedReview() { series_->abandoned.Increment(); }
 
 void Metrics::CountRepair(RepairResult result) { At(series_->repairs, result)->Increment(); }
 

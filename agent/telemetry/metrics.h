@@ -39,6 +39,7 @@ class Metrics {
   ~Metrics();
 
   void CountVerdict(VerdictResult result, std::chrono::duration<double> took);
+  void CountAbandonedReview();
   void CountRepair(RepairResult result);
   void CountOperation(OperationKind kind, OperationResult result);
   void CountJournalError();

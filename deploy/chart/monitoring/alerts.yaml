@@ -36,6 +36,12 @@ groups:
         annotations:
           summary: The agent is down, or a layer of the guard is not in force.
           runbook: docs/runbooks.md#belayguardnotinforce
+      - alert: BelayWebhookAbandoned
+        expr: sum by (cluster, job) (increase(belay_webhook_abandoned_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The API server gave up on the webhook, and only the admission policy judged those requests.
+          runbook: docs/runbooks.md#belaywebhookabandoned
       - alert: BelayJournalFailing
         expr: >-
           min by (cluster, job) (belay_journal_healthy) == 0 or max by (cluster, job) (belay_journal_lag_seconds) > 60

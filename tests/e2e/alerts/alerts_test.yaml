@@ -9,6 +9,7 @@ tests:
       - {series: 'belay_guard_in_force{job="belay",layer="floor"}', values: 1x60}
       - {series: 'belay_guard_verdicts_total{job="belay",verdict="allowed"}', values: 0+5x60}
       - {series: 'belay_guard_verdicts_total{job="belay",verdict="refused"}', values: 0x60}
+      - {series: 'belay_webhook_abandoned_total{job="belay"}', values: 3x60}
       - {series: 'belay_releases{job="belay",state="pending"}', values: 1x60}
       - {series: 'belay_releases{job="belay",state="failed"}', values: 0x5 1x3 0x52}
       - {series: 'belay_release_stuck_seconds{job="belay",state="pending"}', values: 0+30x60}
@@ -56,6 +57,16 @@ tests:
         exp_samples:
           - {labels: '{alertname="BelayGuardNotInForce",cluster="broken"}', value: 1}
           - {labels: '{alertname="BelayGuardNotInForce",cluster="gone"}', value: 1}
+
+  - name: one abandoned request raises an alert that ends
+    interval: 1m
+    input_series:
+      - {series: 'belay_webhook_abandoned_total{job="belay",pod="a"}', values: 0x4 1x30}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 6m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayWebhookAbandoned",alertstate="firing",job="belay",severity="warning"}', value: 1}]
+      - {expr: ALERTS, eval_time: 25m, exp_samples: []}
 
   - name: the journal, teardowns and adapters
     interval: 1m

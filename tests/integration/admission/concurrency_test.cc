@@ -90,9 +90,9 @@ TEST_F(Guarded, ReleasesAreJudgedWhileOthersChangeAndAreRead) {
   std::atomic<Webhook*> serving = nullptr;
   auto server =
       http::Server::Start({.listen = "127.0.0.1:0", .handler_threads = 8, .tls = identity->key_pair()},
-                          [&](const http::Request& request) {
+                          [&](const http::Request& request, const http::Reply& reply) {
                             Webhook* webhook = serving;
-                            return webhook ? webhook->Handle(request) : http::Response{.status = 503};
+                            reply(webhook ? webhook->Handle(request) : http::Response{.status = 503});
                           })
           .value();
   const Placement placement{.owner_references = EnsureOwner(client(), "").value(),

@@ -12,6 +12,7 @@
 #include <fstream>
 #include <future>
 #include <latch>
+#include <semaphore>
 #include <set>
 #include <stdexcept>
 
@@ -29,7 +30,7 @@ using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-struct Reply {
+struct Fetched {
   CURLcode error = CURLE_OK;
   long status = 0;
   long new_connections = 0;
@@ -46,8 +47,8 @@ class Client {
     if (!bundle.empty()) curl_easy_setopt(curl_.get(), CURLOPT_CAINFO_BLOB, &blob);
   }
 
-  Reply Post(const std::string& url, const std::string& body = "", const char* header = nullptr) {
-    Reply reply;
+  Fetched Post(const std::string& url, const std::string& body = "", const char* header = nullptr) {
+    Fetched reply;
     curl_slist* headers = header == nullptr ? nullptr : curl_slist_append(nullptr, header);
     curl_easy_setopt(curl_.get(), CURLOPT_URL, url.c_str());
     curl_easy_setopt(curl_.get(), CURLOPT_HTTPHEADER, headers);
@@ -95,9 +96,9 @@ class RawClient {
   int socket_ = socket(AF_INET, SOCK_STREAM, 0);
 };
 
-Response Echo(const Request& request) {
+void Echo(const Request& request, const Reply& reply) {
   if (request.path == "/throw") throw std::runtime_error("hunter2");
-  return {.status = 201, .body = fmt::format("{} {} {}", request.method, request.path, request.body)};
+  reply({.status = 201, .body = fmt::format("{} {} {}", request.method, request.path, request.body)});
 }
 
 std::unique_ptr<Server> Serve(Server::Options options, Handler handler = Echo) {
@@ -128,10 +129,10 @@ TEST(SplitAddress, QuotesWhatItRefuses) {
 TEST(Server, PassesRequestsOverOneConnection) {
   const auto server = Serve({});
   Client client;
-  const Reply first = client.Post(Url(*server, "/admit?timeout=3s"), "one");
+  const Fetched first = client.Post(Url(*server, "/admit?timeout=3s"), "one");
   EXPECT_EQ(first.status, 201);
   EXPECT_EQ(first.body, "POST /admit one");
-  const Reply second = client.Post(Url(*server), "two", "Transfer-Encoding: chunked");
+  const Fetched second = client.Post(Url(*server), "two", "Transfer-Encoding: chunked");
   EXPECT_EQ(second.body, "POST / two");
   EXPECT_EQ(second.new_connections, 0);
 }
@@ -146,7 +147,7 @@ TEST(Server, AnswersPipelinedRequestsInOrderAndHeadWithoutABody) {
 TEST(Server, AnExceptionIsA500ThatShowsNothing) {
   const auto server = Serve({});
   Client client;
-  const Reply reply = client.Post(Url(*server, "/throw"));
+  const Fetched reply = client.Post(Url(*server, "/throw"));
   EXPECT_EQ(reply.status, 500);
   EXPECT_EQ(reply.body, "internal error\n");
   EXPECT_EQ(client.Post(Url(*server)).status, 201);
@@ -170,13 +171,66 @@ TEST(Server, ClosesStalledAndIdleConnections) {
 
 TEST(Server, ABlockedHandlerHoldsUpNoOther) {
   std::latch both_inside(2);
-  const auto server = Serve({.handler_threads = 2}, [&](const Request& request) {
+  const auto server = Serve({.handler_threads = 2}, [&](const Request& request, const Reply& reply) {
     both_inside.arrive_and_wait();
-    return Echo(request);
+    Echo(request, reply);
   });
   auto other = std::async(std::launch::async, [&] { return Client().Post(Url(*server)).status; });
   EXPECT_EQ(Client().Post(Url(*server)).status, 201);
   EXPECT_EQ(other.get(), 201);
+}
+
+TEST(Server, AKeptReplyTakesNoThreadAndMayOutliveTheServer) {
+  std::array<std::promise<Reply>, 2> kept;
+  auto server = Serve({.handler_threads = 1}, [&](const Request& request, Reply reply) {
+    kept.at(request.path == "/second" ? 1 : 0).set_value(std::move(reply));
+  });
+  const RawClient first(*server, "GET /first HTTP/1.0\r\n\r\n");
+  const RawClient second(*server, "GET /second HTTP/1.0\r\n\r\n");
+  const Reply to_first = kept[0].get_future().get();
+  const Reply to_second = kept[1].get_future().get();
+  to_second({.body = "once"});
+  to_second({.body = "twice"});
+  EXPECT_THAT(second.ReadUntilClosed(), EndsWith("once"));
+  server.reset();
+  to_first({.body = "late"});
+  EXPECT_EQ(first.ReadUntilClosed(), "");
+}
+
+TEST(Server, ReadsTheTimeoutThatTheApiServerAppends) {
+  const auto server = Serve({}, [](const Request& request, const Reply& reply) {
+    reply({.body = std::to_string(request.timeout.value_or(0ms).count())});
+  });
+  EXPECT_EQ(Client().Post(Url(*server, "/?timeout=3s")).body, "3000");
+  EXPECT_EQ(Client().Post(Url(*server, "/?a=b&timeout=1m0.5s")).body, "60500");
+  for (const char* path : {"/", "/?timeout=", "/?timeout=-1s", "/?timeout=inf", "/?mytimeout=1s"})
+    EXPECT_EQ(Client().Post(Url(*server, path)).body, "0") << path;
+}
+
+TEST(Server, CountsEachAbandonedRequestOnce) {
+  std::counting_semaphore<> abandoned(0);
+  std::latch left(1);
+  auto server =
+      Serve({.on_abandoned = [&] { abandoned.release(); }}, [&](const Request& request, const Reply& reply) {
+        if (request.path == "/wait") left.wait();
+        Pause(2ms);
+        Echo(request, reply);
+      });
+  RawClient{*server, "POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nabc"};
+  EXPECT_TRUE(abandoned.try_acquire_for(60s)) << "closed in mid-request";
+  RawClient{*server, "GET /wait?timeout=1h HTTP/1.1\r\n\r\n"};
+  left.count_down();
+  EXPECT_TRUE(abandoned.try_acquire_for(60s)) << "closed before the answer";
+  RawClient{*server, "GET /?timeout=1ms HTTP/1.1\r\n\r\n"};
+  EXPECT_TRUE(abandoned.try_acquire_for(60s)) << "both closed and late";
+  EXPECT_EQ(Client().Post(Url(*server, "/?timeout=1ms")).status, 201);
+  EXPECT_TRUE(abandoned.try_acquire()) << "late";
+
+  RawClient{*server, ""};
+  EXPECT_THAT(RawClient(*server, "not http\r\n\r\n").ReadUntilClosed(), StartsWith("HTTP/1.1 400"));
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(Client().Post(Url(*server, "/?timeout=1h")).status, 201);
+  server.reset();
+  EXPECT_FALSE(abandoned.try_acquire());
 }
 
 TEST(Server, StopsWithConnectionsOpenAndFreesItsPort) {
@@ -261,6 +315,19 @@ TEST_F(Tls, IsTrustedOnlyForItsHostsAndByItsBundle) {
   const auto by_name = Open(now_, {"localhost", "::1"});
   ASSERT_TRUE(server->SetKeyPair(by_name->key_pair()).ok());
   EXPECT_EQ(Client(by_address->ca_bundle()).Post(named).status, 201);
+}
+
+TEST_F(Tls, CountsADroppedHandshakeButNoProbe) {
+  const auto identity = Open(now_);
+  std::counting_semaphore<> abandoned(0);
+  auto server = Serve({.tls = identity->key_pair(), .on_abandoned = [&] { abandoned.release(); }});
+  RawClient{*server, ""};
+  EXPECT_EQ(RawClient(*server, "GET / HTTP/1.1\r\n\r\n").ReadUntilClosed(), "");
+  EXPECT_EQ(Client(identity->ca_bundle()).Post(Https(*server)).status, 201);
+  EXPECT_EQ(Client().Post(Https(*server)).error, CURLE_PEER_FAILED_VERIFICATION);
+  EXPECT_TRUE(abandoned.try_acquire_for(60s));
+  server.reset();
+  EXPECT_FALSE(abandoned.try_acquire());
 }
 
 TEST_F(Tls, ASwapSparesOpenConnectionsAndABadPairChangesNothing) {

@@ -76,7 +76,8 @@ TEST(Metrics, EverySeriesExistsAtZeroFromTheStart) {
                                                {"belay_operations_total", 24},
                                                {"belay_ready", 1},
                                                {"belay_releases", 30},
-                                               {"belay_repairs_total", 3}};
+                                               {"belay_repairs_total", 3},
+                                               {"belay_webhook_abandoned_total", 1}};
   EXPECT_EQ(series, expected);
 }
 
@@ -86,6 +87,7 @@ TEST(Metrics, EachCallMovesItsOwnSeries) {
   metrics.CountRepair(RepairResult::kFailed);
   metrics.CountOperation(OperationKind::kLetGo, OperationResult::kRefused);
   metrics.CountJournalError();
+  metrics.CountAbandonedReview();
   metrics.SetGuardInForce(GuardLayer::kWebhook, true);
   metrics.SetJournalSize(5'000'000'001);
   metrics.SetJournalHealthy(true);
@@ -109,7 +111,8 @@ TEST(Metrics, EachCallMovesItsOwnSeries) {
       {R"(belay_operations_total{kind="let_go",result="refused"})", 1},
       {"belay_ready", 1},
       {R"(belay_releases{level="Protected",state="stuck-uninstalling"})", 2},
-      {R"(belay_repairs_total{result="failed"})", 1}};
+      {R"(belay_repairs_total{result="failed"})", 1},
+      {"belay_webhook_abandoned_total", 1}};
   EXPECT_EQ(moved, expected);
 }
 

@@ -29,13 +29,15 @@ std::chrono::milliseconds PauseAfter(int attempts) {
 AdmissionConfigReconciler::AdmissionConfigReconciler(kube::Client client, runtime::Inventory& inventory,
                                                      kube::DiscoveryCache& discovery,
                                                      telemetry::Metrics& metrics, Placement placement,
-                                                     bool audit, std::string ca_bundle)
+                                                     bool audit, std::string ca_bundle,
+                                                     std::function<void(bool)> on_enforcing)
     : client_(std::move(client)),
       inventory_(inventory),
       discovery_(discovery),
       metrics_(metrics),
       placement_(std::move(placement)),
       audit_(audit),
+      on_enforcing_(std::move(on_enforcing)),
       ca_bundle_(std::move(ca_bundle)),
       subscription_(inventory.Subscribe([this](const ReleaseKey&) { Wake(); })),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
@@ -68,32 +70,36 @@ void AdmissionConfigReconciler::SetCaBundle(std::string ca_bundle) {
   Wake();
 }
 
-absl::Status AdmissionConfigReconciler::Settle(std::chrono::milliseconds timeout) {
+absl::Status AdmissionConfigReconciler::AwaitSettled() {
   std::unique_lock lock(mutex_);
   const std::uint64_t wanted = ++wanted_;
   changed_.notify_all();
-  if (changed_.wait_for(lock, timeout, [&] { return settled_ >= wanted; })) return absl::OkStatus();
+  if (changed_.wait_for(lock, 30s, [&] { return settled_ >= wanted; })) return absl::OkStatus();
   return absl::UnavailableError("the API server has not taken up the guard's change" +
                                 (last_error_.empty() ? "" : ": " + last_error_));
 }
 
-bool AdmissionConfigReconciler::PolicyMayRefuse(const LiveObject& object) const {
-  if (!placement_.has_policy || !enforcing()) return false;
-  const std::scoped_lock lock(mutex_);
-  return settled_ == 0 || core::PolicyMayRefuse(sent_entries_, object) ||
-         core::PolicyMayRefuse(proven_entries_, object);
+void AdmissionConfigReconciler::Settle(Done done) {
+  waits_.Post([this, done = std::move(done)] { done(AwaitSettled()); });
 }
 
-bool AdmissionConfigReconciler::PolicyGuardsRecords(const ReleaseKey& key) const {
-  if (!placement_.has_policy || !enforcing()) return false;
-  const std::string entry = fmt::format("release_{}_{}", key.ns, key.name);
-  const std::scoped_lock lock(mutex_);
-  return settled_ == 0 || sent_entries_.contains(entry) || proven_entries_.contains(entry);
-}
-
-void AdmissionConfigReconciler::Pass(const ReleaseKey& key, const std::string& uid) {
-  const std::scoped_lock lock(mutex_);
-  passes_[core::PassEntry(key, uid)] = Now() + kPassLifetime;
+void AdmissionConfigReconciler::Pass(const ReleaseKey& key, const std::vector<LiveObject>& objects,
+                                     const std::string&, Done done) {
+  bool needed = false;
+  if (placement_.has_policy && enforcing()) {
+    const std::string records = fmt::format("release_{}_{}", key.ns, key.name);
+    const std::scoped_lock lock(mutex_);
+    for (const LiveObject& object : objects) {
+      const auto refuses = [&](const core::PolicyEntries& entries) {
+        return core::PolicyMayRefuse(entries, object) ||
+               (object.status_label == "deployed" && entries.contains(records));
+      };
+      if (settled_ > 0 && !refuses(sent_entries_) && !refuses(proven_entries_)) continue;
+      passes_[core::PassEntry(key, object.uid)] = Now() + kPassLifetime;
+      needed = true;
+    }
+  }
+  needed ? Settle(std::move(done)) : done(absl::OkStatus());
 }
 
 void AdmissionConfigReconciler::Wake() {
@@ -239,6 +245,7 @@ void AdmissionConfigReconciler::WatchForEdits() {
   }
   for (const kube::Target& target : targets) {
     const auto see = [this, resource = target.plural](const nlohmann::json* object) {
+      const bool before = enforcing();
       {
         const std::scoped_lock lock(mutex_);
         seen_[resource] = object == nullptr ? "" : kube::Text(*object, "/metadata/resourceVersion");
@@ -248,6 +255,8 @@ void AdmissionConfigReconciler::WatchForEdits() {
                                          : "guard: its binding is back");
         }
       }
+      if (on_enforcing_ && resource == BindingTarget().plural && enforcing() != before)
+        on_enforcing_(!before);
       Wake();
     };
     const auto recheck = [this, resource = target.plural] {

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "agent/admission/manifests.h"
+#include "agent/base/scheduler.h"
 #include "agent/kube/discovery.h"
 #include "agent/kube/watch.h"
 #include "agent/runtime/inventory.h"
@@ -29,10 +30,13 @@ struct GuardState {
 
 class AdmissionConfigReconciler {
  public:
+  // Called exactly once, with no lock held, from any thread and possibly at once. It must not block.
+  using Done = std::function<void(absl::Status)>;
+
   // The inventory must be complete: the first write replaces what the admission policy was told before.
   AdmissionConfigReconciler(kube::Client client, runtime::Inventory& inventory,
                             kube::DiscoveryCache& discovery, telemetry::Metrics& metrics, Placement placement,
-                            bool audit, std::string ca_bundle);
+                            bool audit, std::string ca_bundle, std::function<void(bool)> on_enforcing = {});
   // Leaves both layers in place.
   ~AdmissionConfigReconciler();
 
@@ -43,14 +47,14 @@ class AdmissionConfigReconciler {
   std::string fault() const;
 
   void SetCaBundle(std::string ca_bundle);
-  // Returns once the API server acts on all that the inventory holds now.
-  absl::Status Settle(std::chrono::milliseconds timeout);
-
-  // These err towards true.
-  bool PolicyMayRefuse(const LiveObject& object) const;
-  bool PolicyGuardsRecords(const ReleaseKey& key) const;
-  // Has the admission policy let this one object be deleted during the next minute.
-  void Pass(const ReleaseKey& key, const std::string& uid);
+  // Done once the API server acts on all that the inventory holds now, or with an error after 30 s.
+  void Settle(Done done);
+  // Done once the admission policy would not refuse `user`'s deletion of `objects` during the next minute. A
+  // record counts as deleted with no propagation policy.
+  void Pass(const ReleaseKey& key, const std::vector<LiveObject>& objects, const std::string& user,
+            Done done);
+  // Settle, for a caller that may block.
+  absl::Status AwaitSettled();
 
  private:
   // One object that the reconciler writes.
@@ -84,6 +88,7 @@ class AdmissionConfigReconciler {
   telemetry::Metrics& metrics_;
   const Placement placement_;
   const bool audit_;
+  const std::function<void(bool)> on_enforcing_;
 
   // The reconciler's thread alone uses these.
   Plurals plurals_;
@@ -107,6 +112,7 @@ class AdmissionConfigReconciler {
 
   runtime::Inventory::Subscription subscription_;
   std::list<kube::Watcher> watchers_;
+  TaskGroup waits_{64};
   std::jthread thread_;
 };
 

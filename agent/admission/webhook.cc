@@ -112,10 +112,11 @@ Answer Webhook::JudgeRevision(const Case& c, const runtime::RecordVersion& versi
   // No webhook is called when Helm prunes one of these, so the admission policy must hear of it now.
   std::erase_if(dropped, [](const auto& drop) { return !IsWebhookConfiguration(drop.object.ref); });
   if (c.review.dry_run || dropped.empty()) return {};
+  std::vector<LiveObject> marked;
   for (const core::ObjectRequest& drop : dropped) {
-    if (drop.object.mark == key) admission_config_.Pass(key, drop.object.uid);
+    if (drop.object.mark == key) marked.push_back(drop.object);
   }
-  Settle(c);
+  Settle(c, key, marked);
   return {};
 }
 
@@ -176,7 +177,7 @@ Answer Webhook::JudgeRecordUpdate(const Case& c, const runtime::RecordVersion& v
   Verdict verdict = Weigh(c, key, admit, may_be_held_off);
   if (verdict.begins_removal && !c.review.dry_run && read) {
     if (!UseConsent(c, key, verdict).ok()) verdict = Weigh(c, key, admit);
-    if (verdict.allowed() && admission_config_.PolicyGuardsRecords(key)) Settle(c);
+    if (verdict.allowed() && inventory_.releases().Get(key)->level != Level::kObserved) Settle(c);
   }
   if (verdict.allowed()) return {};
 
@@ -206,12 +207,8 @@ Answer Webhook::JudgeRecordDelete(const Case& c, const runtime::RecordVersion& v
       });
   if (!verdict.allowed()) return Refuse(c, key, verdict);
 
-  const bool policy_objects = kube::Label(c.review.before, "status") == "deployed" &&
-                              kube::Text(c.review.options, "/propagationPolicy").empty();
-  if (policy_objects && !c.review.dry_run && admission_config_.PolicyGuardsRecords(key)) {
-    admission_config_.Pass(key, request.record.uid);
-    Settle(c);
-  }
+  if (kube::Text(c.review.options, "/propagationPolicy").empty() && !c.review.dry_run)
+    Settle(c, key, {request.record});
   return {};
 }
 
@@ -275,10 +272,7 @@ Answer Webhook::JudgeObject(const Case& c) {
     return Refuse(c, key, verdict);
   }
   if (IsNamespace(object.ref) && !object.terminating) NoteNamespaceDeletion(c, object.ref.name);
-  if (admission_config_.PolicyMayRefuse(object)) {
-    admission_config_.Pass(keys.empty() ? owner : *keys.begin(), object.uid);
-    Settle(c);
-  }
+  Settle(c, keys.empty() ? owner : *keys.begin(), {object});
   return {};
 }
 

@@ -51,7 +51,8 @@ class Webhook {
   core::Verdict Weigh(const Case& c, const ReleaseKey& key, const Admit& admit, bool afresh = false);
   Answer Refuse(const Case& c, const ReleaseKey& key, const core::Verdict& verdict);
   absl::Status UseConsent(const Case& c, const ReleaseKey& key, const core::Verdict& verdict);
-  void Settle(const Case& c);
+  // With `passed`, waits only until the admission policy lets these be deleted.
+  void Settle(const Case& c, const ReleaseKey& key = {}, const std::vector<LiveObject>& passed = {});
   // Waits a while for `read`, which goes on in the background if it is slow. Returns whether it succeeded.
   bool ReadInTime(const Case& c, std::function<absl::Status()> read);
 

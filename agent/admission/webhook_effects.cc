@@ -137,9 +137,15 @@ void Webhook::NoteNamespaceDeletion(const Case& c, const std::string& ns) {
   }
 }
 
-void Webhook::Settle(const Case& c) {
-  const absl::Status status = admission_config_.Settle(
-      std::chrono::duration_cast<std::chrono::milliseconds>(c.deadline - Clock::now()));
+void Webhook::Settle(const Case& c, const ReleaseKey& key, const std::vector<LiveObject>& passed) {
+  const auto result = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> future = result->get_future();
+  const auto done = [result](absl::Status status) { result->set_value(std::move(status)); };
+  passed.empty() ? admission_config_.Settle(done) : admission_config_.Pass(key, passed, c.review.user, done);
+  const absl::Status status =
+      future.wait_until(c.deadline) == std::future_status::ready
+          ? future.get()
+          : absl::UnavailableError("the API server has not taken up the guard's change");
   if (!status.ok()) spdlog::warn("webhook: {}", Message(status));
 }
 

@@ -161,7 +161,7 @@ class Agent {
              .on_abandoned = [this] { core_.metrics.CountAbandonedReview(); }},
             [&](const http::Request& request, const http::Reply& reply) { reply(route(request)); }));
 
-    core_.context.settle_guard = [&] { return admission_config.Settle(30s); };
+    core_.context.settle_guard = [&] { return admission_config.AwaitSettled(); };
     operations::Runner runner(core_.context, options_.state_dir / "locks");
     BELAY_RETURN_IF_ERROR(runner.Load());
     const operations::Mender mender(core_.context, runner, [&] { return admission_config.enforcing(); });

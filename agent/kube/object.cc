@@ -134,7 +134,8 @@ LiveObject ToLiveObject(const json& object, const GroupKind& kind) {
                   .terminating = !Text(metadata, "/deletionTimestamp").empty(),
                   .keep = AsHelmReads(Annotation(object, "helm.sh/resource-policy")) == "keep",
                   .allow_delete = Annotation(object, "belay.dev/allow-delete") == "true",
-                  .finalizers = Texts(metadata, "/finalizers")};
+                  .finalizers = Texts(metadata, "/finalizers"),
+                  .status_label = Text(metadata, "/labels/status")};
   ReleaseKey mark{Annotation(object, "meta.helm.sh/release-namespace"),
                   Annotation(object, "meta.helm.sh/release-name")};
   if (!mark.ns.empty() && !mark.name.empty()) live.mark = std::move(mark);

@@ -51,6 +51,7 @@ struct LiveObject {
   std::vector<std::string> hook_events;  // helm.sh/hook
   std::vector<OwnerRef> owners;
   std::vector<std::string> finalizers;
+  std::string status_label;  // What a Helm record has under `status`.
 };
 
 // "namespace/name"

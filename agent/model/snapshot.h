@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "agent/model/policy.h"
@@ -17,6 +19,7 @@ struct ReleaseSnapshot {
   std::vector<Permit> permits;  // All that name the release, valid or not.
   Desired desired;
   Time now{};
+  std::set<std::string> refused_users;  // Those whose uninstall of the release was just refused.
 };
 
 }  // namespace belay

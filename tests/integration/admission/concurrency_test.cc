@@ -52,7 +52,7 @@ class Guarded : public kube::Cluster {
     for (int revision = 1; revision <= 2; ++revision)
       ASSERT_EQ(Helm({"upgrade", "--install", key.name, chart_}).exit_code, 0);
     ASSERT_OK(inventory.Refresh(key));
-    ASSERT_OK(admission_config.Settle(90s));
+    ASSERT_OK(admission_config.AwaitSettled());
     EXPECT_EQ(inventory.releases().Get(key)->level, Level::kProtected);
     EXPECT_NE(Helm({"uninstall", key.name}).exit_code, 0);
     EXPECT_THAT(Message(client().Delete(claim)), HasSubstr("belay refused"));
@@ -62,7 +62,7 @@ class Guarded : public kube::Cluster {
                         .install = inventory.releases().Get(key)->Newest()->record.install};
     ASSERT_OK(client().Create(runtime::Permits(ns_), runtime::ToJson(permit)).status());
     ASSERT_OK(inventory.Refresh(key));
-    ASSERT_OK(admission_config.Settle(90s));
+    ASSERT_OK(admission_config.AwaitSettled());
     EXPECT_TRUE(kube::Eventually([&] { return Helm({"uninstall", key.name}).exit_code == 0; }));
     EXPECT_TRUE(kube::Eventually([&] { return !inventory.releases().Get(key)->HasRecords(); }));
     EXPECT_TRUE(kube::Eventually([&] { return absl::IsNotFound(client().Get(claim).status()); }));

@@ -17,9 +17,9 @@ from harness.belay import Agent, Belay
 from harness.helm import Helm
 from harness.kube import Cluster, Kube
 from harness.process import eventually, run
+from harness.proxy import Proxy
 from judge import judge, read_audit_log
 from ledger import Ledger
-from proxy import Proxy
 from workload import Worker
 
 HELM_MAJORS = (3, 4, 3, 4)

@@ -1,4 +1,4 @@
-"""Stands between the agent and the API server, to throttle its requests and expire its watches."""
+"""Stands between a client and the API server, to throttle requests, hold answers back and expire watches."""
 
 import http.client
 import json
@@ -6,10 +6,11 @@ import ssl
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import yaml
 
+RELAYED = ("Content-Encoding", "Content-Type", "Retry-After", "Warning")
 TOO_MANY = json.dumps({"kind": "Status", "code": 429, "reason": "TooManyRequests", "message": "too many requests"})
 EXPIRED = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old"}})
 
@@ -31,7 +32,7 @@ class Relay(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.server.throttling:
             self.server.dealt["429 answers"] += 1
-            return self.answer(429, TOO_MANY.encode(), "1")
+            return self.answer(429, TOO_MANY.encode(), [("Retry-After", "1")])
         self.upstream.putrequest(self.command, self.path, skip_host=True, skip_accept_encoding=True)
         for name, value in self.headers.items():
             self.upstream.putheader(name, value)
@@ -39,15 +40,17 @@ class Relay(BaseHTTPRequestHandler):
         response = self.upstream.getresponse()
         if "watch=true" in self.path and response.status == 200:
             return self.stream(response)
-        return self.answer(response.status, response.read(), response.getheader("Retry-After"))
+        body = response.read()
+        self.server.before_answer(self.command, unquote(self.path))
+        return self.answer(response.status, body, [each for each in response.getheaders() if each[0] in RELAYED])
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
-    def answer(self, status, body, retry_after):
+    def answer(self, status, body, headers):
         self.send_response(status)
         self.send_header("Content-Length", len(body))
-        if retry_after:
-            self.send_header("Retry-After", retry_after)
+        for name, value in headers:
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
 
@@ -86,8 +89,14 @@ class Proxy(ThreadingHTTPServer):
         identity.load_cert_chain(certificate, certificate.with_suffix(".key"))
         self.socket = identity.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.throttling = False
+        # Called with the method and the path once the API server has answered. The client waits until it returns.
+        self.before_answer = lambda method, path: None
         self.watches, self.lock, self.dealt = set(), threading.Lock(), Counter()
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
 
     def write_kubeconfig(self, path):
         path.write_text(json.dumps(self._config))

@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -36,7 +35,7 @@ class Mirror {
       : client_(std::move(client)), target_(std::move(target)), parse_(parse), options_(std::move(options)) {}
 
   View<Item> Cached() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return fault_.ok() ? View<Item>(items_) : fault_;
   }
 
@@ -94,13 +93,13 @@ class Mirror {
   }
 
   std::shared_ptr<const Items<Item>> items() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return items_;
   }
 
   // Whether anything changed.
   bool Set(View<Item> view) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const bool changed = view.status().code() != fault_.code() || (view.ok() && **view != *items_);
     fault_ = view.status();
     if (view.ok()) items_ = *std::move(view);
@@ -111,9 +110,9 @@ class Mirror {
   const kube::Target target_;
   const Parse parse_;
   const kube::ListOptions options_;
-  mutable std::mutex mutex_;
-  std::shared_ptr<const Items<Item>> items_ = std::make_shared<const Items<Item>>();
-  absl::Status fault_ = absl::UnknownError("belay has not read its objects yet");
+  mutable Mutex mutex_;
+  std::shared_ptr<const Items<Item>> items_ ABSL_GUARDED_BY(mutex_) = std::make_shared<const Items<Item>>();
+  absl::Status fault_ ABSL_GUARDED_BY(mutex_) = absl::UnknownError("belay has not read its objects yet");
 };
 
 }  // namespace belay::adapters

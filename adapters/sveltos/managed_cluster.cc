@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <list>
-#include <mutex>
 
 #include "adapters/fields.h"
 #include "agent/base/status.h"
@@ -47,7 +46,7 @@ class Rotation {
         first_(std::move(first)),
         on_moved_(std::move(on_moved)),
         credentials_(first_.config.credentials) {
-    const auto reread = [this](const auto&...) { Reread(); };
+    const auto reread = [this](const auto&...) { reading_.Post([this] { Reread(); }); };
     for (const kube::Target& target : {id_.target(), first_.secret}) {
       watchers_.emplace_back(
           management_, target, kube::ListOptions{.metadata_only = true},
@@ -56,14 +55,13 @@ class Rotation {
   }
 
   kube::Credentials credentials() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return credentials_;
   }
 
  private:
   void Reread() {
-    const std::scoped_lock reading(reading_);
-    const absl::StatusOr<Access> now = ReadAccess(management_, id_);
+    const absl::StatusOr<Access> now = ReadAccess(management_.WithStop(reading_.stop_token()), id_);
     if (!now.ok()) {
       if (!absl::IsCancelled(now.status()))
         spdlog::warn("{}; keeping the last credentials", Message(now.status()));
@@ -71,7 +69,7 @@ class Rotation {
                now->config.ca_pem != first_.config.ca_pem) {
       on_moved_(fmt::format("the kubeconfig of {} has another Secret, server or authority", ToString(id_)));
     } else {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       credentials_ = now->config.credentials;
     }
   }
@@ -80,9 +78,9 @@ class Rotation {
   const ClusterId id_;
   const Access first_;
   const std::function<void(const std::string&)> on_moved_;
-  std::mutex reading_;  // Keeps an older answer from replacing a newer one.
-  mutable std::mutex mutex_;
-  kube::Credentials credentials_;
+  mutable Mutex mutex_;
+  kube::Credentials credentials_ ABSL_GUARDED_BY(mutex_);
+  TaskGroup reading_{1};  // Keeps an older answer from replacing a newer one.
   std::list<kube::Watcher> watchers_;
 };
 

@@ -26,16 +26,18 @@ constexpr std::size_t kMaxBufferBytes = std::size_t{256} << 20;
 class RenewableCredentials final : public grpc::ServerCredentials {
  public:
   RenewableCredentials(http::KeyPair key_pair, std::string client_ca)
-      : key_pair_(std::move(key_pair)), client_ca_(std::move(client_ca)) {}
+      : takes_certificates_(!client_ca.empty()),
+        key_pair_(std::move(key_pair)),
+        client_ca_(std::move(client_ca)) {}
 
   void SetKeyPair(http::KeyPair key_pair) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     key_pair_ = std::move(key_pair);
     changed_ = true;
   }
 
   void SetClientCa(std::string client_ca) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (client_ca.empty() || client_ca == client_ca_) return;
     client_ca_ = std::move(client_ca);
     changed_ = true;
@@ -48,7 +50,7 @@ class RenewableCredentials final : public grpc::ServerCredentials {
   static grpc_ssl_certificate_config_reload_status Fetch(void* self,
                                                          grpc_ssl_server_certificate_config** config) {
     auto& credentials = *static_cast<RenewableCredentials*>(self);
-    const std::scoped_lock lock(credentials.mutex_);
+    const MutexLock lock(credentials.mutex_);
     if (!std::exchange(credentials.changed_, false)) return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     const grpc_ssl_pem_key_cert_pair pair{credentials.key_pair_.private_key.c_str(),
                                           credentials.key_pair_.certificate.c_str()};
@@ -58,8 +60,8 @@ class RenewableCredentials final : public grpc::ServerCredentials {
   }
 
   int AddPortToServer(const std::string& address, grpc_server* server) override {
-    const auto request = client_ca_.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                            : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY;
+    const auto request = takes_certificates_ ? GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY
+                                             : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE;
     grpc_server_credentials* credentials = grpc_ssl_server_credentials_create_with_options(
         grpc_ssl_server_credentials_create_options_using_config_fetcher(request, Fetch, this));
     const int port = grpc_server_add_http2_port(server, address.c_str(), credentials);
@@ -67,10 +69,11 @@ class RenewableCredentials final : public grpc::ServerCredentials {
     return port;
   }
 
-  std::mutex mutex_;
-  http::KeyPair key_pair_;
-  std::string client_ca_;
-  bool changed_ = true;
+  const bool takes_certificates_;
+  Mutex mutex_;
+  http::KeyPair key_pair_ ABSL_GUARDED_BY(mutex_);
+  std::string client_ca_ ABSL_GUARDED_BY(mutex_);
+  bool changed_ ABSL_GUARDED_BY(mutex_) = true;
 };
 
 kube::Target ClientCaTarget() {
@@ -112,16 +115,14 @@ class TlsServer final : public Server {
     server_->GetHealthCheckService()->SetServingStatus("belay.v1.BelayService", true);
 
     if (!authentication.ok()) return absl::OkStatus();
+    const auto on_event = [this](kube::Change, const auto& item) {
+      credentials_->SetClientCa(ClientCaOf(item));
+    };
+    const auto on_list = [on_event](const auto& items) {
+      for (const auto& item : items) on_event(kube::Change::kAdded, item);
+    };
     client_ca_watcher_.emplace(context.client, ClientCaTarget(), kube::ListOptions{},
-                               kube::WatchHandlers{.on_list =
-                                                       [this](const auto& items) {
-                                                         for (const auto& item : items)
-                                                           credentials_->SetClientCa(ClientCaOf(item));
-                                                       },
-                                                   .on_event =
-                                                       [this](kube::Change, const auto& item) {
-                                                         credentials_->SetClientCa(ClientCaOf(item));
-                                                       }});
+                               kube::WatchHandlers{on_list, on_event});
     return absl::OkStatus();
   }
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <thread>
+#include <utility>
 
 namespace belay {
 namespace {
@@ -101,7 +102,7 @@ bool Pause(Clock::duration length, const std::stop_token& stop) {
   return !stop.stop_requested();
 }
 
-struct TaskGroup::Queue : std::enable_shared_from_this<Queue> {
+struct TaskGroup::Queue {
   explicit Queue(int most) : limit(most) {}
 
   // Returns whether the caller must now Drain.
@@ -152,9 +153,13 @@ void TaskGroup::Post(std::function<void()> task, Clock::duration delay) {
 void TaskGroup::Stop() {
   std::deque<std::function<void()>> dropped;
   Queue& queue = *queue_;
+  {
+    const MutexLock lock(queue.mutex);
+    queue.stopped = true;
+    dropped.swap(queue.waiting);
+  }
+  stop_.request_stop();
   const MutexLock lock(queue.mutex);
-  queue.stopped = true;
-  dropped.swap(queue.waiting);
   queue.ended.Wait(queue.mutex, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return queue.running == 0; });
 }
 

@@ -67,11 +67,15 @@ class TaskGroup {
 
   void Post(std::function<void()> task, Clock::duration delay = {});
   // Drops the tasks that have not started, now and later, and waits for the others. Not for one of them.
+  // A delayed task is destroyed only when it falls due.
   void Stop();
+  // Requested by Stop before it waits.
+  std::stop_token stop_token() const { return stop_.get_token(); }
 
  private:
   struct Queue;
   const std::shared_ptr<Queue> queue_;
+  std::stop_source stop_;
 };
 
 }  // namespace belay

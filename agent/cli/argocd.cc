@@ -2,9 +2,6 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <condition_variable>
-#include <thread>
-
 #include "adapters/argocd/marks.h"
 #include "adapters/argocd/plugin/annotate.h"
 #include "adapters/argocd/plugin/render.h"
@@ -21,7 +18,6 @@ namespace belay::cli {
 namespace {
 
 namespace argocd = adapters::argocd;
-using Clock = std::chrono::steady_clock;
 
 // Argo CD gives the whole render 60 s.
 constexpr Seconds kCheckWithin{15};
@@ -29,23 +25,11 @@ constexpr Seconds kRetryEvery{2};
 // Lets the agent's own deadline pass first, since its error says what was in the way.
 constexpr Seconds kAnswerGrace{10};
 
-// Requests its token at a deadline.
-class Alarm {
- public:
-  explicit Alarm(Clock::time_point deadline)
-      : thread_([this, deadline](const std::stop_token& ended) {
-          std::mutex mutex;
-          std::unique_lock lock(mutex);
-          std::condition_variable_any().wait_until(lock, ended, deadline, [] { return false; });
-          rung_.request_stop();
-        }) {}
-
-  std::stop_token token() const { return rung_.get_token(); }
-
- private:
-  std::stop_source rung_;
-  std::jthread thread_;
-};
+std::stop_token StopAfter(Clock::duration length) {
+  const std::stop_source stop;
+  Scheduler::Current().Post([stop] { stop.request_stop(); }, length);
+  return stop.get_token();
+}
 
 argocd::Environment ReadEnvironment() {
   argocd::Environment environment;
@@ -67,12 +51,12 @@ v1::PlanRequest RequestFor(std::string_view instance, const Options& options) {
 }
 
 absl::StatusOr<v1::Plan> AskAgent(const Options& options, const v1::PlanRequest& request) {
-  const Alarm alarm(Clock::now() + kCheckWithin);
+  const std::stop_token late = StopAfter(kCheckWithin);
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  connection.SetStop(alarm.token());
+  connection.SetStop(late);
   const absl::StatusOr<v1::PlanResponse> response = connection.Call(request);
   if (response.ok()) return response->plan();
-  if (!alarm.token().stop_requested()) return response.status();
+  if (!late.stop_requested()) return response.status();
   return absl::UnavailableError(fmt::format("the agent gave no answer within {} s", kCheckWithin.count()));
 }
 
@@ -103,8 +87,7 @@ absl::Status TearDown(const Options& options, Clock::time_point deadline) {
   request.mutable_teardown()->mutable_timeout()->set_seconds(
       std::max(std::chrono::ceil<Seconds>(deadline - Clock::now()), Seconds(1)).count());
 
-  const Alarm alarm(deadline + kAnswerGrace);
-  connection.SetStop(alarm.token());
+  connection.SetStop(StopAfter(deadline + kAnswerGrace - Clock::now()));
   const Output output(stdout);
   ProgressView view(output);
   absl::Status status = connection.Start(request, {}, [&](const v1::Operation& message) {
@@ -145,7 +128,7 @@ Outcome ArgoPreDelete(const Options& options) {
     if (status.ok()) return Exit::kDone;
     if (!absl::IsUnavailable(status) || Clock::now() + kRetryEvery >= deadline) return status;
     if (std::exchange(reported, Message(status)) != Message(status)) Warn(reported + "; trying again");
-    std::this_thread::sleep_for(kRetryEvery);
+    Pause(kRetryEvery);
   }
 }
 

@@ -2,8 +2,6 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <thread>
-
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/cli/chart.h"
@@ -60,14 +58,14 @@ absl::StatusOr<v1::Operation> Follow(Connection& connection, const Stream& strea
       return status.ok() ? absl::InternalError("the call gave no operation") : status;
     return absl::CancelledError("interrupted; belay operations shows whether the operation began");
   }
-  auto give_up = std::chrono::steady_clock::now();
+  auto give_up = Clock::now();
   while (!IsFinal(operation) && !interrupt.stop_requested() && IsBrokenStream(status)) {
     if (std::exchange(heard, false)) {
-      give_up = std::chrono::steady_clock::now() + kReattachFor;
+      give_up = Clock::now() + kReattachFor;
       view.Note("lost the agent; reconnecting");
     }
-    if (std::chrono::steady_clock::now() > give_up) break;
-    std::this_thread::sleep_for(kReattachEvery);
+    if (Clock::now() > give_up) break;
+    Pause(kReattachEvery);
     status = reattach();
   }
   if (!IsFinal(operation) && interrupt.stop_requested() && connection.in_process()) {

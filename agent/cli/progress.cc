@@ -4,7 +4,6 @@
 
 #include <array>
 #include <chrono>
-#include <condition_variable>
 
 #include "agent/cli/render.h"
 
@@ -18,7 +17,7 @@ constexpr const char* kEraseLine = "\r\x1b[K";
 bool IsFinal(const v1::Operation& operation) { return operation.state() >= v1::Operation::STATE_SUCCEEDED; }
 
 ProgressView::ProgressView(Output output) : output_(output) {
-  if (output_.live()) spinner_ = std::jthread([this](const std::stop_token& stop) { Spin(stop); });
+  if (output_.live()) spinner_.Post([this] { Spin(spinner_.stop_token()); });
 }
 
 void ProgressView::Update(const v1::Operation& message) {
@@ -43,22 +42,20 @@ void ProgressView::Update(const v1::Operation& message) {
 void ProgressView::Note(const std::string& text) { Write(output_.live() ? "" : text + "\n", text); }
 
 void ProgressView::Write(const std::string& lines, const std::string& activity) {
-  const std::scoped_lock lock(mutex_);
-  activity_ = activity;
+  const auto turn = activity_.Take();
+  *turn = activity;
   if (!lines.empty()) output_.Write(output_.live() ? kEraseLine + lines : lines);
 }
 
 void ProgressView::Spin(const std::stop_token& stop) {
   constexpr std::array kFrames = {'|', '/', '-', '\\'};
-  const auto start = std::chrono::steady_clock::now();
-  std::condition_variable_any never;
-  std::unique_lock lock(mutex_);
-  for (std::size_t frame = 0; !stop.stop_requested(); ++frame) {
-    const auto elapsed = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - start);
-    output_.Write(fmt::format("{}{} {} ({} s)", kEraseLine, kFrames[frame % kFrames.size()], activity_,
-                              elapsed.count()));
-    never.wait_for(lock, stop, std::chrono::milliseconds(125), [] { return false; });
-  }
+  const Clock::time_point start = Clock::now();
+  std::size_t frame = 0;
+  do {
+    const auto activity = activity_.Take();
+    output_.Write(fmt::format("{}{} {} ({} s)", kEraseLine, kFrames[frame++ % kFrames.size()], *activity,
+                              std::chrono::floor<Seconds>(Clock::now() - start).count()));
+  } while (Pause(std::chrono::milliseconds(125), stop));
   output_.Write(kEraseLine);
 }
 

@@ -1,10 +1,9 @@
 // Follows one operation through the messages of one or more streams, and shows its progress.
 #pragma once
 
-#include <mutex>
 #include <string>
-#include <thread>
 
+#include "agent/base/turns.h"
 #include "agent/cli/terminal.h"
 #include "belay/v1/operation.pb.h"
 
@@ -33,9 +32,8 @@ class ProgressView {
   const Output output_;
   v1::Operation operation_;
   int replayed_ = 0;
-  std::mutex mutex_;
-  std::string activity_ = "starting";  // Guarded by mutex_.
-  std::jthread spinner_;
+  Turns<std::string> activity_{std::make_unique<std::string>("starting")};  // Whoever has it may write.
+  TaskGroup spinner_{1};
 };
 
 }  // namespace belay::cli

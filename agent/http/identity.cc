@@ -164,7 +164,6 @@ absl::StatusOr<std::unique_ptr<ServerIdentity>> ServerIdentity::Open(const std::
 }
 
 absl::StatusOr<bool> ServerIdentity::Renew(Time now) {
-  const std::scoped_lock lock(mutex_);
   const Issued& serving = state_->serving;
   if (state_->hosts == hosts_ && serving.Begun(now) && now < serving.renewal() &&
       serving.expires - serving.at <= lifetime_) {
@@ -182,13 +181,9 @@ absl::StatusOr<bool> ServerIdentity::Renew(Time now) {
   return true;
 }
 
-KeyPair ServerIdentity::key_pair() const {
-  const std::scoped_lock lock(mutex_);
-  return state_->serving.pair;
-}
+KeyPair ServerIdentity::key_pair() const { return state_->serving.pair; }
 
 std::string ServerIdentity::ca_bundle() const {
-  const std::scoped_lock lock(mutex_);
   std::string bundle = state_->signer.pair.certificate;
   for (const auto* other : {&state_->successor, &state_->predecessor}) {
     if (*other) bundle += (*other)->pair.certificate;
@@ -196,14 +191,8 @@ std::string ServerIdentity::ca_bundle() const {
   return bundle;
 }
 
-Time ServerIdentity::expires() const {
-  const std::scoped_lock lock(mutex_);
-  return state_->serving.expires;
-}
+Time ServerIdentity::expires() const { return state_->serving.expires; }
 
-Time ServerIdentity::next_renewal() const {
-  const std::scoped_lock lock(mutex_);
-  return state_->serving.renewal();
-}
+Time ServerIdentity::next_renewal() const { return state_->serving.renewal(); }
 
 }  // namespace belay::http

@@ -6,7 +6,6 @@
 #include <chrono>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -22,7 +21,7 @@ struct KeyPair {
   bool operator==(const KeyPair&) const = default;
 };
 
-// Every method is thread-safe.
+// For one thread at a time.
 class ServerIdentity {
  public:
   static constexpr Seconds kDefaultLifetime = std::chrono::days(90);
@@ -58,7 +57,6 @@ class ServerIdentity {
   const std::filesystem::path file_;
   const std::vector<std::string> hosts_;
   const Seconds lifetime_;
-  mutable std::mutex mutex_;
   std::unique_ptr<State> state_;
 };
 

@@ -18,13 +18,24 @@ namespace {
 
 // Runs `read`, which returns a StatusOr, in one transaction.
 template <typename Function>
-std::invoke_result_t<Function> ReadFrom(Store& store, Function read) {
-  std::invoke_result_t<Function> result;
-  BELAY_RETURN_IF_ERROR(store.Read([&] {
-    result = read();
-    return result.status();
-  }));
+std::invoke_result_t<Function, Store&> ReadFrom(Turns<Store>& turns, Function read) {
+  const auto store = turns.Take();
+  std::invoke_result_t<Function, Store&> result;
+  BELAY_RETURN_IF_ERROR(store->Read([&] { return (result = read(*store)).status(); }));
   return result;
+}
+
+// Likewise `write`, which returns a Status or nothing.
+absl::Status WriteTo(Turns<Store>& turns, const auto& write) {
+  const auto store = turns.Take();
+  return store->Write([&] {
+    if constexpr (std::is_void_v<decltype(write(*store))>) {
+      write(*store);
+      return absl::OkStatus();
+    } else {
+      return write(*store);
+    }
+  });
 }
 
 absl::Status Apply(Store& store, const Change& change) {
@@ -105,7 +116,7 @@ absl::StatusOr<Spool> CheckAndPark(std::istream& input, const std::filesystem::p
 struct Journal::Files : Folder {};
 
 Journal::Journal(std::unique_ptr<Files> files, std::unique_ptr<Store> store)
-    : files_(std::move(files)), store_(std::move(store)) {}
+    : files_(std::move(files)), id_(store->id()), store_(std::move(store)) {}
 
 Journal::~Journal() = default;
 
@@ -118,8 +129,6 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Options& options) {
   return std::unique_ptr<Journal>(
       new Journal(std::make_unique<Files>(Files{std::move(folder)}), *std::move(store)));
 }
-
-const std::string& Journal::id() const { return store_->id(); }
 
 std::uint64_t Journal::SizeBytes() const {
   std::uint64_t total = 0;
@@ -134,63 +143,45 @@ std::uint64_t Journal::SizeBytes() const {
 absl::Status Journal::Commit(const Change& change) { return Commit(std::span(&change, 1)); }
 
 absl::Status Journal::Commit(std::span<const Change> changes) {
-  const std::scoped_lock lock(mutex_);
-  return store_->Write([&] {
-    for (const Change& change : changes) BELAY_RETURN_IF_ERROR(Apply(*store_, change));
+  return WriteTo(store_, [&](Store& store) {
+    for (const Change& change : changes) BELAY_RETURN_IF_ERROR(Apply(store, change));
     return absl::OkStatus();
   });
 }
 
 absl::Status Journal::Forget(const ReleaseKey& key) {
-  const std::scoped_lock lock(mutex_);
-  return store_->Write([&] {
-    store_->Forget(key);
-    return absl::OkStatus();
-  });
+  return WriteTo(store_, [&](Store& store) { store.Forget(key); });
 }
 
 absl::StatusOr<std::vector<Release>> Journal::LoadReleases(const std::optional<std::string>& ns) {
-  const std::scoped_lock lock(mutex_);
-  return ReadFrom(*store_, [&] { return store_->Releases(ns); });
+  return ReadFrom(store_, [&](Store& store) { return store.Releases(ns); });
 }
 
 absl::StatusOr<Release> Journal::LoadRelease(const ReleaseKey& key) {
-  const std::scoped_lock lock(mutex_);
   BELAY_ASSIGN_OR_RETURN(std::optional<Release> release,
-                         ReadFrom(*store_, [&] { return store_->FindRelease(key); }));
+                         ReadFrom(store_, [&](Store& store) { return store.FindRelease(key); }));
   if (!release) return absl::NotFoundError(fmt::format("the journal has no release {}", ToString(key)));
   return *std::move(release);
 }
 
 absl::StatusOr<std::string> Journal::ReadBody(const ReleaseKey& key, std::string_view id) {
-  const std::scoped_lock lock(mutex_);
-  return ReadFrom(*store_, [&] { return store_->ReadBody(key, id); });
+  return ReadFrom(store_, [&](Store& store) { return store.ReadBody(key, id); });
 }
 
 absl::StatusOr<std::vector<Event>> Journal::ReadEvents(const ReleaseKey& key) {
-  const std::scoped_lock lock(mutex_);
-  return ReadFrom(*store_, [&] { return store_->Events(key); });
+  return ReadFrom(store_, [&](Store& store) { return store.Events(key); });
 }
 
 absl::Status Journal::PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes) {
-  const std::scoped_lock lock(mutex_);
-  return store_->Write([&] {
-    store_->PutOperation(id, key, bytes);
-    return absl::OkStatus();
-  });
+  return WriteTo(store_, [&](Store& store) { store.PutOperation(id, key, bytes); });
 }
 
 absl::StatusOr<std::vector<Operation>> Journal::LoadOperations() {
-  const std::scoped_lock lock(mutex_);
-  return ReadFrom(*store_, [&] { return store_->Operations(); });
+  return ReadFrom(store_, [&](Store& store) { return store.Operations(); });
 }
 
 absl::Status Journal::DeleteOperation(std::string_view id) {
-  const std::scoped_lock lock(mutex_);
-  return store_->Write([&] {
-    store_->DeleteOperation(id);
-    return absl::OkStatus();
-  });
+  return WriteTo(store_, [&](Store& store) { store.DeleteOperation(id); });
 }
 
 absl::StatusOr<VerifyReport> Journal::Verify() {
@@ -222,11 +213,11 @@ absl::Status Journal::Export(const Sink& sink) {
 absl::StatusOr<ImportReport> Journal::Import(std::istream& input) {
   BELAY_ASSIGN_OR_RETURN(Spool spool, CheckAndPark(input, files_->database.parent_path()));
   ImportReport report;
+  const auto store = store_.Take();
   const Take merge = [&](const ReleaseKey& key, const Change& imported) {
-    return ImportKey(*store_, key, imported, report);
+    return ImportKey(*store, key, imported, report);
   };
-  const std::scoped_lock lock(mutex_);
-  BELAY_RETURN_IF_ERROR(store_->Write([&] { return ReadExport([&] { return spool.Next(); }, merge); }));
+  BELAY_RETURN_IF_ERROR(store->Write([&] { return ReadExport([&] { return spool.Next(); }, merge); }));
   return report;
 }
 

@@ -9,13 +9,13 @@
 #include <functional>
 #include <iosfwd>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "agent/base/turns.h"
 #include "agent/model/event.h"
 #include "agent/model/release.h"
 
@@ -80,7 +80,7 @@ class Journal {
   ~Journal();
 
   // Random, and fixed when the journal was created.
-  const std::string& id() const;
+  const std::string& id() const { return id_; }
   // Of the database and its write-ahead log.
   std::uint64_t SizeBytes() const;
 
@@ -119,8 +119,8 @@ class Journal {
   Journal(std::unique_ptr<Files> files, std::unique_ptr<Store> store);
 
   const std::unique_ptr<Files> files_;
-  std::mutex mutex_;
-  const std::unique_ptr<Store> store_;  // Guarded by mutex_.
+  const std::string id_;
+  Turns<Store> store_;
 };
 
 }  // namespace belay::journal

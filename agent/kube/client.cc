@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/kube/credentials.h"
 #include "agent/kube/object.h"
@@ -182,29 +181,71 @@ absl::Status Client::Delete(const Target& target, const DeleteOptions& options) 
   return Send({.method = "DELETE", .path = std::move(path), .body = DumpJson(body)}).status();
 }
 
+// The attempts at one request.
+class Client::Call {
+ public:
+  explicit Call(const Client& client) : client_(client), left_(client.timeout_) {}
+
+  absl::StatusOr<Attempt> Next(const Request& request) {
+    // A person's time at a login prompt doesn't count against the timeout.
+    BELAY_ASSIGN_OR_RETURN(credentials_, client_.CurrentCredentials());
+    BELAY_ASSIGN_OR_RETURN(auto headers, HeadersFor(request, credentials_, client_.identity_));
+    start_ = Clock::now();
+    return Attempt{credentials_, std::move(headers), left_};
+  }
+
+  // The pause before the next attempt, or the error that ends the request.
+  absl::StatusOr<std::chrono::seconds> Failed(const Response& response) {
+    left_ -= std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - start_);
+    if (response.code == 401 && !std::exchange(refreshed_, true) &&
+        client_.shared_->credentials.Reject(credentials_)) {
+      return std::chrono::seconds(0);
+    }
+    const bool invited = response.code == 429 || (response.code >= 500 && response.retry_after.count() > 0);
+    const std::chrono::seconds pause = std::max(response.retry_after, std::chrono::seconds(1));
+    if (!invited || retries_++ >= kMaxRetries || pause >= left_)
+      return ErrorFrom(response.code, response.body);
+    left_ -= pause;
+    return pause;
+  }
+
+  void Stream(const Request& request, const std::shared_ptr<TaskGroup>& tasks,
+              const std::function<void(absl::Status)>& on_end) {
+    const absl::StatusOr<Attempt> attempt = Next(request);
+    if (!attempt.ok()) return on_end(attempt.status());
+    client_.shared_->transport.Stream(
+        request, *attempt, tasks, [=, call = *this](const absl::StatusOr<Response>& response) mutable {
+          if (!response.ok() || response->ok()) return on_end(response.status());
+          const absl::StatusOr<std::chrono::seconds> pause = call.Failed(*response);
+          if (!pause.ok()) return on_end(pause.status());
+          tasks->Post([=]() mutable { call.Stream(request, tasks, on_end); }, *pause);
+        });
+  }
+
+ private:
+  const Client& client_;
+  std::chrono::milliseconds left_;
+  Credentials credentials_;
+  Clock::time_point start_;
+  int retries_ = 0;
+  bool refreshed_ = false;
+};
+
 absl::StatusOr<std::string> Client::Send(const Request& request) const {
   if (!request.path.starts_with('/')) return absl::InvalidArgumentError("a request's path must start with /");
   if (shared_->in_process) return shared_->in_process(request, timeout_, stop_);
-  std::chrono::milliseconds left = timeout_;
-  bool refreshed = false;
-  for (int retries = 0;; ++retries) {
-    // A person's time at a login prompt doesn't count against the timeout.
-    BELAY_ASSIGN_OR_RETURN(const Credentials credentials, CurrentCredentials());
-    BELAY_ASSIGN_OR_RETURN(std::vector<std::string> headers, HeadersFor(request, credentials, identity_));
-    const Clock::time_point start = Clock::now();
-    BELAY_ASSIGN_OR_RETURN(Response response, shared_->transport.Exchange(request, std::move(headers),
-                                                                          credentials, left, stop_));
+  for (Call call(*this);;) {
+    BELAY_ASSIGN_OR_RETURN(const Attempt attempt, call.Next(request));
+    BELAY_ASSIGN_OR_RETURN(Response response, shared_->transport.Exchange(request, attempt, stop_));
     if (response.ok()) return std::move(response.body);
-    left -= std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - start);
-    if (response.code == 401 && !std::exchange(refreshed, true) && shared_->credentials.Reject(credentials))
-      continue;
-
-    const bool invited = response.code == 429 || (response.code >= 500 && response.retry_after.count() > 0);
-    const std::chrono::seconds pause = std::max(response.retry_after, std::chrono::seconds(1));
-    if (!invited || retries >= kMaxRetries || pause >= left) return ErrorFrom(response.code, response.body);
+    BELAY_ASSIGN_OR_RETURN(const std::chrono::seconds pause, call.Failed(response));
     if (!Pause(pause, stop_)) return absl::CancelledError("the request was stopped");
-    left -= pause;
   }
+}
+
+void Client::Stream(const Request& request, const std::shared_ptr<TaskGroup>& tasks,
+                    const std::function<void(absl::Status)>& on_end) const {
+  shared_->in_process ? on_end(Send(request).status()) : Call(*this).Stream(request, tasks, on_end);
 }
 
 }  // namespace belay::kube

@@ -16,6 +16,7 @@
 #include <string>
 #include <string_view>
 
+#include "agent/base/scheduler.h"
 #include "agent/kube/config.h"
 #include "agent/kube/target.h"
 
@@ -96,8 +97,15 @@ class Client {
   // The response's body, of at most 256 MiB. Follows Retry-After up to 10 times within the timeout.
   absl::StatusOr<std::string> Send(const Request& request) const;
 
+  // Send for a GET with `on_data`, which takes no thread while the server is silent. Call it from one of
+  // `tasks`, which has a limit of 1 and then runs `on_data` and `on_end`. Stop it before this client is
+  // destroyed.
+  void Stream(const Request& request, const std::shared_ptr<TaskGroup>& tasks,
+              const std::function<void(absl::Status)>& on_end) const;
+
  private:
   struct Shared;
+  class Call;
 
   std::shared_ptr<Shared> shared_;
   std::optional<Identity> identity_;

@@ -91,21 +91,17 @@ absl::StatusOr<Credentials> CredentialSource::Get(const std::stop_token& stop) {
 bool CredentialSource::Reject(const Credentials& refused) {
   if (config_.rotating) return config_.rotating() != refused;
   if (!config_.exec) return !config_.token_file.empty();
-  const std::lock_guard lock(mutex_);
-  if (latest_ == refused) latest_.reset();
+  if (const auto latest = latest_.Take(); latest->credentials == refused) latest->credentials.reset();
   return true;
 }
 
 absl::StatusOr<Credentials> CredentialSource::FromTokenFile() {
-  const std::lock_guard lock(mutex_);
   absl::StatusOr<std::string> token = ReadFile(config_.token_file, kMaxCredentialBytes);
   if (token.ok()) absl::StripAsciiWhitespace(&*token);
-  if (token.ok() && !token->empty()) {
-    latest_ = config_.credentials;
-    latest_->token = *token;
-  }
+  const auto latest = latest_.Take();
+  if (token.ok() && !token->empty()) latest->credentials.emplace(config_.credentials).token = *token;
   // A file that is being replaced can be missing or empty for a moment.
-  if (latest_) return *latest_;
+  if (latest->credentials) return *latest->credentials;
   if (!config_.credentials.token.empty()) return config_.credentials;
   return absl::UnauthenticatedError(token.ok() ? config_.token_file.string() + " holds no token"
                                                : Message(token.status()));
@@ -113,13 +109,14 @@ absl::StatusOr<Credentials> CredentialSource::FromTokenFile() {
 
 absl::StatusOr<Credentials> CredentialSource::FromPlugin(const ExecPlugin& plugin,
                                                          const std::stop_token& stop) {
-  const std::lock_guard lock(mutex_);
-  if (latest_ && Now() < expiry_) return *latest_;
+  const auto latest = latest_.Take(stop);
+  if (!latest) return absl::CancelledError("the request was stopped");
+  if (latest->credentials && Now() < latest->expiry) return *latest->credentials;
   BELAY_ASSIGN_OR_RETURN(const json status, RunPlugin(plugin, config_, stop));
-  expiry_ = ParseTime(Text(status, "/expirationTimestamp")).value_or(Time::max());
-  return latest_.emplace(Credentials{.token = Text(status, "/token"),
-                                     .certificate_pem = Text(status, "/clientCertificateData"),
-                                     .key_pem = Text(status, "/clientKeyData")});
+  latest->expiry = ParseTime(Text(status, "/expirationTimestamp")).value_or(Time::max());
+  return latest->credentials.emplace(Credentials{.token = Text(status, "/token"),
+                                                 .certificate_pem = Text(status, "/clientCertificateData"),
+                                                 .key_pem = Text(status, "/clientKeyData")});
 }
 
 std::string ToKubeconfig(const Config& config, const Credentials& credentials,

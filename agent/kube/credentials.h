@@ -3,11 +3,11 @@
 
 #include <absl/status/statusor.h>
 
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
 
+#include "agent/base/turns.h"
 #include "agent/kube/config.h"
 #include "agent/model/time.h"
 
@@ -23,13 +23,16 @@ class CredentialSource {
   bool Reject(const Credentials& refused);
 
  private:
+  struct Latest {
+    std::optional<Credentials> credentials;
+    Time expiry = Time::max();
+  };
+
   absl::StatusOr<Credentials> FromTokenFile();
   absl::StatusOr<Credentials> FromPlugin(const ExecPlugin& plugin, const std::stop_token& stop);
 
   const Config& config_;
-  std::mutex mutex_;  // Held while the plugin runs, so that a person logs in once.
-  std::optional<Credentials> latest_;
-  Time expiry_ = Time::max();
+  Turns<Latest> latest_;  // Kept while the plugin runs, so that a person logs in once.
 };
 
 // A kubeconfig that names no file and no program.

@@ -113,14 +113,16 @@ absl::StatusOr<Catalog> Discover(const Client& client) { return ReadCatalog(clie
 absl::StatusOr<Catalog> DiscoverGroupByGroup(const Client& client) { return ReadCatalog(client, kPlain); }
 
 std::shared_ptr<const Catalog> DiscoveryCache::Get() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return catalog_;
 }
 
 absl::Status DiscoveryCache::Refresh() {
-  const std::lock_guard turn(refreshing_);
+  const std::int64_t read = ++reads_;
   BELAY_ASSIGN_OR_RETURN(Catalog catalog, Discover(client_));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
+  if (read < newest_read_) return absl::OkStatus();
+  newest_read_ = read;
   catalog_ = std::make_shared<const Catalog>(std::move(catalog));
   return absl::OkStatus();
 }

@@ -3,11 +3,12 @@
 
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
+#include "agent/base/mutex.h"
 #include "agent/kube/client.h"
 #include "agent/model/catalog.h"
 
@@ -30,10 +31,11 @@ class DiscoveryCache {
 
  private:
   Client client_;
-  std::mutex refreshing_;  // Keeps a slow, older answer from replacing a newer one.
-  mutable std::mutex mutex_;
+  std::atomic<std::int64_t> reads_ = 0;
+  mutable Mutex mutex_;
+  std::int64_t newest_read_ ABSL_GUARDED_BY(mutex_) = 0;  // A slow, older answer must not replace it.
   // ReadLiveObject refuses an empty catalog, so that it cannot pass for a cluster with no kinds.
-  std::shared_ptr<const Catalog> catalog_ = std::make_shared<const Catalog>();
+  std::shared_ptr<const Catalog> catalog_ ABSL_GUARDED_BY(mutex_) = std::make_shared<const Catalog>();
 };
 
 struct Version {

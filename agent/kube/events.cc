@@ -7,11 +7,9 @@
 #include <utility>
 
 #include "agent/base/crypto.h"
-#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
-#include "agent/kube/transport.h"
 
 namespace belay::kube {
 namespace {
@@ -31,32 +29,25 @@ void CutBetweenCharacters(std::string& text, std::size_t limit) {
 
 }  // namespace
 
-EventRecorder::EventRecorder(Client client)
-    : client_(std::move(client)), thread_([this](const std::stop_token& stop) { PostQueued(stop); }) {}
-
 void EventRecorder::Record(EventSubject subject, EventType type, std::string reason, std::string message) {
   CutBetweenCharacters(message, kMaxMessageBytes);
-  Entry entry{std::move(subject), type, std::move(reason), std::move(message)};
-  const std::lock_guard lock(mutex_);
-  if (order_.size() >= kMaxWaiting && !repeats_.contains(entry)) return;
-  if (++repeats_[entry] == 1) order_.push_back(std::move(entry));
-  queued_.notify_one();
+  const Entry entry{std::move(subject), type, std::move(reason), std::move(message)};
+  const MutexLock lock(mutex_);
+  if (repeats_.size() >= kMaxWaiting && !repeats_.contains(entry)) return;
+  if (++repeats_[entry] == 1) tasks_.Post([this, entry] { PostInTurn(entry); });
 }
 
-void EventRecorder::PostQueued(const std::stop_token& stop) {
-  const Client client = client_.WithStop(stop).WithTimeout(std::chrono::seconds(10));
-  for (Clock::time_point turn = Clock::now() - kBurst * kInterval; Pause(turn - Clock::now(), stop);) {
-    std::unique_lock lock(mutex_);
-    if (!queued_.wait(lock, stop, [this] { return !order_.empty(); })) return;
-    const auto next = repeats_.extract(order_.front());
-    order_.pop_front();
-    lock.unlock();
-    const absl::Status status = Post(client, next.key(), next.mapped());
-    if (!status.ok() && !stop.stop_requested()) {
-      spdlog::warn("cannot post the {} Event: {}", next.key().reason, Message(status));
-    }
-    turn = std::max(turn, Clock::now() - kBurst * kInterval) + kInterval;
-  }
+void EventRecorder::PostInTurn(const Entry& entry) {
+  const std::stop_token stop = tasks_.stop_token();
+  turn_ = std::max(turn_ + kInterval, Clock::now() - kBurst * kInterval);
+  if (!Pause(turn_ - Clock::now(), stop)) return;
+  mutex_.lock();
+  const std::int64_t repeats = repeats_.extract(entry).mapped();
+  mutex_.unlock();
+  const absl::Status status =
+      Post(client_.WithStop(stop).WithTimeout(std::chrono::seconds(10)), entry, repeats);
+  if (!status.ok() && !stop.stop_requested())
+    spdlog::warn("cannot post the {} Event: {}", entry.reason, Message(status));
 }
 
 absl::Status EventRecorder::Post(const Client& client, const Entry& entry, std::int64_t repeats) {

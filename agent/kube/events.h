@@ -2,14 +2,9 @@
 #pragma once
 
 #include <compare>
-#include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <map>
-#include <mutex>
-#include <stop_token>
 #include <string>
-#include <thread>
 
 #include "agent/kube/client.h"
 
@@ -31,7 +26,7 @@ enum class EventType { kNormal, kWarning };
 // second; beyond 256 different Events in waiting, it drops new ones. The destructor drops what still waits.
 class EventRecorder {
  public:
-  explicit EventRecorder(Client client);
+  explicit EventRecorder(Client client) : client_(std::move(client)) {}
 
   // Messages are cut to 1,024 bytes.
   void Record(EventSubject subject, EventType type, std::string reason, std::string message);
@@ -46,15 +41,14 @@ class EventRecorder {
     auto operator<=>(const Entry&) const = default;
   };
 
-  void PostQueued(const std::stop_token& stop);
+  void PostInTurn(const Entry& entry);
   static absl::Status Post(const Client& client, const Entry& entry, std::int64_t repeats);
 
   const Client client_;
-  std::mutex mutex_;
-  std::condition_variable_any queued_;
-  std::deque<Entry> order_;
-  std::map<Entry, std::int64_t> repeats_;
-  std::jthread thread_;
+  Mutex mutex_;
+  std::map<Entry, std::int64_t> repeats_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point turn_ = Clock::time_point::min();
+  TaskGroup tasks_{1};
 };
 
 }  // namespace belay::kube

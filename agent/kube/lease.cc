@@ -8,11 +8,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
-#include "agent/kube/transport.h"
 #include "agent/kube/watch.h"
 
 namespace belay::kube {
@@ -86,7 +84,9 @@ absl::Status Taken(const json& lease, const LeaseOptions& options) {
 }  // namespace
 
 Lease::Lease(Client client, LeaseOptions options)
-    : client_(std::move(client)), options_(std::move(options)), annotations_(options_.annotations) {}
+    : client_(std::move(client)),
+      options_(std::move(options)),
+      state_(std::make_unique<State>(State{options_.annotations})) {}
 
 Lease::~Lease() {
   if (const absl::Status status = Release(); !status.ok()) {
@@ -107,9 +107,7 @@ absl::Status Lease::Acquire(const std::stop_token& stop) {
       continue;
     }
     if (!absl::IsAborted(status)) return status;
-    std::unique_lock lock(mutex_);
-    const json seen = object_;
-    lock.unlock();
+    const json seen = state_.Take()->object;
     if (!HeldByAnother(seen, options_)) continue;
     if (std::exchange(awaited, HolderOf(seen)) != HolderOf(seen) && options_.on_waiting)
       options_.on_waiting(awaited);
@@ -131,65 +129,64 @@ absl::Status Lease::TryAcquire() { return Take(client_, ""); }
 
 absl::Status Lease::Take(const Client& client, const std::string& expired_version) {
   if (options_.holder.empty()) return absl::InvalidArgumentError("a Lease's holder needs a name");
-  const std::lock_guard lock(mutex_);
-  if (held_) return Renew(client);
-  BELAY_RETURN_IF_ERROR(Read(client, options_, object_));
-  if (HeldByAnother(object_, options_) && TimeLeft(object_).count() > 0 &&
-      VersionOf(object_) != expired_version) {
-    return Taken(object_, options_);
+  const auto state = state_.Take();
+  if (state->held) return Renew(client, *state);
+  BELAY_RETURN_IF_ERROR(Read(client, options_, state->object));
+  if (HeldByAnother(state->object, options_) && TimeLeft(state->object).count() > 0 &&
+      VersionOf(state->object) != expired_version) {
+    return Taken(state->object, options_);
   }
-  BELAY_RETURN_IF_ERROR(Write(client, options_, Claimed(object_, options_, annotations_), object_));
-  held_ = true;
-  renewer_ = std::jthread([this](const std::stop_token& stop) { KeepRenewing(stop); });
+  BELAY_RETURN_IF_ERROR(
+      Write(client, options_, Claimed(state->object, options_, state->annotations), state->object));
+  state->held = true;
+  renewals_.Post([this] { KeepRenewing(); }, options_.renew_every);
   return absl::OkStatus();
 }
 
-// Requires the mutex.
-absl::Status Lease::Renew(const Client& client) {
-  for (int attempt = 1; !HeldByAnother(object_, options_); ++attempt) {
-    absl::Status status = Write(client, options_, Claimed(object_, options_, annotations_), object_);
+absl::Status Lease::Renew(const Client& client, State& state) const {
+  for (int attempt = 1; !HeldByAnother(state.object, options_); ++attempt) {
+    absl::Status status =
+        Write(client, options_, Claimed(state.object, options_, state.annotations), state.object);
     if ((!absl::IsAborted(status) && !absl::IsNotFound(status)) || attempt == kAttempts) return status;
-    BELAY_RETURN_IF_ERROR(Read(client, options_, object_));
+    BELAY_RETURN_IF_ERROR(Read(client, options_, state.object));
   }
-  return Taken(object_, options_);
+  return Taken(state.object, options_);
 }
 
-void Lease::KeepRenewing(const std::stop_token& stop) {
-  const Client client = client_.WithStop(stop).WithTimeout(kRequestTimeout);
-  while (Pause(options_.renew_every, stop)) {
-    std::unique_lock lock(mutex_);
-    const absl::Status status = Renew(client);
-    if (HeldByAnother(object_, options_)) {
-      held_ = false;
-      lock.unlock();
-      if (options_.on_lost) options_.on_lost();
-      return;
-    }
-    if (!status.ok() && !stop.stop_requested()) {
-      spdlog::warn("cannot renew Lease {}/{}: {}", options_.ns, options_.name, Message(status));
-    }
+void Lease::KeepRenewing() {
+  const std::stop_token stop = renewals_.stop_token();
+  auto state = state_.Take();
+  const absl::Status status = Renew(client_.WithStop(stop).WithTimeout(kRequestTimeout), *state);
+  if (HeldByAnother(state->object, options_)) {
+    state->held = false;
+    state.reset();
+    if (options_.on_lost) options_.on_lost();
+    return;
   }
+  if (!status.ok() && !stop.stop_requested())
+    spdlog::warn("cannot renew Lease {}/{}: {}", options_.ns, options_.name, Message(status));
+  renewals_.Post([this] { KeepRenewing(); }, options_.renew_every);
 }
 
 absl::Status Lease::SetAnnotations(std::map<std::string, std::string> annotations) {
-  const std::lock_guard lock(mutex_);
-  annotations_ = std::move(annotations);
-  return held_ ? Renew(client_.WithTimeout(kRequestTimeout)) : absl::OkStatus();
+  const auto state = state_.Take();
+  state->annotations = std::move(annotations);
+  return state->held ? Renew(client_.WithTimeout(kRequestTimeout), *state) : absl::OkStatus();
 }
 
 absl::Status Lease::Release() {
-  renewer_ = std::jthread();
-  const std::lock_guard lock(mutex_);
-  if (!std::exchange(held_, false)) return absl::OkStatus();
+  renewals_.Stop();
+  const auto state = state_.Take();
+  if (!std::exchange(state->held, false)) return absl::OkStatus();
   // A release usually follows a stop request, which must not cancel it.
   const Client client = client_.WithStop({}).WithTimeout(kRequestTimeout);
-  for (int attempt = 1; HolderOf(object_) == options_.holder; ++attempt) {
-    json freed = object_;
+  for (int attempt = 1; HolderOf(state->object) == options_.holder; ++attempt) {
+    json freed = state->object;
     freed["spec"].erase("holderIdentity");
     freed["metadata"].erase("annotations");
-    absl::Status status = Write(client, options_, freed, object_);
+    absl::Status status = Write(client, options_, freed, state->object);
     if (!absl::IsAborted(status) || attempt == kAttempts) return status;
-    BELAY_RETURN_IF_ERROR(Read(client, options_, object_));
+    BELAY_RETURN_IF_ERROR(Read(client, options_, state->object));
   }
   return absl::OkStatus();
 }

@@ -6,12 +6,11 @@
 #include <chrono>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <nlohmann/json.hpp>
 #include <stop_token>
 #include <string>
-#include <thread>
 
+#include "agent/base/turns.h"
 #include "agent/kube/client.h"
 
 namespace belay::kube {
@@ -27,7 +26,7 @@ struct LeaseOptions {
   std::chrono::milliseconds renew_every = std::chrono::seconds(10);
   // Called by Acquire, once for each holder that it waits for.
   std::function<void(const std::string& holder)> on_waiting;
-  // Called once, on the renewing thread, when another holder is seen. An API outage is not a loss.
+  // Called once, by a renewal, when another holder is seen. An API outage is not a loss.
   // It must not call the Lease.
   std::function<void()> on_lost;
 };
@@ -47,21 +46,24 @@ class Lease {
   // Replaces this holder's annotations. After a failure, the next renewal writes them.
   absl::Status SetAnnotations(std::map<std::string, std::string> annotations);
 
-  // Stops renewing, then clears the holder and its annotations. Does nothing unless the Lease is held.
+  // Stops renewing for good, then clears the holder and its annotations if the Lease is held.
   absl::Status Release();
 
  private:
+  struct State {
+    std::map<std::string, std::string> annotations;
+    nlohmann::json object = nullptr;  // As last read or written.
+    bool held = false;
+  };
+
   absl::Status Take(const Client& client, const std::string& expired_version);
-  absl::Status Renew(const Client& client);
-  void KeepRenewing(const std::stop_token& stop);
+  absl::Status Renew(const Client& client, State& state) const;
+  void KeepRenewing();
 
   const Client client_;
   const LeaseOptions options_;
-  std::mutex mutex_;
-  std::map<std::string, std::string> annotations_;
-  nlohmann::json object_;  // As last read or written.
-  bool held_ = false;
-  std::jthread renewer_;
+  Turns<State> state_;  // Each write is conditional on the one before.
+  TaskGroup renewals_{1};
 };
 
 struct LeaseState {

@@ -5,7 +5,6 @@
 
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -16,6 +15,14 @@
 #include "agent/kube/config.h"
 
 namespace belay::kube {
+
+inline constexpr std::chrono::seconds kConnectTime{10};
+
+struct Attempt {
+  Credentials credentials;
+  std::vector<std::string> headers;  // Whole lines that the caller has checked.
+  std::chrono::milliseconds timeout;
+};
 
 struct Response {
   int code = 0;
@@ -29,23 +36,27 @@ struct Response {
 class Transport {
  public:
   explicit Transport(const Config& config);
-  ~Transport();
 
-  // Any HTTP status is a Response. `headers` are whole lines that the caller has checked.
-  absl::StatusOr<Response> Exchange(const Request& request, std::vector<std::string> headers,
-                                    const Credentials& credentials, std::chrono::milliseconds timeout,
+  // Any HTTP status is a Response.
+  absl::StatusOr<Response> Exchange(const Request& request, const Attempt& attempt,
                                     const std::stop_token& stop);
+
+  // The same without waiting: `request.on_data` and then `on_end` run on `tasks`, whose Stop ends the
+  // exchange.
+  void Stream(const Request& request, const Attempt& attempt, std::shared_ptr<TaskGroup> tasks,
+              std::function<void(const absl::StatusOr<Response>&)> on_end);
 
   // Upgrades a GET of `path`, and copies bytes between the server and `local` until either closes.
   absl::Status Relay(const std::string& path, const Credentials& credentials, const Descriptor& local,
                      const std::stop_token& stop);
 
  private:
-  class Connection;
+  // A multi handle, which keeps the socket open between requests and makes waits interruptible.
+  using Connection = std::shared_ptr<void>;
 
   const Config& config_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Connection>> idle_;
+  Mutex mutex_;
+  std::vector<Connection> idle_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The error for an HTTP status and its body, which is usually a Kubernetes Status object.

@@ -27,11 +27,12 @@ Tunnel::Tunnel(Client client, std::string path, Descriptor listener, std::string
     : client_(std::move(client)),
       path_(std::move(path)),
       listener_(std::move(listener)),
-      socket_name_(std::move(socket_name)),
-      thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
+      socket_name_(std::move(socket_name)) {
+  serving_.Post([this] { Serve(serving_.stop_token()); });
+}
 
 absl::Status Tunnel::status() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return status_;
 }
 
@@ -50,7 +51,7 @@ void Tunnel::Serve(const std::stop_token& stop) {
     const absl::Status status = credentials.ok()
                                     ? Transport(client_.config()).Relay(path_, *credentials, local, stop)
                                     : credentials.status();
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     status_ = status;
   }
 }

@@ -4,9 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
-#include <mutex>
 #include <string>
-#include <thread>
 
 #include "agent/base/descriptor.h"
 #include "agent/kube/client.h"
@@ -31,9 +29,9 @@ class Tunnel {
   const std::string path_;
   const Descriptor listener_;
   const std::string socket_name_;
-  mutable std::mutex mutex_;
-  absl::Status status_;
-  std::jthread thread_;
+  mutable Mutex mutex_;
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  TaskGroup serving_{1};
 };
 
 }  // namespace belay::kube

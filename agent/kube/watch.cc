@@ -3,11 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <random>
 #include <string>
 #include <utility>
 
-#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
 #include "agent/kube/transport.h"
@@ -27,13 +25,7 @@ constexpr milliseconds kLongestPause = seconds(10);
 constexpr milliseconds kWatchLength = seconds(480);
 constexpr milliseconds kWatchMargin = seconds(15);
 
-// Between half of `length` and all of it, so that watchers don't return in step.
-milliseconds Jittered(milliseconds length) {
-  std::random_device random;
-  return milliseconds(std::uniform_int_distribution(length.count() / 2, length.count())(random));
-}
-
-// Lists, then watches, on the calling thread until it is stopped or the deadline passes.
+// Rounds of a list, when one is needed, and a watch. Whoever drives it sends the watch, and pauses.
 class ListWatch {
  public:
   ListWatch(const Client& client, Target target, ListOptions options, WatchHandlers handlers,
@@ -45,21 +37,53 @@ class ListWatch {
         stop_(stop),
         deadline_(deadline) {}
 
+  // With the timeout for the latest request that Begin gave.
+  const Client& client() const { return client_; }
+  const Target& target() const { return target_; }
+  bool Over() const { return stop_.stop_requested() || Left().count() == 0; }
+
+  absl::StatusOr<Request> Begin() {
+    start_ = Clock::now();
+    if (resource_version_.empty()) {
+      const milliseconds patience = std::clamp<milliseconds>(Left(), seconds(5), seconds(60));
+      BELAY_ASSIGN_OR_RETURN(Snapshot snapshot,
+                             ReadSnapshot(client_.WithTimeout(patience), target_, options_));
+      resource_version_ = snapshot.resource_version;
+      if (handlers_.on_list) handlers_.on_list(std::move(snapshot.items));
+    }
+    BELAY_ASSIGN_OR_RETURN(Request request, CollectionRequest(target_, options_, true));
+    const seconds length = std::chrono::ceil<seconds>(Spread(kWatchLength));
+    request.query.emplace_back("resourceVersion", resource_version_);
+    request.query.emplace_back("allowWatchBookmarks", "true");
+    request.query.emplace_back("timeoutSeconds", std::to_string(length.count()));
+    request.on_data = [this](std::string_view bytes) { return Consume(bytes); };
+    client_ = client_.WithTimeout(std::min(length + kWatchMargin, Left()));
+    return request;
+  }
+
+  // Takes the outcome of the round, and returns the pause before the next.
+  milliseconds End(const absl::Status& status) {
+    std::string().swap(line_);
+    // Only an outage leaves our place in the stream worth keeping.
+    if (!status.ok() && !absl::IsUnavailable(status)) resource_version_.clear();
+    if (!status.ok() && !absl::IsOutOfRange(status) && !stop_.stop_requested()) {
+      failing_ = true;
+      if (handlers_.on_error) handlers_.on_error(status);
+    }
+    const bool lasted = Clock::now() - start_ > kLongestPause;
+    pause_ = lasted ? kFirstPause : std::clamp(pause_ * 2, kFirstPause, kLongestPause);
+    return std::min(Spread(pause_), Left());
+  }
+
+  // Blocks until it is stopped or the deadline passes.
   void Run() {
-    milliseconds pause{0};
+    absl::Status status;
     do {
-      const Clock::time_point start = Clock::now();
-      absl::Status status = resource_version_.empty() ? Relist() : absl::OkStatus();
-      if (status.ok() && !Over()) status = Watch();
-      if (stop_.stop_requested()) return;
-      if (!status.ok() && !absl::IsOutOfRange(status)) {
-        failing_ = true;
-        if (handlers_.on_error) handlers_.on_error(status);
-      }
-      if (absl::IsNotFound(status) && deadline_ == Clock::time_point::max()) AwaitDefinition();
-      const bool lasted = Clock::now() - start > kLongestPause;
-      pause = lasted ? kFirstPause : std::clamp(pause * 2, kFirstPause, kLongestPause);
-    } while (Pause(std::min(Jittered(pause), Left()), stop_) && !Over());
+      const absl::StatusOr<Request> watch = Begin();
+      status = watch.ok() && !Over() ? client_.Send(*watch).status() : watch.status();
+      // libcurl's timer can run out a moment before ours. Neither is the server's fault.
+      if (watch.ok() && absl::IsUnavailable(status) && Left() < kFirstPause) status = absl::OkStatus();
+    } while (Pause(End(status), stop_) && !Over());
   }
 
  private:
@@ -67,54 +91,28 @@ class ListWatch {
     const Clock::time_point now = Clock::now();
     return deadline_ <= now ? milliseconds(0) : std::chrono::ceil<milliseconds>(deadline_ - now);
   }
-  bool Over() const { return stop_.stop_requested() || Left().count() == 0; }
 
-  // Spares polling for a kind that is not installed. Returns at once if CRDs may not be watched.
-  void AwaitDefinition() const {
-    if (target_.group.find('.') == std::string::npos) return;
-    const Target definitions{"apiextensions.k8s.io", "v1", "customresourcedefinitions"};
-    WaitFor(client_, definitions.Named(target_.plural + "." + target_.group), Clock::now() + kWatchLength,
-            stop_, [](const json* definition) { return definition != nullptr; })
-        .IgnoreError();
+  // Between half of `length` and all of it, so that watchers don't return in step. Not random, so that a
+  // simulated run can be repeated.
+  milliseconds Spread(milliseconds length) const {
+    const std::size_t mixed = std::hash<std::string>()(fmt::format(
+        "{} {} {} {}", target_.plural, target_.ns, target_.name, start_.time_since_epoch().count()));
+    return length - milliseconds(mixed % static_cast<std::size_t>(length.count() / 2));
   }
 
-  absl::Status Relist() {
-    const milliseconds patience = std::clamp<milliseconds>(Left(), seconds(5), seconds(60));
-    BELAY_ASSIGN_OR_RETURN(Snapshot snapshot, ReadSnapshot(client_.WithTimeout(patience), target_, options_));
-    resource_version_ = snapshot.resource_version;
-    if (handlers_.on_list) handlers_.on_list(std::move(snapshot.items));
-    return absl::OkStatus();
-  }
-
-  absl::Status Watch() {
-    BELAY_ASSIGN_OR_RETURN(Request request, CollectionRequest(target_, options_, true));
-    const seconds length = std::chrono::ceil<seconds>(Jittered(kWatchLength));
-    request.query.emplace_back("resourceVersion", resource_version_);
-    request.query.emplace_back("allowWatchBookmarks", "true");
-    request.query.emplace_back("timeoutSeconds", std::to_string(length.count()));
-    std::string line;
-    request.on_data = [&](std::string_view bytes) { return Consume(line, bytes); };
-    absl::Status status = client_.WithTimeout(std::min(length + kWatchMargin, Left())).Send(request).status();
-    // libcurl's timer can run out a moment before ours. Neither is the server's fault.
-    if (absl::IsUnavailable(status) && Left() < kFirstPause) return absl::OkStatus();
-    // Only an outage leaves our place in the stream worth keeping.
-    if (!status.ok() && !absl::IsUnavailable(status)) resource_version_.clear();
-    return status;
-  }
-
-  absl::Status Consume(std::string& line, std::string_view bytes) {
+  absl::Status Consume(std::string_view bytes) {
     if (std::exchange(failing_, false) && handlers_.on_recovered) handlers_.on_recovered();
     while (!bytes.empty() && !stop_.stop_requested()) {
       const std::size_t end = bytes.find('\n');
-      line += bytes.substr(0, end);
-      if (line.size() > kMaxEventBytes) {
+      line_ += bytes.substr(0, end);
+      if (line_.size() > kMaxEventBytes) {
         return absl::ResourceExhaustedError(
             fmt::format("a watch event is longer than the limit of {} MiB", kMaxEventBytes >> 20));
       }
       if (end == std::string_view::npos) break;
       bytes.remove_prefix(end + 1);
-      if (!line.empty()) {
-        BELAY_RETURN_IF_ERROR(Dispatch(std::exchange(line, {})));
+      if (!line_.empty()) {
+        BELAY_RETURN_IF_ERROR(Dispatch(std::exchange(line_, {})));
       }
     }
     return absl::OkStatus();
@@ -138,23 +136,72 @@ class ListWatch {
     return absl::OkStatus();
   }
 
-  const Client client_;
+  Client client_;
   const Target target_;
   const ListOptions options_;
   const WatchHandlers handlers_;
   const std::stop_token stop_;
   const Clock::time_point deadline_;
   std::string resource_version_;  // Empty when the next step is a list.
+  std::string line_;
+  Clock::time_point start_;
+  milliseconds pause_{0};
   bool failing_ = false;
 };
 
 }  // namespace
 
-Watcher::Watcher(Client client, Target target, ListOptions options, WatchHandlers handlers)
-    : thread_([client = std::move(client), target = std::move(target), options = std::move(options),
-               handlers = std::move(handlers)](const std::stop_token& stop) {
-        ListWatch(client, target, options, handlers, stop, Clock::time_point::max()).Run();
-      }) {}
+class Watcher::Rounds {
+ public:
+  Rounds(const Client& client, Target target, ListOptions options, WatchHandlers handlers)
+      : watch_(client, std::move(target), std::move(options), std::move(handlers), tasks_->stop_token(),
+               Clock::time_point::max()) {
+    tasks_->Post([this] { Begin(); });
+  }
+  ~Rounds() { tasks_->Stop(); }
+
+ private:
+  void Begin() {
+    const absl::StatusOr<Request> request = watch_.Begin();
+    if (!request.ok()) return End(request.status());
+    watch_.client().Stream(*request, tasks_, [this](const absl::Status& status) { End(status); });
+  }
+
+  void End(const absl::Status& status) {
+    const auto resume = [this, round = round_, pause = watch_.End(status)] {
+      if (round != round_) return;
+      ++round_;
+      definition_.reset();
+      tasks_->Post([this] { Begin(); }, pause);
+    };
+    const Target definitions{"apiextensions.k8s.io", "v1", "customresourcedefinitions"};
+    const std::string& group = watch_.target().group;
+    if (!absl::IsNotFound(status) || group.find('.') == std::string::npos || group == definitions.group)
+      return resume();
+    // Spares polling for a kind that is not installed, unless CRDs may not be watched.
+    const auto resume_if = [this, resume](bool condition) {
+      if (condition) tasks_->Post(resume);
+    };
+    definition_.emplace(
+        watch_.client(), definitions.Named(watch_.target().plural + "." + group),
+        ListOptions{.metadata_only = true},
+        WatchHandlers{
+            .on_list = [=](const std::vector<json>& items) { resume_if(!items.empty()); },
+            .on_event = [=](Change change, const json&) { resume_if(change != Change::kDeleted); },
+            .on_error = [=](const absl::Status& error) { resume_if(!absl::IsUnavailable(error)); }});
+    tasks_->Post(resume, kWatchLength);
+  }
+
+  const std::shared_ptr<TaskGroup> tasks_ = std::make_shared<TaskGroup>(1);
+  ListWatch watch_;
+  int round_ = 0;
+  std::optional<Watcher> definition_;
+};
+
+Watcher::Watcher(const Client& client, Target target, ListOptions options, WatchHandlers handlers)
+    : rounds_(std::make_unique<Rounds>(client, std::move(target), std::move(options), std::move(handlers))) {}
+
+Watcher::~Watcher() = default;
 
 absl::Status WaitFor(const Client& client, const Target& target, Clock::time_point deadline,
                      const std::stop_token& stop, const std::function<bool(const json*)>& done) {

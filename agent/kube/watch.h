@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 #include <stop_token>
 #include <string_view>
-#include <thread>
 #include <vector>
 
 #include "agent/kube/client.h"
@@ -18,7 +17,7 @@ namespace belay::kube {
 
 enum class Change { kAdded, kModified, kDeleted };
 
-// Each is optional. They run one at a time on the watcher's thread, and must not destroy the watcher.
+// Each is optional. They run one at a time on the scheduler, may block, and must not destroy their watcher.
 struct WatchHandlers {
   // Every item: at the start, and again whenever the server has lost our place. What is absent is gone.
   std::function<void(std::vector<nlohmann::json>)> on_list;
@@ -32,10 +31,13 @@ struct WatchHandlers {
 class Watcher {
  public:
   // A target with a name watches that object alone.
-  Watcher(Client client, Target target, ListOptions options, WatchHandlers handlers);
+  Watcher(const Client& client, Target target, ListOptions options, WatchHandlers handlers);
+  // Interrupts the request and waits for a running handler.
+  ~Watcher();
 
  private:
-  std::jthread thread_;  // Its destructor interrupts the request and waits for a running handler.
+  class Rounds;
+  const std::unique_ptr<Rounds> rounds_;
 };
 
 // Blocks until `done` accepts the named object, which is null while it doesn't exist. It outlasts an

@@ -6,8 +6,9 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
-#include <mutex>
 #include <vector>
+
+#include "agent/base/mutex.h"
 
 namespace belay::telemetry {
 namespace {
@@ -88,8 +89,8 @@ struct Metrics::Series {
       Gauges("belay_engine_unreadable", "1 when the engine is in use, and its objects cannot be read.");
   Family<Gauge>& engine_releases = Gauges("belay_engine_releases", "Releases, by what their engine wants.");
   std::vector<std::vector<Counter*>> operations;
-  std::map<ReleaseCounts::key_type, Gauge*> releases;
-  std::mutex releases_mutex;  // Keeps a scrape from counting a release in two states.
+  Mutex releases_mutex;  // Keeps a scrape from counting a release in two states.
+  std::map<ReleaseCounts::key_type, Gauge*> releases ABSL_GUARDED_BY(releases_mutex);
 };
 
 Metrics::Metrics() : series_(std::make_unique<Series>()) {}
@@ -123,7 +124,7 @@ void Metrics::SetCertificateExpiry(Time expires) {
 }
 
 void Metrics::SetReleases(const ReleaseCounts& counts) {
-  const std::scoped_lock lock(series_->releases_mutex);
+  const MutexLock lock(series_->releases_mutex);
   for (const auto& [key, gauge] : series_->releases) {
     const auto count = counts.find(key);
     gauge->Set(count == counts.end() ? 0 : count->second);
@@ -131,7 +132,7 @@ void Metrics::SetReleases(const ReleaseCounts& counts) {
 }
 
 void Metrics::SetEngine(const std::string& engine, const EngineCounts& counts) {
-  const std::scoped_lock lock(series_->releases_mutex);
+  const MutexLock lock(series_->releases_mutex);
   series_->engine_unreadable.Add({{"engine", engine}}).Set(counts.unreadable ? 1 : 0);
   for (const Intent intent : kIntents) {
     series_->engine_releases.Add({{"engine", engine}, {"intent", std::string(ToString(intent))}})
@@ -140,7 +141,7 @@ void Metrics::SetEngine(const std::string& engine, const EngineCounts& counts) {
 }
 
 std::string Metrics::Render() const {
-  const std::scoped_lock lock(series_->releases_mutex);
+  const MutexLock lock(series_->releases_mutex);
   return prometheus::TextSerializer().Serialize(series_->registry.Collect());
 }
 

@@ -5,11 +5,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstdlib>
 #include <fstream>
-#include <mutex>
-#include <thread>
 
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
@@ -41,15 +38,14 @@ std::map<std::string, std::string> Environment(const fs::path& folder) {
 }
 
 // Helm reads a token file again every minute, so a wait can outlast the token that it began with.
-void KeepTokenFresh(const std::stop_token& stop, const kube::Client& client, const fs::path& file) {
-  std::mutex mutex;
-  std::condition_variable_any never;
-  std::unique_lock lock(mutex);
-  while (!never.wait_for(lock, stop, kTokenRefresh, [&] { return stop.stop_requested(); })) {
+void KeepTokenFresh(TaskGroup& tasks, const kube::Client& client, const fs::path& file) {
+  const auto refresh = [&tasks, &client, file] {
     // After a failure the last token stays, and Helm reports it if that has expired.
-    const auto credentials = client.WithStop(stop).CurrentCredentials();
+    const auto credentials = client.WithStop(tasks.stop_token()).CurrentCredentials();
     if (credentials.ok()) WriteFileAtomically(file, credentials->token).IgnoreError();
-  }
+    KeepTokenFresh(tasks, client, file);
+  };
+  tasks.Post(refresh, kTokenRefresh);
 }
 
 }  // namespace
@@ -131,13 +127,13 @@ absl::StatusOr<std::string> HelmProgram::Run(const HelmCall& call) const {
   command.argv.emplace_back("--");
   std::ranges::copy(call.operands, std::back_inserter(command.argv));
 
-  std::jthread refresher;
+  TaskGroup refresher(1);
   if (call.client != nullptr) {
     BELAY_RETURN_IF_ERROR(WriteKubeconfig(*call.client));
-    refresher = std::jthread(KeepTokenFresh, *call.client, folder() / kToken);
+    KeepTokenFresh(refresher, *call.client, folder() / kToken);
   }
   auto result = belay::Run(command);
-  refresher = {};
+  refresher.Stop();
   for (const char* name : {kKubeconfig, kToken}) {
     std::error_code ignored;
     fs::remove(folder() / name, ignored);

@@ -1,45 +1,27 @@
-// A real Watcher reads the input from a loopback socket.
+// A real Watcher reads the input as a list and a stream of events.
 #include "agent/kube/watch.h"
 
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
 
-#include <atomic>
+#include <future>
 
-#include "agent/base/descriptor.h"
+#include "agent/base/status.h"
 #include "agent/kube/object.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace belay::fuzz {
 namespace {
 
-std::string ListenOnLoopback(const Descriptor& listener) {
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof address;
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  BELAY_REQUIRE(bind(listener.get(), generic, size) == 0 && listen(listener.get(), 1) == 0 &&
-                getsockname(listener.get(), generic, &size) == 0);
-  return fmt::format("http://127.0.0.1:{}", ntohs(address.sin_port));
-}
-
-// Answers lists and then one watch. Returns when the client hangs up, which it does at its first error.
-void ServeListAndWatch(const Descriptor& peer, std::string_view page, std::string_view stream) {
-  // A reset leaves no port in TIME_WAIT.
-  constexpr linger kReset{.l_onoff = 1};
-  setsockopt(peer.get(), SOL_SOCKET, SO_LINGER, &kReset, sizeof kReset);
-  std::array<char, 4096> bytes{};
-  std::string head;
-  for (ssize_t size = 0; (size = read(peer.get(), bytes.data(), bytes.size())) > 0;) {
-    if (!head.append(bytes.data(), size).ends_with("\r\n\r\n")) continue;
-    const bool watch = std::exchange(head, {}).find("watch=true") != std::string::npos;
-    const std::string reply =
-        watch ? fmt::format("HTTP/1.1 200 OK\r\n\r\n{}\nthe end\n", stream)
-              : fmt::format("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{}", page.size(), page);
-    send(peer.get(), reply.data(), reply.size(), MSG_NOSIGNAL);
-    page = R"({"metadata": {"resourceVersion": "1"}, "items": []})";
-  }
+// Answers lists, and then a watch that comes in pieces and ends in an error.
+kube::Client::Server ListAndWatch(std::string_view page, std::string_view stream) {
+  return [page, stream](const kube::Request& request, auto, auto) mutable -> absl::StatusOr<std::string> {
+    if (!request.on_data)
+      return std::string(std::exchange(page, R"({"metadata": {"resourceVersion": "1"}, "items": []})"));
+    constexpr std::size_t kPiece = 37;
+    for (std::size_t at = 0; at < stream.size(); at += kPiece)
+      BELAY_RETURN_IF_ERROR(request.on_data(stream.substr(at, kPiece)));
+    return request.on_data("\nthe end\n");
+  };
 }
 
 // The objects of the events before the first line that is not a sound event.
@@ -67,29 +49,31 @@ void CheckListed(std::string_view page, const std::vector<nlohmann::json>& items
 bool FuzzWatch(std::string_view input) {
   const std::string_view page = input.substr(0, input.find('\n'));
   const std::string_view stream = input.substr(page.size());
-  const Descriptor listener(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   std::optional<std::vector<nlohmann::json>> listed;
   std::vector<nlohmann::json> seen;
-  Descriptor connection;
   {
-    std::atomic<int> peer = -1;
-    const kube::Watcher watcher(
-        kube::Client({.server = ListenOnLoopback(listener)}), {"", "v1", "secrets"}, {},
-        {.on_list = [&](std::vector<nlohmann::json> items) { listed = std::move(items); },
-         .on_event =
-             [&](kube::Change, nlohmann::json object) {
-               kube::ToLiveObject(object, {"", "Secret"});
-               seen.push_back(std::move(object));
-             },
-         // After a bad list the client would keep its connection, and try again.
-         .on_error =
-             [&](const absl::Status&) {
-               shutdown(listener.get(), SHUT_RDWR);
-               shutdown(peer, SHUT_RD);
-             }});
-    connection = Descriptor(accept(listener.get(), nullptr, nullptr));
-    peer = connection.get();
-    ServeListAndWatch(connection, page, stream);
+    std::promise<void> failed;
+    const std::future<void> ended = failed.get_future();
+    bool over = false;
+    const auto on_list = [&](std::vector<nlohmann::json> items) {
+      if (!over && !listed) listed = std::move(items);
+    };
+    const auto on_event = [&](kube::Change, nlohmann::json object) {
+      kube::ToLiveObject(object, {"", "Secret"});
+      if (!over) seen.push_back(std::move(object));
+    };
+    const auto end = [&](const auto&...) {
+      if (!std::exchange(over, true)) failed.set_value();
+    };
+    // The first round ends with a bad list or with its watch.
+    auto serve = [&, server = ListAndWatch(page, stream)](const kube::Request& request, auto timeout,
+                                                          const auto& stop) mutable {
+      absl::StatusOr<std::string> answer = server(request, timeout, stop);
+      if (request.on_data) end();
+      return answer;
+    };
+    const kube::Watcher watcher(kube::Client({}, serve), {"", "v1", "secrets"}, {}, {on_list, on_event, end});
+    ended.wait();
   }
   if (!listed) return false;
   CheckListed(page, *listed);

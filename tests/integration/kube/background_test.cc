@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
 #include <atomic>
+#include <filesystem>
+#include <list>
 #include <mutex>
 
 #include "agent/kube/events.h"
@@ -61,6 +63,20 @@ TEST_F(Cluster, AWatchReportsEachChangeInOrder) {
     for (const char* name : {"b", "a"}) ASSERT_OK(client().Delete(maps_.Named(name)));
     EXPECT_TRUE(transcript.Becomes("list(a) +b ~b -b -a "));
   }
+}
+
+TEST_F(Cluster, WatchesAtRestShareAFewThreads) {
+  std::atomic<int> answered = 0;
+  const auto count = [&](const auto&) { ++answered; };
+  std::list<Watcher> watchers;
+  for (int i = 0; i < 10; ++i) {
+    for (const Target& target : {maps_, Target{"absent.test", "v1", "things"}})
+      watchers.emplace_back(client(), target, ListOptions{},
+                            WatchHandlers{.on_list = count, .on_error = count});
+  }
+  ASSERT_TRUE(Eventually([&] { return answered >= 20; }));
+  EXPECT_TRUE(Eventually(
+      [] { return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task")) <= 5; }));
 }
 
 // A changed CRD gets a new watch cache, which answers 410 to every older position.

@@ -169,6 +169,31 @@ TEST(Faults, AWatchResumesFromItsBookmarkAndListsAgainWhenItLosesItsPlace) {
   EXPECT_THAT(server.requests().at(5), HasSubstr("resourceVersion=7&"));
 }
 
+TEST(Faults, AWatchRetriesWhenInvitedAndWaitsForASlowHandler) {
+  std::string events;
+  constexpr int kLast = 20'000;
+  for (int version = 2; version <= kLast; ++version) events += Event("ADDED", version);
+  const ScriptedServer server({EmptyList(1), Reply(429, ""), Reply(200, events)});
+  const ScriptedServer other({EmptyList(1), Reply(200, Event("ADDED", 2))});
+  int expected = 2;
+  std::promise<void> finished;
+  const auto on_event = [&](Change, const auto& object) {
+    if (expected == 2) {
+      // A blocked handler holds up no other watch, and may destroy one.
+      std::promise<void> served;
+      const Watcher inner(other.client(), kPods, {},
+                          {.on_event = [&](Change, const auto&) { served.set_value(); }});
+      served.get_future().wait();
+    }
+    EXPECT_EQ(Text(object, "/metadata/resourceVersion"), std::to_string(expected));
+    if (expected++ == kLast) finished.set_value();
+  };
+  const Watcher watcher(
+      server.client(), kPods, {},
+      {.on_event = on_event, .on_error = [](const absl::Status& error) { FAIL() << error; }});
+  EXPECT_EQ(finished.get_future().wait_for(std::chrono::minutes(1)), std::future_status::ready);
+}
+
 TEST(Faults, AnOutageDoesNotLoseALease) {
   const std::string mine = Reply(200, R"({"spec": {"holderIdentity": "me"}})");
   const ScriptedServer server({mine, mine, Reply(500, ""), "", mine, Reply(409, ""),

@@ -1,0 +1,154 @@
+#include "agent/kube/transfer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "agent/base/status.h"
+
+namespace belay::kube {
+namespace {
+
+constexpr std::size_t kMaxResponseBytes = std::size_t{256} << 20;
+
+struct Route {
+  std::string base_url;
+  std::string host;  // The one to connect to.
+  std::string port;
+  std::string base_path;
+};
+
+// libcurl verifies the name in the URL, so tls-server-name goes there.
+absl::StatusOr<Route> RouteTo(const Config& config) {
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
+  const auto part = [&](CURLUPart which, unsigned flags) {
+    char* text = nullptr;
+    curl_url_get(url.get(), which, &text, flags);
+    const std::unique_ptr<char, decltype(&curl_free)> owned(text, curl_free);
+    return std::string(text == nullptr ? "" : text);
+  };
+  if (curl_url_set(url.get(), CURLUPART_URL, config.server.c_str(), 0) != CURLUE_OK) {
+    return absl::InvalidArgumentError(fmt::format("the server \"{}\" is not a URL", config.server));
+  }
+  Route route{config.server, part(CURLUPART_HOST, 0), part(CURLUPART_PORT, CURLU_DEFAULT_PORT),
+              part(CURLUPART_PATH, 0)};
+  if (route.base_path.ends_with('/')) route.base_path.pop_back();
+  if (config.tls_server_name.empty()) return route;
+  if (curl_url_set(url.get(), CURLUPART_HOST, config.tls_server_name.c_str(), 0) != CURLUE_OK) {
+    return absl::InvalidArgumentError("tls-server-name is not a host name");
+  }
+  route.base_url = part(CURLUPART_URL, 0);
+  if (route.base_url.ends_with('/')) route.base_url.pop_back();
+  return route;
+}
+
+}  // namespace
+
+absl::Status Transfer::Prepare(const Config& config, const Request& request, Attempt attempt, bool upgrade) {
+  BELAY_ASSIGN_OR_RETURN(const Route route, RouteTo(config));
+  server_ = config.server;
+  attempt.headers.push_back(
+      fmt::format("Host: {}{}", route.host, route.port == "443" ? "" : ":" + route.port));
+  if (upgrade) {
+    Set(CURLOPT_CONNECT_ONLY, 1L);
+    Set(CURLOPT_HTTPPROXYTUNNEL, 1L);
+    head = fmt::format("GET {}{} HTTP/1.1\r\n{}\r\n\r\n", route.base_path, request.path,
+                       fmt::join(attempt.headers, "\r\n"));
+  }
+  attempt.headers.emplace_back("Expect:");
+  Set(CURLOPT_URL, (route.base_url + request.path + EncodeQuery(request.query)).c_str());
+  SetLines(CURLOPT_HTTPHEADER, attempt.headers);
+  if (!config.tls_server_name.empty())
+    SetLines(CURLOPT_CONNECT_TO, {fmt::format("::{}:{}", route.host, route.port)});
+  if (request.method != "GET") {
+    Set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    Set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+    Set(CURLOPT_POSTFIELDS, request.body.data());
+  }
+  Set(CURLOPT_WRITEFUNCTION, &Collect);
+  Set(CURLOPT_WRITEDATA, &response.body);
+  Set(CURLOPT_TIMEOUT_MS, std::max<long>(attempt.timeout.count(), 1));
+  SetSocketOptions();
+  SetTls(config, attempt.credentials);
+  SetProxy(config.proxy_url, route.host);
+  return absl::OkStatus();
+}
+
+bool Transfer::Accepted() {
+  long code = 0;
+  curl_easy_getinfo(easy(), CURLINFO_RESPONSE_CODE, &code);
+  response.code = static_cast<int>(code);
+  return response.ok();
+}
+
+absl::StatusOr<Response> Transfer::Finish(CURLcode result) {
+  if (result == CURLE_WRITE_ERROR) {
+    return absl::ResourceExhaustedError(
+        fmt::format("the API server's answer is longer than the limit of {} MiB", kMaxResponseBytes >> 20));
+  }
+  if (result != CURLE_OK) {
+    return absl::UnavailableError(
+        fmt::format("no answer from the API server at {}: {}", server_,
+                    error_[0] == '\0' ? curl_easy_strerror(result) : error_.data()));
+  }
+  Accepted();
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(easy(), CURLINFO_RETRY_AFTER, &retry_after);
+  response.retry_after = std::chrono::seconds(std::clamp<curl_off_t>(retry_after, 0, INT_MAX));
+  return std::move(response);
+}
+
+std::size_t Transfer::Collect(char* bytes, std::size_t /*unit*/, std::size_t count, void* body) {
+  auto& text = *static_cast<std::string*>(body);
+  if (text.size() + count > kMaxResponseBytes) return 0;
+  text.append(bytes, count);
+  return count;
+}
+
+void Transfer::SetLines(CURLoption option, const std::vector<std::string>& texts) {
+  curl_slist* lines = nullptr;
+  for (const std::string& text : texts) lines = curl_slist_append(lines, text.c_str());
+  Set(option, lines_.emplace_back(lines, curl_slist_free_all).get());
+}
+
+void Transfer::SetSocketOptions() {
+  Set(CURLOPT_ERRORBUFFER, error_.data());
+  Set(CURLOPT_USERAGENT, "belay");
+  Set(CURLOPT_PROTOCOLS_STR, "https,http");
+  Set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
+  Set(CURLOPT_NOSIGNAL, 1L);
+  Set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(kConnectTime.count()));
+  // The kernel finds a dead peer in about a minute, without waking this process.
+  Set(CURLOPT_TCP_KEEPALIVE, 1L);
+  Set(CURLOPT_TCP_KEEPIDLE, 30L);
+  Set(CURLOPT_TCP_KEEPINTVL, 3L);
+}
+
+void Transfer::SetTls(const Config& config, const Credentials& credentials) {
+  const auto set_pem = [this](CURLoption option, std::string pem) {
+    curl_blob blob{pem.data(), pem.size(), CURL_BLOB_COPY};
+    if (!pem.empty()) Set(option, &blob);
+  };
+  Set(CURLOPT_SSLVERSION, static_cast<long>(CURL_SSLVERSION_TLSv1_2));
+  if (config.insecure || !config.ca_pem.empty()) {
+    Set(CURLOPT_CAINFO, nullptr);
+    Set(CURLOPT_CAPATH, nullptr);
+  }
+  Set(CURLOPT_SSL_VERIFYPEER, config.insecure ? 0L : 1L);
+  Set(CURLOPT_SSL_VERIFYHOST, config.insecure ? 0L : 2L);
+  set_pem(CURLOPT_CAINFO_BLOB, config.ca_pem);
+  set_pem(CURLOPT_SSLCERT_BLOB, credentials.certificate_pem);
+  set_pem(CURLOPT_SSLKEY_BLOB, credentials.key_pem);
+}
+
+// As in kubectl: proxy-url always applies, a SOCKS proxy resolves names, and HTTPS_PROXY spares loopback.
+void Transfer::SetProxy(std::string proxy, const std::string& host) {
+  if (proxy.starts_with("socks5:")) proxy.replace(0, proxy.find(':'), "socks5h");
+  const bool loopback = host == "localhost" || host == "[::1]" || host.starts_with("127.");
+  if (proxy.empty() && !loopback) return;
+  Set(CURLOPT_PROXY, proxy.c_str());
+  Set(CURLOPT_NOPROXY, "");
+}
+
+}  // namespace belay::kube

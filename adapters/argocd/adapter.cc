@@ -127,6 +127,14 @@ class ArgoCd final : public runtime::Tracker {
     return argocd::ReadMarks(tracking, object, kind);
   }
 
+  TrackingMarks DescribeMarks() const override {
+    return {.id_annotation = kTrackingId,
+            .instance_labels = {"app.kubernetes.io/instance", "argocd.argoproj.io/instance"},
+            .hook_annotation = kHook,
+            .delete_events = {"PreDelete", "PostDelete"},
+            .hook_runners = {{"", "Pod"}, {"batch", "Job"}, {"argoproj.io", "Workflow"}}};
+  }
+
   std::optional<Release> Presume(const json& object) const override {
     const std::string id = kube::Annotation(object, kTrackingId);
     const ReleaseKey key = KeyOfInstance(id, home_);

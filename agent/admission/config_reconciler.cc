@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "agent/admission/setup.h"
-#include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
@@ -15,14 +14,20 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Seconds kPassLifetime = 60s;
+constexpr Seconds kLongestWait = 30s;
+// A probe reaches one API server, and each of the others takes up a new policy within a second or so.
+constexpr Seconds kTimeForOtherServers = 5s;
 constexpr std::size_t kRememberedVersions = 32;
+constexpr std::size_t kMaxUnprovenParameters = 8;
+constexpr int kQuickAttempts = 80;
 
 // Quick while a change is taking effect, which needs up to a second, and slow once something is wrong.
 std::chrono::milliseconds PauseAfter(int attempts) {
-  if (attempts < 80) return std::chrono::milliseconds(std::min(2 + 2 * attempts, 40));
-  return std::min<std::chrono::milliseconds>(100ms * (attempts - 79), 5s);
+  if (attempts < kQuickAttempts) return std::chrono::milliseconds(std::min(2 + 2 * attempts, 40));
+  return std::min<std::chrono::milliseconds>(100ms * (attempts - kQuickAttempts + 1), 5s);
 }
+
+std::string Because(const std::string& error) { return error.empty() ? "" : ": " + error; }
 
 }  // namespace
 
@@ -39,231 +44,238 @@ AdmissionConfigReconciler::AdmissionConfigReconciler(kube::Client client, runtim
       audit_(audit),
       on_enforcing_(std::move(on_enforcing)),
       ca_bundle_(std::move(ca_bundle)),
-      subscription_(inventory.Subscribe([this](const ReleaseKey&) { Wake(); })),
-      thread_([this](const std::stop_token& stop) { Run(stop); }) {}
-
-AdmissionConfigReconciler::~AdmissionConfigReconciler() = default;
-
-GuardState AdmissionConfigReconciler::state() const {
-  const std::scoped_lock lock(mutex_);
-  return state_;
-}
-
-bool AdmissionConfigReconciler::enforcing() const { return !audit_ && !state().stood_down; }
-
-std::string AdmissionConfigReconciler::fault() const {
-  const std::scoped_lock lock(mutex_);
-  if (state_.stood_down)
-    return "the binding of the admission policy was deleted; restart the agent to guard again";
-  const std::string cause = last_error_.empty() ? "" : ": " + last_error_;
-  if (placement_.has_policy && !audit_ && !state_.admission_policy)
-    return "the admission policy is not in force" + cause;
-  if (!state_.webhook) return "the API server does not reach the webhook" + cause;
-  return last_error_.empty() ? "" : "the guard cannot be updated" + cause;
-}
-
-void AdmissionConfigReconciler::SetCaBundle(std::string ca_bundle) {
-  {
-    const std::scoped_lock lock(mutex_);
-    ca_bundle_ = std::move(ca_bundle);
-  }
+      subscription_(inventory.Subscribe([this](const ReleaseKey&) {
+        const MutexLock lock(mutex_);
+        Wake();
+      })) {
+  const MutexLock lock(mutex_);
   Wake();
 }
 
-absl::Status AdmissionConfigReconciler::AwaitSettled() {
-  std::unique_lock lock(mutex_);
-  const std::uint64_t wanted = ++wanted_;
-  changed_.notify_all();
-  if (changed_.wait_for(lock, 30s, [&] { return settled_ >= wanted; })) return absl::OkStatus();
-  return absl::UnavailableError("the API server has not taken up the guard's change" +
-                                (last_error_.empty() ? "" : ": " + last_error_));
+AdmissionConfigReconciler::~AdmissionConfigReconciler() {
+  subscription_.reset();
+  rounds_.Stop();
+  timers_.Stop();
+  watchers_.clear();
+  for (auto& [ticket, waiter] : std::exchange(waiters_, {}))
+    waiter.done(absl::CancelledError("belay is stopping"));
 }
 
-void AdmissionConfigReconciler::Settle(Done done) {
-  waits_.Post([this, done = std::move(done)] { done(AwaitSettled()); });
+bool AdmissionConfigReconciler::enforcing() const {
+  const MutexLock lock(mutex_);
+  return !audit_ && !stood_down_;
 }
+
+std::string AdmissionConfigReconciler::fault() const {
+  const MutexLock lock(mutex_);
+  if (stood_down_) return "the binding of the admission policy was deleted; restart the agent to guard again";
+  if (placement_.has_policy && !audit_ && !policy_refuses_)
+    return "the admission policy is not in force" + Because(last_error_);
+  if (!webhook_answers_) return "the API server does not reach the webhook" + Because(last_error_);
+  return last_error_.empty() ? "" : "the guard cannot be updated" + Because(last_error_);
+}
+
+core::PolicyGaps AdmissionConfigReconciler::gaps() const {
+  const MutexLock lock(mutex_);
+  return gaps_;
+}
+
+void AdmissionConfigReconciler::SetCaBundle(std::string ca_bundle) {
+  const MutexLock lock(mutex_);
+  ca_bundle_ = std::move(ca_bundle);
+  Wake();
+}
+
+void AdmissionConfigReconciler::Settle(Done done) { Await({.done = std::move(done)}); }
 
 void AdmissionConfigReconciler::Pass(const ReleaseKey& key, const std::vector<LiveObject>& objects,
-                                     const std::string&, Done done) {
-  bool needed = false;
+                                     const std::string& user, Done done) {
+  std::vector<LiveObject> refused;
   if (placement_.has_policy && enforcing()) {
-    const std::string records = fmt::format("release_{}_{}", key.ns, key.name);
-    const std::scoped_lock lock(mutex_);
-    for (const LiveObject& object : objects) {
-      const auto refuses = [&](const core::PolicyEntries& entries) {
-        return core::PolicyMayRefuse(entries, object) ||
-               (object.status_label == "deployed" && entries.contains(records));
-      };
-      if (settled_ > 0 && !refuses(sent_entries_) && !refuses(proven_entries_)) continue;
-      passes_[core::PassEntry(key, object.uid)] = Now() + kPassLifetime;
-      needed = true;
-    }
+    mutex_.lock();
+    const std::vector<Parameter> parameters = in_force_;
+    mutex_.unlock();
+    std::ranges::copy_if(objects, std::back_inserter(refused), [&](const LiveObject& object) {
+      return parameters.empty() || std::ranges::any_of(parameters, [&](const Parameter& parameter) {
+               return core::PolicyMayRefuse(*parameter, object, user);
+             });
+    });
   }
-  needed ? Settle(std::move(done)) : done(absl::OkStatus());
+  refused.empty() ? done(absl::OkStatus()) : Await({std::move(done), key, std::move(refused), user});
 }
 
-void AdmissionConfigReconciler::Wake() {
-  const std::scoped_lock lock(mutex_);
-  ++wanted_;
-  changed_.notify_all();
+absl::Status AdmissionConfigReconciler::AwaitSettled() {
+  Condition answered;
+  std::optional<absl::Status> result;
+  Settle([&](absl::Status status) {
+    const MutexLock lock(mutex_);
+    result = std::move(status);
+    answered.NotifyAll();
+  });
+  const MutexLock lock(mutex_);
+  answered.Wait(mutex_, [&] { return result.has_value(); });
+  return result.value_or(absl::OkStatus());
 }
 
-void AdmissionConfigReconciler::Run(const std::stop_token& stop) {
-  int attempts = 0;
-  std::unique_lock lock(mutex_);
-  while (!stop.stop_requested()) {
-    const std::uint64_t wanted = wanted_;
-    const bool stood_down = state_.stood_down;
-    lock.unlock();
-    NoticeEdits();
-    const Wish wish = Plan();
-    const absl::Status written = stood_down ? absl::OkStatus() : Write(wish);
-    const absl::StatusOr<bool> settled = stood_down ? true : Probe();
-    const std::string error = Message(written.ok() ? settled.status() : written);
-    lock.lock();
-
-    if (!error.empty() && error != last_error_ && !stop.stop_requested()) spdlog::error("guard: {}", error);
-    last_error_ = error;
-    if (error.empty() && *settled) {
-      settled_ = wanted;
-      proven_entries_ = sent_entries_;
-      changed_.notify_all();
-    }
-    const auto woken = [&] { return wanted_ != wanted; };
-    if (stood_down || (error.empty() && *settled && webhook_current_)) {
-      attempts = 0;
-      changed_.wait_until(lock, stop, wish.next_change, woken);
-    } else {
-      attempts = error.empty() ? attempts + 1 : std::max(attempts + 1, 80);
-      changed_.wait_for(lock, stop, PauseAfter(attempts), woken);
-    }
-  }
+AdmissionConfigReconciler::Ticket AdmissionConfigReconciler::Wake() {
+  if (!std::exchange(queued_, true)) rounds_.Post([this] { Reconcile(); });
+  return ++wanted_;
 }
 
-AdmissionConfigReconciler::Wish AdmissionConfigReconciler::Plan() {
-  const Time now = Now();
-  const std::vector<ReleaseSnapshot> snapshots = inventory_.All();
-  Wish wish{.scope = core::PlanGuard(snapshots, *inventory_.claims(), *discovery_.Get()),
-            .next_change = now + 24h};
-  LearnPlurals(wish.scope);
-  const auto wake_at = [&](Time time) {
-    if (time > now) wish.next_change = std::min(wish.next_change, time);
+void AdmissionConfigReconciler::Await(Waiter waiter) {
+  const MutexLock lock(mutex_);
+  const Ticket ticket = Wake();
+  waiters_.emplace(ticket, std::move(waiter));
+  const auto give_up = [this, ticket] {
+    mutex_.lock();
+    const auto late = waiters_.extract(ticket);
+    const std::string cause = Because(last_error_);
+    mutex_.unlock();
+    if (late)
+      late.mapped().done(
+          absl::UnavailableError("the API server has not taken up the guard's change" + cause));
   };
-  for (const ReleaseSnapshot& snapshot : snapshots) {
-    for (const Permit& permit : snapshot.permits) wake_at(permit.expires);
-  }
-
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(passes_, [&](const auto& pass) { return pass.second <= now; });
-  for (const auto& [entry, expires] : passes_) {
-    wish.scope.entries.insert(entry);
-    wake_at(expires);
-  }
-  wish.ca_bundle = ca_bundle_;
-  return wish;
+  timers_.Post(give_up, kLongestWait);
 }
 
-// A kind is remembered once seen, so that an outage of its API group does not take it out of the guard.
-void AdmissionConfigReconciler::LearnPlurals(const core::GuardScope& scope) {
-  bool refreshed = false;
-  for (const auto* kinds :
-       {&scope.object_kinds, &scope.hook_kinds, &scope.policy_hook_kinds, &scope.policy_data_kinds}) {
-    for (const GroupKind& kind : *kinds) {
-      if (discovery_.Get()->Find(kind) == nullptr && unserved_.insert(kind).second &&
-          !std::exchange(refreshed, true)) {
-        discovery_.Refresh().IgnoreError();
-      }
-      const std::shared_ptr<const Catalog> catalog = discovery_.Get();
-      if (const Resource* resource = catalog->Find(kind)) plurals_[kind] = resource->plural;
-    }
+void AdmissionConfigReconciler::Reconcile() {
+  mutex_.lock();
+  queued_ = false;
+  for (auto fresh = waiters_.upper_bound(ticket_); fresh != waiters_.end(); ++fresh) {
+    for (const LiveObject& object : fresh->second.objects) planner_.Pass(fresh->second.key, object, Now());
   }
-}
+  ticket_ = wanted_;
+  const bool stood_down = stood_down_;
+  const std::string ca_bundle = ca_bundle_;
+  for (const auto& [written, version] : std::exchange(watched_, {})) {
+    if (std::ranges::count(written->versions, version) == 0) written->content = written->probed = "";
+  }
+  mutex_.unlock();
+  if (Clock::now() >= format_1_until_) {
+    format_1_.emplace();
+    format_1_until_ = Clock::time_point::max();
+    parameter_.content.clear();
+  }
 
-absl::Status AdmissionConfigReconciler::Write(const Wish& wish) {
-  absl::Status status = placement_.has_policy ? WritePolicy(wish) : absl::OkStatus();
-  const Layer webhook = WebhookConfiguration(placement_, wish.scope, plurals_, wish.ca_bundle);
-  status.Update(WriteIfChanged(WebhookTarget(), webhook.digest, [&] {
-    webhook_current_ = false;
-    return client_.Apply(WebhookTarget(), webhook.object);
-  }));
+  const core::GuardPlan& plan = planner_.Plan(inventory_.All(), inventory_.claims(), discovery_.Get(), Now());
+  if (stood_down) {
+    policy_.probed = webhook_.probed = "";
+    return Conclude(plan, absl::OkStatus(), absl::OkStatus());
+  }
+  Render(plan.scope, ca_bundle);
+  const absl::Status policy_written = placement_.has_policy ? WritePolicy(plan.parameter) : absl::OkStatus();
+  absl::Status status = policy_written;
+  status.Update(WriteIfChanged(WebhookTarget(), webhook_, webhook_layer_.digest,
+                               [&] { return client_.Apply(WebhookTarget(), webhook_layer_.object); }));
   if (status.ok() && watchers_.empty()) WatchForEdits();
-  return status;
+  status.Update(Probe());
+  Conclude(plan, status, policy_written);
 }
 
-absl::Status AdmissionConfigReconciler::WritePolicy(const Wish& wish) {
-  BELAY_RETURN_IF_ERROR(WriteIfChanged(ProbeTarget(), "present", [&] {
+// Only kinds that are served enter a rule. One that was seen stays through an outage of its API group.
+void AdmissionConfigReconciler::Render(const core::GuardScope& scope, const std::string& ca_bundle) {
+  const core::GuardScope& before = std::get<0>(rendered_from_);
+  std::shared_ptr<const Catalog> catalog = discovery_.Get();
+  if (rendered_from_ == std::tie(scope, ca_bundle, catalog)) return;
+  // A release's kinds may be as new as it is. Records are anyone's to write, so they get few such requests.
+  for (const auto kinds : {&core::GuardScope::object_kinds, &core::GuardScope::hook_kinds}) {
+    const auto unknown = [&](const GroupKind& kind) {
+      return !catalog->Find(kind) && !(before.*kinds).contains(kind);
+    };
+    if (Clock::now() < next_discovery_ || std::ranges::none_of(scope.*kinds, unknown)) continue;
+    discovery_.Refresh().IgnoreError();
+    catalog = discovery_.Get();
+    next_discovery_ = Clock::now() + 1s;
+  }
+  for (const auto& [kind, resource] : catalog->resources) plurals_[kind] = resource.plural;
+  policy_layer_ = AdmissionPolicyObject(placement_, scope, plurals_);
+  webhook_layer_ = WebhookConfiguration(placement_, scope, plurals_, ca_bundle);
+  rendered_from_ = {scope, ca_bundle, catalog};
+}
+
+// The parameter goes first, and holds both formats until the policy that reads format 1 has been replaced.
+absl::Status AdmissionConfigReconciler::WritePolicy(const Parameter& parameter) {
+  BELAY_RETURN_IF_ERROR(WriteIfChanged(ProbeTarget(), probe_, "present", [&] {
     return client_.Apply(ProbeTarget(), Owned(ProbeTarget(), "ConfigMap", placement_));
   }));
-  const core::PolicyEntries& entries = wish.scope.entries;
-  BELAY_RETURN_IF_ERROR(
-      WriteIfChanged(ParameterTarget(), Sha256Hex(fmt::to_string(fmt::join(entries, " "))), [&] {
-        if (entries.size() > kMaxPolicyEntries) {
-          spdlog::error(
-              "guard: the floor takes {} entries and {} are needed; only the webhook covers the rest",
-              kMaxPolicyEntries, entries.size());
-        }
-        policy_current_ = false;
-        {
-          const std::scoped_lock lock(mutex_);
-          sent_entries_ = entries;
-        }
-        const nlohmann::json parameter = PolicyParameter(entries, placement_.owner_references);
-        auto updated = client_.Update(ParameterTarget(), parameter);
-        return absl::IsNotFound(updated.status()) ? client_.Create(ParameterTarget().Named(""), parameter)
-                                                  : updated;
-      }));
-  const Layer policy = AdmissionPolicyObject(placement_, wish.scope, plurals_);
-  BELAY_RETURN_IF_ERROR(WriteIfChanged(PolicyTarget(), policy.digest, [&] {
-    policy_current_ = false;
-    return client_.Apply(PolicyTarget(), policy.object);
+  if (!format_1_) {
+    const absl::StatusOr<nlohmann::json> stored = client_.Get(ParameterTarget());
+    if (!absl::IsNotFound(stored.status())) BELAY_RETURN_IF_ERROR(stored.status());
+    format_1_ = Format1KeysToKeep(stored.value_or(nlohmann::json()));
+  }
+  if (std::exchange(last_parameter_, parameter) != parameter) {
+    parameter_.content.clear();
+    const MutexLock lock(mutex_);
+    if (in_force_.size() >= kMaxUnprovenParameters) in_force_.clear();
+    if (!in_force_.empty()) in_force_.push_back(parameter);
+  }
+  BELAY_RETURN_IF_ERROR(WriteIfChanged(ParameterTarget(), parameter_, "planned", [&] {
+    const nlohmann::json secret = ParameterSecret(*parameter, *format_1_, placement_.owner_references);
+    auto updated = client_.Update(ParameterTarget(), secret);
+    return absl::IsNotFound(updated.status()) ? client_.Create(ParameterTarget().Named(""), secret) : updated;
   }));
+  BELAY_RETURN_IF_ERROR(WriteIfChanged(PolicyTarget(), policy_, policy_layer_.digest,
+                                       [&] { return client_.Apply(PolicyTarget(), policy_layer_.object); }));
   // Written once: deleting the binding is break-glass, which the agent must not undo.
-  if (bound_) return absl::OkStatus();
-  const absl::Status status = audit_ ? client_.Delete(BindingTarget())
-                                     : client_.Apply(BindingTarget(), PolicyBinding(placement_)).status();
-  bound_ = status.ok() || (audit_ && absl::IsNotFound(status));
-  return bound_ ? absl::OkStatus() : status;
-}
-
-absl::Status AdmissionConfigReconciler::WriteIfChanged(
-    const kube::Target& target, const std::string& content,
-    const std::function<absl::StatusOr<nlohmann::json>()>& write) {
-  Written& written = written_[target.plural];
-  if (written.content == content) return absl::OkStatus();
-  written.content.clear();
-  BELAY_ASSIGN_OR_RETURN(const nlohmann::json object, write());
-  written.content = content;
-  written.versions.push_front(kube::Text(object, "/metadata/resourceVersion"));
-  if (written.versions.size() > kRememberedVersions) written.versions.pop_back();
+  if (!bound_) BELAY_RETURN_IF_ERROR(Bind());
+  bound_ = true;
   return absl::OkStatus();
 }
 
-void AdmissionConfigReconciler::WatchForEdits() {
-  std::vector<kube::Target> targets = {WebhookTarget()};
-  if (placement_.has_policy && !audit_) {
-    targets.insert(targets.end(), {PolicyTarget(), ParameterTarget(), ProbeTarget(), BindingTarget()});
+absl::Status AdmissionConfigReconciler::Bind() {
+  if (audit_) {
+    const absl::Status status = client_.Delete(BindingTarget());
+    return absl::IsNotFound(status) ? absl::OkStatus() : status;
   }
-  for (const kube::Target& target : targets) {
-    const auto see = [this, resource = target.plural](const nlohmann::json* object) {
-      const bool before = enforcing();
-      {
-        const std::scoped_lock lock(mutex_);
-        seen_[resource] = object == nullptr ? "" : kube::Text(*object, "/metadata/resourceVersion");
-        if (resource == BindingTarget().plural && state_.stood_down != (object == nullptr)) {
-          state_.stood_down = object == nullptr;
-          spdlog::warn(state_.stood_down ? "guard: its binding was deleted, so nothing is refused or repaired"
-                                         : "guard: its binding is back");
-        }
-      }
-      if (on_enforcing_ && resource == BindingTarget().plural && enforcing() != before)
-        on_enforcing_(!before);
+  BELAY_ASSIGN_OR_RETURN(const nlohmann::json binding,
+                         client_.Apply(BindingTarget(), PolicyBinding(placement_)));
+  if (const auto warning = client_.Apply(WarningBindingTarget(), WarningBinding(binding)); !warning.ok())
+    spdlog::warn("guard: with the agent down, Helm will not say why it is refused: {}",
+                 Message(warning.status()));
+  return absl::OkStatus();
+}
+
+absl::Status AdmissionConfigReconciler::WriteIfChanged(
+    const kube::Target& target, Written& written, const std::string& content,
+    const std::function<absl::StatusOr<nlohmann::json>()>& write) {
+  if (written.content != content) {
+    written.content.clear();
+    BELAY_ASSIGN_OR_RETURN(const nlohmann::json object, write());
+    written.content = content;
+    written.versions.push_back(kube::Text(object, "/metadata/resourceVersion"));
+    if (written.versions.size() > kRememberedVersions) written.versions.pop_front();
+  }
+  const std::string& name = target.name == ParameterTarget().name ? written.versions.back() : content;
+  if (written.sent.empty() || written.sent.back().first != name) written.sent.emplace_back(name, 0);
+  if (written.sent.size() > kRememberedVersions) written.sent.pop_front();
+  written.sent.back().second = ticket_;
+  return absl::OkStatus();
+}
+
+AdmissionConfigReconciler::Ticket AdmissionConfigReconciler::Written::served() const {
+  const auto found =
+      std::find_if(sent.rbegin(), sent.rend(), [&](const auto& each) { return each.first == probed; });
+  return found == sent.rend() ? 0 : found->second;
+}
+
+void AdmissionConfigReconciler::WatchForEdits() {
+  const auto watch = [this](const kube::Target& target, Written* written) {
+    const auto see = [this, written](const nlohmann::json* object) {
+      mutex_.lock();
+      const bool stood_down = object == nullptr;
+      const bool toggled = written == nullptr && std::exchange(stood_down_, stood_down) != stood_down;
+      if (written != nullptr)
+        watched_[written] = object == nullptr ? "" : kube::Text(*object, "/metadata/resourceVersion");
       Wake();
+      mutex_.unlock();
+      if (!toggled) return;
+      spdlog::warn(stood_down ? "guard: its binding was deleted, so nothing is refused or repaired"
+                              : "guard: its binding is back");
+      if (on_enforcing_) on_enforcing_(!stood_down);
     };
-    const auto recheck = [this, resource = target.plural] {
-      {
-        const std::scoped_lock lock(mutex_);
-        seen_.emplace(resource, "unknown");
-      }
+    const auto recheck = [this, written] {
+      const MutexLock lock(mutex_);
+      watched_.emplace(written == nullptr ? &policy_ : written, "unknown");
       Wake();
     };
     watchers_.emplace_back(
@@ -275,66 +287,110 @@ void AdmissionConfigReconciler::WatchForEdits() {
                   see(change == kube::Change::kDeleted ? nullptr : &object);
                 },
             .on_recovered = recheck});
-  }
+  };
+  watch(WebhookTarget(), &webhook_);
+  if (!placement_.has_policy || audit_) return;
+  watch(PolicyTarget(), &policy_);
+  watch(ParameterTarget(), &parameter_);
+  watch(ProbeTarget(), &probe_);
+  watch(BindingTarget(), nullptr);
 }
 
-void AdmissionConfigReconciler::NoticeEdits() {
-  std::map<std::string, std::string> seen;
-  {
-    const std::scoped_lock lock(mutex_);
-    seen.swap(seen_);
-  }
-  for (const auto& [resource, version] : seen) {
-    Written& written = written_[resource];
-    if (std::ranges::find(written.versions, version) != written.versions.end()) continue;
-    written.content.clear();
-    policy_current_ = false;
-  }
-  if (state().stood_down) {
-    policy_current_ = webhook_current_ = false;
-    Publish(false, false);
-  }
-}
-
-// A layer that was in force and lags behind a change is still in force.
-absl::StatusOr<bool> AdmissionConfigReconciler::Probe() {
-  const GuardState before = state();
-  const bool wants_policy = placement_.has_policy && !audit_;
+absl::Status AdmissionConfigReconciler::Probe() {
   absl::Status status;
-  bool admission_policy = before.admission_policy;
-  if (placement_.has_policy && !policy_current_) {
-    const auto version = ProbePolicy(client_);
-    const std::list<std::string>& versions = written_[ParameterTarget().plural].versions;
-    const std::string expected =
-        written_[PolicyTarget().plural].content + "-" + (versions.empty() ? "" : versions.front());
-    policy_current_ = version.ok() && (wants_policy ? *version == expected : !*version);
-    admission_policy =
-        wants_policy && version.ok() && *version && (policy_current_ || before.admission_policy);
-    status.Update(version.status());
+  if (placement_.has_policy && !(policy_.current() && parameter_.current())) {
+    const auto answer = ProbePolicy(client_);
+    const std::string version = answer.value_or(std::nullopt).value_or("");
+    policy_.probed = version.substr(0, version.find('-'));
+    parameter_.probed = version.substr(version.find('-') + 1);
+    // In audit mode the policy is as it should be once it refuses nothing.
+    if (audit_ && answer.ok() && !*answer && bound_) {
+      policy_.probed = policy_.sent.back().first;
+      parameter_.probed = parameter_.sent.back().first;
+    }
+    status = answer.status();
   }
-  bool webhook = before.webhook;
-  bool webhook_lags = false;
-  if (!webhook_current_) {
-    const auto version = ProbeWebhook(client_);
-    webhook_current_ = version.ok() && *version == written_[WebhookTarget().plural].content;
-    webhook_lags = version.ok() && *version && !webhook_current_;
-    webhook = webhook_current_ || (webhook_lags && before.webhook);
-    status.Update(version.status());
+  if (!webhook_.current()) {
+    const auto answer = ProbeWebhook(client_);
+    webhook_.probed = answer.value_or(std::nullopt).value_or("");
+    status.Update(answer.status());
   }
-  Publish(admission_policy, webhook);
-  BELAY_RETURN_IF_ERROR(status);
-  return (policy_current_ || !placement_.has_policy) && !webhook_lags;
+  return status;
 }
 
-void AdmissionConfigReconciler::Publish(bool admission_policy, bool webhook) {
-  metrics_.SetGuardInForce(telemetry::GuardLayer::kAdmissionPolicy, admission_policy);
-  metrics_.SetGuardInForce(telemetry::GuardLayer::kWebhook, webhook && !audit_);
-  const std::scoped_lock lock(mutex_);
-  if (admission_policy != state_.admission_policy)
-    spdlog::info("guard: the floor is {}in force", admission_policy ? "" : "not ");
-  if (webhook != state_.webhook) spdlog::info("guard: the webhook is {}answering", webhook ? "" : "not ");
-  state_.admission_policy = admission_policy;
-  state_.webhook = webhook;
+// Publishes what the round found, answers those who waited for it, and sets the time of the next.
+void AdmissionConfigReconciler::Conclude(const core::GuardPlan& plan, const absl::Status& status,
+                                         const absl::Status& policy_written) {
+  const bool policy_current = !placement_.has_policy || (policy_.current() && parameter_.current());
+  const Ticket passed = policy_.served() > 0 ? parameter_.served() : 0;
+  Ticket settled = placement_.has_policy ? std::min(passed, policy_.served()) : ticket_;
+  // Nobody waits for a webhook that the API server does not reach.
+  if (!webhook_.probed.empty() || !status.ok()) settled = std::min(settled, webhook_.served());
+  if (passed > 0 && format_1_ && !format_1_->empty())
+    format_1_until_ = std::min(format_1_until_, Clock::now() + kTimeForOtherServers);
+  const core::PolicyGaps gaps{placement_.has_policy ? plan.left_out : std::map<ReleaseKey, int>(),
+                              Message(policy_written)};
+  int left_out = 0;
+  for (const auto& [key, count] : gaps.left_out) left_out += count;
+
+  Clock::duration pause = std::min<Seconds>(plan.next_change - Now(), 24h);
+  pause = std::min(pause, format_1_until_ - Clock::now());
+  std::vector<Waiter> answered;
+  std::vector<std::pair<spdlog::level::level_enum, std::string>> news;
+  mutex_.lock();
+  // A layer that was in force and lags behind a change is still in force.
+  const bool refuses = !audit_ && !policy_.probed.empty() && (policy_refuses_ || policy_current);
+  const bool answers = !webhook_.probed.empty() && (webhook_answers_ || webhook_.current());
+  if (std::exchange(policy_refuses_, refuses) != refuses)
+    news.emplace_back(spdlog::level::info,
+                      refuses ? "the admission policy is in force" : "the admission policy is not in force");
+  if (std::exchange(webhook_answers_, answers) != answers)
+    news.emplace_back(spdlog::level::info,
+                      answers ? "the webhook is answering" : "the webhook is not answering");
+  if (std::exchange(last_error_, Message(status)) != Message(status) && !status.ok() &&
+      !absl::IsCancelled(status))
+    news.emplace_back(spdlog::level::err, last_error_);
+  if (std::exchange(gaps_, gaps).left_out.empty() && left_out > 0)
+    news.emplace_back(spdlog::level::err, "the admission policy's parameter is full; run: belay doctor -A");
+  if (passed == ticket_) in_force_ = {last_parameter_};
+
+  for (auto waiter = waiters_.begin(); waiter != waiters_.end();) {
+    if (!stood_down_ && waiter->first > (waiter->second.objects.empty() ? settled : passed)) {
+      ++waiter;
+      continue;
+    }
+    if (stood_down_) waiter->second.objects.clear();
+    answered.push_back(std::move(waiters_.extract(waiter++).mapped()));
+  }
+  if (stood_down_ || (status.ok() && policy_current && webhook_.current())) {
+    attempts_ = 0;
+  } else {
+    attempts_ = std::max(attempts_ + 1, status.ok() ? 0 : kQuickAttempts);
+    pause = std::min<Clock::duration>(pause, PauseAfter(attempts_));
+  }
+  if (const Clock::time_point due = Clock::now() + pause; pause < 24h && due < alarm_) {
+    alarm_ = due;
+    const auto ring = [this, due] {
+      const MutexLock lock(mutex_);
+      if (alarm_ != due) return;
+      alarm_ = Clock::time_point::max();
+      Wake();
+    };
+    timers_.Post(ring, pause);
+  }
+  mutex_.unlock();
+
+  metrics_.SetGuardInForce(telemetry::GuardLayer::kAdmissionPolicy, refuses);
+  metrics_.SetGuardInForce(telemetry::GuardLayer::kWebhook, answers && !audit_);
+  metrics_.SetPolicyGaps(left_out, !policy_written.ok());
+  for (const auto& [level, text] : news) spdlog::log(level, "guard: {}", text);
+  for (const Waiter& waiter : answered) {
+    const bool left = std::ranges::any_of(waiter.objects, [&](const LiveObject& object) {
+      return core::PolicyMayRefuse(*plan.parameter, object, waiter.user);
+    });
+    waiter.done(left ? absl::ResourceExhaustedError("the admission policy's parameter is full")
+                     : absl::OkStatus());
+  }
 }
 
 }  // namespace belay::admission

@@ -3,17 +3,15 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
-#include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <map>
-#include <mutex>
-#include <set>
+#include <optional>
 #include <string>
-#include <thread>
 
 #include "agent/admission/manifests.h"
+#include "agent/admission/parameter.h"
 #include "agent/base/scheduler.h"
 #include "agent/kube/discovery.h"
 #include "agent/kube/watch.h"
@@ -21,12 +19,6 @@
 #include "agent/telemetry/metrics.h"
 
 namespace belay::admission {
-
-struct GuardState {
-  bool admission_policy = false;
-  bool webhook = false;
-  bool stood_down = false;  // Someone deleted the admission policy's binding, which switches both layers off.
-};
 
 class AdmissionConfigReconciler {
  public:
@@ -37,50 +29,59 @@ class AdmissionConfigReconciler {
   AdmissionConfigReconciler(kube::Client client, runtime::Inventory& inventory,
                             kube::DiscoveryCache& discovery, telemetry::Metrics& metrics, Placement placement,
                             bool audit, std::string ca_bundle, std::function<void(bool)> on_enforcing = {});
-  // Leaves both layers in place.
+  // Leaves both layers in place, and cancels whoever waits.
   ~AdmissionConfigReconciler();
 
-  GuardState state() const;
-  // Whether refusals are made, and not only reported.
+  // Whether refusals are made, and not only reported. Deleting the admission policy's binding ends that.
   bool enforcing() const;
   // Why the guard is not as it should be. Empty when it is.
   std::string fault() const;
+  core::PolicyGaps gaps() const;
 
   void SetCaBundle(std::string ca_bundle);
   // Done once the API server acts on all that the inventory holds now, or with an error after 30 s.
   void Settle(Done done);
-  // Done once the admission policy would not refuse `user`'s deletion of `objects` during the next minute. A
-  // record counts as deleted with no propagation policy.
+  // Done once the admission policy would not refuse `user`'s deletion of `objects`. A record counts as
+  // deleted with no propagation policy.
   void Pass(const ReleaseKey& key, const std::vector<LiveObject>& objects, const std::string& user,
             Done done);
   // Settle, for a caller that may block.
   absl::Status AwaitSettled();
 
  private:
+  // Counts wake-ups. A round's plan covers all that was asked for up to its ticket.
+  using Ticket = std::uint64_t;
+  using Parameter = std::shared_ptr<const core::PolicyParameter>;
+
+  struct Waiter {
+    Done done;
+    ReleaseKey key;
+    std::vector<LiveObject> objects;  // To be passed. With none, it waits for the whole guard.
+    std::string user;
+  };
   // One object that the reconciler writes.
   struct Written {
-    std::string content;              // Empty when it must be written again.
-    std::list<std::string> versions;  // The latest resourceVersions that were our own doing.
-  };
-  struct Wish {
-    core::GuardScope scope;
-    std::string ca_bundle;
-    Time next_change;
+    std::string content;               // Empty when it must be written again.
+    std::deque<std::string> versions;  // The latest resourceVersions that were our own doing.
+    // What a probe calls the latest of those, each with the last ticket that it served.
+    std::deque<std::pair<std::string, Ticket>> sent;
+    std::string probed;  // What the last probe found.
+
+    bool current() const { return !sent.empty() && probed == sent.back().first; }
+    Ticket served() const;
   };
 
-  void Wake();
-  void Run(const std::stop_token& stop);
-  Wish Plan();
-  void LearnPlurals(const core::GuardScope& scope);
-  absl::Status Write(const Wish& wish);
-  absl::Status WritePolicy(const Wish& wish);
-  absl::Status WriteIfChanged(const kube::Target& target, const std::string& content,
+  Ticket Wake() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Await(Waiter waiter);
+  void Reconcile();
+  void Render(const core::GuardScope& scope, const std::string& ca_bundle);
+  absl::Status WritePolicy(const Parameter& parameter);
+  absl::Status WriteIfChanged(const kube::Target& target, Written& written, const std::string& content,
                               const std::function<absl::StatusOr<nlohmann::json>()>& write);
+  absl::Status Bind();
   void WatchForEdits();
-  void NoticeEdits();
-  // Whether each layer is current or, for the webhook, beyond the API server's reach.
-  absl::StatusOr<bool> Probe();
-  void Publish(bool admission_policy, bool webhook);
+  absl::Status Probe();
+  void Conclude(const core::GuardPlan& plan, const absl::Status& status, const absl::Status& policy_written);
 
   const kube::Client client_;
   runtime::Inventory& inventory_;
@@ -90,30 +91,40 @@ class AdmissionConfigReconciler {
   const bool audit_;
   const std::function<void(bool)> on_enforcing_;
 
-  // The reconciler's thread alone uses these.
+  // Only Reconcile uses these, and one runs at a time.
+  Ticket ticket_ = 0;
+  core::GuardPlanner planner_;
+  std::tuple<core::GuardScope, std::string, std::shared_ptr<const Catalog>> rendered_from_;
   Plurals plurals_;
-  std::set<GroupKind> unserved_;
-  std::map<std::string, Written> written_;  // By resource.
+  Layer policy_layer_, webhook_layer_;
+  Written probe_, parameter_, policy_, webhook_;
+  Parameter last_parameter_;
+  std::optional<Format1Keys> format_1_;  // Empty until the stored parameter has been read.
+  Clock::time_point format_1_until_ = Clock::time_point::max();
+  Clock::time_point next_discovery_;
   bool bound_ = false;
-  bool policy_current_ = false;
-  bool webhook_current_ = false;
-
-  mutable std::mutex mutex_;
-  std::condition_variable_any changed_;
-  std::uint64_t wanted_ = 1;
-  std::uint64_t settled_ = 0;
-  GuardState state_;
-  std::string last_error_;
-  std::string ca_bundle_;
-  std::map<std::string, Time> passes_;       // Their expiry, by entry.
-  std::map<std::string, std::string> seen_;  // By resource: the version last watched, or "" once deleted.
-  core::PolicyEntries sent_entries_;
-  core::PolicyEntries proven_entries_;
-
-  runtime::Inventory::Subscription subscription_;
+  int attempts_ = 0;
   std::list<kube::Watcher> watchers_;
-  TaskGroup waits_{64};
-  std::jthread thread_;
+
+  mutable Mutex mutex_;
+  Ticket wanted_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool queued_ ABSL_GUARDED_BY(mutex_) = false;
+  Clock::time_point alarm_ ABSL_GUARDED_BY(mutex_) = Clock::time_point::max();
+  std::map<Ticket, Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
+  // Those that the admission policy may be reading. None when that is unknown.
+  std::vector<Parameter> in_force_ ABSL_GUARDED_BY(mutex_);
+  std::map<Written*, std::string> watched_
+      ABSL_GUARDED_BY(mutex_);  // The version last seen, if not yet noted.
+  bool policy_refuses_ ABSL_GUARDED_BY(mutex_) = false;
+  bool webhook_answers_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stood_down_ ABSL_GUARDED_BY(mutex_) = false;
+  std::string last_error_ ABSL_GUARDED_BY(mutex_);
+  core::PolicyGaps gaps_ ABSL_GUARDED_BY(mutex_);
+  std::string ca_bundle_ ABSL_GUARDED_BY(mutex_);
+
+  TaskGroup rounds_{1};
+  TaskGroup timers_{1};
+  runtime::Inventory::Subscription subscription_;
 };
 
 }  // namespace belay::admission

@@ -1,6 +1,7 @@
 #include "agent/admission/manifests.h"
 
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -16,6 +17,8 @@ using nlohmann::json;
 
 constexpr const char* kAdmissionGroup = "admissionregistration.k8s.io";
 constexpr int kWebhookTimeoutSeconds = 3;
+// The refusal of an uninstall is answered only once the admission policy holds off the rest of it.
+constexpr int kUninstallTimeoutSeconds = 20;
 
 constexpr std::string_view kPolicyYaml =
 #include "policy.inc"
@@ -66,27 +69,49 @@ json Rules(const Resources& resources, const std::vector<std::string>& operation
 
 void Append(json& list, const json& more) { list.insert(list.end(), more.begin(), more.end()); }
 
-std::string HasAnnotation(std::string_view object, std::string_view key) {
-  return fmt::format("has({0}.metadata.annotations) && '{1}' in {0}.metadata.annotations", object, key);
+// `field` is "labels" or "annotations". As JSON, the keys are quoted as CEL needs.
+std::string HasAny(std::string_view object, std::string_view field, const std::set<std::string>& keys) {
+  return fmt::format("has({0}.metadata.{1}) && {2}.exists(k, k in {0}.metadata.{1})", object, field,
+                     kube::DumpJson(keys));
 }
 
-int Rank(const std::string& entry) {
-  constexpr std::array<std::string_view, 7> kOrder = {"pass_", "allow_",   "release_", "holds_",
-                                                      "hook_", "tracked_", "labelled_"};
-  return static_cast<int>(std::ranges::find_if(kOrder, [&](auto rule) { return entry.starts_with(rule); }) -
-                          kOrder.begin());
-}
-
-// A condition that holds for the objects of tracked releases, or "false".
-std::string IsTracked(std::string_view object, const std::set<std::string>& labels) {
-  std::string condition = "false";
-  for (const std::string& label : labels) {
-    condition +=
-        " || " + (label.empty() ? HasAnnotation(object, "argocd.argoproj.io/tracking-id")
-                                : fmt::format("has({0}.metadata.labels) && {1} in {0}.metadata.labels",
-                                              object, kube::DumpJson(label)));
+// The marks of all tracking sources together, and Helm's for hooks.
+struct AllMarks {
+  explicit AllMarks(const Placement& placement) {
+    for (const TrackingMarks& marks : placement.tracking_marks) {
+      id_annotations.insert(marks.id_annotation);
+      instance_labels.insert(marks.instance_labels.begin(), marks.instance_labels.end());
+      hook_annotations.insert(marks.hook_annotation);
+      delete_events.insert(marks.delete_events.begin(), marks.delete_events.end());
+      hook_runners.insert(marks.hook_runners.begin(), marks.hook_runners.end());
+    }
   }
-  return condition;
+
+  // A regular expression for a hook annotation that has no other events.
+  std::string DeleteOnly() const {
+    std::vector<std::string> quoted;
+    for (const std::string& event : delete_events)
+      quoted.push_back("\\Q" + absl::StrReplaceAll(event, {{"\\E", R"(\E\\E\Q)"}}) + "\\E");
+    return fmt::format("^( *({}) *,?)+$", fmt::join(quoted, "|"));
+  }
+
+  // A condition that holds for the objects of tracked releases.
+  std::string IsTracked(std::string_view object, std::set<std::string> labels) const {
+    const bool by_id = labels.erase("") > 0;
+    return HasAny(object, "labels", labels) +
+           (by_id ? " || " + HasAny(object, "annotations", id_annotations) : "");
+  }
+
+  std::set<std::string> id_annotations;
+  std::set<std::string> instance_labels;
+  std::set<std::string> hook_annotations = {"helm.sh/hook"};
+  std::set<std::string> delete_events = {"pre-delete", "post-delete"};
+  std::set<GroupKind> hook_runners;
+};
+
+json RecordsWithStatus(const std::vector<std::string>& statuses) {
+  return {{"matchLabels", {{"owner", "helm"}}},
+          {"matchExpressions", json::array({{{"key", "status"}, {"operator", "In"}, {"values", statuses}}})}};
 }
 
 json Webhooks(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals) {
@@ -104,13 +129,12 @@ json Webhooks(const Placement& placement, const core::GuardScope& scope, const P
     }
   };
   const Resources secrets = {{"", {"secrets"}}};
-  const json helm_owned = {{"matchLabels", {{"owner", "helm"}}}};
-  json ending = helm_owned;
-  ending["matchExpressions"] = json::array(
-      {{{"key", "status"}, {"operator", "In"}, {"values", {"uninstalling", "uninstalled", "superseded"}}}});
+  const AllMarks marks(placement);
 
-  add("records", Rules(secrets, {"CREATE", "DELETE"}), helm_owned, "");
-  add("uninstalls", Rules(secrets, {"UPDATE"}), ending, "");
+  add("records", Rules(secrets, {"CREATE", "DELETE"}), {{"matchLabels", {{"owner", "helm"}}}}, "");
+  add("uninstalls", Rules(secrets, {"UPDATE"}), RecordsWithStatus({"uninstalling", "uninstalled"}), "");
+  webhooks.back()["timeoutSeconds"] = kUninstallTimeoutSeconds;
+  add("supersessions", Rules(secrets, {"UPDATE"}), RecordsWithStatus({"superseded"}), "");
   add("data", Rules(DataResources(), {"DELETE"}), json::object(), "");
   Resources objects = With(With({}, scope.object_kinds, plurals), scope.hook_kinds, plurals);
   for (const auto& [group, names] : DataResources()) {
@@ -118,19 +142,18 @@ json Webhooks(const Placement& placement, const core::GuardScope& scope, const P
   }
   std::erase_if(objects, [](const auto& group) { return group.second.empty(); });
   add("objects", Rules(objects, {"DELETE"}), json::object(),
-      HasAnnotation("oldObject", "meta.helm.sh/release-name") + " || " +
-          HasAnnotation("oldObject", "helm.sh/hook") + " || " +
-          IsTracked("oldObject", scope.tracking_labels));
+      HasAny("oldObject", "annotations", {"meta.helm.sh/release-name", "helm.sh/hook"}) + " || " +
+          marks.IsTracked("oldObject", scope.tracking_labels));
   add("hooks", Rules(With({}, scope.hook_kinds, plurals), {"CREATE", "UPDATE"}), json::object(),
-      HasAnnotation("object", "helm.sh/hook") +
+      HasAny("object", "annotations", {"helm.sh/hook"}) +
           " && object.metadata.annotations['helm.sh/hook'].contains('delete')");
   if (!scope.tracking_labels.empty()) {
+    std::set<GroupKind> runners = marks.hook_runners;
     // Without a condition to narrow it, no Pod may have to wait for belay.
-    Resources runners = {{"batch", {"jobs"}}, {"argoproj.io", {"workflows"}}};
-    if (placement.has_match_conditions) runners[""] = {"pods"};
-    add("tracked-hooks", Rules(runners, {"CREATE"}), json::object(),
-        fmt::format("({} || {}) && ({})", HasAnnotation("object", "argocd.argoproj.io/hook"),
-                    HasAnnotation("object", "helm.sh/hook"), IsTracked("object", scope.tracking_labels)));
+    if (!placement.has_match_conditions) runners.erase({"", "Pod"});
+    add("tracked-hooks", Rules(With({}, runners, plurals), {"CREATE"}), json::object(),
+        fmt::format("{} && ({})", HasAny("object", "annotations", marks.hook_annotations),
+                    marks.IsTracked("object", scope.tracking_labels)));
   }
   add("probe", Rules({{"", {"configmaps"}}}, {"CREATE"}), {{"matchLabels", {{kProbeLabel, "webhook"}}}}, "");
   return webhooks;
@@ -142,6 +165,7 @@ kube::Target PolicyTarget() { return {kAdmissionGroup, "v1", "validatingadmissio
 kube::Target BindingTarget() {
   return {kAdmissionGroup, "v1", "validatingadmissionpolicybindings", "", "belay"};
 }
+kube::Target WarningBindingTarget() { return BindingTarget().Named("belay-warn"); }
 kube::Target WebhookTarget() { return {kAdmissionGroup, "v1", "mutatingwebhookconfigurations", "", "belay"}; }
 kube::Target ParameterTarget() { return {"", "v1", "secrets", std::string(kSystemNamespace), "belay-floor"}; }
 kube::Target ProbeTarget() { return {"", "v1", "configmaps", std::string(kSystemNamespace), "belay-probe"}; }
@@ -153,6 +177,13 @@ json Skeleton(const kube::Target& target, std::string_view kind) {
       {"metadata", {{"name", target.name}, {"labels", {{"app.kubernetes.io/managed-by", "belay"}}}}}};
   if (!target.ns.empty()) object["metadata"]["namespace"] = target.ns;
   return object;
+}
+
+json OwnerReference(const json& owner) {
+  return {{"apiVersion", kube::Text(owner, "/apiVersion")},
+          {"kind", kube::Text(owner, "/kind")},
+          {"name", kube::Text(owner, "/metadata/name")},
+          {"uid", kube::Text(owner, "/metadata/uid")}};
 }
 
 json Owned(const kube::Target& target, std::string_view kind, const Placement& placement) {
@@ -179,8 +210,11 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
   Resources deleted = DataResources();
   deleted[""].insert("secrets");
   deleted[kAdmissionGroup] = {"mutatingwebhookconfigurations", "validatingwebhookconfigurations"};
-  json rules = Rules(With(deleted, scope.policy_data_kinds, plurals), {"DELETE"});
-  Append(rules, Rules(With({{"batch", {"jobs"}}}, scope.policy_hook_kinds, plurals), {"CREATE"}));
+  const AllMarks marks(placement);
+  Resources created = With({{"batch", {"jobs"}}}, scope.policy_hook_kinds, plurals);
+  if (!scope.tracking_labels.empty()) created = With(created, marks.hook_runners, plurals);
+  json rules = Rules(With(deleted, scope.object_kinds, plurals), {"DELETE"});
+  Append(rules, Rules(created, {"CREATE"}));
   Append(rules, Rules({{"", {"secrets"}}}, {"UPDATE"}));
   Append(rules, Rules({{"", {"configmaps"}}}, {"DELETE"}));
   rules.back()["resourceNames"] = json::array({ProbeTarget().name});
@@ -188,12 +222,19 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
   static const json kSpec = Embedded(kPolicyYaml).at("spec");
   json spec = kSpec;
   spec["matchConstraints"]["resourceRules"] = std::move(rules);
-  const auto define = [&](std::string_view name, const json& value) {
-    spec["variables"].insert(spec["variables"].begin(), json{{"name", name}, {"expression", value.dump()}});
-  };
-  define("controllers", kControllers);
-  Layer layer{Owned(PolicyTarget(), "ValidatingAdmissionPolicy", placement), Digest(spec)};
-  define("digest", layer.digest);
+  std::map<std::string, std::string> literals = {
+      {"${controllers}", kube::DumpJson(kControllers)},
+      {"${idAnnotations}", kube::DumpJson(marks.id_annotations)},
+      {"${instanceLabels}", kube::DumpJson(marks.instance_labels)},
+      {"${hookAnnotations}", kube::DumpJson(marks.hook_annotations)},
+      {"${deleteOnly}", kube::DumpJson(marks.DeleteOnly())}};
+  Layer layer{Owned(PolicyTarget(), "ValidatingAdmissionPolicy", placement), Digest({spec, literals})};
+  literals["${digest}"] = kube::DumpJson(layer.digest);
+  for (const char* part : {"matchConditions", "variables", "validations"}) {
+    for (json& item : spec[part]) {
+      for (json& text : item) text = absl::StrReplaceAll(text.get<std::string>(), literals);
+    }
+  }
   layer.object["spec"] = std::move(spec);
   return layer;
 }
@@ -209,24 +250,14 @@ json PolicyBinding(const Placement& placement) {
   return binding;
 }
 
-json PolicyParameter(const core::PolicyEntries& entries, const json& owner_references) {
-  std::vector<std::string> kept(entries.begin(), entries.end());
-  std::ranges::stable_sort(kept, {}, Rank);
-  kept.resize(std::min(kept.size(), kMaxPolicyEntries));
-
-  json secret = Skeleton(ParameterTarget(), "Secret");
-  secret["metadata"]["ownerReferences"] = owner_references;
-  // Field management would store every key a second time.
-  secret["metadata"]["managedFields"] = json::array({json::object()});
-  json& data = secret["data"] = json::object();
-  for (const std::string& entry : kept) data[entry] = "";
-  return secret;
-}
-
-core::PolicyEntries EntriesOf(const json& parameter) {
-  core::PolicyEntries entries;
-  for (const auto& entry : kube::At(parameter, "/data").items()) entries.insert(entry.key());
-  return entries;
+json WarningBinding(const json& binding) {
+  json warning = Skeleton(WarningBindingTarget(), "ValidatingAdmissionPolicyBinding");
+  warning["metadata"]["ownerReferences"] = json::array({OwnerReference(binding)});
+  json& spec = warning["spec"] = kube::At(binding, "/spec");
+  spec["validationActions"] = json::array({"Warn"});
+  spec["matchResources"] = {{"objectSelector", RecordsWithStatus({"uninstalling"})},
+                            {"resourceRules", Rules({{"", {"secrets"}}}, {"UPDATE"})}};
+  return warning;
 }
 
 Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals,

@@ -10,6 +10,7 @@
 
 #include "agent/core/admission_policy.h"
 #include "agent/kube/target.h"
+#include "agent/model/tracked.h"
 
 namespace belay::admission {
 
@@ -20,12 +21,12 @@ inline constexpr std::array<std::string_view, 4> kControllers = {
     "system:serviceaccount:kube-system:persistent-volume-binder"};
 
 inline constexpr const char* kProbeLabel = "belay.dev/probe";
-inline constexpr std::size_t kMaxPolicyEntries = 10'000;
 inline constexpr int kFirstMinorWithPolicy = 30;
 inline constexpr int kFirstMinorWithMatchConditions = 28;
 
 kube::Target PolicyTarget();
 kube::Target BindingTarget();
+kube::Target WarningBindingTarget();
 kube::Target WebhookTarget();
 kube::Target ParameterTarget();
 kube::Target ProbeTarget();
@@ -41,6 +42,7 @@ struct Placement {
   std::string webhook_token;
   bool has_policy = true;
   bool has_match_conditions = true;
+  std::vector<TrackingMarks> tracking_marks;
 };
 
 // An object, and the text by which a probe recognises this very version of it.
@@ -53,15 +55,16 @@ struct Layer {
 nlohmann::json Skeleton(const kube::Target& target, std::string_view kind);
 // The same, with belay's owner.
 nlohmann::json Owned(const kube::Target& target, std::string_view kind, const Placement& placement);
+nlohmann::json OwnerReference(const nlohmann::json& owner);
 // How the API server reaches `path` of the webhook's server.
 nlohmann::json ClientConfig(const Placement& placement, std::string_view path, const std::string& ca_bundle);
 
 Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& scope,
                             const Plurals& plurals);
 nlohmann::json PolicyBinding(const Placement& placement);
-// Past kMaxFloorEntries it keeps the entries that matter most.
-nlohmann::json PolicyParameter(const core::PolicyEntries& entries, const nlohmann::json& owner_references);
-core::PolicyEntries EntriesOf(const nlohmann::json& parameter);
+// Helm prints the warnings of a refused request, and not the refusal. This goes when the stored `binding`
+// does.
+nlohmann::json WarningBinding(const nlohmann::json& binding);
 Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals,
                            const std::string& ca_bundle);
 

@@ -1,5 +1,7 @@
-# The floor. agent/core/admission_policy.h gives the format of its parameter, whose keys are the `entries` here.
-# manifests.cc adds the resource rules and the variables `digest` and `controllers`.
+# The admission policy. agent/core/policy_parameter.h gives the format of its parameter.
+# manifests.cc adds the resource rules, and puts a literal in place of each ${name}.
+#
+# A line can be 250 KiB long. Nothing may loop over it, and `split` finds a long text at less cost than `contains`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -10,19 +12,18 @@ spec:
     apiVersion: v1
     kind: Secret
   matchConditions:
-    - name: not-a-routine-secret-update
+    - name: not-routine
       expression: >-
-        request.operation != 'UPDATE' ||
-        has(object.metadata.labels) && 'status' in object.metadata.labels &&
-        object.metadata.labels['status'] in ['uninstalling', 'uninstalled']
-    - name: not-a-routine-create
-      expression: >-
-        request.operation != 'CREATE' ||
-        has(object.metadata.annotations) &&
-        ('helm.sh/hook' in object.metadata.annotations || 'argocd.argoproj.io/hook' in object.metadata.annotations)
+        request.operation == 'UPDATE'
+        ? object.metadata.?labels.?status.orValue('') in ['uninstalling', 'uninstalled'] || request.name == 'belay-floor'
+        : request.operation == 'CREATE'
+        ? has(object.metadata.annotations) && ${hookAnnotations}.exists(k, k in object.metadata.annotations)
+        : oldObject != null &&
+        (oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].hasValue() || request.name == 'belay-probe' ||
+        [string(oldObject.metadata[?(request.kind.kind == 'Namespace' && request.kind.group == '' ? 'name' : 'namespace')].orValue(''))]
+        .exists(p, string(params.metadata.?annotations[?('belay.dev/entries.' + (p == '' ? 'cluster' : p.substring(size(p) - 1)))]
+        .orValue('')).contains('\n' + p + ':')))
   variables:
-    - name: entries
-      expression: "has(params.data) ? params.data : {}"
     - name: meta
       expression: "request.operation == 'CREATE' ? object.metadata : oldObject.metadata"
     - name: annotations
@@ -30,9 +31,11 @@ spec:
     - name: labels
       expression: "has(variables.meta.labels) ? variables.meta.labels : {}"
     - name: ns
-      expression: "'namespace' in variables.meta ? string(variables.meta['namespace']) : ''"
+      expression: "string(variables.meta[?'namespace'].orValue(''))"
     - name: name
-      expression: "has(variables.meta.name) ? string(variables.meta.name) : ''"
+      expression: "string(variables.meta.?name.orValue(''))"
+    - name: uid
+      expression: "string(variables.meta.?uid.orValue(''))"
     - name: kind
       expression: "request.kind.group + '/' + request.kind.kind"
     - name: options
@@ -43,115 +46,123 @@ spec:
       expression: >-
         variables.kind in ['/PersistentVolumeClaim', '/PersistentVolume', '/Namespace',
         'apiextensions.k8s.io/CustomResourceDefinition']
-    - name: fullSubject
-      expression: "request.kind.kind + '_' + variables.ns + '_' + variables.name"
-    - name: subject
+    # The API server adds the UID to anyone's deletion of a Namespace or a CRD.
+    - name: byUid
       expression: >-
-        (size(variables.fullSubject) > 125 ? variables.fullSubject.substring(0, 125) : variables.fullSubject)
-        .replace(':', '.') + '_'
-
-    # The garbage collector deletes by UID, and only what has owners, whichever account it runs under.
-    # But the API server adds the UID to anyone's deletion of a Namespace or a CRD.
-    - name: exempt
-      expression: >-
-        request.userInfo.username in variables.controllers ||
-        has(variables.meta.deletionTimestamp) ||
-        'belay.dev/allow-delete' in variables.annotations && variables.annotations['belay.dev/allow-delete'] == 'true' ||
-        namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp) ||
-        variables.owned && has(variables.options.preconditions) && has(variables.options.preconditions.uid) &&
+        has(variables.options.preconditions) && has(variables.options.preconditions.uid) &&
         !(variables.kind in ['/Namespace', 'apiextensions.k8s.io/CustomResourceDefinition'])
-    - name: passPrefix
-      expression: "'pass_' + string(variables.meta.uid) + '_'"
-    - name: passed
-      expression: "variables.entries.exists(e, e.startsWith(variables.passPrefix))"
 
-    # Helm alone deletes a record with no propagation policy, and never prunes the deployed one.
-    - name: recordRefused
-      expression: >-
-        variables.kind == '/Secret' && request.operation != 'CREATE' &&
-        variables.name.startsWith('sh.helm.release.v1.') && 'name' in variables.labels &&
-        ('release_' + variables.ns + '_' + string(variables.labels['name'])) in variables.entries &&
-        (request.operation == 'UPDATE'
-        ? !has(object.data) || !has(oldObject.data) || object.data != oldObject.data
-        : 'status' in variables.labels && variables.labels['status'] == 'deployed' &&
-        !has(variables.options.propagationPolicy))
-
-    - name: hookPrefix
-      expression: "'hook_' + variables.subject"
-    # Argo CD's delete hooks are known only by their marks.
-    - name: deleteOnly
-      expression: >-
-        ['argocd.argoproj.io/hook', 'helm.sh/hook'].all(k, !(k in variables.annotations) ||
-        string(variables.annotations[k]).matches('^( *(PreDelete|PostDelete|pre-delete|post-delete) *,?)+$'))
-    - name: trackedPrefixes
-      expression: >-
-        variables.owned || !variables.deleteOnly ? [] :
-        (['argocd.argoproj.io/tracking-id'].filter(k, k in variables.annotations)
-        .map(k, ['tracked_', string(variables.annotations[k]).split(':')[0]]) +
-        ['app.kubernetes.io/instance', 'argocd.argoproj.io/instance'].filter(k, k in variables.labels)
-        .map(k, ['labelled_', string(variables.labels[k])]))
-        .map(p, p[0] + (size(p[1]) > 110 ? p[1].substring(0, 110) : p[1]).replace('_', '..') + '_')
-    - name: hookEntries
-      expression: >-
-        variables.entries.filter(e, e.startsWith(variables.hookPrefix) ||
-        variables.trackedPrefixes.exists(p, e.startsWith(p)))
-
-    # The end of an entry for the release whose marks the object bears, or nothing.
+    # Releases are [namespace, name].
     - name: mark
       expression: >-
-        'meta.helm.sh/release-name' in variables.annotations && 'meta.helm.sh/release-namespace' in variables.annotations
-        ? '_' + string(variables.annotations['meta.helm.sh/release-namespace']) +
-        '_' + string(variables.annotations['meta.helm.sh/release-name'])
-        : ''
-    - name: markedData
+        [string(variables.annotations[?'meta.helm.sh/release-namespace'].orValue('')),
+        string(variables.annotations[?'meta.helm.sh/release-name'].orValue(''))]
+    - name: marked
+      expression: "!('' in variables.mark)"
+    - name: record
       expression: >-
-        variables.dataKind && variables.mark != '' && !variables.mark.startsWith('_belay-system_') &&
-        !(variables.owned && variables.kind == '/PersistentVolumeClaim') &&
-        !variables.entries.exists(e, e.startsWith('allow_') && e.endsWith(variables.mark) &&
-        int(e.split('_')[1]) >= int(timestamp(variables.meta.creationTimestamp)))
-    - name: dataPrefix
-      expression: "'data_' + variables.subject"
-    - name: holdsPrefix
-      expression: "'holds_' + variables.name + '_'"
+        variables.kind == '/Secret' && variables.name.startsWith('sh.helm.release.v1.') &&
+        variables.name.lastIndexOf('.v') > 18 && 'name' in variables.labels
+    - name: owner
+      expression: >-
+        variables.record ? [variables.ns, variables.name.substring(19, variables.name.lastIndexOf('.v'))] :
+        variables.marked ? variables.mark : [variables.ns, '']
+
+    # The line of the object's place, and that of the cluster for a creation or else of its owner's namespace.
+    - name: place
+      expression: "variables.kind == '/Namespace' ? variables.name : variables.ns"
+    - name: lines
+      expression: >-
+        [variables.place, request.operation == 'CREATE' ? '' : variables.owner[0]].map(p,
+        (string(params.metadata.?annotations[?('belay.dev/entries.' + (p == '' ? 'cluster' : p.substring(size(p) - 1)))]
+        .orValue('')).split('\n' + p + ':', 2) + [''])[1].split('\n', 2)[0])
+    - name: ownerEntries
+      expression: "(variables.lines[1].split('|' + variables.owner[1] + ':', 2) + [''])[1].split('|', 2)[0]"
+    # Only its own release speaks for an object that has marks.
     - name: dataEntries
       expression: >-
-        variables.markedData ? [variables.mark] :
-        !variables.dataKind && has(variables.options.propagationPolicy) &&
-        variables.options.propagationPolicy == 'Orphan' ? [] :
-        variables.entries.filter(e, e.startsWith(variables.dataPrefix) && e.endsWith(variables.mark)) +
-        (variables.kind == '/Namespace' ? variables.entries.filter(e, e.startsWith(variables.holdsPrefix)) : [])
+        !variables.marked ? variables.lines[0] :
+        ['|' + (variables.mark[0] == variables.place ? '' : variables.mark[0] + '/') + variables.mark[1] + ':']
+        .map(h, h + (variables.lines[0].split(h, 2) + [''])[1].split('|', 2)[0])[0]
+    # A tracked release's delete hooks are known only by their marks.
+    - name: trackedIds
+      expression: >-
+        variables.owned ||
+        ${hookAnnotations}.exists(k, k in variables.annotations && !string(variables.annotations[k]).matches(${deleteOnly}))
+        ? [] :
+        ${idAnnotations}.filter(k, k in variables.annotations).map(k, 't' + string(variables.annotations[k]).split(':', 2)[0]) +
+        ${instanceLabels}.filter(k, k in variables.labels).map(k, 'l' + string(variables.labels[k]))
+    # For each entry that names the object, the text before and after it.
+    - name: named
+      expression: >-
+        (request.operation == 'CREATE'
+        ? [[variables.lines[0], 'h' + request.kind.kind + '/' + variables.name]] +
+        variables.trackedIds.map(id, [variables.lines[1], string(id)])
+        : !variables.dataKind && variables.options.?propagationPolicy.orValue('') == 'Orphan' ? []
+        : [[variables.dataEntries, 'd' + request.kind.kind + '/' + variables.name],
+        [variables.dataEntries, 'd' + (size(variables.uid) > 8 ? variables.uid.substring(0, 8) : variables.uid)],
+        [variables.kind == '/Namespace' ? variables.lines[0] : '', 'n']])
+        .map(q, q[0].split(' ' + q[1] + ' ', 2)).filter(around, size(around) > 1)
 
-    # The release for whose sake the request is refused, as the last two parts of an entry.
-    - name: parts
+    # Helm 3 carries on after a refusal, and sends more deletes at once than a webhook can answer in time.
+    # Helm alone deletes a record with no propagation policy, and it never prunes the deployed one.
+    - name: followsRefusal
       expression: >-
-        request.operation == 'CREATE' ? string(variables.hookEntries[0]).split('_') :
-        variables.recordRefused ? [variables.ns, string(variables.labels['name'])] :
-        string(variables.dataEntries[0]).split('_')
+        request.operation == 'DELETE' && !variables.byUid && !(variables.record && has(variables.options.propagationPolicy)) &&
+        size(variables.ownerEntries.split(
+        ' u' + request.userInfo.username.replace(' ', '?').replace('\n', '?').replace('|', '?') + ' ', 2)) > 1
+    - name: uninstalls
+      expression: >-
+        variables.record && variables.ownerEntries.contains(' r ') &&
+        (request.operation == 'UPDATE'
+        ? !has(object.data) || !has(oldObject.data) || object.data != oldObject.data
+        : variables.labels.?status.orValue('') == 'deployed' && !has(variables.options.propagationPolicy))
+    - name: markedData
+      expression: >-
+        variables.dataKind && variables.marked && variables.mark[0] != 'belay-system' &&
+        !(variables.owned && variables.kind == '/PersistentVolumeClaim') &&
+        int((variables.ownerEntries.split(' a', 2) + ['0'])[1].split(' ', 2)[0]) < int(timestamp(variables.meta.creationTimestamp))
+    # The garbage collector deletes by UID, and only what has owners, whichever account it runs under.
+    - name: rule
+      expression: >-
+        request.operation == 'CREATE' ? (size(variables.named) > 0 ? 'hook' : '') :
+        request.userInfo.username in ${controllers} || has(variables.meta.deletionTimestamp) ||
+        namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp) ||
+        variables.lines[0].contains(' p' + variables.uid + ' ') ? '' :
+        variables.followsRefusal ? 'refused' :
+        variables.annotations[?'belay.dev/allow-delete'].orValue('') == 'true' || variables.owned && variables.byUid ? '' :
+        variables.uninstalls ? 'records' :
+        request.operation != 'DELETE' ? '' :
+        variables.markedData ? 'marked' :
+        size(variables.named) > 0 ? 'named' : ''
+
+    # The release for whose sake the request is refused.
     - name: release
-      expression: "variables.parts[size(variables.parts) - 2] + '/' + variables.parts[size(variables.parts) - 1]"
-    - name: remedy
       expression: >-
-        '. To allow it, run: belay permit ' + variables.parts[size(variables.parts) - 1] +
-        ' -n ' + variables.parts[size(variables.parts) - 2] + ' --for 10m'
+        !(variables.rule in ['hook', 'named']) ? variables.owner :
+        [string(variables.named[0][0])].map(text, text.substring(text.lastIndexOf('|') + 1).split(':', 2)[0].split('/'))
+        .map(parts, size(parts) > 1 ? parts : [variables.place, parts[0]])[0]
+    - name: probe
+      expression: >-
+        request.name == 'belay-probe' && variables.kind == '/ConfigMap' && variables.ns == 'belay-system' &&
+        request.operation == 'DELETE' && request.dryRun
+    # A command line from before this format copies the data's keys, and drops the annotations.
+    - name: wipesParameter
+      expression: >-
+        request.name == 'belay-floor' && request.operation == 'UPDATE' && variables.ns == 'belay-system' &&
+        object.?data[?'format-2'].hasValue() && !object.metadata.?annotations[?'belay.dev/format'].hasValue()
   validations:
-    - expression: >-
-        !(variables.kind == '/ConfigMap' && variables.ns == 'belay-system' && variables.name == 'belay-probe' &&
-        request.operation == 'DELETE' && request.dryRun)
+    - expression: "!variables.probe && !variables.wipesParameter && variables.rule == ''"
       reason: Forbidden
-      messageExpression: "'belay floor probe ' + variables.digest + '-' + string(params.metadata.resourceVersion) + '.'"
-    - expression: >-
-        request.operation == 'CREATE'
-        ? size(variables.hookEntries) == 0
-        : !variables.recordRefused || variables.exempt || variables.passed
-      reason: Forbidden
-      message: belay refused to uninstall a Protected release
+      message: belay refused to remove something that a guarded release needs
       messageExpression: >-
-        'belay refused to uninstall release ' + variables.release +
-        ': it is Protected and nobody has permitted its removal' + variables.remedy
-    - expression: >-
-        request.operation != 'DELETE' || variables.exempt || size(variables.dataEntries) == 0 || variables.passed
-      reason: Forbidden
-      message: belay refused to delete an object that a Protected release needs
-      messageExpression: >-
-        'belay refused to delete ' + request.kind.kind + ' ' + (variables.ns == '' ? '' : variables.ns + '/') +
-        variables.name + ': it is protected for release ' + variables.release + variables.remedy
+        variables.probe ? 'belay floor probe ' + ${digest} + '-' + string(params.metadata.resourceVersion) + '.' :
+        variables.wipesParameter
+        ? 'belay refused to change its admission policy: this command line is older than the agent. Upgrade it, and try again' :
+        variables.rule == '' ? '' :
+        (variables.rule in ['hook', 'records']
+        ? 'belay refused to uninstall release ' + variables.release.join('/') + ': it is Protected and nobody has permitted its removal'
+        : 'belay refused to delete ' + request.kind.kind + ' ' + (variables.ns == '' ? '' : variables.ns + '/') + variables.name +
+        (variables.rule == 'refused' ? ': it has just refused to uninstall release ' : ': it is protected for release ') +
+        variables.release.join('/')) +
+        '. To allow it, run: belay permit ' + variables.release[1] + ' -n ' + variables.release[0] + ' --for 10m'

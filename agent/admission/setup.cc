@@ -1,7 +1,6 @@
 #include "agent/admission/setup.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
@@ -16,8 +15,6 @@ using namespace std::chrono_literals;
 constexpr std::string_view kPolicyProbe = "belay floor probe ";
 constexpr std::string_view kWebhookProbe = "belay webhook probe ";
 constexpr const char* kRbac = "rbac.authorization.k8s.io";
-constexpr int kMaxEditAttempts = 10;
-constexpr int kMaxProbes = 250;
 
 absl::StatusOr<std::optional<std::string>> ReadProbe(const absl::Status& answer, std::string_view lead) {
   if (answer.ok()) return std::nullopt;
@@ -49,10 +46,7 @@ absl::StatusOr<nlohmann::json> EnsureOwner(const kube::Client& client, const std
   BELAY_ASSIGN_OR_RETURN(
       const nlohmann::json owner,
       cluster_role.empty() ? ns : client.Get({kRbac, "v1", "clusterroles", "", cluster_role}));
-  return nlohmann::json::array({{{"apiVersion", kube::Text(owner, "/apiVersion")},
-                                 {"kind", kube::Text(owner, "/kind")},
-                                 {"name", kube::Text(owner, "/metadata/name")},
-                                 {"uid", kube::Text(owner, "/metadata/uid")}}});
+  return nlohmann::json::array({OwnerReference(owner)});
 }
 
 absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop) {
@@ -97,33 +91,6 @@ absl::StatusOr<std::optional<std::string>> ProbeWebhook(const kube::Client& clie
 
 std::string WebhookProbeRefusal(const std::string& digest) {
   return std::string(kWebhookProbe) + digest + ".";
-}
-
-absl::StatusOr<bool> EditPolicyParameter(const kube::Client& client,
-                                         const std::function<void(core::PolicyEntries&)>& edit) {
-  absl::StatusOr<nlohmann::json> written = absl::AbortedError("");
-  for (int attempt = 0; attempt < kMaxEditAttempts && absl::IsAborted(written.status()); ++attempt) {
-    const absl::StatusOr<nlohmann::json> current = client.Get(ParameterTarget());
-    if (absl::IsNotFound(current.status())) return false;
-    BELAY_RETURN_IF_ERROR(current.status());
-    core::PolicyEntries entries = EntriesOf(*current);
-    edit(entries);
-    nlohmann::json parameter = PolicyParameter(entries, kube::At(*current, "/metadata/ownerReferences"));
-    parameter["metadata"]["resourceVersion"] = kube::Text(*current, "/metadata/resourceVersion");
-    written = client.Update(ParameterTarget(), parameter);
-  }
-  BELAY_RETURN_IF_ERROR(written.status());
-
-  // The API server has no way to watch its own cache of the parameter.
-  for (int probe = 0; probe < kMaxProbes; ++probe) {
-    BELAY_ASSIGN_OR_RETURN(const std::optional<std::string> version, ProbePolicy(client));
-    if (!version) return false;
-    if (version->ends_with("-" + kube::Text(*written, "/metadata/resourceVersion"))) return true;
-    std::this_thread::sleep_for(20ms);
-    written = client.GetMetadata(ParameterTarget());
-    BELAY_RETURN_IF_ERROR(written.status());
-  }
-  return absl::DeadlineExceededError("the floor has not taken up its new parameter");
 }
 
 }  // namespace belay::admission

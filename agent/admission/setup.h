@@ -3,13 +3,11 @@
 
 #include <absl/status/statusor.h>
 
-#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
 
 #include "agent/admission/manifests.h"
-#include "agent/core/admission_policy.h"
 #include "agent/kube/client.h"
 
 namespace belay::admission {
@@ -31,10 +29,5 @@ absl::StatusOr<std::optional<std::string>> ProbeWebhook(const kube::Client& clie
 
 // What the webhook answers ProbeWebhook with.
 std::string WebhookProbeRefusal(const std::string& digest);
-
-// For use with no agent: changes the admission policy's parameter, and returns once the admission policy has
-// taken that up. Returns false when there is no admission policy.
-absl::StatusOr<bool> EditPolicyParameter(const kube::Client& client,
-                                         const std::function<void(core::PolicyEntries&)>& edit);
 
 }  // namespace belay::admission

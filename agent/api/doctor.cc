@@ -103,7 +103,28 @@ class Doctor {
           lease.ok() ? "it is installed, and does not answer" : "none is installed");
     }
     if (has_policy) CheckLayer("floor", admission::ProbePolicy(context_.client), lease.ok() && !audit);
+    if (context_.policy_gaps) CheckPolicyGaps(context_.policy_gaps());
     CheckLayer("webhook", admission::ProbeWebhook(context_.client), lease.ok());
+  }
+
+  // A caller learns no names from other namespaces.
+  void CheckPolicyGaps(const core::PolicyGaps& gaps) {
+    if (!gaps.write_error.empty())
+      Add("floor", kProblem,
+          "it cannot be updated, so it misses new releases and permits: " + gaps.write_error);
+    int elsewhere = 0;
+    for (const auto& [key, count] : gaps.left_out) {
+      if (!request_.namespace_().empty() && key.ns != request_.namespace_()) {
+        ++elsewhere;
+        continue;
+      }
+      Add("floor", kProblem,
+          fmt::format("its parameter is full: {} entries of {} are left to the webhook alone", count,
+                      ToString(key)));
+    }
+    if (elsewhere > 0)
+      Add("floor", kWarning,
+          "its parameter is too full for releases in other namespaces. Run: belay doctor -A");
   }
 
   void CheckJournal() {

@@ -1,10 +1,6 @@
 #include "agent/core/admission_policy.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 
 #include "agent/core/classify.h"
 #include "agent/core/consent.h"
@@ -13,37 +9,9 @@ namespace belay::core {
 namespace {
 
 constexpr Time kForever{Seconds{99'999'999'999}};
-constexpr std::size_t kMaxEntry = 253;
-constexpr std::size_t kMaxTrackedId = 110;
-
-std::string Suffix(const ReleaseKey& key) { return fmt::format("_{}_{}", key.ns, key.name); }
-
-// The policy in agent/admission/policy.yaml builds the same text.
-std::string Subject(std::string_view rule, const ObjectRef& ref) {
-  std::string subject = fmt::format("{}_{}_{}", ref.kind, ref.ns, ref.name).substr(0, kMaxPolicySubject - 5);
-  std::ranges::replace(subject, ':', '.');
-  return fmt::format("{}_{}", rule, subject);
-}
-
-// A forged record can name anything, and one bad key would make the API server refuse the whole parameter.
-bool Add(PolicyEntries& entries, const std::string& subject, const ReleaseKey& key) {
-  const std::string entry = subject + Suffix(key);
-  const bool valid = entry.size() <= kMaxEntry && std::ranges::all_of(entry, [](unsigned char c) {
-                       return std::isalnum(c) != 0 || c == '-' || c == '.' || c == '_';
-                     });
-  if (valid) entries.insert(entry);
-  return valid;
-}
-
-void Allow(PolicyEntries& entries, const ReleaseKey& key, Time until) {
-  Add(entries, fmt::format("allow_{}", until.time_since_epoch().count()), key);
-}
-
-ObjectRef Scoped(ObjectRef ref, const Catalog& catalog) {
-  const Resource* resource = catalog.Find(ref.group_kind());
-  if (resource != nullptr && !resource->namespaced) ref.ns.clear();
-  return ref;
-}
+constexpr Seconds kPassLifetime{60};
+// Enough for the claims that an install is about to make.
+constexpr int kMaxAbsentClaims = 16;
 
 // Helm deletes such a hook's object during routine work, which must go on while the agent is down.
 bool IsRecycled(const Hook& hook) {
@@ -53,150 +21,185 @@ bool IsRecycled(const Hook& hook) {
                              [](const std::string& p) { return p != "before-hook-creation"; });
 }
 
-class PolicyPlanner {
+// The plan for one release.
+class ReleasePlanner {
  public:
-  PolicyPlanner(const Claims& claims, const Catalog& catalog) : claims_(claims), catalog_(catalog) {}
-
-  void AddRelease(const ReleaseSnapshot& snapshot) {
-    const Release& release = *snapshot.release;
-    const Revision* newest = release.Newest();
+  ReleasePlanner(const ReleaseSnapshot& snapshot, const Claims& claims, const Catalog& catalog)
+      : snapshot_(snapshot), release_(*snapshot.release), claims_(claims), catalog_(catalog) {
+    const ReleaseKey& key = release_.key;
+    const Revision* newest = release_.Newest();
     const Contents listed{.objects =
-                              release.tracking ? release.tracking->objects : std::vector<ManifestObject>()};
-    const Contents& contents = newest == nullptr || release.tracking ? listed : newest->record.contents;
-    if (release.level != Level::kObserved) ShowToWebhook(release, contents);
+                              release_.tracking ? release_.tracking->objects : std::vector<ManifestObject>()};
+    const Contents& contents = newest == nullptr || release_.tracking ? listed : newest->record.contents;
+    if (release_.level != Level::kObserved) Show(contents);
+    for (const std::string& user : snapshot.refused_users) entries.push_back(RefusedEntry(key, user));
 
-    const Permit* permit = ReleasePermit(snapshot);
-    const Removal* removal = DataRemoval(snapshot);
-    if (!GuardsData(release.key, snapshot.settings)) {
-      if (!release.tracking) Allow(scope_.entries, release.key, kForever);
-    } else if (removal != nullptr) {
+    if (!GuardsData(key, snapshot.settings)) {
+      if (!release_.tracking) entries.push_back(AllowEntry(key, kForever));
+    } else if (const Removal* removal = DataRemoval(snapshot)) {
       // Once the records are gone the webhook lets leftovers through one by one, and the entry is saved.
-      if (release.HasRecords()) Allow(scope_.entries, release.key, removal->began);
-    } else if (permit != nullptr) {
-      Allow(scope_.entries, release.key, permit->created);
+      if (release_.HasRecords()) entries.push_back(AllowEntry(key, removal->began));
+    } else if (const Permit* permit = ReleasePermit(snapshot)) {
+      entries.push_back(AllowEntry(key, permit->created));
     } else {
-      for (const std::string& ns : NamespacesWithData(release, claims_)) {
-        Add(scope_.entries, "holds_" + ns, release.key);
-      }
-      if (release.level != Level::kProtected) return;
-      release.tracking ? ProtectTracked(release) : Protect(snapshot, contents);
+      for (const std::string& ns : NamespacesWithData(release_, claims))
+        entries.push_back({PolicyRule::kNamespace, ns, ""});
+      for (const Sighting& seen : release_.sightings) sighted_[seen.ref] = seen.uid;
+      if (release_.level == Level::kProtected) release_.tracking ? ProtectTracked() : Protect(contents);
     }
+    std::ranges::sort(entries);
+    entries.erase(std::unique(entries.begin(), entries.end()), entries.end());
   }
 
-  GuardScope Finish() && { return std::move(scope_); }
+  std::vector<PolicyEntry> entries;
+  GuardScope scope;
 
  private:
-  void ShowToWebhook(const Release& release, const Contents& contents) {
-    if (release.tracking) scope_.tracking_labels.insert(release.tracking->label);
-    for (const ManifestObject& object : contents.objects) scope_.object_kinds.insert(object.ref.group_kind());
-    for (const DataObject& data : release.data) scope_.object_kinds.insert(data.ref.group_kind());
+  void Show(const Contents& contents) {
+    if (release_.tracking) scope.tracking_labels.insert(release_.tracking->label);
+    for (const ManifestObject& object : contents.objects) scope.object_kinds.insert(object.ref.group_kind());
+    for (const DataObject& data : release_.data) scope.object_kinds.insert(data.ref.group_kind());
     for (const Hook& hook : contents.hooks) {
-      if (hook.ServesDelete()) scope_.hook_kinds.insert(hook.object.ref.group_kind());
+      if (hook.ServesDelete()) scope.hook_kinds.insert(hook.object.ref.group_kind());
     }
-    for (const Hook* hook : FormerDeleteHooks(release))
-      scope_.hook_kinds.insert(hook->object.ref.group_kind());
-    for (const ObjectRef& hook : HooksLetGo(release)) scope_.hook_kinds.insert(hook.group_kind());
+    for (const Hook* hook : FormerDeleteHooks(release_))
+      scope.hook_kinds.insert(hook->object.ref.group_kind());
+    for (const ObjectRef& hook : HooksLetGo(release_)) scope.hook_kinds.insert(hook.group_kind());
   }
 
-  void Name(std::string_view rule, const ObjectRef& ref, const ReleaseKey& key, std::set<GroupKind>& kinds) {
-    if (Add(scope_.entries, Subject(rule, Scoped(ref, catalog_)), key)) kinds.insert(ref.group_kind());
+  ObjectRef Scoped(ObjectRef ref) const {
+    const Resource* resource = catalog_.Find(ref.group_kind());
+    if (resource != nullptr && !resource->namespaced) ref.ns.clear();
+    return ref;
   }
 
-  void Protect(const ReleaseSnapshot& snapshot, const Contents& contents) {
-    const Release& release = *snapshot.release;
-    if (release.HasRecords()) Add(scope_.entries, "release", release.key);
+  void NameHook(const ObjectRef& ref) {
+    if (!HasFoothold(release_, ref.ns)) return;
+    entries.push_back(EntryFor(PolicyRule::kHook, Scoped(ref)));
+    scope.policy_hook_kinds.insert(ref.group_kind());
+  }
+
+  // A UID is short, so it goes first. The name is for an object that is made again with the agent down.
+  void NameData(const ObjectRef& listed) {
+    const ObjectRef ref = Scoped(listed);
+    const bool watched = IsClaim(ref) && claims_.uids;
+    const std::map<ObjectRef, std::string>& uids = watched ? *claims_.uids : sighted_;
+    const auto uid = uids.find(ref);
+    if (uid != uids.end()) {
+      entries.push_back({PolicyRule::kData, PlaceOf(ref), uid->second.substr(0, kUidPrefix)});
+    } else if (watched && (!release_.HasRecords() || ++absent_claims_ > kMaxAbsentClaims)) {
+      return;
+    }
+    entries.push_back(
+        EntryFor(watched || uid != uids.end() ? PolicyRule::kSpareData : PolicyRule::kData, ref));
+  }
+
+  void Protect(const Contents& contents) {
+    if (release_.HasRecords()) entries.push_back({PolicyRule::kRecords, release_.key.ns, ""});
+    std::set<ObjectRef> recycled;
     for (const Hook& hook : contents.hooks) {
-      if (hook.ServesOnlyDelete() && HasFoothold(release, hook.object.ref.ns)) {
-        Name("hook", hook.object.ref, release.key, scope_.policy_hook_kinds);
-      }
+      if (hook.ServesOnlyDelete()) NameHook(hook.object.ref);
+      if (IsRecycled(hook)) recycled.insert(hook.object.ref);
     }
-    for (const Hook* hook : FormerDeleteHooks(release)) {
-      if (HasFoothold(release, hook->object.ref.ns))
-        Name("hook", hook->object.ref, release.key, scope_.policy_hook_kinds);
-    }
-    for (const DataObject& data : release.data) {
-      if (NeedsNaming(release, contents, data)) Name("data", data.ref, release.key, scope_.policy_data_kinds);
+    for (const Hook* hook : FormerDeleteHooks(release_)) NameHook(hook->object.ref);
+    for (const DataObject& data : release_.data) {
+      // The rule for Helm's marks passes over a claim that has an owner, which it can gain at any time.
+      const bool by_marks = data.origin == Origin::kManifest && IsDataKind(data.ref) && !IsClaim(data.ref);
+      const bool loose = data.origin == Origin::kHook &&
+                         (recycled.contains(data.ref) || !HasFoothold(release_, data.ref.ns));
+      if (!by_marks && !loose) NameData(data.ref);
     }
     // No webhook is called for these, so only what neither a prune nor a clean-up can touch is named.
-    const Revision* good = release.LastGood();
+    const Revision* good = release_.LastGood();
+    std::set<ObjectRef> settled;
+    for (const ManifestObject& object : (good == nullptr ? contents : good->record.contents).objects) {
+      if (IsWebhookConfiguration(object.ref)) settled.insert(Scoped(object.ref));
+    }
     for (const ManifestObject& object : contents.objects) {
-      if (IsWebhookConfiguration(object.ref) && !IsNamedByPermit(snapshot, object.ref) &&
-          (good == nullptr || good->record.contents.FindObject(object.ref) != nullptr)) {
-        Name("data", object.ref, release.key, scope_.policy_data_kinds);
+      if (IsWebhookConfiguration(object.ref) && settled.contains(Scoped(object.ref)) &&
+          !IsNamedByPermit(snapshot_, object.ref)) {
+        entries.push_back(EntryFor(PolicyRule::kData, Scoped(object.ref)));
       }
     }
   }
 
-  // The static rule knows only Helm's marks, and nothing lists the delete hooks before they are created.
-  void ProtectTracked(const Release& release) {
-    for (const DataObject& data : release.data) Name("data", data.ref, release.key, scope_.policy_data_kinds);
-    const Tracking& tracking = *release.tracking;
-    if (!tracking.present) return;
-    // No name has two dots in a row, so that this keeps one id from being the start of another's entry.
-    std::string id = tracking.id.substr(0, kMaxTrackedId);
-    if (const std::size_t at = id.find('_'); at != std::string::npos) id.replace(at, 1, "..");
-    Add(scope_.entries, (tracking.label.empty() ? "tracked_" : "labelled_") + id, release.key);
-    scope_.policy_hook_kinds.insert({"", "Pod"});
+  // Its objects lack Helm's marks, and nothing lists its delete hooks before they are created.
+  void ProtectTracked() {
+    for (const DataObject& data : release_.data) NameData(data.ref);
+    const Tracking& tracking = *release_.tracking;
+    if (tracking.present)
+      entries.push_back(
+          {tracking.label.empty() ? PolicyRule::kTracked : PolicyRule::kLabelled, "", tracking.id});
   }
 
-  static bool NeedsNaming(const Release& release, const Contents& contents, const DataObject& data) {
-    if (data.origin == Origin::kHook) {
-      const Hook* hook = contents.FindHook(data.ref);
-      return HasFoothold(release, data.ref.ns) && (hook == nullptr || !IsRecycled(*hook));
-    }
-    if (data.origin == Origin::kCrdFolder) return true;
-    // The static rule passes over a claim that has an owner, which it can gain at any time.
-    return IsClaim(data.ref) || !IsDataKind(data.ref);
-  }
-
+  const ReleaseSnapshot& snapshot_;
+  const Release& release_;
   const Claims& claims_;
   const Catalog& catalog_;
-  GuardScope scope_;
+  std::map<ObjectRef, std::string> sighted_;
+  int absent_claims_ = 0;
 };
-
-bool HasEntryFor(const PolicyEntries& entries, const std::string& subject) {
-  const auto next = entries.lower_bound(subject + "_");
-  return next != entries.end() && next->starts_with(subject + "_");
-}
 
 }  // namespace
 
-GuardScope PlanGuard(std::span<const ReleaseSnapshot> snapshots, const Claims& claims,
-                     const Catalog& catalog) {
-  PolicyPlanner planner(claims, catalog);
+void GuardPlanner::Pass(const ReleaseKey& key, const LiveObject& object, Time now) {
+  const std::string& place = PlaceOf(object.ref);
+  // A key may come from marks, which are anyone's text.
+  const ReleaseKey payer = releases_.contains(key) ? key : ReleaseKey{place, ""};
+  changed_ |=
+      passes_.insert_or_assign({payer, {PolicyRule::kPass, place, object.uid}}, now + kPassLifetime).second;
+}
+
+const GuardPlan& GuardPlanner::Plan(std::span<const ReleaseSnapshot> snapshots,
+                                    std::shared_ptr<const Claims> claims,
+                                    std::shared_ptr<const Catalog> catalog, Time now) {
+  const bool same_cluster = claims == claims_ && catalog == catalog_;
+  claims_ = std::move(claims);
+  catalog_ = std::move(catalog);
+  plan_.next_change = Time::max();
+  std::map<ReleaseKey, Planned> before = std::exchange(releases_, {});
   for (const ReleaseSnapshot& snapshot : snapshots) {
-    if (snapshot.release->key.ns != kSystemNamespace) planner.AddRelease(snapshot);
+    const ReleaseKey& key = snapshot.release->key;
+    if (key.ns == kSystemNamespace) continue;
+    auto known = before.extract(key);
+    Planned& planned = known ? releases_.insert(releases_.end(), std::move(known))->second : releases_[key];
+    const bool plain =
+        snapshot.permits.empty() && snapshot.refused_users.empty() && !snapshot.release->removal;
+    if (same_cluster && plain && planned.release == snapshot.release &&
+        planned.level == snapshot.settings.level)
+      continue;
+    ReleasePlanner fresh(snapshot, *claims_, *catalog_);
+    changed_ |= fresh.entries != planned.entries || fresh.scope != planned.scope;
+    planned = {plain ? snapshot.release : nullptr, snapshot.settings.level, std::move(fresh.entries),
+               std::move(fresh.scope)};
+    for (const Permit& permit : snapshot.permits) {
+      if (permit.expires > now) plan_.next_change = std::min(plan_.next_change, permit.expires);
+    }
   }
-  return std::move(planner).Finish();
+  changed_ |= !before.empty();
+  changed_ |= std::erase_if(passes_, [&](const auto& pass) { return pass.second <= now; }) > 0;
+  for (const auto& [pass, expires] : passes_) plan_.next_change = std::min(plan_.next_change, expires);
+  if (std::exchange(changed_, false)) Assemble();
+  return plan_;
 }
 
-void LiftRelease(PolicyEntries& entries, const ReleaseKey& key, Time until) {
-  std::erase_if(entries, [&](const std::string& entry) { return entry.ends_with(Suffix(key)); });
-  Allow(entries, key, until);
-}
-
-std::string PassEntry(const ReleaseKey& key, const std::string& uid) {
-  PolicyEntries entry;
-  // Marks are anyone's text, and a pass needs only the UID.
-  return Add(entry, "pass_" + uid, key) ? *entry.begin() : "pass_" + uid + "__";
-}
-
-bool PolicyMayRefuse(const PolicyEntries& entries, const LiveObject& object) {
-  if (object.allow_delete || object.terminating || HasEntryFor(entries, "pass_" + object.uid)) return false;
-  if (HasEntryFor(entries, Subject("data", object.ref))) return true;
-  if (IsNamespace(object.ref) && HasEntryFor(entries, "holds_" + object.ref.name)) return true;
-  if (!object.mark || !IsDataKind(object.ref) || (IsClaim(object.ref) && !object.owners.empty()))
-    return false;
-
-  constexpr std::string_view kAllow = "allow_";
-  for (auto entry = entries.lower_bound(std::string(kAllow));
-       entry != entries.end() && entry->starts_with(kAllow); ++entry) {
-    // People can edit the parameter, so a time that cannot be read stays 0 and allows nothing.
-    Seconds::rep until = 0;
-    std::from_chars(entry->data() + kAllow.size(), entry->data() + entry->size(), until);
-    if (entry->ends_with(Suffix(*object.mark)) && object.created <= Time(Seconds(until))) return false;
+void GuardPlanner::Assemble() {
+  PolicyEntries entries;
+  GuardScope& scope = plan_.scope = {};
+  for (const auto& [key, planned] : releases_) {
+    if (!planned.entries.empty()) entries.emplace_hint(entries.end(), key, planned.entries);
+    for (const auto kinds :
+         {&GuardScope::object_kinds, &GuardScope::hook_kinds, &GuardScope::policy_hook_kinds})
+      (scope.*kinds).insert((planned.scope.*kinds).begin(), (planned.scope.*kinds).end());
+    scope.tracking_labels.insert(planned.scope.tracking_labels.begin(), planned.scope.tracking_labels.end());
   }
-  return true;
+  for (const auto& [pass, expires] : passes_) {
+    std::vector<PolicyEntry>& own = entries[pass.first];
+    own.insert(std::ranges::upper_bound(own, pass.second), pass.second);
+  }
+  PolicyParameter parameter = Encode(entries, kPlannedParameterBytes, plan_.left_out);
+  if (parameter != *plan_.parameter)
+    plan_.parameter = std::make_shared<const PolicyParameter>(std::move(parameter));
 }
 
 }  // namespace belay::core

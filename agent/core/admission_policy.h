@@ -1,52 +1,64 @@
-// What the admission policy, the admission policy inside the API server, is told about each release.
-//
-// Its parameter is a set of entries SUBJECT_NAMESPACE_NAME, whose last two parts name the release:
-//   release              its records may not be uninstalled
-//   hook_KIND_NS_NAME    this delete-only hook may not be created
-//   data_KIND_NS_NAME    this object may not be deleted, though the static rule does not cover it
-//   holds_NS             this Namespace may not be deleted
-//   allow_SECONDS        its marked objects created up to this Unix time may be deleted
-//   pass_UID             this one object may be deleted
-//   tracked_ID           no delete-only hook whose tracking annotation names ID may be created
-//   labelled_ID          the same, for an instance label
+// Plans what the admission policy is told about each release, and which kinds the guard must be shown.
 #pragma once
 
-#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
 
+#include "agent/core/policy_parameter.h"
 #include "agent/model/catalog.h"
 #include "agent/model/claims.h"
 #include "agent/model/snapshot.h"
 
 namespace belay::core {
 
-// A Secret's key has at most 253 characters, and the release's part takes up to 118.
-inline constexpr std::size_t kMaxPolicySubject = 130;
-
-using PolicyEntries = std::set<std::string>;
-
 struct GuardScope {
-  PolicyEntries entries;
-  std::set<GroupKind>
-      policy_hook_kinds;  // What the entries name, and so what the admission policy must be shown.
-  std::set<GroupKind> policy_data_kinds;
-  std::set<GroupKind> hook_kinds;  // What the webhook must be shown.
-  std::set<GroupKind> object_kinds;
+  std::set<GroupKind> object_kinds;       // Both layers see their deletion.
+  std::set<GroupKind> hook_kinds;         // The webhook sees every request for them.
+  std::set<GroupKind> policy_hook_kinds;  // The admission policy sees their creation.
   // The labels by which the webhook knows tracked objects. The empty one stands for the annotation.
   std::set<std::string> tracking_labels;
+
+  bool operator==(const GuardScope&) const = default;
 };
 
-GuardScope PlanGuard(std::span<const ReleaseSnapshot> snapshots, const Claims& claims,
-                     const Catalog& catalog);
+struct GuardPlan {
+  // The pointer changes only when the text does.
+  std::shared_ptr<const PolicyParameter> parameter = std::make_shared<const PolicyParameter>();
+  std::map<ReleaseKey, int> left_out;
+  GuardScope scope;
+  Time next_change = Time::max();  // When the first permit or pass expires.
+};
 
-// Turns the release's entries into leave to delete what it had made by `until`.
-void LiftRelease(PolicyEntries& entries, const ReleaseKey& key, Time until);
+// Remembers its last plan, and works again only on what has changed since.
+class GuardPlanner {
+ public:
+  // Has the plans of the next minute let this one object be deleted, out of `key`'s share of the parameter.
+  void Pass(const ReleaseKey& key, const LiveObject& object, Time now);
 
-std::string PassEntry(const ReleaseKey& key, const std::string& uid);
+  // `snapshots` are sorted by key. What a pointer points to must never change.
+  const GuardPlan& Plan(std::span<const ReleaseSnapshot> snapshots, std::shared_ptr<const Claims> claims,
+                        std::shared_ptr<const Catalog> catalog, Time now);
 
-// Whether the admission policy might refuse to delete `object`. Errs towards true.
-bool PolicyMayRefuse(const PolicyEntries& entries, const LiveObject& object);
+ private:
+  struct Planned {
+    std::shared_ptr<const Release> release;  // Null when the plan depends on more than it and the level.
+    std::optional<Level> level;
+    std::vector<PolicyEntry> entries;
+    GuardScope scope;
+  };
+
+  void Assemble();
+
+  std::shared_ptr<const Claims> claims_;
+  std::shared_ptr<const Catalog> catalog_;
+  std::map<ReleaseKey, Planned> releases_;
+  std::map<std::pair<ReleaseKey, PolicyEntry>, Time> passes_;  // With their expiry.
+  bool changed_ = false;
+  GuardPlan plan_;
+};
 
 }  // namespace belay::core

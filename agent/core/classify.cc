@@ -174,6 +174,7 @@ std::set<std::string> NamespacesWithData(const Release& release, const Claims& c
   if (!release.tracking && (release.HasRecords() || claims.namespaces.contains(release.key.ns)))
     namespaces.insert(release.key.ns);
   for (const Sighting& seen : release.sightings) {
+    if (namespaces.contains(seen.ref.ns)) continue;
     const bool installed =
         release.HasRecords() || (release.tracking && claims.namespaces.contains(seen.ref.ns));
     const bool is_data = installed && release.FindData(seen.ref) != nullptr;

@@ -24,6 +24,7 @@
 #include "agent/operations/runner/steward.h"
 #include "agent/operations/runner/usher.h"
 #include "agent/runtime/inventory_sync.h"
+#include "agent/runtime/tracker.h"
 
 namespace belay::daemon {
 namespace {
@@ -102,6 +103,8 @@ class Agent {
                   RandomHex(16),
                   version.minor >= admission::kFirstMinorWithPolicy,
                   version.minor >= admission::kFirstMinorWithMatchConditions};
+    if (const runtime::Tracker* tracker = core_.inventory.engines().tracker())
+      placement_.tracking_marks.push_back(tracker->DescribeMarks());
     if (!placement_.has_policy) {
       spdlog::warn("Kubernetes {} has no admission policies: nothing is guarded while the agent is down",
                    version.text);
@@ -162,6 +165,7 @@ class Agent {
             [&](const http::Request& request, const http::Reply& reply) { reply(route(request)); }));
 
     core_.context.settle_guard = [&] { return admission_config.AwaitSettled(); };
+    core_.context.policy_gaps = [&] { return admission_config.gaps(); };
     operations::Runner runner(core_.context, options_.state_dir / "locks");
     BELAY_RETURN_IF_ERROR(runner.Load());
     const operations::Mender mender(core_.context, runner, [&] { return admission_config.enforcing(); });

@@ -9,6 +9,15 @@
 
 namespace belay {
 
+// Where an engine puts its marks, for the rules that run inside the API server.
+struct TrackingMarks {
+  std::string id_annotation;                 // It has Tracking::id before its first colon.
+  std::vector<std::string> instance_labels;  // The usual values of Tracking::label.
+  std::string hook_annotation;               // It lists a hook's events, with commas between them.
+  std::vector<std::string> delete_events;    // Those of a deletion.
+  std::vector<GroupKind> hook_runners;       // The kinds of hook that run something.
+};
+
 // What one object's metadata says to the engine that tracks a release.
 struct Marks {
   bool tracked = false;       // The engine deletes it along with the release.

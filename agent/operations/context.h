@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/core/policy_parameter.h"
 #include "agent/journal/journal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/discovery.h"
@@ -31,6 +32,7 @@ struct Context {
   std::string helm = "helm";  // The program.
   // Set in the agent alone: returns once the guard in the API server matches the inventory.
   std::function<absl::Status()> settle_guard;
+  std::function<core::PolicyGaps()> policy_gaps;  // Likewise.
 
   bool in_agent() const { return settle_guard != nullptr; }
 };

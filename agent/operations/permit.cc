@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "agent/admission/setup.h"
+#include "agent/admission/parameter.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/consent.h"
@@ -48,13 +48,8 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
 
 absl::Status LiftPolicy(Context& context, const Caller& caller, const Permit& permit) {
   BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context, caller, permit));
-  const absl::StatusOr<bool> edited =
-      admission::EditPolicyParameter(caller.client, [&](core::PolicyEntries& entries) {
-        if (permit.objects.empty()) core::LiftRelease(entries, permit.release, permit.created);
-        for (const LiveObject& object : objects) entries.insert(core::PassEntry(permit.release, object.uid));
-      });
-  return WithContext(edited.status(),
-                     "the permit exists, but with no agent the floor must be told of it too");
+  return WithContext(admission::LiftPolicy(caller.client, permit, objects),
+                     "the permit exists, but with no agent the admission policy must be told of it too");
 }
 
 class PermitAction final : public Action {

@@ -18,20 +18,21 @@ void ClaimIndex::Replace(const std::vector<nlohmann::json>& claims) {
   std::map<ObjectRef, Entry> fresh;
   for (const nlohmann::json& item : claims) {
     LiveObject claim = ToClaim(item);
-    fresh[claim.ref] = {std::move(claim.mark), std::move(claim.owners)};
+    fresh[claim.ref] = {std::move(claim.uid), std::move(claim.mark), std::move(claim.owners)};
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   claims_ = std::move(fresh);
+  listed_ = true;
 }
 
 void ClaimIndex::Put(const nlohmann::json& claim) {
   LiveObject live = ToClaim(claim);
-  const std::scoped_lock lock(mutex_);
-  claims_[live.ref] = {std::move(live.mark), std::move(live.owners)};
+  const MutexLock lock(mutex_);
+  claims_[live.ref] = {std::move(live.uid), std::move(live.mark), std::move(live.owners)};
 }
 
 void ClaimIndex::Remove(const nlohmann::json& claim) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   claims_.erase(ToClaim(claim).ref);
 }
 
@@ -39,8 +40,10 @@ Claims ClaimIndex::Build(const kube::Client& client, const Catalog& catalog) {
   Claims result;
   std::vector<OwnerRef> unvisited;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
+    if (listed_) result.uids.emplace();
     for (const auto& [ref, claim] : claims_) {
+      if (result.uids) result.uids->emplace_hint(result.uids->end(), ref, claim.uid);
       result.namespaces.insert(ref.ns);
       if (claim.mark && claim.owners.empty()) result.marked[*claim.mark].insert(ref.ns);
       unvisited.insert(unvisited.end(), claim.owners.begin(), claim.owners.end());

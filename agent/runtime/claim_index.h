@@ -2,12 +2,12 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "agent/base/mutex.h"
 #include "agent/kube/client.h"
 #include "agent/model/catalog.h"
 #include "agent/model/claims.h"
@@ -25,12 +25,14 @@ class ClaimIndex {
 
  private:
   struct Entry {
+    std::string uid;
     std::optional<ReleaseKey> mark;
     std::vector<OwnerRef> owners;
   };
 
-  std::mutex mutex_;
-  std::map<ObjectRef, Entry> claims_;
+  Mutex mutex_;
+  bool listed_ ABSL_GUARDED_BY(mutex_) = false;
+  std::map<ObjectRef, Entry> claims_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::vector<OwnerRef>> owners_by_uid_;
 };
 

@@ -69,12 +69,13 @@ absl::Status Inventory::RefreshPermits(const std::string& ns) {
 }
 
 void Inventory::SetClaims(Claims claims) {
+  const bool same_owners = claims.owners == this->claims()->owners;
   {
     const std::scoped_lock lock(claims_mutex_);
     if (claims == *claims_) return;
     claims_ = std::make_shared<const Claims>(std::move(claims));
   }
-  ClassifyAll();
+  same_owners ? AnnounceAll() : ClassifyAll();
 }
 
 absl::StatusOr<helm::Secret> Inventory::ReadCopy(const ReleaseKey& key, const std::string& body_id) const {

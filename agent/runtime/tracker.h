@@ -34,6 +34,7 @@ class Tracker : public Adapter {
   // Without `with_sync` it reads no more than a level and a guard need.
   virtual absl::StatusOr<std::optional<Reading>> Read(const Release& release, kube::DiscoveryCache& discovery,
                                                       bool with_sync) const = 0;
+  virtual TrackingMarks DescribeMarks() const = 0;
   // `object` needs only its metadata.
   virtual Marks ReadMarks(const Tracking& tracking, const nlohmann::json& object,
                           const GroupKind& kind) const = 0;

@@ -76,6 +76,12 @@ struct Metrics::Series {
   std::vector<Gauge*> in_force = AddEach(
       Gauges("belay_guard_in_force", "1 when a request through the API server met the layer's refusal."),
       "layer", {"floor", "webhook"});
+  Gauge& policy_left_out = Gauges("belay_policy_entries_left_out",
+                                  "Entries that do not fit into the admission policy's parameter.")
+                               .Add({});
+  Gauge& policy_write_failed =
+      Gauges("belay_policy_write_failed", "1 when the admission policy or its parameter cannot be written.")
+          .Add({});
   std::vector<Counter*> repairs = AddEach(Counters("belay_repairs_total", "Recoveries of stuck releases."),
                                           "result", {"done", "failed", "audited"});
   Counter& journal_errors = Counters("belay_journal_errors_total", "Journal writes that failed.").Add({});
@@ -113,6 +119,11 @@ void Metrics::CountJournalError() { series_->journal_errors.Increment(); }
 
 void Metrics::SetGuardInForce(GuardLayer layer, bool in_force) {
   At(series_->in_force, layer)->Set(in_force ? 1 : 0);
+}
+
+void Metrics::SetPolicyGaps(int left_out, bool write_failed) {
+  series_->policy_left_out.Set(left_out);
+  series_->policy_write_failed.Set(write_failed ? 1 : 0);
 }
 
 void Metrics::SetJournalSize(std::uint64_t bytes) { series_->journal_size.Set(static_cast<double>(bytes)); }

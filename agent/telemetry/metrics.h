@@ -45,6 +45,7 @@ class Metrics {
   void CountJournalError();
 
   void SetGuardInForce(GuardLayer layer, bool in_force);
+  void SetPolicyGaps(int left_out, bool write_failed);
   void SetJournalSize(std::uint64_t bytes);
   void SetJournalHealthy(bool healthy);
   void SetCertificateExpiry(Time expires);

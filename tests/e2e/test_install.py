@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from harness import argocd, engines
-from harness.belay import BINDING, FLOOR, PROBE, SYSTEM, WEBHOOK, assert_refused, remove_guard
+from harness.belay import BINDING, FLOOR, PROBE, SYSTEM, WARNING_BINDING, WEBHOOK, assert_refused, remove_guard
 from harness.installed import EXAMPLES, IMAGE, STORAGE_CLASS, Installed, load_belay_image, under_attack
 from harness.node import ADDRESS
 from harness.node import IMAGE as BUSYBOX
@@ -112,7 +112,7 @@ def test_with_its_pod_dead_workloads_start_and_the_chart_leaves_no_guard(install
 
     installed.helm.run("uninstall", "belay", "-n", SYSTEM)
 
-    for each in (BINDING, WEBHOOK, ("ValidatingAdmissionPolicy", None, "belay"), FLOOR, PROBE):
+    for each in (BINDING, WARNING_BINDING, WEBHOOK, ("ValidatingAdmissionPolicy", None, "belay"), FLOOR, PROBE):
         eventually(lambda: not kube.get(*each))
     for kind in ("Lease", "Pod", "Secret", "Service", f"{RBAC}/v1/Role", f"{RBAC}/v1/RoleBinding"):
         eventually(lambda: not kube.list(kind, SYSTEM))

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from harness.belay import FLOOR, remove_binding
+from harness.belay import policy_entries, remove_binding
 from harness.kube import ApiError
 from harness.process import eventually
 
@@ -235,7 +235,7 @@ class TestWithTheAgent:
         agent.await_protected(release)
         job = yaml.safe_load(release.records()[1]["hooks"][0]["manifest"])
         belay.on(release, "let-go", "--yes")
-        eventually(lambda: f"release_{release.ns}_{release.name}" not in kube.get(*FLOOR).get("data", {}))
+        eventually(lambda: "r" not in policy_entries(kube, release))
 
         with pytest.raises(ApiError, match="belay refused to uninstall"):
             kube.create("Job", release.ns, job["metadata"]["name"], job)

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "agent/admission/manifests.h"
-#include "agent/admission/setup.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/chores.h"
@@ -25,10 +23,6 @@ constexpr std::size_t kMaxReasonBytes = 1000;
 
 static_assert(kRunningHooks.starts_with(core::kTeardownDescription) &&
               kRemovingObjects.starts_with(core::kTeardownDescription));
-
-bool Names(const std::string& entry, const ReleaseKey& key) {
-  return entry.ends_with(fmt::format("_{}_{}", key.ns, key.name));
-}
 
 }  // namespace
 
@@ -133,8 +127,7 @@ absl::Status HelmBackend::Authorise() {
 
 // The permit lifts the admission policy, and tells an agent that comes back that the removal was asked for.
 absl::Status HelmBackend::LiftGuardWithoutAgent(const Release& release) {
-  lifted_ = admission::EntriesOf(caller_.client.Get(admission::ParameterTarget()).value_or(json()));
-  std::erase_if(lifted_, [&](const std::string& entry) { return !Names(entry, key_); });
+  lifted_ = admission::ReadEntries(caller_.client, key_);
   const absl::StatusOr<Permit> permit =
       operations::Grant(context_, caller_,
                         {.release = key_,
@@ -154,10 +147,7 @@ absl::Status HelmBackend::RestoreGuardWithoutAgent() const {
           .MergePatch(runtime::Permits(key_.ns).Named(permit_.name).Sub("status"),
                       {{"status", {{"usedAt", FormatTime(Now())}, {"usedFor", "uninstall"}}}})
           .status();
-  status.Update(admission::EditPolicyParameter(caller_.client, [&](core::PolicyEntries& entries) {
-                  std::erase_if(entries, [&](const std::string& entry) { return Names(entry, key_); });
-                  entries.insert(lifted_.begin(), lifted_.end());
-                }).status());
+  status.Update(admission::RestoreEntries(caller_.client, key_, lifted_));
   return status;
 }
 

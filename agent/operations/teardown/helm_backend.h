@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "agent/core/admission_policy.h"
+#include "agent/admission/parameter.h"
 #include "agent/operations/teardown/executor.h"
 
 namespace belay::teardown {
@@ -48,7 +48,7 @@ class HelmBackend final : public TeardownBackend {
   std::string description_;
   bool had_removal_ = false;
   Permit permit_;
-  core::PolicyEntries lifted_;
+  admission::ReleaseEntries lifted_;
 };
 
 }  // namespace belay::teardown

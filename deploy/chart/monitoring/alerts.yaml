@@ -42,6 +42,14 @@ groups:
         annotations:
           summary: The API server gave up on the webhook, and only the admission policy judged those requests.
           runbook: docs/runbooks.md#belaywebhookabandoned
+      - alert: BelayPolicyIncomplete
+        expr: >-
+          max by (cluster, job) (belay_policy_entries_left_out) > 0 or max by (cluster, job) (belay_policy_write_failed) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The admission policy has not been told all that it should guard.
+          runbook: docs/runbooks.md#belaypolicyincomplete
       - alert: BelayJournalFailing
         expr: >-
           min by (cluster, job) (belay_journal_healthy) == 0 or max by (cluster, job) (belay_journal_lag_seconds) > 60

@@ -13,6 +13,8 @@ tests:
       - {series: 'belay_releases{job="belay",state="pending"}', values: 1x60}
       - {series: 'belay_releases{job="belay",state="failed"}', values: 0x5 1x3 0x52}
       - {series: 'belay_release_stuck_seconds{job="belay",state="pending"}', values: 0+30x60}
+      - {series: 'belay_policy_entries_left_out{job="belay"}', values: 0x60}
+      - {series: 'belay_policy_write_failed{job="belay"}', values: 0x10 1x2 0x48}
       - {series: 'belay_journal_healthy{job="belay"}', values: 1x60}
       - {series: 'belay_journal_lag_seconds{job="belay"}', values: 1x60}
       - {series: 'belay_teardown_blockers{job="belay"}', values: 0x60}
@@ -68,9 +70,11 @@ tests:
         exp_samples: [{labels: 'ALERTS{alertname="BelayWebhookAbandoned",alertstate="firing",job="belay",severity="warning"}', value: 1}]
       - {expr: ALERTS, eval_time: 25m, exp_samples: []}
 
-  - name: the journal, teardowns and adapters
+  - name: the admission policy, the journal, teardowns and adapters
     interval: 1m
     input_series:
+      - {series: 'belay_policy_entries_left_out{job="belay",cluster="crowded"}', values: 7x20}
+      - {series: 'belay_policy_write_failed{job="belay",cluster="forbidden"}', values: 1x20}
       - {series: 'belay_journal_healthy{job="belay",cluster="full"}', values: 0x20}
       - {series: 'belay_journal_lag_seconds{job="belay",cluster="slow"}', values: 0+60x20}
       - {series: 'belay_teardown_blockers{job="belay",cluster="blocked"}', values: 2x20}
@@ -79,6 +83,8 @@ tests:
       - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
+          - {labels: '{alertname="BelayPolicyIncomplete",cluster="crowded"}', value: 1}
+          - {labels: '{alertname="BelayPolicyIncomplete",cluster="forbidden"}', value: 1}
           - {labels: '{alertname="BelayJournalFailing",cluster="full"}', value: 1}
           - {labels: '{alertname="BelayJournalFailing",cluster="slow"}', value: 1}
           - {labels: '{alertname="BelayTeardownBlocked",cluster="blocked"}', value: 1}

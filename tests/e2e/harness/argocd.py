@@ -9,7 +9,7 @@ import threading
 
 import yaml
 
-from harness.belay import FLOOR
+from harness.belay import policy_entries
 from harness.engines import installed, kubeconfig, loose_crd
 from harness.kube import ApiError, path_of
 from harness.process import BELAY, ROOT, Background, environment, eventually
@@ -211,8 +211,7 @@ class Application:
         eventually(known)
         belay.await_status(self, level=level, **fields)
         if level == "Protected":
-            suffix = f"_{self.ns}_{self.name}"
-            eventually(lambda: any(entry.endswith(suffix) for entry in self.kube.get(*FLOOR).get("data", {})))
+            eventually(lambda: policy_entries(self.kube, self))
         # A permit returns once the guard in the API server is up to date. This one is for no release.
         belay.run("permit", "nothing", "-n", self.destination, "--for", "1s", "--yes")
         return self

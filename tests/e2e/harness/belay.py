@@ -13,6 +13,7 @@ from harness.process import BELAY, Background, environment, eventually, run
 SYSTEM = "belay-system"
 PROBE = ("ConfigMap", SYSTEM, "belay-probe")
 BINDING = ("ValidatingAdmissionPolicyBinding", None, "belay")
+WARNING_BINDING = ("ValidatingAdmissionPolicyBinding", None, "belay-warn")
 WEBHOOK = ("MutatingWebhookConfiguration", None, "belay")
 FLOOR = ("Secret", SYSTEM, "belay-floor")
 
@@ -20,6 +21,21 @@ FLOOR = ("Secret", SYSTEM, "belay-floor")
 def assert_refused(text, release):
     assert "belay refused to" in text, text
     assert f"belay permit {release.name} -n {release.ns} --for 10m" in text, text
+
+
+def policy_entries(kube, release):
+    """What the admission policy's parameter says of a release, in the words of agent/core/policy_parameter.h."""
+    secret = kube.get(*FLOOR)
+    # So that a test can be seen to fail with a build from before that format.
+    letters = {"release": "r", "holds": "n"}
+    keys = (key.split("_")[0] for key in secret.get("data", {}) if key.endswith(f"_{release.ns}_{release.name}"))
+    entries = [] if "format-2" in secret.get("data", {}) else [letters.get(key, key[0]) for key in keys]
+    texts = (text for key, text in secret["metadata"].get("annotations", {}).items() if "/entries." in key)
+    for line in "".join(texts).splitlines():
+        place, *parts = line.split("|")
+        heading = f"{release.name}:" if place == f"{release.ns}:" else f"{release.ns}/{release.name}:"
+        entries += [entry for part in parts if part.split()[0] == heading for entry in part.split()[1:]]
+    return entries
 
 
 class Belay:
@@ -150,13 +166,13 @@ class Agent:
         return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
     def await_protected(self, release, state="healthy"):
-        """Waits until the release is journaled as it stands, and the floor names it."""
+        """Waits until the release is journaled as it stands, and the admission policy names it."""
         self.cli.await_status(release, level="Protected", state=state, revision=max(release.secrets()))
-        eventually(lambda: f"release_{release.ns}_{release.name}" in self.kube.get(*FLOOR).get("data", {}))
+        eventually(lambda: "r" in policy_entries(self.kube, release))
 
 
 def remove_binding(kube):
-    """Breaks the glass, and waits until the API server has dropped the floor."""
+    """Breaks the glass, and waits until the API server has dropped the admission policy."""
     kube.delete(*BINDING)
     if kube.get(*PROBE):
         eventually(lambda: not kube.refusal(*PROBE, dryRun="All"))
@@ -167,6 +183,7 @@ def remove_guard(kube):
     kube.delete(*WEBHOOK)
     kube.delete("ValidatingWebhookConfiguration", None, "belay-provenance")
     remove_binding(kube)
+    kube.delete(*WARNING_BINDING)
     kube.delete("ValidatingAdmissionPolicy", None, "belay")
     kube.delete(*FLOOR)
     kube.delete("Lease", SYSTEM, "belay")

@@ -68,7 +68,10 @@ void Agent::Watch(bool everything) {
 void Agent::Settle() {
   const ReleaseSnapshot snapshot = Remembered();
   const bool known = release_->IsKnown() || !permits_.empty();
-  world_.admission_policy = AdmissionPolicy(core::PlanGuard({&snapshot, known ? 1U : 0U}, {}, {}).entries);
+  static const auto kClaims = std::make_shared<const Claims>();
+  static const auto kCatalog = std::make_shared<const Catalog>();
+  world_.admission_policy =
+      *core::GuardPlanner().Plan({&snapshot, known ? 1U : 0U}, kClaims, kCatalog, snapshot.now).parameter;
   world_.referee.PolicyWritten();
 }
 

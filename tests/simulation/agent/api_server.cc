@@ -1,5 +1,6 @@
 #include "tests/simulation/agent/api_server.h"
 
+#include "tests/simulation/agent/admission_policy.h"
 #include "tests/simulation/agent/world.h"
 
 namespace belay::simulation {
@@ -15,6 +16,20 @@ bool Admitted(World& world, bool webhook_allows, bool policy_refuses) {
     if (!world.agent.up()) world.Count(Seen::kPolicyRefused);
   }
   return webhook_allows && !policy_refuses;
+}
+
+bool RefusesObject(const World& world, PolicyRequest::Verb verb, Part part) {
+  return PolicyRefuses(world.admission_policy, {.verb = verb,
+                                                .object = world.cluster.Read(part),
+                                                .tracking_id = world.cluster.tracked ? kKey.name : ""});
+}
+
+bool RefusesRecord(const World& world, PolicyRequest::Verb verb, const Secret& record) {
+  const std::string status(ToString(record.status));
+  const ObjectRef ref{"", "Secret", kKey.ns,
+                      "sh.helm.release.v1." + kKey.name + ".v" + std::to_string(record.revision)};
+  return PolicyRefuses(world.admission_policy,
+                       {.verb = verb, .object = {.ref = ref, .status_label = status}, .new_status = status});
 }
 
 void Store(World& world, Secret& secret) {
@@ -35,7 +50,7 @@ bool ApplyObject(World& world, Client& client, Part part) {
   world.referee.Requested(client);
   if (IsHook(part)) {
     const bool allowed = !world.agent.up() || world.agent.AdmitObject(client, Verb::kCreate, part);
-    if (!Admitted(world, allowed, world.admission_policy.RefusesCreate(part))) return false;
+    if (!Admitted(world, allowed, RefusesObject(world, PolicyRequest::Verb::kCreate, part))) return false;
   }
   cluster.now += Seconds(1);
   cluster.objects.at(part) = {
@@ -54,7 +69,8 @@ bool DeleteObject(World& world, Client& client, Part part) {
   // The webhook has the admission policy pass each deletion that it allows.
   const bool up = world.agent.up();
   const bool allowed = !up || world.agent.AdmitObject(client, Verb::kDelete, part);
-  if (!Admitted(world, allowed, !up && world.admission_policy.RefusesDelete(cluster, part))) return false;
+  if (!Admitted(world, allowed, !up && RefusesObject(world, PolicyRequest::Verb::kDelete, part)))
+    return false;
 
   world.referee.Deleting(client, part);
   if (part == kOrder) {
@@ -90,7 +106,7 @@ bool UpdateRecord(World& world, Client& client, Secret secret) {
   secret.created = before->created;
   if (IsUninstall(secret.status)) world.referee.UninstallTried(client, *before);
   const bool allowed = !world.agent.up() || world.agent.AdmitRecordUpdate(client, secret);
-  if (!Admitted(world, allowed, world.admission_policy.RefusesUpdate(secret))) return false;
+  if (!Admitted(world, allowed, RefusesRecord(world, PolicyRequest::Verb::kUpdate, secret))) return false;
   world.referee.RecordUpdating(client, *before, secret);
   Store(world, secret);
   return true;
@@ -104,7 +120,7 @@ bool DeleteRecord(World& world, Client& client, int revision) {
   const bool up = world.agent.up();
   const bool allowed = !up || world.agent.AdmitRecordDelete(client, revision);
   if (!Admitted(world, allowed,
-                !up && !client.is_belay() && world.admission_policy.RefusesHelmsDelete(*record)))
+                !up && !client.is_belay() && RefusesRecord(world, PolicyRequest::Verb::kDelete, *record)))
     return false;
   world.referee.RecordDeleting(client);
   world.cluster.records.erase(revision);

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tests/simulation/agent/admission_policy.h"
+#include "agent/core/admission_policy.h"
 #include "tests/simulation/agent/agent.h"
 #include "tests/simulation/agent/client.h"
 #include "tests/simulation/agent/cluster.h"
@@ -45,7 +45,7 @@ struct World {
   bool calm = false;        // The mishaps are over.
   int last_failed_job = 0;  // The UID of the Job that recovery last made fail.
   Cluster cluster;
-  AdmissionPolicy admission_policy;
+  core::PolicyParameter admission_policy;
   Engine engine;
   Referee referee{*this};
   Agent agent{*this};

@@ -29,7 +29,8 @@ class Guarded : public kube::Cluster {
  protected:
   void TearDown() override {
     if (IsSkipped()) return;
-    for (const kube::Target& target : {WebhookTarget(), BindingTarget(), PolicyTarget(), ParameterTarget()})
+    for (const kube::Target& target :
+         {WebhookTarget(), BindingTarget(), WarningBindingTarget(), PolicyTarget(), ParameterTarget()})
       client().Delete(target).IgnoreError();
     Cluster::TearDown();
   }

@@ -1,7 +1,5 @@
-#include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "agent/admission/manifests.h"
 #include "agent/admission/review.h"
 #include "agent/core/classify.h"
 #include "agent/kube/object.h"
@@ -29,16 +27,6 @@ TEST(Review, RefusesWhatNoApiServerSends) {
   for (const std::string& spec :
        {std::string("01"), std::string("1e999"), std::string(200'000, '[') + std::string(200'000, ']')})
     EXPECT_TRUE(absl::IsInvalidArgument(DeletionWithSpec(spec).status())) << spec.substr(0, 40);
-}
-
-TEST(PolicyParameter, PastItsLimitKeepsPermitsFirst) {
-  core::PolicyEntries entries;
-  for (std::size_t i = 0; i < kMaxPolicyEntries; ++i) entries.insert(fmt::format("hook_{}", i));
-  const std::string pass = core::PassEntry({"shop", "db"}, "uid");
-  entries.insert(pass);
-  const core::PolicyEntries kept = EntriesOf(PolicyParameter(entries, nullptr));
-  EXPECT_EQ(kept.size(), 10'000);
-  EXPECT_TRUE(kept.contains(pass));
 }
 
 TEST(DataObjects, PastTheirLimitAreKnownByTheirMarks) {

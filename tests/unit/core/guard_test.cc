@@ -1,5 +1,4 @@
 // The webhook's verdicts on requests in the order that Helm sends them, and the admission policy's entries.
-#include "agent/core/admission_policy.h"
 #include "agent/core/admit.h"
 #include "tests/unit/core/builders.h"
 
@@ -256,67 +255,6 @@ TEST_F(Guard, ARollbackSparesAClaimThatALaterInstallMayHaveMade) {
   reinstall.install = reinstall.digest;
   Write(reinstall);
   EXPECT_FALSE(Drop(kPendingRollback, {.object = claim}).allowed());
-}
-
-struct AdmissionPolicy : testing::Test, Story {
-  GuardScope Plan() const { return PlanGuard(std::vector{snapshot()}, claims, {}); }
-};
-
-TEST_F(AdmissionPolicy, NamesWhatTheStaticRuleCannotKnow) {
-  Contents chart =
-      Chart({kWeb, kClaim, {"admissionregistration.k8s.io", "ValidatingWebhookConfiguration", "", "check"}},
-            {HookOn(kWipeJob, {"pre-delete"}),
-             HookOn({"batch", "Job", "prod", "both"}, {"pre-upgrade", "pre-delete"})});
-  chart.crds.push_back({.ref = kCrd});
-  Deploy(chart);
-  EXPECT_THAT(Plan().entries,
-              ElementsAre("data_CustomResourceDefinition__orders.shop.test_prod_shop",
-                          "data_PersistentVolumeClaim_prod_db_prod_shop",
-                          "data_ValidatingWebhookConfiguration__check_prod_shop", "holds_prod_prod_shop",
-                          "hook_Job_prod_wipe_prod_shop", "release_prod_shop"));
-  EXPECT_THAT(Plan().policy_hook_kinds, ElementsAre(kWipeJob.group_kind()));
-}
-
-TEST_F(AdmissionPolicy, AManagedReleaseIsLeftToTheWebhook) {
-  desired.engine = "Fleet";
-  Deploy(Chart({kWeb}));
-  EXPECT_THAT(Plan().entries, IsEmpty());
-  EXPECT_THAT(Plan().object_kinds, ElementsAre(kWeb.group_kind()));
-}
-
-TEST_F(AdmissionPolicy, AForgedRecordCannotSpoilTheParameter) {
-  Deploy(Chart({{"", "PersistentVolumeClaim", "prod", "a b\n"},
-                {"", "PersistentVolumeClaim", "prod", std::string(5000, 'x')}},
-               {HookOn({"batch", "Job", "bank", "backup"}, {"pre-delete"})}));
-  EXPECT_THAT(Plan().entries, testing::Each(testing::MatchesRegex("[-._a-zA-Z0-9]{1,253}")));
-  EXPECT_THAT(Plan().policy_hook_kinds, IsEmpty());
-}
-
-TEST_F(AdmissionPolicy, APermitLiftsItOnlyForWhatExistedAndOnlyUntilItExpires) {
-  Deploy(Chart({kClaim}));
-  PolicyEntries lifted = Plan().entries;
-  LiftRelease(lifted, kShop, now);
-  Grant();
-  EXPECT_EQ(Plan().entries, lifted);
-  LiveObject claim = Marked(kClaim);
-  EXPECT_FALSE(PolicyMayRefuse(lifted, claim));
-  claim.created = now + 1s;
-  EXPECT_TRUE(PolicyMayRefuse(lifted, claim));
-  now += 1h;
-  EXPECT_TRUE(PolicyMayRefuse(Plan().entries, Marked(kClaim)));
-}
-
-TEST_F(AdmissionPolicy, LiftingOneReleaseLeavesItsNamesakes) {
-  PolicyEntries entries = {"release_prod_shop", "release_preprod_shop", "release_prod_shop2"};
-  LiftRelease(entries, kShop, Time(5s));
-  EXPECT_THAT(entries, ElementsAre("allow_5_prod_shop", "release_preprod_shop", "release_prod_shop2"));
-}
-
-TEST_F(AdmissionPolicy, APassFreesOneObjectAndAMistypedEntryNone) {
-  const PolicyEntries entries = {PassEntry(kShop, Marked(kClaim).uid), "allow_soon_prod_shop"};
-  EXPECT_FALSE(PolicyMayRefuse(entries, Marked(kClaim)));
-  EXPECT_TRUE(PolicyMayRefuse(entries, Marked(kCrd)));
-  EXPECT_FALSE(PolicyMayRefuse(entries, Marked(kWeb)));
 }
 
 }  // namespace

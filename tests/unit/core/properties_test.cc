@@ -134,7 +134,9 @@ TEST(Property, NoDataIsDeletedWithoutConsent) {
     RC_ASSERT(!AdmitObject(story.snapshot(), {}, request, attempts).allowed());
     const Record next = story.Next(OneOf<HelmStatus>({kPendingUpgrade, kPendingRollback}), {});
     RC_ASSERT(!AdmitRevision(story.snapshot(), next, {request}).allowed());
-    RC_ASSERT(PolicyMayRefuse(PlanGuard(std::vector{story.snapshot()}, {}, {}).entries, request.object));
+    const GuardPlan plan = GuardPlanner().Plan(std::vector{story.snapshot()}, std::make_shared<Claims>(),
+                                               std::make_shared<Catalog>(), story.now);
+    RC_ASSERT(PolicyMayRefuse(*plan.parameter, request.object, "alice"));
   });
 }
 

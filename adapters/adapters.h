@@ -12,6 +12,11 @@
 #include "agent/kube/client.h"
 #include "agent/runtime/adapter.h"
 
+namespace belay::cli {
+struct Options;
+struct Subcommand;
+}  // namespace belay::cli
+
 namespace belay::adapters {
 
 using Adapters = std::vector<std::unique_ptr<runtime::Adapter>>;
@@ -24,5 +29,9 @@ absl::StatusOr<kube::Client> ConnectToGuarded(const kube::Client& home, const Op
 // Makes no request.
 absl::StatusOr<Adapters> MakeAdapters(const kube::Client& guarded, const kube::Client& home,
                                       const Options& options);
+
+// The engines' own commands, and their flags of `belay agent`. Defined in adapters/cli.
+void AddCommands(cli::Subcommand root, cli::Options& options);
+void AddAgentFlags(cli::Subcommand agent, Options& flags);
 
 }  // namespace belay::adapters

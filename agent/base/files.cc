@@ -54,6 +54,11 @@ absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_
   return absl::OkStatus();
 }
 
+std::string GetEnv(const char* name, const std::string& otherwise) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): belay never sets a variable.
+  return value == nullptr || *value == '\0' ? otherwise : value;
+}
+
 absl::StatusOr<TempDir> TempDir::Create() {
   std::error_code error;
   const std::filesystem::path root = std::filesystem::temp_directory_path(error);

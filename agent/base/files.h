@@ -1,4 +1,4 @@
-// Whole-file reads and writes, and private scratch folders.
+// Whole-file reads and writes, the environment, and private scratch folders.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -15,6 +15,9 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, std::siz
 
 // Replaces `path` with a file of mode 0600. After a crash it holds the old bytes or the new, never a part.
 absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_view bytes);
+
+// `otherwise` when the variable is unset or empty.
+std::string GetEnv(const char* name, const std::string& otherwise = "");
 
 // A new folder of mode 0700 under TMPDIR. The destructor removes it with all that it holds.
 class TempDir {

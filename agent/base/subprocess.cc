@@ -124,8 +124,7 @@ class Child {
 // Collects one output stream without blocking.
 class Capture {
  public:
-  Capture(Descriptor source, std::size_t limit, std::function<void(std::string_view)> on_line)
-      : source_(std::move(source)), limit_(limit), on_line_(std::move(on_line)) {
+  Capture(Descriptor source, std::size_t limit) : source_(std::move(source)), limit_(limit) {
     fcntl(source_.get(), F_SETFL, O_NONBLOCK);
   }
 
@@ -137,7 +136,7 @@ class Capture {
     if (!source_.valid()) return false;
     std::array<char, 65536> buffer{};
     const ssize_t count = read(fd(), buffer.data(), buffer.size());
-    if (count > 0) Append({buffer.data(), static_cast<std::size_t>(count)});
+    if (count > 0) text_.append(buffer.data(), static_cast<std::size_t>(count));
     if (count == 0 || overflowed()) source_ = Descriptor();
     return count > 0;
   }
@@ -145,25 +144,13 @@ class Capture {
   std::string Finish() {
     while (ReadSome()) {
     }
-    if (on_line_ && line_start_ < text_.size()) on_line_(std::string_view(text_).substr(line_start_));
     return std::move(text_);
   }
 
  private:
-  void Append(std::string_view bytes) {
-    std::size_t end = text_.size();
-    text_ += bytes;
-    while (on_line_ && (end = text_.find('\n', end)) != std::string::npos) {
-      on_line_(std::string_view(text_).substr(line_start_, end - line_start_));
-      line_start_ = ++end;
-    }
-  }
-
   Descriptor source_;
   std::size_t limit_;
-  std::function<void(std::string_view)> on_line_;
   std::string text_;
-  std::size_t line_start_ = 0;
 };
 
 int MillisecondsUntil(Clock::time_point deadline) {
@@ -246,8 +233,8 @@ absl::StatusOr<CommandResult> Run(const Command& command) {
   }
   if (cause != 0) return absl::ErrnoToStatus(cause, failure);
 
-  Capture out(std::move(out_pipe.read), command.max_output_bytes, nullptr);
-  Capture err(std::move(err_pipe.read), command.max_output_bytes, command.on_stderr_line);
+  Capture out(std::move(out_pipe.read), command.max_output_bytes);
+  Capture err(std::move(err_pipe.read), command.max_output_bytes);
   const std::stop_callback wake(command.stop, [&] { eventfd_write(stopped.get(), 1); });
   const absl::Status verdict = Supervise(command, child, out, err, exited.get(), stopped.get());
   if (!verdict.ok()) child.Signal(SIGKILL);

@@ -6,7 +6,6 @@
 #include <chrono>
 #include <cstddef>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <optional>
 #include <stop_token>
@@ -28,7 +27,6 @@ struct Command {
   std::chrono::milliseconds grace = std::chrono::seconds(5);  // Between SIGTERM and SIGKILL.
   std::size_t max_output_bytes = std::size_t{64} << 20;       // For each of the two streams.
   std::stop_token stop;
-  std::function<void(std::string_view)> on_stderr_line;  // Called on Run's thread, without the newline.
 };
 
 struct CommandResult {

@@ -1,45 +1,17 @@
 // The grammar of the command line.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "agent/cli/commands.h"
-#include "agent/cli/options.h"
+#include "agent/cli/flags.h"
 #include "agent/cli/words.h"
 
 namespace belay::cli {
 
-enum class Verb : std::uint8_t {
-  kNone,
-  kAgent,
-  kVersion,
-  kCompletion,
-  kStatus,
-  kHistory,
-  kDiff,
-  kDoctor,
-  kApply,
-  kRollback,
-  kRecover,
-  kPermit,
-  kLetGo,
-  kDelete,
-  kListOperations,
-  kGetOperation,
-  kWatchOperation,
-  kCancelOperation,
-  kExportJournal,
-  kImportJournal,
-  kVerifyJournal,
-  kArgoGenerate,
-  kArgoPreDelete,
-};
-
 struct Invocation {
-  Verb verb = Verb::kNone;
+  Action action;
   Options options;
 };
 

@@ -7,7 +7,6 @@
 #include "agent/cli/chart.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/connection.h"
-#include "agent/cli/progress.h"
 #include "agent/cli/render.h"
 #include "agent/cli/terminal.h"
 #include "agent/operations/action.h"
@@ -15,86 +14,6 @@
 
 namespace belay::cli {
 namespace {
-
-using Stream = std::function<absl::Status(const Connection::Reader<v1::Operation>&)>;
-
-constexpr auto kReattachFor = std::chrono::seconds(60);
-constexpr auto kReattachEvery = std::chrono::milliseconds(250);
-
-// With -o, standard output is kept for the one document.
-Output TextOutput(const Options& options) { return Output(options.global.output.empty() ? stdout : stderr); }
-
-bool IsBrokenStream(const absl::Status& status) {
-  return status.ok() || absl::IsUnavailable(status) || absl::IsCancelled(status);
-}
-
-absl::StatusOr<v1::Operation> Cancel(Connection& connection, const std::string& id) {
-  v1::CancelOperationRequest request;
-  request.set_id(id);
-  BELAY_ASSIGN_OR_RETURN(const auto response, connection.Call(request));
-  return response.operation();
-}
-
-// The operation once it has ended. An error means that its end was not seen.
-absl::StatusOr<v1::Operation> Follow(Connection& connection, const Stream& stream, const Output& output) {
-  const std::stop_token interrupt = CatchInterrupts();
-  connection.SetStop(interrupt);
-  ProgressView view(output);
-  const v1::Operation& operation = view.operation();
-  bool heard = false;
-  const auto read = [&](const v1::Operation& message) {
-    view.Update(message);
-    heard = true;
-    return absl::OkStatus();
-  };
-  const auto reattach = [&] {
-    view.ExpectReplay();
-    return connection.WatchOperation(std::string(operation.id()), read);
-  };
-
-  absl::Status status = stream(read);
-  if (!heard) {
-    if (!interrupt.stop_requested())
-      return status.ok() ? absl::InternalError("the call gave no operation") : status;
-    return absl::CancelledError("interrupted; belay operations shows whether the operation began");
-  }
-  auto give_up = Clock::now();
-  while (!IsFinal(operation) && !interrupt.stop_requested() && IsBrokenStream(status)) {
-    if (std::exchange(heard, false)) {
-      give_up = Clock::now() + kReattachFor;
-      view.Note("lost the agent; reconnecting");
-    }
-    if (Clock::now() > give_up) break;
-    Pause(kReattachEvery);
-    status = reattach();
-  }
-  if (!IsFinal(operation) && interrupt.stop_requested() && connection.in_process()) {
-    view.Note("cancelling");
-    connection.SetStop({});
-    BELAY_RETURN_IF_ERROR(Cancel(connection, operation.id()).status());
-    status = reattach();
-  }
-  if (IsFinal(operation)) return operation;
-  const std::string next = fmt::format("To follow it, run: belay operations watch {}", operation.id());
-  if (interrupt.stop_requested() && !connection.in_process()) {
-    return absl::CancelledError(
-        fmt::format("detached; operation {0} goes on in the agent\n{1}\n"
-                    "To stop it, run: belay operations cancel {0}",
-                    operation.id(), next));
-  }
-  return absl::UnavailableError(
-      fmt::format("lost track of operation {}: {}\n{}", operation.id(), Message(status), next));
-}
-
-Outcome Conclude(const v1::Operation& operation, const Options& options) {
-  const Output output = TextOutput(options);
-  output.Write(RenderTeardown(operation.teardown(), output.style()));
-  if (!operation.result().empty()) output.Write(Indented(operation.result(), ""));
-  if (!options.global.output.empty()) BELAY_RETURN_IF_ERROR(Print(operation, options.global.output));
-  if (operation.state() == v1::Operation::STATE_SUCCEEDED) return Exit::kDone;
-  const absl::Status failure = operations::ToStatus(operation.failure());
-  return failure.ok() ? absl::CancelledError("the operation did not finish") : failure;
-}
 
 // Stands in for the operation that a plan without steps never starts.
 v1::Operation Unstarted(const v1::PlanRequest& request, const std::string& kind, const v1::Plan& plan) {
@@ -117,7 +36,7 @@ void AddEvidence(v1::WriterEvidence& writer, const ReleaseKey& key, bool gone) {
 
 absl::StatusOr<v1::Plan> ShowPlan(Connection& connection, const v1::PlanRequest& request,
                                   const Output& output) {
-  BELAY_ASSIGN_OR_RETURN(const v1::PlanResponse response, connection.Call(request));
+  BELAY_ASSIGN_OR_RETURN(const v1::PlanResponse response, connection.Call(&Stub::Plan, request));
   output.Write(RenderPlan(response.plan(), request.has_apply() || request.has_rollback(), output.style()));
   return response.plan();
 }
@@ -178,15 +97,7 @@ Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& 
   // A repeat under the user's key must be the same request, although its plan differs by then.
   if (flags.idempotency_key.empty()) terms.set_plan_digest(plan.digest());
   const Stream start = [&](const auto& read) { return connection.Start(request, terms, read); };
-  BELAY_ASSIGN_OR_RETURN(const v1::Operation operation, Follow(connection, start, output));
-  return Conclude(operation, options);
-}
-
-}  // namespace
-
-Exit ExitFor(const absl::Status& error) {
-  const v1::Reason reason = operations::ReasonOf(error);
-  return reason == v1::REASON_UNSPECIFIED || reason == v1::REASON_INTERRUPTED ? Exit::kError : Exit::kRefused;
+  return Follow(connection, start, options);
 }
 
 Outcome Apply(const Options& options) {
@@ -252,24 +163,88 @@ Outcome Delete(const Options& options) {
   return Change("delete", std::move(request), options);
 }
 
-Outcome WatchOperation(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  const Stream watch = [&](const auto& read) {
-    return connection.WatchOperation(options.operation_id, read);
-  };
-  BELAY_ASSIGN_OR_RETURN(const v1::Operation operation, Follow(connection, watch, TextOutput(options)));
-  return Conclude(operation, options);
+}  // namespace
+
+void AddConfirmation(Subcommand command, Options& options) {
+  command.Switch("-y,--yes", options.change.yes, "Do not ask");
+  command.Switch("--dry-run", options.change.dry_run, "Stop after the plan");
 }
 
-Outcome CancelOperation(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const v1::Operation operation, Cancel(connection, options.operation_id));
-  const bool too_late = IsFinal(operation) && operation.state() != v1::Operation::STATE_CANCELLED;
-  TextOutput(options).Write(
-      fmt::format("Operation {} {}.\n", Printable(operation.id()),
-                  too_late ? "had already ended" : "was asked to stop. Nothing is undone"));
-  if (!options.global.output.empty()) BELAY_RETURN_IF_ERROR(Print(operation, options.global.output));
-  return Exit::kDone;
+void AddChanges(Subcommand root, Options& options) {
+  ChangeOptions& change = options.change;
+  ChartOptions& chart = change.chart;
+  const auto add = [&](const char* name, const Action& action, const char* help) {
+    const Subcommand command = root.Add(name, action, help);
+    command.Release(options).Required();
+    AddConfirmation(command, options);
+    command
+        .Text("--idempotency-key", change.idempotency_key, "KEY",
+              "A repeat with this key follows the first operation")
+        .Utf8();
+    return command;
+  };
+  const auto reason = [&](Subcommand command) {
+    command.Text("--reason", change.reason, "TEXT", "Why, for the journal").Utf8();
+  };
+  const auto writer_gone = [&](Subcommand command) {
+    command.Switch("--writer-gone", change.writer_gone, "Vouch that no Helm is at work on the release");
+  };
+
+  const Subcommand apply = add("apply", Apply, "Install or upgrade a release; no failure uninstalls it");
+  apply.Text("CHART", chart.chart, "", "A folder, a .tgz, oci://..., REPO/NAME, or a name in --repo")
+      .Name()
+      .Required();
+  apply.Repeatable("-f,--values", change.values_files, "FILE", "A values file; - is standard input").Short();
+  apply.Repeatable("--set", change.set, "KEY=VALUE", "As in Helm").Utf8();
+  apply.Repeatable("--set-string", change.set_string, "KEY=VALUE", "As in Helm").Utf8();
+  apply
+      .Text("--version", chart.version, "VERSION",
+            "The chart's version or a range; the default is the newest")
+      .Utf8();
+  apply.Text("--repo", chart.repo, "URL", "The chart's repository").Utf8();
+  const Argument username =
+      apply.Text("--username", chart.username, "USER", "For the repository or registry");
+  apply.Switch("--password-stdin", chart.password_stdin, "Read its password from standard input")
+      .Needs(username);
+  apply.Text("--ca-file", chart.ca_file, "FILE", "Certificates to trust for the repository or registry");
+  apply.Switch("--plain-http", chart.plain_http, "The registry has no TLS");
+  apply.Switch("--create-namespace", change.create_namespace, "Create the namespace if it is absent");
+  apply.Switch("--rollback-on-failure", change.rollback_on_failure,
+               "After a failed upgrade, return to the last good revision");
+  apply.Number("--history-max", change.history_max, 1, "How many records Helm keeps (default 10)");
+
+  const Subcommand rollback =
+      add("rollback", Rollback, "Return to a good revision, even one that Helm has pruned");
+  rollback.Number("REVISION", options.revision, 0, "The default is the last good one before the newest");
+  for (const Subcommand command : {apply, rollback}) {
+    command.Switch("--wait", change.wait, "Wait until the workloads are ready");
+    command.Duration("--timeout", change.timeout, "For each hook, and for the wait (default 5m)");
+    command.Switch("--allow-app-version-change", change.allow_app_version_change,
+                   "Let a rollback cross app versions");
+    writer_gone(command);
+  }
+
+  writer_gone(add("recover", Recover, "Make a stuck release upgradable"));
+
+  const Subcommand permit =
+      add("permit", GrantPermit, "Allow an uninstall, or the deletion of some data objects, for a while");
+  permit.Duration("--for", change.permit_for, "How long, up to 30d (default 10m)");
+  permit.Objects("--object", change.objects, "Cover only this object, not the whole release");
+  reason(permit);
+
+  reason(add("let-go", LetGo, "Remove Helm's records and leave the objects running"));
+
+  const Subcommand remove = add("delete", Delete, "Remove a release completely, in a safe order");
+  remove.Switch("--skip-unrunnable-hooks", change.skip_unrunnable_hooks,
+                "Go on without a hook that cannot run");
+  remove.Switch("--abandon-blocked", change.abandon_blocked,
+                "Finish past an object whose controller cannot run");
+  remove.Switch("--crds", change.crds, "Also delete its CRDs, when no one else uses them");
+  remove.Switch("--namespaces", change.namespaces, "Also delete its namespaces, when no one else uses them");
+  remove.Duration("--timeout", change.timeout, "For the whole delete (default 5m)");
+  remove.Objects("--confirm", change.objects,
+                 "Also delete this object, which the plan keeps until it is confirmed");
+  reason(remove);
 }
 
 }  // namespace belay::cli

@@ -9,7 +9,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "agent/base/files.h"
@@ -275,18 +274,13 @@ absl::StatusOr<v1::Chart> FromRepository(const ChartOptions& options, const Helm
   return chart;
 }
 
-fs::path EnvironmentPath(const char* name, const fs::path& otherwise) {
-  const char* value = std::getenv(name);
-  return value == nullptr || *value == '\0' ? otherwise : fs::path(value);
-}
-
 }  // namespace
 
 HelmConfig FindHelmConfig() {
-  const fs::path xdg = EnvironmentPath("XDG_CONFIG_HOME", EnvironmentPath("HOME", "") / ".config");
-  const fs::path home = EnvironmentPath("HELM_CONFIG_HOME", xdg / "helm");
-  return {.repositories = EnvironmentPath("HELM_REPOSITORY_CONFIG", home / "repositories.yaml"),
-          .registries = EnvironmentPath("HELM_REGISTRY_CONFIG", home / "registry/config.json")};
+  const fs::path xdg = GetEnv("XDG_CONFIG_HOME", fs::path(GetEnv("HOME")) / ".config");
+  const fs::path home = GetEnv("HELM_CONFIG_HOME", xdg / "helm");
+  return {.repositories = GetEnv("HELM_REPOSITORY_CONFIG", home / "repositories.yaml"),
+          .registries = GetEnv("HELM_REGISTRY_CONFIG", home / "registry/config.json")};
 }
 
 absl::StatusOr<v1::Chart> LoadChart(const ChartOptions& options, const HelmConfig& helm) {

@@ -23,12 +23,10 @@
 #include "agent/kube/tunnel.h"
 #include "agent/model/policy.h"
 #include "agent/operations/action.h"
-#include "belay/v1/service.grpc.pb.h"
 
 namespace belay::cli {
 namespace {
 
-using Stub = v1::BelayService::Stub;
 using Metadata = std::vector<std::pair<std::string, std::string>>;
 
 constexpr auto kAnswerWithin = std::chrono::seconds(2);
@@ -139,12 +137,8 @@ absl::StatusOr<std::unique_ptr<kube::Tunnel>> OpenTunnel(const kube::Client& cli
 }
 
 absl::StatusOr<std::filesystem::path> LocalJournal(const kube::Config& config) {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::filesystem::path(value == nullptr ? "" : value);
-  };
-  std::filesystem::path state = variable("XDG_STATE_HOME");
-  if (state.empty() && !variable("HOME").empty()) state = variable("HOME") / ".local/state";
+  std::filesystem::path state = GetEnv("XDG_STATE_HOME");
+  if (state.empty() && !GetEnv("HOME").empty()) state = GetEnv("HOME") + "/.local/state";
   if (state.empty())
     return absl::FailedPreconditionError("set HOME or XDG_STATE_HOME: belay keeps its journal there");
   return state / "belay" / Sha256Hex(config.server + "\n" + config.ca_pem).substr(0, 16);
@@ -159,16 +153,6 @@ struct Connection::State {
   std::unique_ptr<Stub> stub;
   Metadata metadata;
   std::stop_token stop;
-
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Unary(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                              Response*),
-                                 const Request& request) {
-    Rpc rpc(metadata, stop);
-    Response response;
-    BELAY_RETURN_IF_ERROR(rpc.Convert((*stub.*method)(rpc.context(), request, &response)));
-    return response;
-  }
 
   template <typename Request, typename Response>
   using StreamMethod = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(grpc::ClientContext*,
@@ -245,50 +229,9 @@ bool Connection::in_process() const { return state_->local != nullptr; }
 const std::string& Connection::ns() const { return state_->ns; }
 void Connection::SetStop(std::stop_token stop) { state_->stop = std::move(stop); }
 
-absl::StatusOr<v1::ListReleasesResponse> Connection::Call(v1::ListReleasesRequest request) {
-  v1::ListReleasesResponse all;
-  do {
-    BELAY_ASSIGN_OR_RETURN(v1::ListReleasesResponse page, state_->Unary(&Stub::ListReleases, request));
-    for (v1::Release& release : *page.mutable_releases()) *all.add_releases() = std::move(release);
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
-  return all;
-}
-
-absl::StatusOr<v1::GetReleaseResponse> Connection::Call(const v1::GetReleaseRequest& request) {
-  return state_->Unary(&Stub::GetRelease, request);
-}
-
-absl::StatusOr<v1::GetHistoryResponse> Connection::Call(const v1::GetHistoryRequest& request) {
-  return state_->Unary(&Stub::GetHistory, request);
-}
-
-absl::StatusOr<v1::DiffRevisionsResponse> Connection::Call(const v1::DiffRevisionsRequest& request) {
-  return state_->Unary(&Stub::DiffRevisions, request);
-}
-
-absl::StatusOr<v1::PlanResponse> Connection::Call(const v1::PlanRequest& request) {
-  return state_->Unary(&Stub::Plan, request);
-}
-
-absl::StatusOr<v1::GetOperationResponse> Connection::Call(const v1::GetOperationRequest& request) {
-  return state_->Unary(&Stub::GetOperation, request);
-}
-
-absl::StatusOr<v1::ListOperationsResponse> Connection::Call(const v1::ListOperationsRequest& request) {
-  return state_->Unary(&Stub::ListOperations, request);
-}
-
-absl::StatusOr<v1::CancelOperationResponse> Connection::Call(const v1::CancelOperationRequest& request) {
-  return state_->Unary(&Stub::CancelOperation, request);
-}
-
-absl::StatusOr<v1::VerifyJournalResponse> Connection::Call(const v1::VerifyJournalRequest& request) {
-  return state_->Unary(&Stub::VerifyJournal, request);
-}
-
-absl::StatusOr<v1::DiagnoseResponse> Connection::Call(const v1::DiagnoseRequest& request) {
-  return state_->Unary(&Stub::Diagnose, request);
+absl::Status Connection::Invoke(const std::function<grpc::Status(Stub&, grpc::ClientContext*)>& call) {
+  Rpc rpc(state_->metadata, state_->stop);
+  return rpc.Convert(call(*state_->stub, rpc.context()));
 }
 
 absl::Status Connection::Start(const v1::PlanRequest& action, const v1::OperationOptions& options,

@@ -10,10 +10,13 @@
 #include <stop_token>
 #include <string>
 
+#include "agent/base/status.h"
 #include "agent/cli/options.h"
-#include "belay/v1/service.pb.h"
+#include "belay/v1/service.grpc.pb.h"
 
 namespace belay::cli {
+
+using Stub = v1::BelayService::Stub;
 
 // What to do when an agent holds the Lease and does not answer.
 enum class IfSilent : bool { kWorkLocally, kFail };
@@ -35,17 +38,14 @@ class Connection {
   // Calls end with Cancelled once `stop` is requested. It replaces any earlier token.
   void SetStop(std::stop_token stop);
 
-  // Gathers every page.
-  absl::StatusOr<v1::ListReleasesResponse> Call(v1::ListReleasesRequest request);
-  absl::StatusOr<v1::GetReleaseResponse> Call(const v1::GetReleaseRequest& request);
-  absl::StatusOr<v1::GetHistoryResponse> Call(const v1::GetHistoryRequest& request);
-  absl::StatusOr<v1::DiffRevisionsResponse> Call(const v1::DiffRevisionsRequest& request);
-  absl::StatusOr<v1::PlanResponse> Call(const v1::PlanRequest& request);
-  absl::StatusOr<v1::GetOperationResponse> Call(const v1::GetOperationRequest& request);
-  absl::StatusOr<v1::ListOperationsResponse> Call(const v1::ListOperationsRequest& request);
-  absl::StatusOr<v1::CancelOperationResponse> Call(const v1::CancelOperationRequest& request);
-  absl::StatusOr<v1::VerifyJournalResponse> Call(const v1::VerifyJournalRequest& request);
-  absl::StatusOr<v1::DiagnoseResponse> Call(const v1::DiagnoseRequest& request);
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+                                const Request& request) {
+    Response response;
+    BELAY_RETURN_IF_ERROR(
+        Invoke([&](Stub& stub, auto* context) { return (stub.*method)(context, request, &response); }));
+    return response;
+  }
 
   // Makes the changing call that `action` plans.
   absl::Status Start(const v1::PlanRequest& action, const v1::OperationOptions& options,
@@ -58,6 +58,7 @@ class Connection {
  private:
   struct State;
   explicit Connection(std::unique_ptr<State> state);
+  absl::Status Invoke(const std::function<grpc::Status(Stub&, grpc::ClientContext*)>& call);
 
   std::unique_ptr<State> state_;
 };

@@ -78,7 +78,7 @@ absl::Status ExportToFile(const Options& options, const std::string& path) {
 absl::StatusOr<v1::VerifyJournalResponse> Verify(const Options& options) {
   if (options.journal.state_dir.empty()) {
     BELAY_ASSIGN_OR_RETURN(Connection connection, Connect(options));
-    return connection.Call(v1::VerifyJournalRequest());
+    return connection.Call(&Stub::VerifyJournal, v1::VerifyJournalRequest());
   }
   BELAY_ASSIGN_OR_RETURN(const auto journal, OpenFolder(options.journal, false));
   BELAY_ASSIGN_OR_RETURN(const journal::VerifyReport report, journal->Verify());
@@ -92,8 +92,6 @@ absl::StatusOr<v1::ImportJournalResponse> ImportToFolder(const JournalOptions& o
   BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report, journal->Import(input));
   return WithCounts<v1::ImportJournalResponse>(report);
 }
-
-}  // namespace
 
 Outcome ExportJournal(const Options& options) {
   const std::string& file = options.journal.file;
@@ -127,7 +125,7 @@ Outcome ImportJournal(const Options& options) {
     target =
         connection.emplace(std::move(opened)).in_process() ? "this machine's journal" : "the agent's journal";
   }
-  const Output output(format.empty() ? stdout : stderr);
+  const Output output = TextOutput(options);
   v1::Plan plan;
   plan.set_summary(fmt::format("import {} into {}", Printable(flags.file), Printable(target)));
   v1::Step& step = *plan.add_steps();
@@ -156,6 +154,24 @@ Outcome VerifyJournal(const Options& options) {
   const std::string& format = options.global.output;
   BELAY_RETURN_IF_ERROR(format.empty() ? Print(text) : Print(report, format));
   return report.problems().empty() ? Exit::kDone : Exit::kRefused;
+}
+
+}  // namespace
+
+void AddJournal(Subcommand root, Options& options) {
+  JournalOptions& flags = options.journal;
+  const Subcommand journal = root.Add("journal", nullptr, "Export, import or verify the journal");
+  const Subcommand save = journal.Add("export", ExportJournal, "Write the journal out, NOT encrypted");
+  save.Text("--output", flags.file, "FILE", "Made with mode 0600; the default is standard output");
+  const Subcommand load =
+      journal.Add("import", ImportJournal, "Add what an export has and the journal lacks");
+  load.Text("FILE", flags.file, "", "An export; - is standard input").Required();
+  AddConfirmation(load, options);
+  for (const Subcommand command : {save, load, journal.Add("verify", VerifyJournal, "Check every entry")}) {
+    const Argument folder =
+        command.Text("--state-dir", flags.state_dir, "DIR", "Work on this folder's files, with no cluster");
+    command.Text("--journal-key-file", flags.key_file, "FILE", "Its key, if that is elsewhere").Needs(folder);
+  }
 }
 
 }  // namespace belay::cli

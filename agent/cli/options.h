@@ -68,12 +68,6 @@ struct JournalOptions {
   std::string key_file;
 };
 
-struct ArgoOptions {
-  std::string kustomize = "kustomize";
-  std::string if_unreachable = "fail";  // Or "render".
-  std::string tracking_id;
-};
-
 struct Options {
   GlobalOptions global;
   std::string name;  // Of the release.
@@ -86,8 +80,9 @@ struct Options {
   bool show_secrets = false;
   ChangeOptions change;
   JournalOptions journal;
-  ArgoOptions argocd;
   daemon::Options agent;
+  std::string mode = "enforce";
+  std::string agent_log_level = "info";
   std::string log_level = "warn";
   std::string log_format = "text";
 };

@@ -45,7 +45,13 @@ absl::StatusOr<v1::ListReleasesResponse> List(Connection& connection, bool with_
       request.add_states(state);
     }
   }
-  return connection.Call(request);
+  v1::ListReleasesResponse all;
+  do {
+    BELAY_ASSIGN_OR_RETURN(auto page, connection.Call(&Stub::ListReleases, request));
+    for (v1::Release& release : *page.mutable_releases()) *all.add_releases() = std::move(release);
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return all;
 }
 
 // Prints a release whenever what would be printed of it changes.
@@ -103,15 +109,13 @@ Outcome WatchStatus(Connection& connection, const Options& options) {
   return Exit::kDone;
 }
 
-}  // namespace
-
 Outcome ShowStatus(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   if (options.watch) return WatchStatus(connection, options);
   const Style style = OutStyle();
   if (!options.name.empty()) {
-    BELAY_ASSIGN_OR_RETURN(const auto found,
-                           connection.Call(About<v1::GetReleaseRequest>(connection, options)));
+    BELAY_ASSIGN_OR_RETURN(const auto found, connection.Call(&Stub::GetRelease, About<v1::GetReleaseRequest>(
+                                                                                    connection, options)));
     return Show(options, found.release(), RenderRelease(found.release(), style));
   }
   BELAY_ASSIGN_OR_RETURN(const auto list, List(connection, options.all));
@@ -127,8 +131,8 @@ Outcome ShowStatus(const Options& options) {
 
 Outcome ShowHistory(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const auto history,
-                         connection.Call(About<v1::GetHistoryRequest>(connection, options)));
+  BELAY_ASSIGN_OR_RETURN(const auto history, connection.Call(&Stub::GetHistory, About<v1::GetHistoryRequest>(
+                                                                                    connection, options)));
   return Show(options, history, RenderHistory(history));
 }
 
@@ -138,17 +142,30 @@ Outcome ShowDiff(const Options& options) {
   request.set_from_revision(options.revision);
   request.set_to_revision(options.to_revision);
   request.set_show_secrets(options.show_secrets);
-  BELAY_ASSIGN_OR_RETURN(const auto diff, connection.Call(request));
+  BELAY_ASSIGN_OR_RETURN(const auto diff, connection.Call(&Stub::DiffRevisions, request));
   const std::string heading =
       fmt::format("From revision {} to {}:{}\n", diff.from_revision(), diff.to_revision(),
                   diff.changes().empty() ? " no object differs." : "");
   return Show(options, diff, heading + RenderChanges(diff.changes(), true, OutStyle()));
 }
 
+Outcome Doctor(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  BELAY_ASSIGN_OR_RETURN(const auto report,
+                         connection.Call(&Stub::Diagnose, About<v1::DiagnoseRequest>(connection, options)));
+  BELAY_RETURN_IF_ERROR(Show(options, report, RenderFindings(report.findings(), OutStyle())).status());
+  const bool sound =
+      std::ranges::count(report.findings(), v1::Finding::SEVERITY_PROBLEM, &v1::Finding::severity) == 0;
+  return sound ? Exit::kDone : Exit::kRefused;
+}
+
+}  // namespace
+
 Outcome ListOperations(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const auto list,
-                         connection.Call(About<v1::ListOperationsRequest>(connection, options)));
+  BELAY_ASSIGN_OR_RETURN(
+      const auto list,
+      connection.Call(&Stub::ListOperations, About<v1::ListOperationsRequest>(connection, options)));
   if (list.operations().empty() && options.global.output.empty())
     return NoneFound("operations", connection.ns());
   return Show(options, list, RenderOperations(list.operations(), options.global.all_namespaces));
@@ -158,17 +175,8 @@ Outcome ShowOperation(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   v1::GetOperationRequest request;
   request.set_id(options.operation_id);
-  BELAY_ASSIGN_OR_RETURN(const auto found, connection.Call(request));
+  BELAY_ASSIGN_OR_RETURN(const auto found, connection.Call(&Stub::GetOperation, request));
   return Show(options, found.operation(), RenderOperation(found.operation(), OutStyle()));
-}
-
-Outcome Doctor(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const auto report, connection.Call(About<v1::DiagnoseRequest>(connection, options)));
-  BELAY_RETURN_IF_ERROR(Show(options, report, RenderFindings(report.findings(), OutStyle())).status());
-  const bool sound =
-      std::ranges::count(report.findings(), v1::Finding::SEVERITY_PROBLEM, &v1::Finding::severity) == 0;
-  return sound ? Exit::kDone : Exit::kRefused;
 }
 
 absl::StatusOr<std::vector<std::string>> ReleaseNames(const GlobalOptions& options) {
@@ -177,6 +185,24 @@ absl::StatusOr<std::vector<std::string>> ReleaseNames(const GlobalOptions& optio
   std::vector<std::string> names;
   for (const v1::Release& release : list.releases()) names.push_back(release.name());
   return names;
+}
+
+void AddReading(Subcommand root, Options& options) {
+  const Subcommand status =
+      root.Add("status", ShowStatus, "List releases, with what is wrong and what mends it");
+  status.Release(options);
+  status.Switch("-a,--all", options.all, "Include removed releases");
+  status.Switch("-w,--watch", options.watch, "Go on printing releases as they change");
+  root.Add("history", ShowHistory, "Show a release's journaled revisions and events")
+      .Release(options)
+      .Required();
+  const Subcommand diff = root.Add("diff", ShowDiff, "Compare the manifests of two revisions");
+  diff.Release(options).Required();
+  diff.Number("FROM", options.revision, 1, "A revision").Required();
+  diff.Number("TO", options.to_revision, 1, "Another; the default is the newest");
+  diff.Switch("--show-secrets", options.show_secrets, "Do not redact the values in Secrets");
+  root.Add("doctor", Doctor, "Check access, versions, the guard, the journal and what blocks a deletion")
+      .Release(options);
 }
 
 }  // namespace belay::cli

@@ -12,11 +12,12 @@
 #include <bit>
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 #include <thread>
+
+#include "agent/base/files.h"
 
 namespace belay::cli {
 namespace {
@@ -179,10 +180,8 @@ absl::StatusOr<std::string> Serialize(const google::protobuf::Message& message, 
 }
 
 Output::Output(std::FILE* file) : file_(file) {
-  const char* term = std::getenv("TERM");
-  const char* no_color = std::getenv("NO_COLOR");
-  live_ = isatty(fileno(file)) == 1 && (term == nullptr || std::string_view(term) != "dumb");
-  style_.colored = live_ && (no_color == nullptr || *no_color == '\0');
+  live_ = isatty(fileno(file)) == 1 && GetEnv("TERM") != "dumb";
+  style_.colored = live_ && GetEnv("NO_COLOR").empty();
 }
 
 bool Output::Write(std::string_view text) const {

@@ -1,19 +1,15 @@
 #include "agent/http/identity.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <system_error>
 #include <utility>
 
+#include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/http/certificate.h"
 
@@ -26,6 +22,7 @@ using nlohmann::json;
 constexpr std::chrono::hours kClockSkew{1};
 // The shortest life whose thirds are whole seconds.
 constexpr Seconds kMinLifetime{3};
+constexpr std::size_t kMaxIdentityBytes = std::size_t{1} << 20;
 constexpr int kAuthorityLifetimes = 10;
 // Leaves time to announce a successor at one renewal and sign with it at the next, even if both run late.
 constexpr int kRolloverLifetimes = 3;
@@ -59,25 +56,6 @@ absl::StatusOr<Issued> NewAuthority(Seconds lifetime, Time now) {
   return Issued{.pair = std::move(pair), .at = now, .expires = expires};
 }
 
-absl::Status FileError(std::string_view action, const std::filesystem::path& path) {
-  return absl::InternalError(
-      fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(errno)));
-}
-
-// A crash leaves the old file or the new one.
-absl::Status WritePrivately(const std::filesystem::path& file, const std::string& text) {
-  std::string temporary = file.string() + ".XXXXXX";
-  const int descriptor = mkostemp(temporary.data(), O_CLOEXEC);  // With mode 0600.
-  if (descriptor < 0) return FileError("write", file);
-  errno = ENOSPC;  // What a short write means.
-  const bool saved = write(descriptor, text.data(), text.size()) == std::ssize(text) &&
-                     fsync(descriptor) == 0 && std::rename(temporary.c_str(), file.c_str()) == 0;
-  const absl::Status status = saved ? absl::OkStatus() : FileError("write", file);
-  close(descriptor);
-  if (!saved) unlink(temporary.c_str());
-  return status;
-}
-
 }  // namespace
 
 // All in one file, so that a certificate and its authority are replaced together.
@@ -88,7 +66,7 @@ struct ServerIdentity::State {
   std::optional<Issued> successor;
   std::optional<Issued> predecessor;  // Its `expires` is that of the last certificate that it signed.
 
-  static std::optional<State> Parse(std::istream& input) {
+  static std::optional<State> Parse(const std::string& input) {
     try {
       const json saved = json::parse(input);
       State state{.hosts = saved.at("hosts"),
@@ -151,9 +129,9 @@ absl::StatusOr<std::unique_ptr<ServerIdentity>> ServerIdentity::Open(const std::
 
   std::unique_ptr<ServerIdentity> identity(
       new ServerIdentity(dir / "identity.json", std::move(hosts), lifetime));
-  if (std::ifstream input(identity->file_); !input) {
-    if (errno != ENOENT) return FileError("read", identity->file_);
-  } else if (std::optional<State> saved = State::Parse(input)) {
+  if (const absl::StatusOr<std::string> text = ReadFile(identity->file_, kMaxIdentityBytes); !text.ok()) {
+    if (!absl::IsNotFound(text.status())) return text.status();
+  } else if (std::optional<State> saved = State::Parse(*text)) {
     *identity->state_ = *std::move(saved);
   } else {
     // The agent publishes its own bundle, so a new identity costs less than an agent that cannot start.
@@ -176,7 +154,7 @@ absl::StatusOr<bool> ServerIdentity::Renew(Time now) {
   next.serving = {.at = now, .expires = std::min(now + lifetime_, next.signer.expires)};
   BELAY_ASSIGN_OR_RETURN(next.serving.pair,
                          MakeServingPair(next.signer.pair, hosts_, now - kClockSkew, next.serving.expires));
-  BELAY_RETURN_IF_ERROR(WritePrivately(file_, next.Serialize()));
+  BELAY_RETURN_IF_ERROR(WriteFileAtomically(file_, next.Serialize()));
   *state_ = std::move(next);
   return true;
 }

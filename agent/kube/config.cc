@@ -5,7 +5,6 @@
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
-#include <cstdlib>
 #include <set>
 #include <system_error>
 #include <utility>
@@ -22,11 +21,6 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr std::size_t kMaxFileBytes = std::size_t{8} << 20;
-
-std::string Environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): belay never sets a variable.
-  return value == nullptr ? "" : value;
-}
 
 // A cluster, user or context, with the folder of the file that defined it.
 struct Entry {
@@ -204,16 +198,16 @@ class Merged {
 };
 
 std::vector<std::string> DefaultFiles() {
-  const std::string listed = Environment("KUBECONFIG");
+  const std::string listed = GetEnv("KUBECONFIG");
   if (!listed.empty()) return absl::StrSplit(listed, ':', absl::SkipEmpty());
-  const std::string home = Environment("HOME");
+  const std::string home = GetEnv("HOME");
   if (home.empty()) return {};
   return {home + "/.kube/config"};
 }
 
 absl::StatusOr<Config> InClusterConfig(std::string host, const fs::path& service_account) {
   if (host.find(':') != std::string::npos) host = "[" + host + "]";
-  Config config{.server = fmt::format("https://{}:{}", host, Environment("KUBERNETES_SERVICE_PORT")),
+  Config config{.server = fmt::format("https://{}:{}", host, GetEnv("KUBERNETES_SERVICE_PORT")),
                 .token_file = service_account / "token",
                 .in_cluster = true};
   BELAY_ASSIGN_OR_RETURN(config.ca_pem, ReadFile(service_account / "ca.crt", kMaxFileBytes));
@@ -235,7 +229,7 @@ absl::StatusOr<Config> LoadConfig(const ConfigOptions& options) {
     if (absl::Status added = merged.AddFile(file); !added.ok() && !absl::IsNotFound(added)) return added;
   }
   if (!merged.empty() || !options.context.empty()) return merged.Resolve(options.context);
-  const std::string host = Environment("KUBERNETES_SERVICE_HOST");
+  const std::string host = GetEnv("KUBERNETES_SERVICE_HOST");
   if (!host.empty()) return InClusterConfig(host, options.service_account);
   return absl::NotFoundError(fmt::format(
       "no cluster is configured in [{}]; set KUBECONFIG or pass --kubeconfig", fmt::join(files, ", ")));

@@ -9,6 +9,7 @@
 
 #include "agent/base/descriptor.h"
 #include "agent/base/files.h"
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 
@@ -16,7 +17,6 @@ namespace belay {
 namespace {
 
 namespace fs = std::filesystem;
-using testing::ElementsAre;
 using testing::HasSubstr;
 
 // Inside a test, the name Run belongs to GoogleTest.
@@ -63,15 +63,11 @@ TEST(Subprocess, ArgumentsStayText) {
 }
 
 TEST(Subprocess, ReportsHowTheProgramEnded) {
-  std::vector<std::string> lines;
   const CommandResult result =
-      Execute({.argv = Shell("echo out; printf 'one\\n\\ntwo' >&2; exit 3"),
-               .on_stderr_line = [&](std::string_view line) { lines.emplace_back(line); }})
-          .value();
+      Execute({.argv = Shell("echo out; printf 'one\\n\\ntwo' >&2; exit 3")}).value();
   EXPECT_EQ(result.exit_code, 3);
   EXPECT_EQ(result.out, "out\n");
   EXPECT_EQ(result.err, "one\n\ntwo");
-  EXPECT_THAT(lines, ElementsAre("one", "", "two"));
   EXPECT_EQ(Execute({.argv = Shell("kill -KILL $$")}).value().exit_code, 128 + SIGKILL);
   EXPECT_TRUE(absl::IsNotFound(Execute({.argv = {"belay-no-such-program"}}).status()));
 }
@@ -106,21 +102,23 @@ TEST(Subprocess, EndsAProgramThatPassesALimit) {
 }
 
 TEST(Subprocess, AStopAsksFirstAndThenKills) {
-  std::vector<std::string> lines;
+  const TempDir dir = TempDir::Create().value();
   const auto stop_when_ready = [&](const std::string& trap, std::chrono::milliseconds grace) {
     std::stop_source stop;
-    const auto on_line = [&](std::string_view line) {
-      lines.emplace_back(line);
+    TaskGroup tasks(1);
+    tasks.Post([&] {
+      while (!fs::remove(dir.path() / "ready") && Pause(std::chrono::milliseconds(5), tasks.stop_token())) {
+      }
       stop.request_stop();
-    };
-    return Execute({.argv = Shell(trap + "; echo ready >&2; while :; do sleep 0.05; done"),
+    });
+    return Execute({.argv = Shell(trap + "; : >ready; while :; do sleep 0.05; done"),
+                    .cwd = dir.path(),
                     .grace = grace,
-                    .stop = stop.get_token(),
-                    .on_stderr_line = on_line})
+                    .stop = stop.get_token()})
         .status();
   };
-  EXPECT_TRUE(absl::IsCancelled(stop_when_ready("trap 'echo asked >&2; exit' TERM", std::chrono::hours(1))));
-  EXPECT_THAT(lines, testing::Contains("asked"));
+  EXPECT_TRUE(absl::IsCancelled(stop_when_ready("trap ': >asked; exit' TERM", std::chrono::hours(1))));
+  EXPECT_TRUE(fs::exists(dir.path() / "asked"));
   EXPECT_TRUE(absl::IsCancelled(stop_when_ready("trap '' TERM", std::chrono::milliseconds(10))));
 }
 

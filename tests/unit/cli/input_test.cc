@@ -28,7 +28,6 @@ Invocation Parse(const Words& words) {
 
 TEST(Arguments, GlobalFlagsGoAnywhereAndTheLastWins) {
   const Invocation parsed = Parse({"-n", "a", "--context=c", "status", "-ojson", "db", "-n=shop"});
-  EXPECT_EQ(parsed.verb, Verb::kStatus);
   EXPECT_EQ(parsed.options.name, "db");
   EXPECT_EQ(parsed.options.global.ns, "shop");
   EXPECT_EQ(parsed.options.global.output, "json");
@@ -36,7 +35,7 @@ TEST(Arguments, GlobalFlagsGoAnywhereAndTheLastWins) {
 }
 
 TEST(Arguments, AReleaseMayBeNamedLikeACommand) {
-  EXPECT_EQ(Parse({"history", "delete"}).verb, Verb::kHistory);
+  EXPECT_EQ(Parse({"history", "delete"}).options.name, "delete");
   EXPECT_EQ(Parse({"status", "agent"}).options.name, "agent");
   EXPECT_EQ(Parse({"operations", "list", "cancel"}).options.name, "cancel");
 }

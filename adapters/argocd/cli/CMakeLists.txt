@@ -1,0 +1,1 @@
+belay_library(argocd_cli belay_argocd_plugin belay_cli)

@@ -1,0 +1,1 @@
+belay_library(adapters_cli belay_argocd_cli)

@@ -18,7 +18,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(proto)
-foreach(folder model core base helm kube journal http telemetry runtime admission operations
+foreach(folder model core base helm kube journal http telemetry runtime sources admission operations
         operations/apply operations/teardown operations/tracked operations/runner api daemon cli)
   add_subdirectory(agent/${folder})
 endforeach()

@@ -94,6 +94,17 @@ class ArgoCd final : public runtime::Tracker {
     return {kEngine, fmt::format("namespace {} of {}", home_, argo_.server()), Message(status)};
   }
 
+  const Terms& terms() const override {
+    static const Terms kTerms{
+        {"argoproj.io", "Application"}, "applications", "argocd.argoproj.io/sync-options=Prune=false"};
+    return kTerms;
+  }
+
+  std::string TrackedBy(const json& object) const override {
+    const std::string id = kube::Annotation(object, kTrackingId);
+    return id.substr(0, id.find(':'));
+  }
+
   absl::StatusOr<std::map<ReleaseKey, std::string>> Versions() const override {
     BELAY_ASSIGN_OR_RETURN(const auto items, Remembered());
     const Settings settings = SettingsIn(settings_.Cached()).value_or(Settings());

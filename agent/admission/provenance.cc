@@ -17,10 +17,9 @@ namespace {
 using kube::Text;
 using nlohmann::json;
 
-// These bound what records, which anyone can write, make the API server evaluate and the journal hold.
+// These bound what records, which anyone can write, make the API server evaluate.
 constexpr std::size_t kMaxSuspectsPerRelease = 16;
 constexpr std::size_t kMaxSuspects = 256;
-constexpr std::size_t kMaxMadeByHooks = 2000;
 // A Job shortens a long name to make its Pods'.
 constexpr std::size_t kSurePrefix = 40;
 
@@ -57,13 +56,13 @@ Provenance::Provenance(kube::Client client, runtime::Inventory& inventory, Place
       inventory_(inventory),
       placement_(std::move(placement)),
       ca_bundle_(std::move(ca_bundle)),
-      queue_(1, [this](bool) { return Reconcile(); }),
+      queue_([this](bool) { return Reconcile(); }),
       subscription_(inventory.Subscribe([this](const ReleaseKey&) { queue_.Add(true); })) {
   queue_.Add(true);
 }
 
 void Provenance::SetCaBundle(std::string ca_bundle) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ca_bundle_ = std::move(ca_bundle);
   queue_.Add(true);
 }
@@ -74,7 +73,7 @@ std::vector<Provenance::Suspect> Provenance::SuspectsOf(const Revision& revision
   const auto documents = secret.ok() ? helm::ReadDocuments(*secret) : secret.status();
   std::vector<Suspect> suspects;
   if (!documents.ok()) return suspects;
-  const std::shared_ptr<const Release> release = inventory_.releases().Get(record.release);
+  const std::shared_ptr<const Release> release = inventory_.Known(record.release);
   for (std::size_t i = 0; i < std::min(record.contents.hooks.size(), documents->hooks.size()); ++i) {
     const ObjectRef& hook = record.contents.hooks[i].object.ref;
     // A record can name anyone's Job.
@@ -127,7 +126,7 @@ bool Provenance::Reconcile() {
   if (!placement_.has_match_conditions) return true;
   decltype(by_digest_) current;
   std::vector<Suspect> suspects;
-  for (const auto& release : inventory_.releases().All()) {
+  for (const auto all = inventory_.AllKnown(); const auto& release : *all) {
     const Revision* newest = release->Newest();
     if (newest == nullptr || !IsPending(newest->record.status) ||
         std::ranges::none_of(newest->record.contents.hooks, RunsPod)) {
@@ -143,7 +142,7 @@ bool Provenance::Reconcile() {
 
   json wanted;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!suspects.empty()) wanted = Configuration(suspects, ca_bundle_);
     suspects_ = std::move(suspects);
   }
@@ -179,19 +178,13 @@ http::Response Provenance::Handle(const http::Request& request) {
   const LiveObject object = kube::ToLiveObject(review->after, review->kind);
   std::vector<Suspect> suspects;
   if (review->verb == core::Verb::kCreate && !review->dry_run && !object.uid.empty()) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     suspects = suspects_;
   }
   const auto maker = std::ranges::find_if(suspects, [&](const Suspect& s) { return IsAtWork(s, *review); });
   if (maker != suspects.end()) {
     spdlog::debug("{}: {} creates {}", ToString(maker->release), ToString(maker->hook), ToString(object.ref));
-    const auto add = [&](Release& release, journal::Change&) {
-      std::vector<Sighting>& made = release.made_by_hooks;
-      if (made.size() >= kMaxMadeByHooks) made.erase(made.begin());
-      made.push_back({object.ref, object.uid});
-      return absl::OkStatus();
-    };
-    inventory_.releases().Observe(maker->release, add).IgnoreError();
+    inventory_.Post(maker->release, core::input::HookCreated{{object.ref, object.uid}});
   }
   return {.content_type = "application/json", .body = RenderAnswer(*review, {})};
 }

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -47,13 +46,13 @@ class Provenance {
   runtime::Inventory& inventory_;
   const Placement placement_;
 
-  // The queue's thread alone uses these.
+  // The queue's handler alone uses these.
   std::map<std::pair<ReleaseKey, std::string>, std::vector<Suspect>> by_digest_;
   std::optional<std::string> written_;
 
-  std::mutex mutex_;
-  std::string ca_bundle_;
-  std::vector<Suspect> suspects_;
+  Mutex mutex_;
+  std::string ca_bundle_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Suspect> suspects_ ABSL_GUARDED_BY(mutex_);
 
   WorkQueue<bool> queue_;
   runtime::Inventory::Subscription subscription_;

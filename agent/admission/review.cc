@@ -72,6 +72,8 @@ absl::StatusOr<Review> ParseReview(std::string_view body) {
     return absl::InvalidArgumentError("the AdmissionReview lacks its uid, kind, operation or object");
   }
   element object;
+  if (review.kind == GroupKind{"", "Secret"} && request["oldObject"].get(object) == simdjson::SUCCESS)
+    review.old_secret = simdjson::minify(object);
   if (review.kind == GroupKind{"", "Secret"} && review.verb != core::Verb::kDelete &&
       request["object"].get(object) == simdjson::SUCCESS) {
     review.secret = simdjson::minify(object);

@@ -24,6 +24,7 @@ struct Review {
   nlohmann::json before;
   nlohmann::json after;
   std::string secret;      // The whole new object, when it is a Secret.
+  std::string old_secret;  // And the whole old one.
   bool same_data = false;  // It updates a Secret, and leaves Helm's record in it as it is.
   nlohmann::json options;  // DeleteOptions and the like.
 };

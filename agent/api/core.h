@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "agent/operations/context.h"
+#include "agent/runtime/cluster_environment.h"
+#include "agent/sources/sources.h"
 
 namespace belay::api {
 
@@ -14,12 +16,14 @@ struct Core {
        std::string helm)
       : journal(std::move(opened)),
         discovery(client),
-        inventory(client, *journal, metrics, kept_revisions),
+        environment(runtime::MakeEnvironment(client, discovery, *journal, metrics)),
+        inventory(*environment, kept_revisions),
         context{client, inventory, discovery, *journal, metrics, std::move(helm)} {}
 
   telemetry::Metrics metrics;
   std::unique_ptr<journal::Journal> journal;
   kube::DiscoveryCache discovery;
+  std::unique_ptr<runtime::Environment> environment;
   runtime::Inventory inventory;
   operations::Context context;
 };

@@ -128,7 +128,7 @@ class Doctor {
   }
 
   void CheckJournal() {
-    if (!context_.inventory.releases().saved()) {
+    if (!context_.inventory.saved()) {
       Add("journal", kProblem, "it cannot be written, so no permit counts; see the agent's log");
     } else if (!Require(context_, caller_, operations::ReadRight("")).ok() && context_.in_agent()) {
       Add("journal", kOk, "it has every change");

@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <condition_variable>
 
 #include "agent/api/views.h"
 #include "agent/base/status.h"
@@ -12,7 +11,6 @@
 #include "agent/kube/watch.h"
 #include "agent/operations/action.h"
 #include "agent/operations/teardown/teardown.h"
-#include "agent/operations/tracked/tracked.h"
 
 namespace belay::api {
 namespace {
@@ -83,13 +81,12 @@ absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Ca
   const std::string& token = request.page_token();
   if (!context.in_agent() && token.empty()) {
     BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(request.namespace_()));
-    operations::RefreshAllTracked(context, request.namespace_());
   }
 
   const ReleaseKey after{token.substr(0, token.find('/')), token.substr(token.find('/') + 1)};
   const int page_size = request.page_size() == 0 ? kMaxPageSize : std::min(request.page_size(), kMaxPageSize);
   v1::ListReleasesResponse response;
-  for (const auto& release : context.inventory.releases().All()) {
+  for (const auto known = context.inventory.AllKnown(); const auto& release : *known) {
     if (release->key <= after || !IsListed(context, *release)) continue;
     BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(release->key.ns));
     if (!allowed) continue;
@@ -160,24 +157,25 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
         kube::WatchHandlers{.on_list = refresh, .on_event = refresh});
   }
 
-  std::mutex mutex;
-  std::condition_variable changed;
+  Mutex mutex;
+  Condition changed;
   std::set<ReleaseKey> dirty = {ReleaseKey{}};
   const auto subscription = context.inventory.Subscribe([&](const ReleaseKey& key) {
-    const std::scoped_lock lock(mutex);
+    const MutexLock lock(mutex);
     dirty.insert(key);
-    changed.notify_one();
+    changed.NotifyAll();
   });
   std::map<ReleaseKey, std::string> sent;
   while (!cancelled()) {
     std::set<ReleaseKey> keys;
     {
-      std::unique_lock lock(mutex);
-      changed.wait_for(lock, std::chrono::milliseconds(500), [&] { return !dirty.empty(); });
+      const MutexLock lock(mutex);
+      changed.Wait(mutex, [&] { return !dirty.empty(); }, Clock::now() + std::chrono::milliseconds(500));
       keys.swap(dirty);
     }
     if (keys.erase(ReleaseKey{}) > 0) {
-      for (const auto& release : context.inventory.releases().All()) keys.insert(release->key);
+      for (const auto known = context.inventory.AllKnown(); const auto& release : *known)
+        keys.insert(release->key);
     }
     for (const ReleaseKey& key : keys) {
       BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(key.ns));

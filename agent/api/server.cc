@@ -148,8 +148,8 @@ class InProcessServer final : public LocalService {
   absl::Status Start() {
     const kube::Client& client = core_.context.client;
     BELAY_ASSIGN_OR_RETURN(adapters::Adapters adapters, adapters::MakeAdapters(client, client, {}));
-    for (auto& adapter : adapters) core_.inventory.engines().Add(std::move(adapter));
-    BELAY_RETURN_IF_ERROR(core_.inventory.releases().Load());
+    sources::AddAll(core_.inventory, client, core_.discovery, std::move(adapters));
+    BELAY_RETURN_IF_ERROR(core_.inventory.Load());
     BELAY_RETURN_IF_ERROR(runner_.Load());
     service_ = MakeService(core_.context, runner_, [this](const Presented&) { return Self(); });
     server_ = grpc::ServerBuilder()

@@ -230,7 +230,8 @@ class Service final : public v1::BelayService::Service {
       }
       if (!file.flush() || !file.seekg(0))
         return absl::ResourceExhaustedError("there is no room to receive the import");
-      BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report, context_.inventory.releases().Import(file));
+      BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report,
+                             context_.inventory.Import(context_.journal, file));
       spdlog::info("{} imported {} revisions into the journal", caller.name, report.revisions);
       response->set_releases(report.releases);
       response->set_revisions(report.revisions);

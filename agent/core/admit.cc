@@ -1,13 +1,12 @@
 #include "agent/core/admit.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <chrono>
 
 #include "agent/core/chores.h"
 #include "agent/core/classify.h"
 #include "agent/core/history.h"
+#include "agent/core/tracked.h"
 
 namespace belay::core {
 namespace {
@@ -15,26 +14,14 @@ namespace {
 // A failed revision that has stood for longer may have gathered data in what it created.
 constexpr std::chrono::hours kFreshObjectAge{1};
 
-Verdict Refuse(const Release& release, const std::string& what, std::string_view why) {
-  return {.refusal = fmt::format("belay refused to {}: {}. To allow it, run: {}", what, why,
-                                 PermitCommand(release.key)),
-          .what = what};
+using Reason = Denial::Reason;
+
+Verdict Refuse(const Release& release, Reason reason, std::vector<Denial::Object> objects = {}) {
+  return {.denial = Denial{reason, release.key, release.level, std::move(objects)}};
 }
 
-Verdict RefuseUninstall(const Release& release) {
-  return Refuse(release, "uninstall release " + ToString(release.key),
-                fmt::format("it is {} and nobody has permitted its removal", ToString(release.level)));
-}
-
-Verdict HoldOffUninstall(const Release& release) {
-  const std::string what = "uninstall release " + ToString(release.key);
-  return {
-      .refusal = fmt::format("belay refused to {}: it tears the release down itself. To follow that, run: "
-                             "belay history {} -n {}",
-                             what, release.key.name, release.key.ns),
-      .what = what,
-      .held_off = true};
-}
+Verdict RefuseUninstall(const Release& release) { return Refuse(release, Reason::kUninstall); }
+Verdict HoldOffUninstall(const Release& release) { return Refuse(release, Reason::kHeldOff); }
 
 Verdict RefuseRestOfUninstall(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
@@ -101,7 +88,7 @@ bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& 
   }
   const DataObject* data = release.FindData(object.ref);
   const Revision* good = release.LastGood();
-  if (failed == nullptr || data == nullptr || good == nullptr || failed->good ||
+  if (snapshot.stale || failed == nullptr || data == nullptr || good == nullptr || failed->good ||
       failed->record.status != HelmStatus::kFailed || good->record.revision >= failed->record.revision ||
       good->record.install != failed->record.install) {
     return false;
@@ -120,12 +107,6 @@ bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& 
 
 bool IsEmptyCrd(const ObjectRequest& request) { return IsCrd(request.object.ref) && request.instances == 0; }
 
-bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
-  const Revision* newest = release.Newest();
-  return newest != nullptr && IsPending(newest->record.status) &&
-         newest->record.contents.FindObject(ref) == nullptr;
-}
-
 Verdict AdmitHook(const ReleaseSnapshot& snapshot, const Hook& hook, const ObjectRequest& request,
                   RefusedUninstalls& attempts) {
   const Release& release = *snapshot.release;
@@ -140,7 +121,7 @@ Verdict AdmitHook(const ReleaseSnapshot& snapshot, const Hook& hook, const Objec
       newest.description.starts_with(kTeardownDescription) &&
       (intent == Intent::kUnwanted || intent == Intent::kUnknown)) {
     Verdict verdict = HoldOffUninstall(release);
-    if (intent == Intent::kUnwanted) verdict.unwanted_by = snapshot.desired.engine;
+    verdict.unwanted = intent == Intent::kUnwanted;
     return verdict;
   }
   if (UninstallConsent(snapshot)) return {};
@@ -179,14 +160,74 @@ Verdict AdmitUnlistedHook(const ReleaseSnapshot& snapshot, const ObjectRequest& 
   return former ? RefuseUninstall(release) : Verdict{};
 }
 
-Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const ObjectRequest& request,
-                        std::string_view relation) {
-  const std::string what = "delete " + ToString(request.object.ref);
-  if (auto consent = DataConsent(snapshot, request.object)) {
-    return {.what = what, .consent = std::move(consent)};
+Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const ObjectRequest& request, Reason reason) {
+  if (auto consent = DataConsent(snapshot, request.object)) return {.consent = std::move(consent)};
+  return Refuse(*snapshot.release, reason, {{request.object.ref}});
+}
+
+// While a tracked release is leaving: its delete hooks, and the deletes that its engine then sends.
+Verdict AdmitLeaving(const ReleaseSnapshot& snapshot, const ObjectRequest& request) {
+  const Release& release = *snapshot.release;
+  const LiveObject& object = request.object;
+  if (!object.owners.empty() || request.verb == Verb::kUpdate) return {};
+  if (request.verb == Verb::kCreate) {
+    const bool starts_removal =
+        request.marks.delete_only || (request.marks.delete_hook && IsLeaving(snapshot));
+    const bool held = starts_removal && release.HasRecords() && !UninstallConsent(snapshot);
+    return held ? Refuse(release, Reason::kCascade) : Verdict{};
   }
-  return Refuse(*snapshot.release, what,
-                fmt::format("it {} release {}", relation, ToString(snapshot.release->key)));
+  if (object.allow_delete || !IsCascading(snapshot) || !IsRemovedInOrder(snapshot)) return {};
+  if (!UninstallConsent(snapshot)) {
+    const bool named = IsNamedByPermit(snapshot, object.ref) && DataConsent(snapshot, object);
+    return named ? Verdict{} : Refuse(release, Reason::kCascade);
+  }
+  // Delete hooks, operators and the teardown itself must be able to do their part.
+  if (IsHandedOver(release) || snapshot.desired.working || IsByUid(request) || !request.cascading) return {};
+  Verdict verdict = Refuse(release, Reason::kOutOfOrder);
+  verdict.repeat = true;
+  return verdict;
+}
+
+Verdict AdmitMember(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
+                    RefusedUninstalls& attempts) {
+  const Release& release = *snapshot.release;
+  const LiveObject& object = request.object;
+  if (request.verb == Verb::kCreate && IsHookOfLetGo(release, object) && !UninstallConsent(snapshot))
+    return RefuseUninstall(release);
+  const Hook* hook = FindLiveHook(release, object);
+  const bool breaks_glass = object.allow_delete && request.verb == Verb::kDelete;
+  if (hook != nullptr && !breaks_glass) {
+    if (Verdict verdict = AdmitHook(snapshot, *hook, request, attempts); !verdict.allowed()) return verdict;
+  }
+  if (hook == nullptr && MayBeDeleteHook(release, object)) {
+    if (Verdict verdict = AdmitUnlistedHook(snapshot, request, attempts); !verdict.allowed()) return verdict;
+  }
+  if (request.verb != Verb::kDelete) return {};
+
+  // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
+  if (object.mark == release.key && FollowsRefusal(snapshot, request.by_belay) &&
+      attempts.TakeObjectDelete(object.ref, snapshot.now)) {
+    return RefuseRestOfUninstall(snapshot);
+  }
+  if (breaks_glass || !GuardsData(release.key, snapshot.settings)) return {};
+
+  const bool routine = (hook != nullptr && ServesWorkInProgress(*hook, release.Newest()->record.status)) ||
+                       (request.orphaning && !IsDataKind(object.ref)) ||
+                       CreatedByFailedRevision(snapshot, object) ||
+                       (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
+  if (routine)
+    return OwnsData(release, object) ? Verdict{.consent = Consent{{Authority::Kind::kHarmless}}} : Verdict{};
+  if (OwnsData(release, object)) return AdmitDataDelete(snapshot, request, Reason::kIsData);
+  if (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name)) {
+    return AdmitDataDelete(snapshot, request, Reason::kHoldsData);
+  }
+  const Revision* newest = release.Newest();
+  if (object.mark == release.key && UninstallSlippedIn(snapshot) &&
+      newest->record.status == HelmStatus::kUninstalling &&
+      newest->record.contents.FindObject(object.ref) != nullptr) {
+    return RefuseUninstall(release);
+  }
+  return {};
 }
 
 }  // namespace
@@ -212,20 +253,18 @@ Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& bef
   if (consent && unwanted && TeardownHasPrecedence(snapshot) && !by_belay && !before.allow_delete) {
     attempts.StatusRefused(written, snapshot.now);
     Verdict verdict = HoldOffUninstall(release);
-    verdict.unwanted_by = snapshot.desired.engine;
+    verdict.unwanted = true;
     return verdict;
   }
   if (same_install && RemovalHolds(snapshot) && !release.removal->let_go) return {};
-  if (before.allow_delete) {
-    consent = {.authority = "the annotation belay.dev/allow-delete on its record", .by_person = true};
-  }
-  if (consent) return {.what = "uninstall", .consent = std::move(consent), .begins_removal = true};
+  if (before.allow_delete) consent = Consent{{Authority::Kind::kRecordAnnotation}};
+  if (consent) return {.consent = std::move(consent), .begins_removal = true};
 
   attempts.StatusRefused(written, snapshot.now);
   Verdict verdict = RefuseUninstall(release);
   // An uninstall that a newer revision has overtaken says nothing of that revision's writer.
   verdict.writer_gone = same_install && newest != nullptr && newest->record.revision == written.revision;
-  if (unwanted) verdict.unwanted_by = snapshot.desired.engine;
+  verdict.unwanted = unwanted;
   return verdict;
 }
 
@@ -247,9 +286,11 @@ std::vector<ObjectRef> Dropped(const Release& release, const Record& next) {
   if (base == nullptr) base = release.Newest();
   if (base == nullptr || !IsPending(next.status) || next.status == HelmStatus::kPendingInstall) return {};
 
+  ObjectSet kept;
+  for (const ManifestObject& object : next.contents.objects) kept.Insert(object.ref);
   std::vector<ObjectRef> dropped;
   for (const ManifestObject& object : base->record.contents.objects) {
-    if (next.contents.FindObject(object.ref) == nullptr) dropped.push_back(object.ref);
+    if (!kept.Contains(object.ref)) dropped.push_back(object.ref);
   }
   return dropped;
 }
@@ -259,7 +300,7 @@ Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
   const Release& release = *snapshot.release;
   if (!GuardsData(release.key, snapshot.settings)) return {};
 
-  std::vector<std::string> at_risk;
+  std::vector<Denial::Object> at_risk;
   for (const ObjectRequest& request : dropped) {
     const LiveObject& object = request.object;
     const bool undoes_failure =
@@ -268,16 +309,15 @@ Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
         IsEmptyCrd(request) || undoes_failure || DataConsent(snapshot, object)) {
       continue;
     }
-    at_risk.push_back(ToString(object.ref));
-    if (request.instances) {
-      at_risk.back() +=
-          fmt::format(" ({} instance{})", *request.instances, *request.instances == 1 ? "" : "s");
-    }
+    at_risk.push_back({object.ref, request.instances});
   }
-  if (at_risk.empty()) return {};
-  return Refuse(release, "store a new revision of release " + ToString(release.key),
-                fmt::format("it would delete {}. To keep an object, annotate it helm.sh/resource-policy=keep",
-                            fmt::join(at_risk, ", ")));
+  return at_risk.empty() ? Verdict{} : Refuse(release, Reason::kDropsData, std::move(at_risk));
+}
+
+bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
+  const Revision* newest = release.Newest();
+  return newest != nullptr && IsPending(newest->record.status) &&
+         newest->record.contents.FindObject(ref) == nullptr;
 }
 
 bool StartsDeleteHook(const Release& release, const ObjectRequest& request) {
@@ -294,44 +334,16 @@ bool Concerns(const Release& release, const Claims& claims, const LiveObject& ob
 
 Verdict AdmitObject(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
                     RefusedUninstalls& attempts) {
-  const Release& release = *snapshot.release;
-  const LiveObject& object = request.object;
-  if (object.terminating) return {};
-  if (request.verb == Verb::kCreate && IsHookOfLetGo(release, object) && !UninstallConsent(snapshot))
-    return RefuseUninstall(release);
-  const Hook* hook = FindLiveHook(release, object);
-  const bool breaks_glass = object.allow_delete && request.verb == Verb::kDelete;
-  if (hook != nullptr && !breaks_glass) {
-    if (Verdict verdict = AdmitHook(snapshot, *hook, request, attempts); !verdict.allowed()) return verdict;
+  if (request.object.terminating) return {};
+  if (!request.marks.tracked) return AdmitMember(snapshot, claims, request, attempts);
+  Verdict verdict = AdmitLeaving(snapshot, request);
+  if (verdict.allowed()) {
+    ObjectRequest marked = request;
+    if (request.marks.own && !request.marks.recycled) marked.object.mark = snapshot.release->key;
+    verdict = AdmitMember(snapshot, claims, marked, attempts);
   }
-  if (hook == nullptr && MayBeDeleteHook(release, object)) {
-    if (Verdict verdict = AdmitUnlistedHook(snapshot, request, attempts); !verdict.allowed()) return verdict;
-  }
-  if (request.verb != Verb::kDelete) return {};
-
-  // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
-  if (object.mark == release.key && FollowsRefusal(snapshot, request.by_belay) &&
-      attempts.TakeObjectDelete(object.ref, snapshot.now)) {
-    return RefuseRestOfUninstall(snapshot);
-  }
-  if (breaks_glass || !GuardsData(release.key, snapshot.settings)) return {};
-
-  const bool routine = (hook != nullptr && ServesWorkInProgress(*hook, release.Newest()->record.status)) ||
-                       (request.orphaning && !IsDataKind(object.ref)) ||
-                       CreatedByFailedRevision(snapshot, object) ||
-                       (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
-  if (routine) return {.harmless = OwnsData(release, object)};
-  if (OwnsData(release, object)) return AdmitDataDelete(snapshot, request, "is data of");
-  if (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name)) {
-    return AdmitDataDelete(snapshot, request, "holds data of");
-  }
-  const Revision* newest = release.Newest();
-  if (object.mark == release.key && UninstallSlippedIn(snapshot) &&
-      newest->record.status == HelmStatus::kUninstalling &&
-      newest->record.contents.FindObject(object.ref) != nullptr) {
-    return RefuseUninstall(release);
-  }
-  return {};
+  if (verdict.denial) verdict.denial->source = snapshot.release->tracking->source.ref;
+  return verdict;
 }
 
 }  // namespace belay::core

@@ -10,24 +10,21 @@
 #include "agent/core/refused_uninstalls.h"
 #include "agent/model/claims.h"
 #include "agent/model/snapshot.h"
+#include "agent/model/tracked.h"
 
 namespace belay::core {
 
 struct Verdict {
-  // Empty when allowed. Constant for a given case, since engines retry at once when an error's text changes.
-  std::string refusal;
-  std::string what;                // The action refused, or allowed by consent, for the journal.
-  std::optional<Consent> consent;  // Set when someone's word is what allowed it.
-  bool harmless = false;           // Allowed because the state of the release shows that it loses nothing.
+  std::optional<Denial> denial;
+  std::optional<Consent> consent;  // Set when what passes is something that the guard covers.
   bool begins_removal = false;
   bool writer_gone = false;  // The request shows that whoever left the release stuck has moved on.
   bool repeat = false;       // A later request of an attempt that was reported already.
-  bool held_off = false;     // Refused only because belay does the removal itself.
-  std::string unwanted_by;   // For a refused uninstall: the engine that no longer wants the release.
+  bool unwanted = false;     // For a refused uninstall: the engine no longer wants the release.
 
-  bool allowed() const { return refusal.empty(); }
+  bool allowed() const { return !denial; }
   // Otherwise the release is read again and judged anew: a permit, or a revision, may be a moment old.
-  bool StandsFromMemory() const { return repeat || (allowed() && !consent && !harmless); }
+  bool StandsFromMemory() const { return repeat || (allowed() && !consent); }
 };
 
 enum class Verb : std::uint8_t { kCreate, kUpdate, kDelete };
@@ -39,6 +36,8 @@ struct ObjectRequest {
   bool by_uid = false;           // A delete with a UID precondition, which Helm never sends.
   std::optional<int> instances;  // Of a CRD, when they could be counted.
   bool by_belay = false;
+  bool cascading = false;  // A delete that names a propagation policy, as a tracking engine's always do.
+  Marks marks;             // What the object says to the engine that tracks the release, if one does.
 };
 
 // `by_belay`, here and above, says that a request has belay's field manager or a UID precondition. It is
@@ -68,10 +67,13 @@ Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
 // Whether AdmitObject could refuse a request on `object` for this release's sake.
 bool Concerns(const Release& release, const Claims& claims, const LiveObject& object);
 
+// Whether the deletion of `ref` may be the prune of a revision that is under way.
+bool IsBeingPruned(const Release& release, const ObjectRef& ref);
+
 // Such a request is judged afresh, like one that uses consent.
 bool StartsDeleteHook(const Release& release, const ObjectRequest& request);
 
-// A request on anything but a record.
+// A request on anything but a record, whichever source the release has.
 Verdict AdmitObject(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
                     RefusedUninstalls& attempts);
 

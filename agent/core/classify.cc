@@ -37,30 +37,34 @@ bool IsData(const ObjectRef& ref, const Settings& settings, const Claims& claims
          });
 }
 
-void AddData(Release& release, const Record& record, const Settings& settings, const Claims& claims) {
-  const auto add = [&](const ObjectRef& ref, Origin origin) {
-    if (release.FindData(ref) == nullptr && release.data.size() < kMaxDataObjects) {
-      release.data.push_back({.ref = ref, .origin = origin, .since_revision = record.revision});
-    }
+void AddData(Release& release, const Settings& settings, const Claims& claims) {
+  ObjectSet known;
+  for (const DataObject& data : release.data) known.Insert(data.ref);
+  const auto add = [&](const ObjectRef& ref, Origin origin, int revision) {
+    if (known.Contains(ref) || release.data.size() >= kMaxDataObjects) return;
+    known.Insert(ref);
+    release.data.push_back({ref, origin, revision});
   };
-  for (const ManifestObject& object : record.contents.objects) {
-    if (IsData(object.ref, settings, claims)) add(object.ref, Origin::kManifest);
+  if (release.tracking) {
+    for (const ManifestObject& object : release.tracking->objects) {
+      // No engine marks a CRD, so one counts as if a chart's crds/ folder had it.
+      if (IsData(object.ref, settings, claims))
+        add(object.ref, IsCrd(object.ref) ? Origin::kCrdFolder : Origin::kManifest, 0);
+    }
+    return;
   }
-  for (const Hook& hook : record.contents.hooks) {
-    if (IsDataKind(hook.object.ref)) add(hook.object.ref, Origin::kHook);
-  }
-  for (const ManifestObject& crd : record.contents.crds) {
-    if (IsCrd(crd.ref)) add(crd.ref, Origin::kCrdFolder);
-  }
-}
-
-// No engine marks a CRD, so one counts as if a chart's crds/ folder had it.
-void AddTrackedData(Release& release, const Settings& settings, const Claims& claims) {
-  for (const ManifestObject& object : release.tracking->objects) {
-    const ObjectRef& ref = object.ref;
-    if (IsData(ref, settings, claims) && release.FindData(ref) == nullptr &&
-        release.data.size() < kMaxDataObjects) {
-      release.data.push_back({.ref = ref, .origin = IsCrd(ref) ? Origin::kCrdFolder : Origin::kManifest});
+  for (const Revision& revision : release.revisions) {
+    const Record& record = revision.record;
+    // What an uninstall left in the history is no part of the install that followed it.
+    if (revision.presence != Presence::kLive || record.status == HelmStatus::kUninstalled) continue;
+    for (const ManifestObject& object : record.contents.objects) {
+      if (IsData(object.ref, settings, claims)) add(object.ref, Origin::kManifest, record.revision);
+    }
+    for (const Hook& hook : record.contents.hooks) {
+      if (IsDataKind(hook.object.ref)) add(hook.object.ref, Origin::kHook, record.revision);
+    }
+    for (const ManifestObject& crd : record.contents.crds) {
+      if (IsCrd(crd.ref)) add(crd.ref, Origin::kCrdFolder, record.revision);
     }
   }
 }
@@ -108,15 +112,7 @@ Settings ResolveSettings(std::span<const Policy> policies, const Release& releas
 
 std::optional<Event> Classify(Release& release, const Settings& settings, const Claims& claims,
                               const Desired& desired, Time now) {
-  if (release.tracking) AddTrackedData(release, settings, claims);
-  for (const Revision& revision : release.revisions) {
-    // What an uninstall left in the history is no part of the install that followed it.
-    if (!release.tracking && revision.presence == Presence::kLive &&
-        revision.record.status != HelmStatus::kUninstalled) {
-      AddData(release, revision.record, settings, claims);
-    }
-  }
-
+  AddData(release, settings, claims);
   Level level = release.level;
   std::string why;
   if (release.key.ns == kSystemNamespace) {
@@ -215,9 +211,11 @@ std::vector<ObjectRef> ObjectsToSight(const Release& release) {
   if (newest == nullptr) return {};
   std::vector<ObjectRef> refs;
   std::set<std::string> namespaces;
+  ObjectSet data;
+  for (const DataObject& object : release.data) data.Insert(object.ref);
   for (const ManifestObject& object : newest->record.contents.objects) {
     const bool first_in_namespace = namespaces.insert(object.ref.ns).second;
-    const bool is_data = !IsCrd(object.ref) && release.FindData(object.ref) != nullptr;
+    const bool is_data = !IsCrd(object.ref) && data.Contains(object.ref);
     if (first_in_namespace || is_data || object.has_claim_templates) refs.push_back(object.ref);
   }
   return refs;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "agent/core/history.h"
+#include "agent/core/removal.h"
 
 namespace belay::core {
 namespace {
@@ -12,9 +13,9 @@ namespace {
 // How long Helm has, once the webhook has allowed its first write, to be seen making it.
 constexpr Seconds kRemovalStartGrace{60};
 
-Consent FromPermit(const Permit& permit) {
-  return {.authority = "permit " + permit.name, .by_person = true, .permit = permit.name};
-}
+using Kind = Authority::Kind;
+
+Consent FromPermit(const Permit& permit) { return {{Kind::kPermit, permit.name}}; }
 
 bool Names(const Permit& permit, const ObjectRef& ref) {
   return std::ranges::any_of(permit.objects, [&](const PermitObject& object) {
@@ -65,31 +66,29 @@ const Removal* DataRemoval(const ReleaseSnapshot& snapshot) {
 
 std::optional<Consent> UninstallConsent(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
-  if (RemovalHolds(snapshot) && !release.removal->let_go)
-    return Consent{.authority = release.removal->authority};
+  const Desired& desired = snapshot.desired;
+  if (RemovalHolds(snapshot) && !release.removal->let_go) return Consent{release.removal->authority, true};
   if (const Permit* permit = ReleasePermit(snapshot)) return FromPermit(*permit);
-  if (release.level == Level::kObserved) return Consent{.authority = "level Observed"};
-  if (release.level == Level::kManaged && snapshot.desired.intent == Intent::kUnwanted) {
-    return Consent{.authority = snapshot.desired.engine + " no longer wants it"};
-  }
-  if (release.level == Level::kManaged && snapshot.desired.intent == Intent::kReinstall) {
-    return Consent{.authority = snapshot.desired.engine + " wants to install it anew"};
-  }
+  if (release.level == Level::kObserved) return Consent{{Kind::kObserved}};
+  if (release.level != Level::kManaged) return std::nullopt;
+  // The deletion of a tracked release's own object runs its delete hooks even if it leaves the objects.
+  if (desired.intent == Intent::kUnwanted || (desired.intent == Intent::kLeft && release.tracking))
+    return Consent{{Kind::kEngineUnwanted, desired.engine}};
+  if (desired.intent == Intent::kReinstall) return Consent{{Kind::kEngineReinstall, desired.engine}};
   return std::nullopt;
 }
 
 std::optional<Consent> DataConsent(const ReleaseSnapshot& snapshot, const LiveObject& object) {
-  const Release& release = *snapshot.release;
-  if (const Removal* removal = DataRemoval(snapshot);
-      removal != nullptr && object.created <= removal->began) {
-    return Consent{.authority = removal->authority};
-  }
+  if (const Removal* removal = DataRemoval(snapshot); removal != nullptr && Covers(*removal, object))
+    return Consent{removal->authority, true};
+  // A later object may be a later install's, unless the records have just been read.
+  const bool installed = snapshot.release->HasRecords() && !snapshot.stale;
   for (const Permit& permit : snapshot.permits) {
     if (!IsValid(permit, snapshot)) continue;
     const bool whole = permit.objects.empty();
     // A permit by name must not outlast the object that had the name.
     const bool existed = object.created <= permit.created;
-    if (whole ? existed || release.HasRecords() : existed && Names(permit, object.ref)) {
+    if (whole ? existed || installed : existed && Names(permit, object.ref)) {
       return FromPermit(permit);
     }
   }
@@ -100,10 +99,6 @@ bool IsNamedByPermit(const ReleaseSnapshot& snapshot, const ObjectRef& ref) {
   return std::ranges::any_of(snapshot.permits, [&](const Permit& permit) {
     return Names(permit, ref) && IsValid(permit, snapshot);
   });
-}
-
-std::string PermitCommand(const ReleaseKey& key) {
-  return fmt::format("belay permit {} -n {} --for 10m", key.name, key.ns);
 }
 
 }  // namespace belay::core

@@ -4,14 +4,17 @@
 #include <optional>
 #include <string>
 
+#include "agent/model/denial.h"
 #include "agent/model/snapshot.h"
 
 namespace belay::core {
 
 struct Consent {
-  std::string authority;   // In words, for the journal.
-  bool by_person = false;  // An uninstall may then take data objects too.
-  std::string permit;      // The DeletePermit to mark used, if one gave it.
+  Authority authority;
+  bool under_way = false;  // It is that of a removal which has begun.
+
+  // Whether acting on it uses a permit.
+  bool uses_permit() const { return !under_way && authority.kind == Authority::Kind::kPermit; }
 };
 
 // Unexpired, unspent, and made for the release as it is now installed.
@@ -32,8 +35,5 @@ std::optional<Consent> UninstallConsent(const ReleaseSnapshot& snapshot);
 std::optional<Consent> DataConsent(const ReleaseSnapshot& snapshot, const LiveObject& object);
 
 bool IsNamedByPermit(const ReleaseSnapshot& snapshot, const ObjectRef& ref);
-
-// "belay permit NAME -n NAMESPACE --for 10m"
-std::string PermitCommand(const ReleaseKey& key);
 
 }  // namespace belay::core

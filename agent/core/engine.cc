@@ -71,15 +71,15 @@ std::optional<Event> Bind(Release& release, const Desired& desired, Time now) {
                .why = desired.why.empty() ? desired.source : desired.why};
 }
 
-std::optional<Removal> UnseenEngineRemoval(const ReleaseSnapshot& snapshot) {
+std::optional<Authority> UnseenEngineRemoval(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   const Desired& desired = snapshot.desired;
   if (release.HasRecords() || release.removal || release.revisions.empty()) return std::nullopt;
   if (desired.intent == Intent::kLeft && desired.drops_records) {
-    return Removal{.authority = desired.why, .who = desired.engine, .let_go = true};
+    return Authority{Authority::Kind::kEngineLeft, desired.why};
   }
   if (desired.intent != Intent::kUnwanted || release.level != Level::kManaged) return std::nullopt;
-  return Removal{.authority = desired.engine + " no longer wants it"};
+  return Authority{Authority::Kind::kEngineUnwanted, desired.engine};
 }
 
 Disagreement Disagree(const ReleaseSnapshot& snapshot) {

@@ -20,8 +20,8 @@ void DropStaleBinding(Release& release);
 // Remembers the engine's word. Returns the change of intent, if any.
 std::optional<Event> Bind(Release& release, const Desired& desired, Time now);
 
-// The removal that explains a release with no records, if its engine meant them to go.
-std::optional<Removal> UnseenEngineRemoval(const ReleaseSnapshot& snapshot);
+// What explains a release with no records, if its engine meant them to go.
+std::optional<Authority> UnseenEngineRemoval(const ReleaseSnapshot& snapshot);
 
 struct Disagreement {
   std::string problem;  // Empty when the release is as its engine wants it.

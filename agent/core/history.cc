@@ -236,6 +236,13 @@ bool MayForget(const Release& release, Time now) {
   return !release.HasRecords() && accounted_for && now - release.changed > kGoneReleaseLifetime;
 }
 
+bool HasRecord(const Release& release, const LiveObject& secret) {
+  return std::ranges::any_of(release.revisions, [&](const Revision& revision) {
+    return HasSecret(revision) && revision.record.uid == secret.uid &&
+           revision.record.resource_version == secret.resource_version;
+  });
+}
+
 const Revision* LastRevision(const Release& release) {
   if (const Revision* newest = release.Newest()) return newest;
   const auto newest_first = std::views::reverse(release.revisions);
@@ -245,6 +252,7 @@ const Revision* LastRevision(const Release& release) {
 }
 
 std::string VersionOf(const Release& release) {
+  if (release.tracking) return release.tracking->install;
   const Revision* last = LastRevision(release);
   if (last == nullptr) return "";
   std::string version = fmt::format("{} {}", last->record.install, last->record.revision);

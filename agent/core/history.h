@@ -27,12 +27,19 @@ std::vector<Event> Observe(Release& release, std::vector<Reading> readings, Time
 // Drops the object lists that no decision reads.
 void Trim(Release& release, int keep);
 
+inline bool WasLetGo(const Release& release) {
+  return release.removal && release.removal->let_go && !release.HasRecords();
+}
+
 // Whether a release that is gone has been remembered for long enough.
 bool MayForget(const Release& release, Time now);
 
 inline bool HasSecret(const Revision& revision) {
   return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
 }
+
+// Whether this very version of a record's Secret has been read.
+bool HasRecord(const Release& release, const LiveObject& secret);
 
 // Helm's newest record, or the journal's last when none is left. Null when no record could ever be read.
 const Revision* LastRevision(const Release& release);

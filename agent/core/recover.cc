@@ -163,8 +163,8 @@ class Planner {
     const bool wanted = evidence_.sightings_live && WantsRecordsBack(snapshot_.desired);
     if (!evidence_.requested && !wanted) return false;
     if (release_.removal && !release_.removal->let_go && !release_.HasRecords()) {
-      plan_.blocked =
-          fmt::format("it was uninstalled ({}), so there is nothing to mend", release_.removal->authority);
+      plan_.blocked = fmt::format("it was uninstalled ({}), so there is nothing to mend",
+                                  ToString(release_.removal->authority));
       return false;
     }
 

@@ -5,8 +5,6 @@
 namespace belay::core {
 namespace {
 
-// Helm sends an attempt's requests back to back; this leaves room for a throttled client.
-constexpr Seconds kQuietPeriod{30};
 constexpr std::size_t kMaxAttempts = 64;
 
 }  // namespace
@@ -24,7 +22,7 @@ void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
 
   Attempt attempt{.history_kept = finishing, .last_request = now};
   for (const ManifestObject& object : written.contents.objects) {
-    if (!finishing && !object.keep) attempt.objects_left.push_back(object.ref);
+    if (!finishing && !object.keep) attempt.objects_left.Insert(object.ref);
   }
   std::ranges::copy_if(written.contents.hooks, std::back_inserter(attempt.delete_hooks), &Hook::ServesDelete);
   if (attempts_.size() == kMaxAttempts) attempts_.erase(attempts_.begin());
@@ -33,9 +31,7 @@ void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
 
 void RefusedUninstalls::YieldToPrune(const std::vector<ObjectRef>& pruned) {
   for (Attempt& attempt : attempts_) {
-    std::erase_if(attempt.objects_left, [&](const ObjectRef& left) {
-      return std::ranges::any_of(pruned, [&](const ObjectRef& ref) { return SameObject(left, ref); });
-    });
+    for (const ObjectRef& ref : pruned) attempt.objects_left.Erase(ref);
   }
 }
 
@@ -48,13 +44,14 @@ std::optional<Hook> RefusedUninstalls::FindHook(const ObjectRef& ref) const {
   return std::nullopt;
 }
 
+bool RefusedUninstalls::Awaits(const ObjectRef& ref) const {
+  return std::ranges::any_of(attempts_, [&](const Attempt& each) { return each.objects_left.Contains(ref); });
+}
+
 bool RefusedUninstalls::TakeObjectDelete(const ObjectRef& ref, Time now) {
   if (Idle(now)) return false;
   for (Attempt& attempt : attempts_) {
-    const auto listed = std::ranges::find_if(attempt.objects_left,
-                                             [&](const ObjectRef& left) { return SameObject(left, ref); });
-    if (listed == attempt.objects_left.end()) continue;
-    attempt.objects_left.erase(listed);
+    if (!attempt.objects_left.Erase(ref)) continue;
     attempt.delete_refused = true;
     attempt.last_request = now;
     return true;
@@ -88,7 +85,7 @@ bool RefusedUninstalls::TakeSupersede(Time now) {
 
 bool RefusedUninstalls::Idle(Time now) {
   std::erase_if(attempts_, [&](const Attempt& attempt) {
-    return now - attempt.last_request > kQuietPeriod ||
+    return now - attempt.last_request > kAttemptQuietPeriod ||
            (attempt.delete_refused && attempt.objects_left.empty());
   });
   return attempts_.empty();

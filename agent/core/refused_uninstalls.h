@@ -11,6 +11,9 @@
 
 namespace belay::core {
 
+// Helm sends an attempt's requests back to back; this leaves room for a throttled client.
+inline constexpr Seconds kAttemptQuietPeriod{30};
+
 // The open attempts on one release. Each Take method says whether the request is an attempt's, and counts it.
 class RefusedUninstalls {
  public:
@@ -23,6 +26,9 @@ class RefusedUninstalls {
   // The delete hook of this name that an open attempt's record has, which belay may never have read.
   std::optional<Hook> FindHook(const ObjectRef& ref) const;
 
+  // Whether an attempt has yet to delete this.
+  bool Awaits(const ObjectRef& ref) const;
+
   bool TakeObjectDelete(const ObjectRef& ref, Time now);
   bool TakeHookRequest(const Hook& hook, Time now);
   bool TakePurge(Time now);
@@ -34,7 +40,7 @@ class RefusedUninstalls {
 
  private:
   struct Attempt {
-    std::vector<ObjectRef> objects_left;
+    ObjectSet objects_left;
     std::vector<Hook> delete_hooks;
     bool delete_refused = false;  // Helm then stops after the objects: no hook and no purge follow.
     bool history_kept = false;

@@ -85,8 +85,10 @@ class Planner {
       if (!judgement) continue;
       const bool keep = found.object.keep || marked_keep.contains(part.ref);
       if (keep && judgement->fate != Fate::kForeign && judgement->fate != Fate::kCollected) {
-        const bool by_helm = found.object.keep || found.application.empty();
-        judgement = {Fate::kUnconfirmed, by_helm ? kMarkedKeep : "Argo CD is told not to delete it unasked"};
+        const bool by_helm = found.object.keep || found.tracked_by.engine.empty();
+        judgement = {Fate::kUnconfirmed, by_helm
+                                             ? std::string(kMarkedKeep)
+                                             : found.tracked_by.engine + " is told not to delete it unasked"};
       }
       const auto earlier = decisions_.find(part.ref);
       if (earlier != decisions_.end() && earlier->second.fate >= judgement->fate) continue;

@@ -139,7 +139,7 @@ bool IsConfirmed(const ObjectRef& ref, const Options& options) {
 
 std::string OtherOwner(const Found& found, const ReleaseKey& release) {
   if (const auto& mark = found.object.mark) return *mark == release ? "" : "release " + ToString(*mark);
-  return found.application.empty() ? "" : "Application " + found.application;
+  return found.tracked_by.source;
 }
 
 std::optional<Judgement> Judge(const Part& part, const Found& found, const Composition& composition,

@@ -18,42 +18,6 @@ Intent LastIntent(const ReleaseSnapshot& snapshot) {
   return snapshot.desired.intent == Intent::kUnknown && binding ? binding->intent : snapshot.desired.intent;
 }
 
-// The engine means to delete the objects too.
-bool IsCascading(const ReleaseSnapshot& snapshot) {
-  return IsLeaving(snapshot) && LastIntent(snapshot) == Intent::kUnwanted;
-}
-
-bool IsHandedOver(const Release& release) { return release.removal && release.removal->handed_over; }
-
-// The API server itself adds a UID precondition to every delete of a Namespace.
-bool IsByUid(const ObjectRequest& request) { return request.by_uid && !IsNamespace(request.object.ref); }
-
-Verdict Refuse(const Release& release, const std::string& what, const std::string& why) {
-  return {.refusal = fmt::format("belay refused to {}: {}. To allow it, run: {}", what, why,
-                                 PermitCommand(release.key)),
-          .what = what};
-}
-
-Verdict RefuseRemoval(const Release& release) {
-  return Refuse(release, "remove what belongs to " + Source(release),
-                fmt::format("it is {} and nobody has permitted its removal", ToString(release.level)));
-}
-
-Verdict AdmitCascade(const ReleaseSnapshot& snapshot, const ObjectRequest& request, bool cascading) {
-  const Release& release = *snapshot.release;
-  if (!LeavingConsent(snapshot)) {
-    const bool named = IsNamedByPermit(snapshot, request.object.ref) && DataConsent(snapshot, request.object);
-    return named ? Verdict{} : RefuseRemoval(release);
-  }
-  // Delete hooks, operators and the teardown itself must be able to do their part.
-  if (IsHandedOver(release) || snapshot.desired.working || IsByUid(request) || !cascading) return {};
-  return {
-      .refusal = fmt::format("belay refused to delete this yet: it is removing the objects of {} in order. "
-                             "To see how far it is, run: belay status {} -n {}",
-                             Source(release), release.key.name, release.key.ns),
-      .repeat = true};
-}
-
 class ObservationFolder {
  public:
   ObservationFolder(Release& release, Time now) : release_(release), now_(now) {}
@@ -141,13 +105,13 @@ bool IsLeaving(const ReleaseSnapshot& snapshot) {
   return snapshot.release->HasRecords() && (intent == Intent::kUnwanted || intent == Intent::kLeft);
 }
 
-std::optional<Consent> LeavingConsent(const ReleaseSnapshot& snapshot) {
-  if (std::optional<Consent> consent = UninstallConsent(snapshot)) return consent;
-  // A deletion that leaves the objects still runs the delete hooks.
-  if (snapshot.release->level != Level::kManaged || snapshot.desired.intent != Intent::kLeft)
-    return std::nullopt;
-  return Consent{.authority = snapshot.desired.engine + " no longer wants it"};
+bool IsCascading(const ReleaseSnapshot& snapshot) {
+  return IsLeaving(snapshot) && LastIntent(snapshot) == Intent::kUnwanted;
 }
+
+bool IsHandedOver(const Release& release) { return release.removal && release.removal->handed_over; }
+
+bool IsByUid(const ObjectRequest& request) { return request.by_uid && !IsNamespace(request.object.ref); }
 
 bool IsRemovedInOrder(const ReleaseSnapshot& snapshot) {
   const Level level = snapshot.release->level;
@@ -155,43 +119,18 @@ bool IsRemovedInOrder(const ReleaseSnapshot& snapshot) {
          (level == Level::kManaged && snapshot.settings.teardown.unattended.value_or(false));
 }
 
-bool NeedsFreshIntent(const ReleaseSnapshot& snapshot, const ObjectRequest& request, const Marks& marks) {
-  if (request.object.terminating || !request.object.owners.empty()) return false;
-  if (request.verb == Verb::kCreate) return marks.delete_hook && snapshot.release->level != Level::kObserved;
+bool NeedsFreshIntent(const ReleaseSnapshot& snapshot, const ObjectRequest& request) {
+  if (!request.marks.tracked || request.object.terminating || !request.object.owners.empty()) return false;
+  if (request.verb == Verb::kCreate)
+    return request.marks.delete_hook && snapshot.release->level != Level::kObserved;
   return request.verb == Verb::kDelete && snapshot.release->HasRecords() && IsRemovedInOrder(snapshot) &&
          !(IsByUid(request) && snapshot.release->removal);
-}
-
-Verdict AdmitTracked(const ReleaseSnapshot& snapshot, ObjectRequest request, const Marks& marks,
-                     bool cascading) {
-  const Release& release = *snapshot.release;
-  LiveObject& object = request.object;
-  if (object.terminating || request.verb == Verb::kUpdate) return {};
-  if (request.verb == Verb::kCreate) {
-    const bool starts_removal = marks.delete_only || (marks.delete_hook && IsLeaving(snapshot));
-    const bool held =
-        starts_removal && object.owners.empty() && release.HasRecords() && !LeavingConsent(snapshot);
-    return held ? RefuseRemoval(release) : Verdict{};
-  }
-  if (object.allow_delete) return {};
-  if (object.owners.empty() && IsCascading(snapshot) && IsRemovedInOrder(snapshot)) {
-    if (Verdict verdict = AdmitCascade(snapshot, request, cascading); !verdict.allowed()) return verdict;
-  }
-
-  object.mark = release.key;
-  if (!marks.own || marks.recycled || (request.orphaning && !IsDataKind(object.ref)) ||
-      !GuardsData(release.key, snapshot.settings) || !OwnsData(release, object)) {
-    return {};
-  }
-  const std::string what = "delete " + ToString(object.ref);
-  if (auto consent = DataConsent(snapshot, object)) return {.what = what, .consent = std::move(consent)};
-  return Refuse(release, what, "it is data of " + Source(release));
 }
 
 RemovalStep NextRemovalStep(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   if (!release.tracking || snapshot.desired.intent == Intent::kUnknown || !IsLeaving(snapshot) ||
-      !LeavingConsent(snapshot)) {
+      !UninstallConsent(snapshot)) {
     return RemovalStep::kNone;
   }
   if (!release.removal) return RemovalStep::kBegin;
@@ -213,7 +152,7 @@ Diagnosis DiagnoseTracked(const ReleaseSnapshot& snapshot) {
         IsLeaving(snapshot) && release.removal ? State::kRemoving : State::kHealthy,
         fmt::format("belay cannot tell what {} wants, and keeps the data: {}", desired.engine, desired.why)};
   }
-  if (IsLeaving(snapshot) && !LeavingConsent(snapshot)) {
+  if (IsLeaving(snapshot) && !UninstallConsent(snapshot)) {
     return {State::kHealthy,
             fmt::format("{} is being deleted. belay holds it, since it is {}", Source(release),
                         ToString(release.level)),

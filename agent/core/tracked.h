@@ -26,19 +26,17 @@ std::vector<Event> FoldTracked(Release& release, std::optional<Observation> seen
 // Whether the engine's object is being deleted. While the engine cannot be read, its last word stands.
 bool IsLeaving(const ReleaseSnapshot& snapshot);
 
-// Who has allowed the deletion of the engine's object to take its course.
-std::optional<Consent> LeavingConsent(const ReleaseSnapshot& snapshot);
+// The same, with the engine meaning to delete the objects too.
+bool IsCascading(const ReleaseSnapshot& snapshot);
+bool IsHandedOver(const Release& release);
+// The API server itself adds a UID precondition to every delete of a Namespace.
+bool IsByUid(const ObjectRequest& request);
 
 // Whether belay removes the release in order before the engine may delete the rest.
 bool IsRemovedInOrder(const ReleaseSnapshot& snapshot);
 
 // Whether a verdict on this request depends on what the engine says at this very moment.
-bool NeedsFreshIntent(const ReleaseSnapshot& snapshot, const ObjectRequest& request, const Marks& marks);
-
-// A request on an object that the release's engine tracks. `cascading` is a delete that names a propagation
-// policy, as the engine's always do.
-Verdict AdmitTracked(const ReleaseSnapshot& snapshot, ObjectRequest request, const Marks& marks,
-                     bool cascading);
+bool NeedsFreshIntent(const ReleaseSnapshot& snapshot, const ObjectRequest& request);
 
 enum class RemovalStep : std::uint8_t {
   kNone,

@@ -5,7 +5,6 @@
 #include <spdlog/spdlog.h>
 
 #include <atomic>
-#include <condition_variable>
 
 #include "adapters/adapters.h"
 #include "agent/admission/provenance.h"
@@ -20,9 +19,7 @@
 #include "agent/daemon/addresses.h"
 #include "agent/daemon/health.h"
 #include "agent/kube/lease.h"
-#include "agent/operations/runner/mender.h"
-#include "agent/operations/runner/steward.h"
-#include "agent/operations/runner/usher.h"
+#include "agent/operations/runner/release_reconciler.h"
 #include "agent/runtime/inventory_sync.h"
 #include "agent/runtime/tracker.h"
 
@@ -31,17 +28,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kWebhookThreads = 16;
+constexpr int kWebhookThreads = 4;
 // An AdmissionReview holds an object twice, and etcd takes objects of up to 1.5 MiB, more as JSON.
 constexpr std::size_t kMaxReviewBytes = std::size_t{16} << 20;
-
-// Returns false once `stop` is requested.
-bool SleepUntil(std::chrono::system_clock::time_point time, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_until(lock, stop, time, [] { return false; });
-  return !stop.stop_requested();
-}
 
 class Agent {
  public:
@@ -59,8 +48,8 @@ class Agent {
     BELAY_ASSIGN_OR_RETURN(
         adapters::Adapters adapters,
         adapters::MakeAdapters(core_.context.client, home.WithStop(stop_.get_token()), options_.engines));
-    for (auto& adapter : adapters) core_.inventory.engines().Add(std::move(adapter));
-    BELAY_RETURN_IF_ERROR(WithContext(core_.inventory.releases().Load(), "the journal cannot be read"));
+    sources::AddAll(core_.inventory, core_.context.client, core_.discovery, std::move(adapters));
+    BELAY_RETURN_IF_ERROR(WithContext(core_.inventory.Load(), "the journal cannot be read"));
     BELAY_ASSIGN_OR_RETURN(
         const auto metrics_server,
         http::Server::Start({.listen = options_.metrics_listen, .body_limit = 1024},
@@ -88,8 +77,7 @@ class Agent {
       if (!absl::IsUnavailable(status)) return status;
       if (std::exchange(reported, Message(status)) != Message(status))
         spdlog::warn("{}; trying again", reported);
-      if (!SleepUntil(std::chrono::system_clock::now() + 1s, stop_.get_token()))
-        return absl::CancelledError("");
+      if (!Pause(1s, stop_.get_token())) return absl::CancelledError("");
     }
   }
 
@@ -103,8 +91,10 @@ class Agent {
                   RandomHex(16),
                   version.minor >= admission::kFirstMinorWithPolicy,
                   version.minor >= admission::kFirstMinorWithMatchConditions};
-    if (const runtime::Tracker* tracker = core_.inventory.engines().tracker())
-      placement_.tracking_marks.push_back(tracker->DescribeMarks());
+    for (const auto& source : core_.inventory.sources()) {
+      if (const runtime::Tracker* tracker = source->tracker())
+        placement_.tracking_marks.push_back(tracker->DescribeMarks());
+    }
     if (!placement_.has_policy) {
       spdlog::warn("Kubernetes {} has no admission policies: nothing is guarded while the agent is down",
                    version.text);
@@ -133,8 +123,7 @@ class Agent {
     BELAY_RETURN_IF_ERROR(admission::InstallCrds(core_.context.client, stop_.get_token()));
     BELAY_RETURN_IF_ERROR(admission::ShareLease(core_.context.client, placement_, api::kLeaseName));
     BELAY_RETURN_IF_ERROR(core_.discovery.Refresh());
-    BELAY_RETURN_IF_ERROR(core_.inventory.RefreshPolicies());
-    return core_.inventory.RefreshPermits("");
+    return core_.inventory.RefreshRules("");
   }
 
   absl::Status Serve(kube::Lease& lease) {
@@ -144,35 +133,34 @@ class Agent {
     if (!sync.WaitUntilSynced(stop_.get_token())) return absl::OkStatus();
     malloc_trim(0);
 
-    admission::AdmissionConfigReconciler admission_config(client, core_.inventory, core_.discovery,
-                                                          core_.metrics, placement_, options_.audit,
-                                                          identity_->ca_bundle());
+    core_.inventory.SetEnforcing(!options_.audit);
+    admission::AdmissionConfigReconciler admission_config(
+        client, core_.inventory, core_.discovery, core_.metrics, placement_, options_.audit,
+        identity_->ca_bundle(), [this](bool enforcing) { core_.inventory.SetEnforcing(enforcing); });
+    const auto policy_control = core_.inventory.SetPolicyControl(
+        {std::bind_front(&admission::AdmissionConfigReconciler::Settle, &admission_config),
+         std::bind_front(&admission::AdmissionConfigReconciler::Pass, &admission_config)});
     admission::Provenance provenance(client, core_.inventory, placement_, identity_->ca_bundle());
-    admission::Webhook webhook(client, core_.inventory, core_.discovery, admission_config, core_.metrics);
-    const auto route = [&](const http::Request& request) -> http::Response {
-      if (request.path.find(placement_.webhook_token) == std::string::npos) return {.status = 404};
-      return request.path.ends_with(admission::kProvenancePath) ? provenance.Handle(request)
-                                                                : webhook.Handle(request);
+    admission::Webhook webhook(client, core_.inventory, core_.metrics);
+    const auto route = [&](const http::Request& request, const http::Reply& reply) {
+      if (request.path.find(placement_.webhook_token) == std::string::npos) return reply({.status = 404});
+      if (request.path.ends_with(admission::kProvenancePath)) return reply(provenance.Handle(request));
+      webhook.Handle(request, reply);
     };
     BELAY_ASSIGN_OR_RETURN(
         const auto webhook_server,
-        http::Server::Start(
-            {.listen = addresses_.webhook_listen,
-             .handler_threads = kWebhookThreads,
-             .body_limit = kMaxReviewBytes,
-             .tls = identity_->key_pair(),
-             .on_abandoned = [this] { core_.metrics.CountAbandonedReview(); }},
-            [&](const http::Request& request, const http::Reply& reply) { reply(route(request)); }));
+        http::Server::Start({.listen = addresses_.webhook_listen,
+                             .handler_threads = kWebhookThreads,
+                             .body_limit = kMaxReviewBytes,
+                             .tls = identity_->key_pair(),
+                             .on_abandoned = [this] { core_.metrics.CountAbandonedReview(); }},
+                            route));
 
     core_.context.settle_guard = [&] { return admission_config.AwaitSettled(); };
     core_.context.policy_gaps = [&] { return admission_config.gaps(); };
     operations::Runner runner(core_.context, options_.state_dir / "locks");
     BELAY_RETURN_IF_ERROR(runner.Load());
-    const operations::Mender mender(core_.context, runner, [&] { return admission_config.enforcing(); });
-    const operations::Steward steward(
-        core_.context, runner, [&] { return admission_config.enforcing(); },
-        [&](const ReleaseKey& key) { return webhook.UninstallOpen(key); });
-    const operations::Usher usher(core_.context, runner, [&] { return admission_config.enforcing(); });
+    const operations::ReleaseReconciler reconciler(core_.context, runner);
     BELAY_ASSIGN_OR_RETURN(
         const auto api_server,
         api::Server::Start(options_.grpc_listen, identity_->key_pair(), core_.context, runner));
@@ -181,10 +169,10 @@ class Agent {
     const absl::Cleanup stopping = [this] { health_.SetPhase("stopping"); };
     health_.SetPhase(
         Serving{&sync, &admission_config, &runner, static_cast<std::uint16_t>(api_server->port())});
-    spdlog::info("journaled {} releases; mode {}; API on port {}", core_.inventory.releases().All().size(),
+    spdlog::info("journaled {} releases; mode {}; API on port {}", core_.inventory.AllKnown()->size(),
                  options_.audit ? "audit" : "enforce", api_server->port());
 
-    for (Time next = identity_->next_renewal(); SleepUntil(next, stop_.get_token());) {
+    for (Time next = identity_->next_renewal(); Pause(next - Now(), stop_.get_token());) {
       absl::Status status = identity_->Renew(Now()).status();
       admission_config.SetCaBundle(identity_->ca_bundle());
       provenance.SetCaBundle(identity_->ca_bundle());

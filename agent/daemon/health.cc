@@ -12,7 +12,7 @@ namespace {
 // Whoever asked may have given up, and nothing else would end the alert.
 constexpr std::chrono::hours kBlockersCountFor{24};
 
-int CountBlockers(const operations::Runner& runner, runtime::Releases& releases) {
+int CountBlockers(const operations::Runner& runner, const runtime::Inventory& inventory) {
   std::map<ReleaseKey, std::shared_ptr<operations::Operation>> latest;
   for (const auto& operation : runner.All()) {
     if (operation->ticket().request.has_teardown() && operation->done()) latest[operation->key()] = operation;
@@ -24,7 +24,7 @@ int CountBlockers(const operations::Runner& runner, runtime::Releases& releases)
     const bool stopped = reason == v1::REASON_TEARDOWN_BLOCKED || reason == v1::REASON_HOOK_FAILED ||
                          reason == v1::REASON_HOOK_UNRUNNABLE;
     const Time ended{Seconds(state.end_time().seconds())};
-    const std::shared_ptr<const Release> release = releases.Get(key);
+    const std::shared_ptr<const Release> release = inventory.Known(key);
     const bool unchanged = release->Newest() != nullptr && release->Newest()->record.created <= ended;
     if (stopped && unchanged && Now() - ended < kBlockersCountFor)
       count += std::max(1, state.teardown().blocked_size());
@@ -35,13 +35,13 @@ int CountBlockers(const operations::Runner& runner, runtime::Releases& releases)
 }  // namespace
 
 void Health::SetPhase(std::variant<std::string, Serving> phase) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   phase_ = std::move(phase);
 }
 
 http::Response Health::Handle(const http::Request& request) const {
   if (request.path == "/healthz") return {.body = "ok\n"};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (request.path == "/metrics") {
     return {.content_type = std::string(telemetry::Metrics::kContentType), .body = RenderMetrics()};
   }
@@ -56,15 +56,15 @@ http::Response Health::Handle(const http::Request& request) const {
 std::string Health::Fault() const {
   const auto* serving = std::get_if<Serving>(&phase_);
   if (serving == nullptr) return std::get<std::string>(phase_);
-  if (!core_.inventory.releases().saved()) return "the journal cannot be written";
+  if (!core_.inventory.saved()) return "the journal cannot be written";
   return serving->sync->watching() ? serving->admission_config->fault() : "the API server cannot be watched";
 }
 
 std::string Health::RenderMetrics() const {
   telemetry::Samples samples{.version = options_.version, .commit = options_.commit, .audit = options_.audit};
   if (const auto* serving = std::get_if<Serving>(&phase_)) {
-    samples.teardown_blockers = CountBlockers(*serving->runner, core_.inventory.releases());
-    samples.journal_lag = serving->sync->lag();
+    samples.teardown_blockers = CountBlockers(*serving->runner, core_.inventory);
+    samples.journal_lag = core_.inventory.lag();
   }
   std::map<std::string, telemetry::EngineCounts> engines;
   for (const runtime::EngineHealth& health : core_.inventory.engines().health()) {
@@ -83,6 +83,7 @@ std::string Health::RenderMetrics() const {
   }
   for (const auto& [engine, seen] : engines) core_.metrics.SetEngine(engine, seen);
   core_.metrics.SetReleases(counts);
+  core_.metrics.SetJournalHealthy(core_.inventory.saved());
   core_.metrics.SetReady(Fault().empty());
   return core_.metrics.Render() + telemetry::Render(samples);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <variant>
@@ -35,13 +34,13 @@ class Health {
 
  private:
   // Why the agent is not ready, or nothing.
-  std::string Fault() const;
-  std::string RenderMetrics() const;
+  std::string Fault() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string RenderMetrics() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options& options_;
   api::Core& core_;
-  mutable std::mutex mutex_;
-  std::variant<std::string, Serving> phase_ = "starting";
+  mutable Mutex mutex_;
+  std::variant<std::string, Serving> phase_ ABSL_GUARDED_BY(mutex_) = "starting";
 };
 
 }  // namespace belay::daemon

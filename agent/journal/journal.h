@@ -31,10 +31,7 @@ struct Options {
   bool create = true;              // When false, a folder without a journal is NotFound.
 };
 
-struct Body {
-  std::string id;     // Sha256Hex(bytes)
-  std::string bytes;  // From helm::Pack.
-};
+using belay::Body;
 
 struct Change {
   std::optional<Release> release;  // Replaces the stored one.

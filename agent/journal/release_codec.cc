@@ -101,6 +101,7 @@ void Fields(Is<Removal> auto& removal, auto& field) {
   field("covers_data", removal.covers_data);
   field("traced", removal.traced);
   field("handed_over", removal.handed_over);
+  field("objects", removal.objects);
 }
 
 void Fields(Is<Binding> auto& binding, auto& field) {
@@ -171,6 +172,7 @@ std::optional<T> Parse(const std::string& text) {
   if constexpr (Is<T, std::string>) return text;
   if constexpr (Is<T, Time>) return ParseTime(text);
   if constexpr (Is<T, HelmStatus>) return ParseHelmStatus(text);
+  if constexpr (Is<T, Authority>) return ParseAuthority(text);
   if constexpr (Is<T, Level>) return ParseLevel(text);
   if constexpr (Is<T, Presence>) return ParseUpTo(Presence::kPruned, text);
   if constexpr (Is<T, Intent>) return ParseUpTo(kIntents.back(), text);
@@ -187,7 +189,7 @@ template <typename T>
 Json Write(const T& value) {
   if constexpr (std::integral<T> || Is<T, std::string> || Is<T, TextMap>) {
     return value;
-  } else if constexpr (std::is_enum_v<T>) {
+  } else if constexpr (std::is_enum_v<T> || Is<T, Authority>) {
     return ToString(value);
   } else if constexpr (Is<T, Time>) {
     return FormatTime(value);
@@ -217,7 +219,7 @@ bool Read(const Json& json, T& value, std::string& path) {
                           : json.is_number_integer() && std::in_range<T>(json.get<std::int64_t>());
     if (fits) value = json.get<T>();
     return fits;
-  } else if constexpr (std::is_enum_v<T> || Is<T, Time> || Is<T, std::string>) {
+  } else if constexpr (std::is_enum_v<T> || Is<T, Authority> || Is<T, Time> || Is<T, std::string>) {
     auto parsed = json.is_string() ? Parse<T>(json.get_ref<const std::string&>()) : std::nullopt;
     if (parsed) value = std::move(*parsed);
     return parsed.has_value();

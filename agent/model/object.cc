@@ -17,6 +17,22 @@ bool SameObject(const ObjectRef& a, const ObjectRef& b) {
          (a.ns == b.ns || a.ns.empty() || b.ns.empty());
 }
 
+ObjectSet::Keys::const_iterator ObjectSet::Find(const ObjectRef& ref) const {
+  const auto exact = keys_.find(std::tie(ref.name, ref.kind, ref.group, ref.ns));
+  if (exact != keys_.end()) return exact;
+  const auto first = keys_.lower_bound(std::forward_as_tuple(ref.name, ref.kind, ref.group, std::string()));
+  if (first == keys_.end()) return first;
+  const auto& [name, kind, group, ns] = *first;
+  return SameObject({group, kind, ns, name}, ref) ? first : keys_.end();
+}
+
+bool ObjectSet::Erase(const ObjectRef& ref) {
+  const auto found = Find(ref);
+  if (found == keys_.end()) return false;
+  keys_.erase(found);
+  return true;
+}
+
 bool IsBuiltInClusterScoped(const GroupKind& kind) {
   static const std::map<std::string_view, std::set<std::string_view>> kKindsByGroup = {
       {"", {"Namespace", "Node", "PersistentVolume"}},

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <set>
+#include <tuple>
 #include "agent/model/time.h"
 
 namespace belay {
@@ -32,6 +34,30 @@ struct ObjectRef {
 
   GroupKind group_kind() const { return {group, kind}; }
   auto operator<=>(const ObjectRef&) const = default;
+};
+
+// One object, as opposed to any other that has had its name.
+struct Sighting {
+  ObjectRef ref;
+  std::string uid;
+
+  bool operator==(const Sighting&) const = default;
+};
+
+// Finds its members as SameObject does, without a scan.
+class ObjectSet {
+ public:
+  void Insert(const ObjectRef& ref) { keys_.emplace(ref.name, ref.kind, ref.group, ref.ns); }
+  bool Contains(const ObjectRef& ref) const { return Find(ref) != keys_.end(); }
+  // Whether it was a member.
+  bool Erase(const ObjectRef& ref);
+  bool empty() const { return keys_.empty(); }
+
+ private:
+  using Keys = std::set<std::tuple<std::string, std::string, std::string, std::string>, std::less<>>;
+  Keys::const_iterator Find(const ObjectRef& ref) const;
+
+  Keys keys_;
 };
 
 struct OwnerRef {

@@ -48,6 +48,7 @@ struct Settings {
 
 struct Policy {
   std::string name;
+  std::string version;  // Differs after any change.
   // Each list that is not empty must have a match. "*" stands for any run of characters.
   std::vector<std::string> namespaces;
   std::vector<std::string> names;
@@ -59,6 +60,8 @@ struct PermitObject {
   std::string kind;
   std::string ns;  // Empty matches any.
   std::string name;
+
+  bool operator==(const PermitObject&) const = default;
 };
 
 struct Permit {
@@ -74,6 +77,11 @@ struct Permit {
   bool journaled = false;  // The agent has recorded and acknowledged it.
   bool used = false;
   bool spent = false;  // A removal began under it, so it starts no other.
+
+  bool operator==(const Permit&) const = default;
 };
+
+// Such as "permit db-x7k2p covers the release until 2026-01-02T03:04:05Z".
+std::string ToString(const Permit& permit);
 
 }  // namespace belay

@@ -11,6 +11,7 @@
 #include "agent/model/desired.h"
 #include "agent/model/object.h"
 #include "agent/model/record.h"
+#include "agent/model/removal.h"
 #include "agent/model/time.h"
 
 namespace belay {
@@ -30,6 +31,12 @@ enum class Presence : std::uint8_t {
 };
 
 std::string_view ToString(Presence presence);
+
+// The journal's copy of a record.
+struct Body {
+  std::string id;     // Sha256Hex(bytes)
+  std::string bytes;  // From helm::Pack.
+};
 
 struct Revision {
   // As last read. Only the few revisions that Helm can still act on keep their `contents`.
@@ -56,30 +63,6 @@ struct DataObject {
   bool operator==(const DataObject&) const = default;
 };
 
-// One object, as opposed to any other that has had its name.
-struct Sighting {
-  ObjectRef ref;
-  std::string uid;
-
-  bool operator==(const Sighting&) const = default;
-};
-
-// An uninstall, teardown or let-go that was allowed to begin.
-struct Removal {
-  std::string install;
-  int revision = 0;       // The newest when it began.
-  std::string authority;  // In words, such as "permit shop-x7k2p".
-  std::string who;
-  Time began{};
-  bool let_go = false;       // The objects were meant to stay.
-  bool covers_data = false;  // A person allowed it, so its data objects may go too.
-  // What a teardown traced through objects that it then deletes, so that a later one still finds it.
-  std::vector<Sighting> traced;
-  bool handed_over = false;  // For a tracked release: its engine may now delete what is left.
-
-  bool operator==(const Removal&) const = default;
-};
-
 // The engine that manages one install of a release.
 struct Binding {
   std::string engine;
@@ -93,7 +76,7 @@ struct Binding {
 
 // A release that has no Helm records, because its engine marks the objects and lists them itself.
 struct Tracking {
-  ManifestObject source;  // The engine's object, such as an Argo CD Application.
+  ManifestObject source;  // The engine's object, whose deletion ends the release.
   std::string install;    // That object's UID.
   Time created{};
   bool present = false;                 // It exists.

@@ -20,6 +20,7 @@ struct ReleaseSnapshot {
   Desired desired;
   Time now{};
   std::set<std::string> refused_users;  // Those whose uninstall of the release was just refused.
+  bool stale = false;                   // The release could not be read again for this decision.
 };
 
 }  // namespace belay

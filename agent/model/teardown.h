@@ -58,7 +58,10 @@ struct Composition {
 
 struct Found {
   LiveObject object;
-  std::string application;                        // The Argo CD Application that tracks it.
+  struct {
+    std::string engine;
+    std::string source;  // Its kind and name.
+  } tracked_by;
   std::set<std::string> writers;                  // The field managers of its spec.
   std::map<std::string, std::string> finalizers;  // Each one's field manager, where known.
   bool ambient = false;                           // The cluster puts it into every namespace.

@@ -47,8 +47,10 @@ void AddStep(v1::Plan& plan, std::string what, std::string why) {
   step.set_why(std::move(why));
 }
 
+void Pin(v1::Plan& plan, const std::string& identity) { *plan.mutable_digest() += identity + "\n"; }
+
 std::string DigestOf(const v1::Plan& plan) {
-  std::string text = plan.summary() + "\n";
+  std::string text = plan.digest() + plan.summary() + "\n";
   for (const v1::Step& step : plan.steps()) text += step.what() + "\n";
   for (const v1::ObjectChange& change : plan.changes()) {
     // Charts also put random values in names, which is harmless for an object that is being added.

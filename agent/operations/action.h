@@ -32,7 +32,7 @@ class Action {
  public:
   virtual ~Action() = default;
 
-  // Changes nothing, and leaves the digest unset. What belay will not do is a plan with a refusal, not an
+  // Changes nothing, and leaves the digest to Pin. What belay will not do is a plan with a refusal, not an
   // error. A refused plan's steps, if it has any, are those that are safe anyway, and they do run.
   virtual absl::StatusOr<v1::Plan> Plan() = 0;
   // Carries out the plan just made. Not called for a plan without steps.
@@ -47,7 +47,10 @@ v1::Failure ToFailure(const absl::Status& status);
 absl::Status ToStatus(const v1::Failure& failure);
 
 void AddStep(v1::Plan& plan, std::string what, std::string why = "");
-// Covers the summary, the steps' `what` and the objects removed, but no diff: charts render random values.
+// Has the digest cover something that the plan's words do not show, such as a UID.
+void Pin(v1::Plan& plan, const std::string& identity);
+// Covers the summary, the steps' `what`, the objects removed and what was pinned, but no diff: charts render
+// random values.
 std::string DigestOf(const v1::Plan& plan);
 
 v1::ObjectRef ToProto(const ObjectRef& ref);

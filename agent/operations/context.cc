@@ -44,10 +44,14 @@ absl::Status RequireReadable(const Context& context, const Caller& caller, const
   return Require(context, caller, ReadRight(key.ns));
 }
 
+absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision decision) {
+  absl::Status status = context.inventory.Decide(key, std::move(decision));
+  if (absl::IsAborted(status)) return Refusal(v1::REASON_PLAN_CHANGED, Message(status));
+  return absl::IsPermissionDenied(status) ? Refusal(v1::REASON_DATA_AT_RISK, Message(status)) : status;
+}
+
 absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key) {
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
-  // An engine that cannot be read shows in the release's intent.
-  context.inventory.RefreshTracked(key, context.discovery).IgnoreError();
   ReleaseSnapshot snapshot = context.inventory.GetWithFreshIntent(key);
   if (!snapshot.release->IsKnown()) {
     return absl::NotFoundError(fmt::format("there is no release {} in namespace {}", key.name, key.ns));

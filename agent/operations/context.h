@@ -11,7 +11,9 @@
 #include "agent/journal/journal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/discovery.h"
+#include "agent/operations/helm_processes.h"
 #include "agent/runtime/inventory.h"
+#include "agent/runtime/resources.h"
 #include "agent/telemetry/metrics.h"
 
 namespace belay::operations {
@@ -34,6 +36,8 @@ struct Context {
   std::function<absl::Status()> settle_guard;
   std::function<core::PolicyGaps()> policy_gaps;  // Likewise.
 
+  std::function<std::vector<std::string>(const ReleaseKey&)> find_helm_processes = FindHelmProcesses;
+
   bool in_agent() const { return settle_guard != nullptr; }
 };
 
@@ -53,6 +57,9 @@ inline Right ReadRight(const std::string& ns) { return {"list", "", "secrets", n
 
 // InvalidArgument for a name that no release can have; then as Require with ReadRight.
 absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key);
+
+// Journals a decision, which then takes effect. A refusal when the core will not have it.
+absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision decision);
 
 // Reads the release and its engine afresh. NotFound when neither Helm nor the journal knows it.
 absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key);

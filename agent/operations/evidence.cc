@@ -4,7 +4,6 @@
 #include "agent/core/classify.h"
 #include "agent/core/diagnose.h"
 #include "agent/kube/object.h"
-#include "agent/operations/helm_processes.h"
 #include "agent/operations/hook_jobs.h"
 
 namespace belay::operations {
@@ -43,17 +42,18 @@ bool AreLive(const kube::Client& client, const Catalog& catalog, const std::vect
 
 }  // namespace
 
-absl::StatusOr<core::Evidence> GatherEvidence(const kube::Client& client, const Catalog& catalog,
+absl::StatusOr<core::Evidence> GatherEvidence(const Context& context, const kube::Client& client,
                                               const ReleaseSnapshot& snapshot,
                                               const v1::WriterEvidence& writer) {
   const Release& release = *snapshot.release;
+  const std::shared_ptr<const Catalog> catalog = context.discovery.Get();
   const Revision* newest = release.Newest();
   const HelmStatus status = newest == nullptr ? HelmStatus::kUnknown : newest->record.status;
   core::Evidence evidence;
   if (IsPending(status) || status == HelmStatus::kUninstalling) {
     BELAY_ASSIGN_OR_RETURN(evidence.hooks, ReadHookRuns(client, release, newest->record));
     if (!writer.gone()) {
-      evidence.signs_of_life = FindHelmProcesses(release.key);
+      evidence.signs_of_life = context.find_helm_processes(release.key);
       for (const std::string& sign : writer.signs_of_life()) {
         if (std::ranges::find(evidence.signs_of_life, sign) == evidence.signs_of_life.end())
           evidence.signs_of_life.push_back(sign);
@@ -61,11 +61,11 @@ absl::StatusOr<core::Evidence> GatherEvidence(const kube::Client& client, const 
     }
   }
   if (status == HelmStatus::kUninstalling) {
-    evidence.missing = FindMissing(client, catalog, newest->record);
+    evidence.missing = FindMissing(client, *catalog, newest->record);
   } else if (const auto restorable = core::Restorable(release); !restorable.empty()) {
     const Revision* good = release.LastGood();
-    evidence.missing = FindMissing(client, catalog, (good == nullptr ? restorable.back() : good)->record);
-    evidence.sightings_live = AreLive(client, catalog, release.sightings);
+    evidence.missing = FindMissing(client, *catalog, (good == nullptr ? restorable.back() : good)->record);
+    evidence.sightings_live = AreLive(client, *catalog, release.sightings);
   }
   return evidence;
 }

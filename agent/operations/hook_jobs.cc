@@ -9,7 +9,7 @@
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
-#include "agent/runtime/live_objects.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::operations {
 namespace {

@@ -8,7 +8,6 @@
 #include "agent/core/consent.h"
 #include "agent/kube/object.h"
 #include "agent/operations/records.h"
-#include "agent/runtime/upkeep.h"
 
 namespace belay::operations {
 namespace {
@@ -21,7 +20,7 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
   if (permit.objects.empty()) return std::vector<LiveObject>();
   BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
   const std::shared_ptr<const Catalog> catalog = context.discovery.Get();
-  const std::shared_ptr<const Release> release = context.inventory.releases().Get(permit.release);
+  const std::shared_ptr<const Release> release = context.inventory.Known(permit.release);
   std::vector<LiveObject> objects;
   for (const PermitObject& named : permit.objects) {
     std::string ns = named.ns.empty() ? permit.release.ns : named.ns;
@@ -71,7 +70,7 @@ class PermitAction final : public Action {
     }
     BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", key.ns}));
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key));
-    const std::shared_ptr<const Release> release = context_.inventory.releases().Get(key);
+    const std::shared_ptr<const Release> release = context_.inventory.Known(key);
     BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context_, caller_, permit_));
 
     v1::Plan plan;
@@ -89,7 +88,10 @@ class PermitAction final : public Action {
       change.set_data(true);
       change.set_why("may be deleted");
     };
-    for (const LiveObject& object : objects) list(object.ref);
+    for (const LiveObject& object : objects) {
+      list(object.ref);
+      Pin(plan, object.uid);
+    }
     for (const DataObject& data : objects.empty() ? release->data : std::vector<DataObject>()) list(data.ref);
     if (!release->IsKnown()) {
       plan.add_warnings(
@@ -146,9 +148,10 @@ class LetGo final : public Action {
   }
 
   absl::Status Run(Execution& execution) override {
-    const std::string authority = spec_.reason().empty() ? "let-go" : "let-go: " + spec_.reason();
     BELAY_RETURN_IF_ERROR(
-        context_.inventory.BeginRemoval(key_, {.authority = authority, .who = caller_.name, .let_go = true}));
+        Decide(context_, key_,
+               core::decision::Authorize{core::VersionOf(*snapshot_.release),
+                                         Authority{Authority::Kind::kLetGo, spec_.reason()}, caller_.name}));
     for (const Revision* revision : Records()) {
       BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision->record));
       execution.Say(fmt::format("deleted the record of revision {}", revision->record.revision));
@@ -199,9 +202,9 @@ absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit perm
   }
   BELAY_RETURN_IF_ERROR(created.status());
   permit = runtime::ToPermit(*created);
-  BELAY_RETURN_IF_ERROR(context.inventory.RefreshPermits(permit.release.ns));
+  BELAY_RETURN_IF_ERROR(context.inventory.RefreshRules(permit.release.ns));
   if (context.in_agent()) {
-    BELAY_RETURN_IF_ERROR(runtime::SettlePermits(context.inventory, context.client, permit.release));
+    BELAY_RETURN_IF_ERROR(context.inventory.SettlePermits(permit.release));
     BELAY_RETURN_IF_ERROR(context.settle_guard());
   } else {
     BELAY_RETURN_IF_ERROR(LiftPolicy(context, caller, permit));

@@ -26,7 +26,7 @@ class Recover final : public Action {
     BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
     const std::shared_ptr<const Catalog> catalog = context_.discovery.Get();
     BELAY_ASSIGN_OR_RETURN(core::Evidence evidence,
-                           GatherEvidence(caller_.client, *catalog, snapshot_, writer_));
+                           GatherEvidence(context_, caller_.client, snapshot_, writer_));
     if (writer_.gone()) snapshot_.desired.working = false;
     evidence.requested = !caller_.automatic;
     repair_ = core::PlanRecovery(snapshot_, evidence, *catalog);
@@ -48,7 +48,8 @@ class Recover final : public Action {
     execution_ = &execution;
     for (const RecoveryStep& step : repair_.steps) {
       if (execution.stop().stop_requested()) return absl::CancelledError("stopped before: " + step.what);
-      BELAY_RETURN_IF_ERROR(context_.inventory.Record(EventOf(event_kind::kRepair, step.what, step.why)));
+      BELAY_RETURN_IF_ERROR(
+          context_.inventory.Decide(key_, EventOf(event_kind::kRepair, step.what, step.why)));
       const absl::Status status = std::visit([this](const auto& action) { return Do(action); }, step.action);
       if (!status.ok()) {
         context_.inventory.Note(EventOf(event_kind::kRepair, "failed to " + step.what, Message(status)));
@@ -61,7 +62,8 @@ class Recover final : public Action {
     context_.metrics.CountRepair(telemetry::RepairResult::kDone);
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
     if (repair_.blocked.empty()) {
-      BELAY_RETURN_IF_ERROR(context_.inventory.EndRemoval(key_, "the release was recovered"));
+      BELAY_RETURN_IF_ERROR(
+          context_.inventory.Decide(key_, core::decision::EndRemoval{"the release was recovered"}));
       execution.SetResult(ToString(key_) + " can be upgraded");
     }
     return absl::OkStatus();
@@ -92,7 +94,7 @@ class Recover final : public Action {
     const LiveObject& job = step.job.object;
     if (const std::string logs = ReadHookLogs(caller_.client, job); !logs.empty()) {
       BELAY_RETURN_IF_ERROR(
-          context_.inventory.Record(EventOf(event_kind::kHookLog, ToString(job.ref), logs)));
+          context_.inventory.Decide(key_, EventOf(event_kind::kHookLog, ToString(job.ref), logs)));
     }
     BELAY_ASSIGN_OR_RETURN(const bool ended, FailJob(caller_.client, step.job, execution_->stop()));
     if (ended) return DeleteJob(caller_.client, job);

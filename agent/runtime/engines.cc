@@ -1,7 +1,6 @@
 #include "agent/runtime/engines.h"
 
 #include "agent/core/engine.h"
-#include "agent/runtime/tracker.h"
 
 namespace belay::runtime {
 
@@ -21,13 +20,6 @@ std::vector<EngineHealth> Engines::health() const {
   all.reserve(adapters_.size());
   for (const auto& adapter : adapters_) all.push_back(adapter->health());
   return all;
-}
-
-const Tracker* Engines::tracker() const {
-  for (const auto& adapter : adapters_) {
-    if (const auto* found = dynamic_cast<const Tracker*>(adapter.get())) return found;
-  }
-  return nullptr;
 }
 
 Desired Engines::Ask(Desired (Adapter::*question)(const Release&) const, const Release& release) const {

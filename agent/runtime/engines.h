@@ -9,8 +9,6 @@
 
 namespace belay::runtime {
 
-class Tracker;
-
 class Engines {
  public:
   void Add(std::unique_ptr<Adapter> adapter) { adapters_.push_back(std::move(adapter)); }
@@ -21,8 +19,6 @@ class Engines {
   void Load();
   [[nodiscard]] std::vector<std::shared_ptr<void>> Follow(const std::function<void()>& on_change);
   std::vector<EngineHealth> health() const;
-  // The adapter that is one, or null.
-  const Tracker* tracker() const;
 
  private:
   Desired Ask(Desired (Adapter::*question)(const Release&) const, const Release& release) const;

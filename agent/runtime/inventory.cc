@@ -1,183 +1,235 @@
 #include "agent/runtime/inventory.h"
 
-#include <spdlog/spdlog.h>
-
-#include <algorithm>
-
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/core/classify.h"
-#include "agent/core/engine.h"
-#include "agent/core/history.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::runtime {
-namespace {
 
-Releases::Edit Adding(Event event) {
-  event.time = Now();
-  return [event = std::move(event)](Release&, journal::Change& change) {
-    change.events.push_back(event);
-    return absl::OkStatus();
-  };
+using core::ClusterState;
+
+Inventory::Inventory(Environment& environment, int kept_revisions)
+    : environment_(environment),
+      cluster_(std::make_shared<ClusterState>(ClusterState{.kept_revisions = kept_revisions})) {}
+
+Inventory::~Inventory() {
+  {
+    const MutexLock lock(mutex_);
+    stopping_ = true;
+    changed_.NotifyAll();
+  }
+  // All, before any is destroyed: a task of one starts those of others.
+  for (TaskGroup* tasks :
+       {&work_, &policy_calls_, &sightings_, &background_reads_, &urgent_reads_, &commits_, &timers_})
+    tasks->Stop();
 }
 
-}  // namespace
+absl::Status Inventory::Load() {
+  BELAY_ASSIGN_OR_RETURN(std::vector<Release> stored, environment_.LoadReleases());
+  const MutexLock lock(mutex_);
+  for (Release& release : stored) {
+    const ReleaseKey key = release.key;
+    core::ReleaseState& state = MailboxOf(key).state;
+    state.stored = true;
+    views_[key].release = state.release = std::make_shared<const Release>(std::move(release));
+  }
+  all_known_.reset();
+  return absl::OkStatus();
+}
 
-Inventory::Inventory(kube::Client client, journal::Journal& journal, telemetry::Metrics& metrics,
-                     int kept_revisions)
-    : client_(std::move(client)),
-      journal_(journal),
-      kept_revisions_(kept_revisions),
-      releases_(journal, metrics, [this](const ReleaseKey& key) { Announce(key); }),
-      rules_(client_) {}
+std::shared_ptr<const ClusterState> Inventory::cluster() const {
+  const MutexLock lock(mutex_);
+  return cluster_;
+}
 
 ReleaseSnapshot Inventory::Get(const ReleaseKey& key) const {
-  ReleaseSnapshot snapshot{.release = releases_.Get(key), .permits = rules_.PermitsFor(key), .now = Now()};
-  snapshot.settings = core::ResolveSettings(*rules_.policies(), *snapshot.release);
-  snapshot.desired = engines_.Cached(*snapshot.release);
+  View view = ViewOf(key);
+  ReleaseSnapshot snapshot =
+      core::SnapshotOf(view.release, *cluster(), engines_.Cached(*view.release), Now());
+  snapshot.refused_users = std::move(view.refused_users);
   return snapshot;
 }
 
-ReleaseSnapshot Inventory::GetWithFreshIntent(const ReleaseKey& key) const {
-  Desired desired = engines_.Fresh(*releases_.Get(key));
-  ReleaseSnapshot snapshot = Get(key);
-  snapshot.desired = std::move(desired);
-  return snapshot;
+Inventory::View Inventory::ViewOf(const ReleaseKey& key) const {
+  const MutexLock lock(mutex_);
+  const auto found = views_.find(key);
+  return found == views_.end() ? View{std::make_shared<const Release>(Release{.key = key})} : found->second;
 }
+
+std::shared_ptr<const Release> Inventory::Known(const ReleaseKey& key) const { return ViewOf(key).release; }
 
 std::vector<ReleaseSnapshot> Inventory::All() const {
+  const std::shared_ptr<const Releases> releases = AllKnown();
   std::vector<ReleaseSnapshot> snapshots;
-  for (const auto& release : releases_.All()) snapshots.push_back(Get(release->key));
+  snapshots.reserve(releases->size());
+  for (const auto& release : *releases) snapshots.push_back(Get(release->key));
   return snapshots;
 }
 
-std::shared_ptr<const Claims> Inventory::claims() const {
-  const std::scoped_lock lock(claims_mutex_);
-  return claims_;
+std::shared_ptr<const Inventory::Releases> Inventory::AllKnown() const {
+  const MutexLock lock(mutex_);
+  if (all_known_) return all_known_;
+  auto releases = std::make_shared<Releases>();
+  for (const auto& [key, view] : views_) releases->push_back(view.release);
+  return all_known_ = std::move(releases);
 }
 
-absl::Status Inventory::RefreshPolicies() {
-  BELAY_ASSIGN_OR_RETURN(const bool changed, rules_.RefreshPolicies());
-  if (changed) ClassifyAll();
-  return absl::OkStatus();
+Clock::duration Inventory::lag() const {
+  const MutexLock lock(mutex_);
+  return behind_since_.empty() ? Clock::duration()
+                               : Clock::now() - std::ranges::min(std::views::values(behind_since_));
 }
 
-absl::Status Inventory::RefreshPermits(const std::string& ns) {
-  BELAY_ASSIGN_OR_RETURN(const std::set<ReleaseKey> changed, rules_.RefreshPermits(ns));
-  for (const ReleaseKey& key : changed) Announce(key);
-  return absl::OkStatus();
+const Tracker* Inventory::TrackerOf(const Release& release) const {
+  if (!release.tracking) return nullptr;
+  const auto source = std::ranges::find_if(sources_, [&](const auto& each) { return each->Has(release); });
+  return source == sources_.end() ? nullptr : (*source)->tracker();
+}
+
+void Inventory::PostToAll(const core::Input& input) {
+  const std::shared_ptr<const Releases> releases = AllKnown();
+  for (const auto& release : *releases) Post(release->key, input);
+}
+
+bool Inventory::ChangeCluster(absl::FunctionRef<bool(ClusterState&)> change) {
+  const MutexLock lock(mutex_);
+  auto changed = std::make_shared<ClusterState>(*cluster_);
+  if (!change(*changed)) return false;
+  cluster_ = std::move(changed);
+  return true;
+}
+
+// A mailbox takes up the cluster's state before any input, so each needs only a nudge.
+void Inventory::TellAll() {
+  PostToAll(core::input::TimerFired{});
+  AnnounceAll();
 }
 
 void Inventory::SetClaims(Claims claims) {
-  const bool same_owners = claims.owners == this->claims()->owners;
-  {
-    const std::scoped_lock lock(claims_mutex_);
-    if (claims == *claims_) return;
-    claims_ = std::make_shared<const Claims>(std::move(claims));
-  }
-  same_owners ? AnnounceAll() : ClassifyAll();
+  const std::shared_ptr<const Claims> before = this->claims();
+  if (claims == *before) return;
+  auto shared = std::make_shared<const Claims>(std::move(claims));
+  ChangeCluster([&](ClusterState& cluster) { return std::exchange(cluster.claims, shared) != shared; });
+  shared->owners == before->owners ? AnnounceAll() : TellAll();
 }
 
-absl::StatusOr<helm::Secret> Inventory::ReadCopy(const ReleaseKey& key, const std::string& body_id) const {
-  BELAY_ASSIGN_OR_RETURN(const std::string bytes, journal_.ReadBody(key, body_id));
-  return helm::Unpack(bytes);
+void Inventory::SetRole(Role role) {
+  if (ChangeCluster([&](ClusterState& cluster) { return std::exchange(cluster.role, role) != role; }))
+    TellAll();
 }
 
-absl::Status Inventory::Record(Event event) {
-  const ReleaseKey key = event.release;
-  return releases_.Decide(key, Adding(std::move(event)));
-}
-
-void Inventory::Note(Event event) {
-  const ReleaseKey key = event.release;
-  releases_.Observe(key, Adding(std::move(event))).IgnoreError();
-}
-
-absl::Status Inventory::BeginRemoval(const ReleaseKey& key, Removal removal) {
-  removal.began = Now();
-  return releases_.Decide(key, [&](Release& release, journal::Change& change) {
-    removal.install = core::CurrentInstall(release);
-    removal.revision = release.revisions.empty() ? 0 : release.revisions.back().record.revision;
-    release.removal = removal;
-    release.changed = removal.began;
-    change.events.push_back({.time = removal.began,
-                             .release = key,
-                             .revision = removal.revision,
-                             .kind = std::string(event_kind::kRemoval),
-                             .who = removal.who,
-                             .what = removal.let_go ? "let go" : "removal allowed",
-                             .why = removal.authority});
-    return absl::OkStatus();
-  });
-}
-
-absl::Status Inventory::EndRemoval(const ReleaseKey& key, const std::string& why) {
-  return releases_.Decide(key, [&](Release& release, journal::Change& change) {
-    if (!release.removal) return absl::OkStatus();
-    release.removal.reset();
-    change.events.push_back({.time = Now(),
-                             .release = key,
-                             .kind = std::string(event_kind::kRemoval),
-                             .who = "belay",
-                             .what = "removal called off",
-                             .why = why});
-    return absl::OkStatus();
-  });
-}
-
-void Inventory::NoteWriterGone(const ReleaseKey& key, int revision) {
-  const auto mark = [&](Release& release, journal::Change&) {
-    for (Revision& known : release.revisions) {
-      const bool stuck = IsPending(known.record.status) || known.record.status == HelmStatus::kUninstalling;
-      if (known.record.revision == revision && known.presence == Presence::kLive && stuck)
-        known.writer_gone = true;
-    }
-    return absl::OkStatus();
-  };
-  releases_.Observe(key, mark).IgnoreError();
-}
-
-void Inventory::NoteUninstallTried(const ReleaseKey& key, const std::string& engine) {
-  const auto mark = [&](Release& release, journal::Change&) {
-    if (release.binding && release.binding->engine == engine) release.binding->uninstall_tried = true;
-    return absl::OkStatus();
-  };
-  releases_.Observe(key, mark).IgnoreError();
+void Inventory::SetEnforcing(bool enforcing) {
+  if (ChangeCluster(
+          [&](ClusterState& cluster) { return std::exchange(cluster.enforcing, enforcing) != enforcing; }))
+    TellAll();
 }
 
 Inventory::Subscription Inventory::Subscribe(Listener listener) {
-  const std::scoped_lock lock(listeners_mutex_);
+  const MutexLock lock(listeners_mutex_);
   const auto position = listeners_.insert(listeners_.end(), std::move(listener));
   return {this, [position](Inventory* inventory) {
-            const std::scoped_lock erasing(inventory->listeners_mutex_);
+            const MutexLock erasing(inventory->listeners_mutex_);
             inventory->listeners_.erase(position);
           }};
 }
 
 void Inventory::Announce(const ReleaseKey& key) const {
-  const std::scoped_lock lock(listeners_mutex_);
+  const MutexLock lock(listeners_mutex_);
   for (const Listener& listener : listeners_) listener(key);
 }
 
-void Inventory::Classify(Release& release, journal::Change& change) const {
-  if (!release.IsKnown()) return;
-  const Settings settings = core::ResolveSettings(*rules_.policies(), release);
-  core::DropStaleBinding(release);
-  const Desired desired = engines_.Cached(release);
-  if (auto event = core::Bind(release, desired, Now())) change.events.push_back(*std::move(event));
-  if (auto event = core::Classify(release, settings, *claims(), desired, Now())) {
-    spdlog::info("{}: level {}, because {}", ToString(release.key), event->what, event->why);
-    change.events.push_back(*std::move(event));
-  }
+Inventory::Subscription Inventory::SetPolicyControl(PolicyControl control) {
+  const MutexLock lock(mutex_);
+  policy_control_ = std::move(control);
+  return {this, [](Inventory* inventory) { inventory->policy_calls_.Stop(); }};
 }
 
-void Inventory::ClassifyAll() {
-  const auto classify = [this](Release& release, journal::Change& change) {
-    Classify(release, change);
-    return absl::OkStatus();
-  };
-  for (const auto& release : releases_.All()) releases_.Observe(release->key, classify).IgnoreError();
-  AnnounceAll();
+Inventory::Subscription Inventory::SetPerformer(Performer performer) {
+  const MutexLock lock(mutex_);
+  performer_ = std::move(performer);
+  return {this, [](Inventory* inventory) { inventory->work_.Stop(); }};
+}
+
+absl::Status Inventory::Ask(const ReleaseKey& key, absl::FunctionRef<core::Input(core::Id)> request) {
+  const core::Id id = ++last_id_;
+  {
+    const MutexLock lock(mutex_);
+    replies_[id];
+  }
+  Post(key, request(id));
+  const MutexLock lock(mutex_);
+  changed_.Wait(mutex_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return stopping_ || replies_[id]; });
+  return replies_.extract(id).mapped().value_or(absl::CancelledError("belay is stopping"));
+}
+
+absl::Status Inventory::Refresh(const ReleaseKey& key) {
+  if (!IsReleaseName(key.name) || !IsReleaseName(key.ns)) return absl::OkStatus();
+  return Ask(key, [](core::Id id) { return core::input::Refresh{id}; });
+}
+
+absl::Status Inventory::SettlePermits(const ReleaseKey& key) {
+  return Ask(key, [](core::Id id) { return core::input::SettlePermits{id}; });
+}
+
+absl::Status Inventory::Decide(const ReleaseKey& key, core::Decision decision) {
+  return Ask(key, [&](core::Id id) { return core::input::Decide{id, std::move(decision)}; });
+}
+
+void Inventory::Note(Event event) {
+  const ReleaseKey key = event.release;
+  Post(key, core::input::Note{std::move(event)});
+  Ask(key, [](core::Id id) { return core::input::Flush{id}; }).IgnoreError();
+}
+
+ReleaseSnapshot Inventory::GetWithFreshIntent(const ReleaseKey& key) const {
+  Desired desired = engines_.Fresh(*Known(key));
+  ReleaseSnapshot snapshot = Get(key);
+  snapshot.desired = std::move(desired);
+  return snapshot;
+}
+
+absl::Status Inventory::RefreshNamespace(const std::string& ns) {
+  BELAY_RETURN_IF_ERROR(RefreshRules(ns));
+  engines_.Load();
+  for (const auto& source : sources_) {
+    BELAY_RETURN_IF_ERROR(source->Scan(*this, ns));
+    AwaitCurrent({});
+  }
+  const MutexLock lock(mutex_);
+  return std::exchange(read_failure_, absl::OkStatus());
+}
+
+bool Inventory::AwaitCurrent(const std::stop_token& stop) {
+  const MutexLock lock(mutex_);
+  return changed_.Wait(
+      mutex_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return behind_since_.empty(); },
+      Clock::time_point::max(), stop);
+}
+
+absl::StatusOr<helm::Secret> Inventory::ReadCopy(const ReleaseKey& key, const std::string& body_id) const {
+  BELAY_ASSIGN_OR_RETURN(const std::string bytes, environment_.ReadBody(key, body_id));
+  return helm::Unpack(bytes);
+}
+
+// It takes its turn among the commits, and voids those that were made ready before it.
+absl::StatusOr<journal::ImportReport> Inventory::Import(journal::Journal& journal, std::istream& input) {
+  absl::StatusOr<journal::ImportReport> report;
+  const core::Id id = ++last_id_;
+  const MutexLock lock(mutex_);
+  if (!unsaved_.empty()) return absl::UnavailableError("the journal cannot be written");
+  commits_.Post([&] {
+    report = journal.Import(input);
+    for (const ReleaseKey& key : report.ok() ? report->touched : std::vector<ReleaseKey>()) {
+      if (auto release = journal.LoadRelease(key); release.ok())
+        Post(key, core::input::Imported{*std::move(release), ++imports_[key]});
+    }
+    const MutexLock done(mutex_);
+    replies_[id] = absl::OkStatus();
+    changed_.NotifyAll();
+  });
+  changed_.Wait(mutex_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return replies_.contains(id); });
+  replies_.erase(id);
+  return report;
 }
 
 }  // namespace belay::runtime

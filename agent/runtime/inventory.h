@@ -1,120 +1,152 @@
-// What belay knows of the cluster's releases: the journal's memory, brought up to date from the API server.
-// Thread-safe. In the agent a Follower keeps it current; elsewhere callers refresh what they need.
+// What belay knows of the cluster's releases. Each has a mailbox, whose inputs pass through core::Step one at
+// a time. Thread-safe. In the agent an InventorySync keeps it current; elsewhere callers refresh what they
+// need.
 #pragma once
 
-#include <absl/status/statusor.h>
-
-#include <array>
-#include <functional>
 #include <list>
-#include <memory>
-#include <mutex>
-#include <set>
-#include <string>
-#include <vector>
 
-#include "agent/base/shared_reads.h"
+#include "agent/base/scheduler.h"
+#include "agent/core/step.h"
 #include "agent/helm/secret.h"
-#include "agent/kube/client.h"
-#include "agent/kube/discovery.h"
-#include "agent/model/claims.h"
-#include "agent/model/snapshot.h"
 #include "agent/runtime/engines.h"
-#include "agent/runtime/releases.h"
-#include "agent/runtime/resources.h"
-#include "agent/runtime/rules.h"
+#include "agent/runtime/environment.h"
+#include "agent/runtime/source.h"
 
 namespace belay::runtime {
 
 inline constexpr int kDefaultKeptRevisions = 25;
 
-// The resourceVersions of a release's records, by revision.
-using ListedVersions = std::map<int, std::string>;
-
 class Inventory {
  public:
+  using Role = core::ClusterState::Role;
+  using Releases = std::vector<std::shared_ptr<const Release>>;
   // Called with a release whose snapshot may have changed, or with an empty key when any may have.
   // It must return at once and not call the inventory.
   using Listener = std::function<void(const ReleaseKey&)>;
-  // The listener is not called once this is destroyed.
+  // What it was given for is not called once this is destroyed.
   using Subscription = std::shared_ptr<void>;
+  // Called once, from any thread and possibly at once. It must not block.
+  using OnAnswer = std::function<void(core::effect::Answer)>;
 
-  Inventory(kube::Client client, journal::Journal& journal, telemetry::Metrics& metrics, int kept_revisions);
+  Inventory(Environment& environment, int kept_revisions);
+  // No call may be under way.
+  ~Inventory();
 
-  // These read memory alone.
+  // These set it up, before any other call. Where several sources have a name, the first gets it.
+  void AddSource(std::unique_ptr<Source> source) { sources_.push_back(std::move(source)); }
+  absl::Status Load();
+
+  // These read memory alone, and sort by key. An unknown release has its key and nothing else.
   ReleaseSnapshot Get(const ReleaseKey& key) const;
-  // Sorted by key.
   std::vector<ReleaseSnapshot> All() const;
-  std::shared_ptr<const Claims> claims() const;
+  std::shared_ptr<const Release> Known(const ReleaseKey& key) const;
+  std::shared_ptr<const Releases> AllKnown() const;
+  std::shared_ptr<const Claims> claims() const { return cluster()->claims; }
+  std::vector<ReleaseKey> PermittedReleases() const;
+  // Whether the journal takes what it is given.
+  bool saved() const { return !cluster()->journal_failing; }
+  // How long the oldest change has waited to be read and journaled.
+  Clock::duration lag() const;
+  Engines& engines() { return engines_; }
+  const std::vector<std::unique_ptr<Source>>& sources() const { return sources_; }
+  // Null unless an engine tracks the release.
+  const Tracker* TrackerOf(const Release& release) const;
 
-  // Get, with the engine asked during the call.
-  ReleaseSnapshot GetWithFreshIntent(const ReleaseKey& key) const;
-
-  // Reads the release's records and permits, and the policies.
-  absl::Status Refresh(const ReleaseKey& key);
-  // The same for every release of `ns`, or of the cluster when it is empty.
-  absl::Status RefreshNamespace(const std::string& ns);
-  // Reads the engine's object for a tracked release, or for a name that no Helm release has. `with_sync` is
-  // as in Tracker::Read.
-  absl::Status RefreshTracked(const ReleaseKey& key, kube::DiscoveryCache& discovery, bool with_sync = true);
-  // Makes sure that this version of a record, or a later one, has been read.
-  absl::Status CatchUp(const RecordVersion& version);
-  // Reads these records, whether or not they exist. A record in `listed` may be read as of that version or
-  // any later one, so the caller must be watching for changes since.
-  absl::Status Fetch(const ReleaseKey& key, const std::set<int>& revisions,
-                     const ListedVersions& listed = {});
-  absl::Status RefreshPolicies();
-  absl::Status RefreshPermits(const std::string& ns);
+  // These return at once.
+  void Post(const ReleaseKey& key, core::Input input);
+  void PostToAll(const core::Input& input);
+  void Admit(const ReleaseKey& key, core::Review review, OnAnswer on_answer);
+  // For anything but a record: asks each release that has a say. `object` needs only its metadata.
+  void AdmitObject(core::Review review, const nlohmann::json& object, OnAnswer on_answer);
   void SetClaims(Claims claims);
-  // Sets each release's level and binding anew, as after a change in an engine.
-  void ClassifyAll();
+  void SetRole(Role role);
+  void SetEnforcing(bool enforcing);
   // Tells every listener that any snapshot may have changed.
   void AnnounceAll() const { Announce({}); }
+  [[nodiscard]] Subscription Subscribe(Listener listener);
+  // Each may be set once.
+  [[nodiscard]] Subscription SetPolicyControl(PolicyControl control);
+  [[nodiscard]] Subscription SetPerformer(Performer performer);
 
-  // The records that differ from `live`, which is all of them in `ns` (in the cluster when it is empty).
-  std::map<ReleaseKey, std::set<int>> Outdated(const std::vector<nlohmann::json>& live,
-                                               const std::string& ns) const;
-
+  // These block. Those on one release are as the inputs of the same names.
+  absl::Status Refresh(const ReleaseKey& key);
+  absl::Status SettlePermits(const ReleaseKey& key);
+  absl::Status Decide(const ReleaseKey& key, core::Decision decision);
+  void Note(Event event);
+  // Get, with the engine asked during the call.
+  ReleaseSnapshot GetWithFreshIntent(const ReleaseKey& key) const;
+  // Every release of `ns`, or of the cluster when it is empty, with the rules.
+  absl::Status RefreshNamespace(const std::string& ns);
+  // The policies, and the permits of `ns` or of every namespace.
+  absl::Status RefreshRules(const std::string& ns);
+  // Until lag() is nothing. False when stopped first.
+  bool AwaitCurrent(const std::stop_token& stop);
   // The journal's copy of a record.
   absl::StatusOr<helm::Secret> ReadCopy(const ReleaseKey& key, const std::string& body_id) const;
-
-  // These fail, and change nothing, when the journal cannot be written. Times are filled in.
-  absl::Status Record(Event event);
-  absl::Status BeginRemoval(const ReleaseKey& key, Removal removal);
-  absl::Status EndRemoval(const ReleaseKey& key, const std::string& why);
-  // Like Record, but kept in memory while the journal cannot be written.
-  void Note(Event event);
-  // Notes that whoever left `revision` pending or uninstalling has stopped.
-  void NoteWriterGone(const ReleaseKey& key, int revision);
-  // Notes that an uninstall was refused while `engine` no longer wanted the release.
-  void NoteUninstallTried(const ReleaseKey& key, const std::string& engine);
-
-  [[nodiscard]] Subscription Subscribe(Listener listener);
-
-  Releases& releases() { return releases_; }
-  Engines& engines() { return engines_; }
-  const Rules& rules() const { return rules_; }
+  absl::StatusOr<journal::ImportReport> Import(journal::Journal& journal, std::istream& input);
 
  private:
-  void Announce(const ReleaseKey& key) const;
-  void Classify(Release& release, journal::Change& change) const;
-  absl::Status FetchBatch(const ReleaseKey& key, const std::vector<int>& revisions,
-                          const ListedVersions& listed);
-  absl::Status RefreshRules(const std::string& ns);
+  class Dispatcher;
+  // What others may see of a release.
+  struct View {
+    std::shared_ptr<const Release> release;
+    std::set<std::string> refused_users;
+  };
+  struct Mailbox {
+    std::deque<core::Input> inputs;
+    bool draining = false;
+    core::ReleaseState state;  // Whoever drains the mailbox has it to itself.
+  };
 
-  const kube::Client client_;
-  journal::Journal& journal_;
-  const int kept_revisions_;
-  Releases releases_;
-  Rules rules_;
+  std::shared_ptr<const core::ClusterState> cluster() const;
+  Mailbox& MailboxOf(const ReleaseKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Drain(const ReleaseKey& key, Mailbox& mailbox);
+  // Returns whether the view has changed.
+  bool Publish(const ReleaseKey& key, const core::ReleaseState& state);
+  // `change` runs under the lock, and returns whether it changed anything.
+  bool ChangeCluster(absl::FunctionRef<bool(core::ClusterState&)> change);
+  void TellAll();
+  View ViewOf(const ReleaseKey& key) const;
+  void Announce(const ReleaseKey& key) const;
+  absl::Status Ask(const ReleaseKey& key, absl::FunctionRef<core::Input(core::Id)> request);
+  core::input::SourceRead ReadSource(const core::effect::ReadSource& read);
+
+  Environment& environment_;
   Engines engines_;
-  SharedReads<std::string> rule_reads_;  // By namespace.
-  SharedReads<ReleaseKey> record_reads_;
-  std::array<std::mutex, 32> tracked_locks_;
-  mutable std::mutex claims_mutex_;
-  std::shared_ptr<const Claims> claims_ = std::make_shared<const Claims>();
-  mutable std::mutex listeners_mutex_;
-  std::list<Listener> listeners_;
+  std::vector<std::unique_ptr<Source>> sources_;
+  std::atomic<core::Id> last_id_ = 0;
+  std::map<ReleaseKey, int> imports_;  // The tasks of commits_ alone use it.
+
+  mutable Mutex mutex_;
+  Condition changed_;
+  std::shared_ptr<const core::ClusterState> cluster_ ABSL_GUARDED_BY(mutex_);
+  std::map<ReleaseKey, Mailbox> mailboxes_ ABSL_GUARDED_BY(mutex_);
+  std::map<ReleaseKey, View> views_ ABSL_GUARDED_BY(mutex_);
+  mutable std::shared_ptr<const Releases> all_known_ ABSL_GUARDED_BY(mutex_);  // Made when asked for.
+  std::map<ReleaseKey, Clock::time_point> behind_since_ ABSL_GUARDED_BY(mutex_);
+  std::set<ReleaseKey> unsaved_ ABSL_GUARDED_BY(mutex_);
+  std::map<core::Id, OnAnswer> reviews_ ABSL_GUARDED_BY(mutex_);
+  std::map<core::Id, std::optional<absl::Status>> replies_ ABSL_GUARDED_BY(mutex_);
+  // When the lists that cluster_ holds were begun: that of the policies, and by namespace those of permits.
+  core::Id policies_listed_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<std::string, core::Id> permits_listed_ ABSL_GUARDED_BY(mutex_);
+  PolicyControl policy_control_ ABSL_GUARDED_BY(mutex_);
+  Performer performer_ ABSL_GUARDED_BY(mutex_);
+  core::Id mailboxes_made_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status read_failure_ ABSL_GUARDED_BY(mutex_);  // Of a read that nobody was waiting for.
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+
+  mutable Mutex listeners_mutex_;
+  std::list<Listener> listeners_ ABSL_GUARDED_BY(listeners_mutex_);
+
+  // Each kind of effect has threads of its own, so that none queues behind a slower kind.
+  TaskGroup timers_{2};
+  TaskGroup commits_{1};
+  TaskGroup urgent_reads_{32};
+  TaskGroup background_reads_{3};  // Each holds its records until the journal has them.
+  TaskGroup sightings_{2};
+  TaskGroup policy_calls_{2};
+  TaskGroup work_{2};
 };
 
 }  // namespace belay::runtime

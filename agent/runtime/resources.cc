@@ -83,6 +83,7 @@ void KeepRecordVersion(nlohmann::json& secret) {
 Policy ToPolicy(const nlohmann::json& object) {
   const nlohmann::json& spec = At(object, "/spec");
   Policy policy{.name = Text(object, "/metadata/name"),
+                .version = Text(object, "/metadata/uid") + Text(object, "/metadata/resourceVersion"),
                 .namespaces = Texts(spec, "/selector/namespaces"),
                 .names = Texts(spec, "/selector/names"),
                 .charts = Texts(spec, "/selector/charts"),

@@ -13,6 +13,9 @@ namespace belay::runtime {
 
 inline constexpr std::string_view kHelmOwnerSelector = "owner=helm";
 
+// belay sets it on a hook's Job before stopping it, since stopping removes the Pods that would tell.
+inline constexpr const char* kHookStartedAnnotation = "belay.dev/hook-started";
+
 kube::Target Secrets(const std::string& ns = "");
 kube::Target RecordTarget(const ReleaseKey& key, int revision);
 kube::Target Policies();

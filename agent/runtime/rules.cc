@@ -1,82 +1,86 @@
-#include "agent/runtime/rules.h"
-
+// The part of Inventory that reads ReleasePolicies and DeletePermits. A list that began earlier never
+// replaces one that began later, and each change brings another list.
 #include "agent/base/status.h"
-#include "agent/kube/list.h"
-#include "agent/kube/object.h"
-#include "agent/runtime/resources.h"
+#include "agent/runtime/inventory.h"
 
 namespace belay::runtime {
 namespace {
 
-absl::StatusOr<std::vector<nlohmann::json>> ListIfServed(const kube::Client& client,
-                                                         const kube::Target& target) {
-  auto items = kube::ListAll(client, target);
-  if (absl::IsNotFound(items.status())) return std::vector<nlohmann::json>();
-  return items;
-}
+using PermitsByRelease = core::ClusterState::Permits;
 
-std::string Version(const nlohmann::json& object) {
-  return kube::Text(object, "/metadata/uid") + kube::Text(object, "/metadata/resourceVersion");
+std::set<ReleaseKey> Differing(const PermitsByRelease& a, const PermitsByRelease& b) {
+  std::set<ReleaseKey> keys;
+  for (const auto& [one, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    for (const auto& [key, permits] : *one) {
+      if (!other->contains(key) || other->at(key) != permits) keys.insert(key);
+    }
+  }
+  return keys;
 }
 
 }  // namespace
 
-absl::StatusOr<bool> Rules::RefreshPolicies() {
-  const std::scoped_lock refreshing(refreshing_);
-  BELAY_ASSIGN_OR_RETURN(const auto items, ListIfServed(client_, Policies()));
-  std::vector<Policy> policies;
-  std::string versions;
-  for (const nlohmann::json& item : items) {
-    policies.push_back(ToPolicy(item));
-    versions += Version(item);
-  }
-  if (versions == policy_versions_) return false;
-  policy_versions_ = versions;
-  const std::scoped_lock lock(mutex_);
-  policies_ = std::make_shared<const std::vector<Policy>>(std::move(policies));
-  return true;
-}
+absl::Status Inventory::RefreshRules(const std::string& ns) {
+  const core::Id began = ++last_id_;
+  absl::StatusOr<std::vector<Policy>> policies;
+  absl::StatusOr<std::vector<Permit>> permits;
+  Scheduler::Current().ForEach(2, [&](std::size_t index) {
+    if (index == 0) permits = environment_.ListPermits(ns);
+    if (index == 1) policies = environment_.ListPolicies();
+  });
 
-absl::StatusOr<std::set<ReleaseKey>> Rules::RefreshPermits(const std::string& ns) {
-  const std::scoped_lock refreshing(refreshing_);
-  BELAY_ASSIGN_OR_RETURN(const auto items, ListIfServed(client_, Permits(ns)));
-  std::map<ReleaseKey, PermitSet> fresh;
-  for (const nlohmann::json& item : items) {
-    Permit permit = ToPermit(item);
-    PermitSet& set = fresh[permit.release];
-    set.versions += Version(item);
-    set.permits.push_back(std::move(permit));
-  }
+  const auto take_policies = [&](core::ClusterState& cluster) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (began < policies_listed_) return false;
+    policies_listed_ = began;
+    if (std::ranges::equal(*policies, *cluster.policies, {}, &Policy::version, &Policy::version))
+      return false;
+    cluster.policies = std::make_shared<const std::vector<Policy>>(*policies);
+    return true;
+  };
+  if (policies.ok() && ChangeCluster(take_policies)) TellAll();
 
   std::set<ReleaseKey> changed;
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [key, set] : permits_) {
-    if ((ns.empty() || key.ns == ns) && !fresh.contains(key)) changed.insert(key);
+  const auto take_permits = [&](core::ClusterState& cluster) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const auto is_replaced = [&](const std::string& in) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      const auto listed = permits_listed_.find(in);
+      return (ns.empty() || in == ns) && began > permits_listed_[""] &&
+             (listed == permits_listed_.end() || began > listed->second);
+    };
+    PermitsByRelease before;
+    PermitsByRelease after;
+    for (const auto& entry : *cluster.permits) {
+      if (is_replaced(entry.first.ns)) before.insert(entry);
+    }
+    for (const Permit& permit : *permits) {
+      if (is_replaced(permit.release.ns)) after[permit.release].push_back(permit);
+    }
+    permits_listed_[ns] = std::max(permits_listed_[ns], began);
+    changed = Differing(before, after);
+    if (changed.empty()) return false;
+    for (const auto& entry : *cluster.permits) {
+      if (!before.contains(entry.first)) after.insert(entry);
+    }
+    cluster.permits = std::make_shared<const PermitsByRelease>(std::move(after));
+    return true;
+  };
+  if (permits.ok()) ChangeCluster(take_permits);
+  for (const ReleaseKey& key : changed) {
+    Post(key, core::input::TimerFired{});
+    Announce(key);
   }
-  for (const ReleaseKey& key : changed) permits_.erase(key);
-  for (auto& [key, set] : fresh) {
-    if (permits_[key].versions != set.versions) changed.insert(key);
-    permits_[key] = std::move(set);
+
+  // Someone who may read a namespace's records need not be allowed to read belay's rules.
+  for (const absl::Status& status : {policies.status(), permits.status()}) {
+    if (!status.ok() && !(absl::IsPermissionDenied(status) && cluster()->role == Role::kCommandLine))
+      return status;
   }
-  return changed;
+  return absl::OkStatus();
 }
 
-std::shared_ptr<const std::vector<Policy>> Rules::policies() const {
-  const std::scoped_lock lock(mutex_);
-  return policies_;
-}
-
-std::vector<Permit> Rules::PermitsFor(const ReleaseKey& key) const {
-  const std::scoped_lock lock(mutex_);
-  const auto found = permits_.find(key);
-  return found == permits_.end() ? std::vector<Permit>() : found->second.permits;
-}
-
-std::set<ReleaseKey> Rules::PermittedReleases() const {
-  const std::scoped_lock lock(mutex_);
-  std::set<ReleaseKey> keys;
-  for (const auto& [key, set] : permits_) keys.insert(key);
-  return keys;
+std::vector<ReleaseKey> Inventory::PermittedReleases() const {
+  const std::shared_ptr<const core::ClusterState> now = cluster();
+  const auto keys = std::views::keys(*now->permits);
+  return {keys.begin(), keys.end()};
 }
 
 }  // namespace belay::runtime

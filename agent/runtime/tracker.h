@@ -28,6 +28,16 @@ class Tracker : public Adapter {
     std::optional<SyncCopy> copy;  // Of `observation.synced`, unless the release has it already.
   };
 
+  // How the engine names things, for rights and for messages.
+  struct Terms {
+    GroupKind kind;  // Of its object for a release.
+    std::string plural;
+    std::string never_prune;  // The annotation, with its value, that keeps an object from being pruned.
+  };
+  virtual const Terms& terms() const = 0;
+  // What the marks of `object` call the release that tracks it, or nothing.
+  virtual std::string TrackedBy(const nlohmann::json& object) const = 0;
+
   // From memory: each release, with a text that changes whenever reading it again could show something new.
   virtual absl::StatusOr<std::map<ReleaseKey, std::string>> Versions() const = 0;
   // From the engine's API server, and the cluster's. Empty when the engine has no such release.

@@ -52,7 +52,7 @@ class Settlement {
   absl::StatusOr<std::optional<Record>> Settle(Execution& execution) {
     BELAY_ASSIGN_OR_RETURN(std::optional<Record> own, ReadOwn());
     if (own && IsPending(own->status) && IsNewest()) {
-      context_.inventory.NoteWriterGone(key_, own->revision);
+      context_.inventory.Post(key_, core::input::WriterGone{own->revision});
       const absl::Status unlocked = Unlock(execution);
       BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
       own = Find().value_or(*own);

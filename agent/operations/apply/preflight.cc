@@ -11,6 +11,7 @@
 #include "agent/kube/object.h"
 #include "agent/operations/apply/apply.h"
 #include "agent/runtime/claim_index.h"
+#include "agent/runtime/cluster_environment.h"
 
 namespace belay::operations {
 namespace {
@@ -27,16 +28,6 @@ absl::Status ReadClaims(Context& context, const std::string& ns) {
   index.Replace(*claims);
   context.inventory.SetClaims(index.Build(context.client, *context.discovery.Get()));
   return absl::OkStatus();
-}
-
-// Empty when the caller cannot count them, and then the CRD is taken to have some.
-std::optional<int> CountInstances(const Caller& caller, const Catalog& catalog, const std::string& crd) {
-  for (const auto& [kind, resource] : catalog.resources) {
-    if (resource.plural + "." + resource.group != crd) continue;
-    const auto count = kube::Count(caller.client, kube::TargetFor(resource));
-    if (count.ok()) return static_cast<int>(*count);
-  }
-  return std::nullopt;
 }
 
 class Changes {
@@ -137,13 +128,13 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
       changes.Set(ref, v1::ObjectChange::KIND_KEPT, "it is marked helm.sh/resource-policy=keep").clear_diff();
     } else {
       dropped.push_back({.object = *live});
-      if (IsCrd(ref)) dropped.back().instances = CountInstances(caller, *catalog, ref.name);
+      if (IsCrd(ref)) dropped.back().instances = runtime::CountInstances(caller.client, *catalog, ref.name);
       v1::ObjectChange& change = changes.Set(ref, v1::ObjectChange::KIND_REMOVED, "");
       if (const auto instances = dropped.back().instances) change.set_instances(*instances);
     }
   }
   const core::Verdict verdict = core::AdmitRevision(snapshot, next.record, dropped);
-  if (!verdict.allowed()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, verdict.refusal));
+  if (!verdict.allowed()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, ToString(*verdict.denial)));
   return absl::OkStatus();
 }
 

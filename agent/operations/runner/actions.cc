@@ -7,6 +7,7 @@
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/recover.h"
+#include "agent/operations/teardown/backend.h"
 #include "agent/operations/teardown/teardown.h"
 #include "agent/operations/tracked/tracked.h"
 
@@ -49,6 +50,10 @@ class EngineCheck final : public Action {
   const int revision_;
 };
 
+std::unique_ptr<teardown::TeardownBackend> MakeBackend(const teardown::Deletion& deletion) {
+  return (deletion.snapshot.release->tracking ? MakeTrackedBackend : teardown::MakeHelmBackend)(deletion);
+}
+
 }  // namespace
 
 std::string_view KindOf(const v1::PlanRequest& request) {
@@ -77,9 +82,16 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   const ReleaseKey key{request.namespace_(), request.name()};
   // These two come from an engine's own parts, which may not read Secrets.
   if (request.has_render()) return MakeRenderCheck(context, caller, key, request.render());
-  if (request.teardown().from_hook()) return MakeHookDelete(context, caller, key, request.teardown());
+  if (request.teardown().from_hook()) {
+    BELAY_RETURN_IF_ERROR(RequireOwnAccount(context, caller, key));
+    return MakeDelete(context, caller, key, request.teardown(), MakeBackend);
+  }
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
-  if (IsTracked(context, key)) return MakeTrackedAction(context, caller, key, request);
+  const bool tracked = IsTracked(context, key);
+  if (request.has_permit()) return MakePermit(context, caller, key, request.permit());
+  if (tracked && request.has_teardown())
+    return MakeDelete(context, caller, key, request.teardown(), MakeBackend);
+  if (tracked) return MakeTrackedAction(context, caller, key, request);
   using enum core::Command;
   const auto checked = [&](core::Command command, std::unique_ptr<Action> action) -> std::unique_ptr<Action> {
     if (caller.automatic) return action;
@@ -93,12 +105,11 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
       return checked(kRollback, MakeRollback(context, caller, key, request.rollback()));
     case v1::PlanRequest::kRecover:
       return MakeRecover(context, caller, key, request.recover().writer());
-    case v1::PlanRequest::kPermit:
-      return MakePermit(context, caller, key, request.permit());
     case v1::PlanRequest::kLetGo:
       return checked(kLetGo, MakeLetGo(context, caller, key, request.let_go()));
     case v1::PlanRequest::kTeardown:
-      return checked(kDelete, MakeDelete(context, caller, key, request.teardown()));
+      return checked(kDelete, MakeDelete(context, caller, key, request.teardown(), MakeBackend));
+    case v1::PlanRequest::kPermit:
     case v1::PlanRequest::kRender:
     case v1::PlanRequest::ACTION_NOT_SET:
       break;
@@ -119,9 +130,8 @@ std::unique_ptr<Action> MakeSequel(Context& context, const Caller& caller, const
                                    const nlohmann::json& checkpoint) {
   const ReleaseKey key{request.namespace_(), request.name()};
   if (checkpoint.is_null()) return nullptr;
-  if (request.has_teardown() && IsTracked(context, key))
-    return MakeTrackedDelete(context, caller, key, request.teardown(), checkpoint);
-  if (request.has_teardown()) return MakeDelete(context, caller, key, request.teardown(), checkpoint);
+  if (request.has_teardown())
+    return MakeDelete(context, caller, key, request.teardown(), MakeBackend, checkpoint);
   if (request.has_apply() || request.has_rollback()) return MakeHelmSequel(context, caller, key, checkpoint);
   return nullptr;
 }

@@ -3,6 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <spdlog/spdlog.h>
 
+#include <absl/cleanup/cleanup.h>
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
@@ -55,37 +56,44 @@ absl::StatusOr<std::shared_ptr<Operation>> Operation::Restore(journal::Journal& 
                                      kube::At(fields, "/checkpoint"));
 }
 
-template <typename Change>
-void Operation::Update(Change change) {
-  const std::scoped_lock lock(mutex_);
-  change();
+void Operation::Changed() {
   ++version_;
-  changed_.notify_all();
+  changed_.NotifyAll();
 }
 
 v1::Operation Operation::snapshot() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return state_;
 }
 
 nlohmann::json Operation::checkpoint() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return checkpoint_;
 }
 
 bool Operation::done() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return IsFinal(state_.state());
 }
 
 int Operation::WaitForChange(int version, std::chrono::milliseconds timeout) const {
-  std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, timeout, [&] { return version_ != version; });
+  const MutexLock lock(mutex_);
+  changed_.Wait(
+      mutex_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return version_ != version; }, Clock::now() + timeout);
   return version_;
 }
 
 absl::Status Operation::Save() {
-  const std::scoped_lock saving(saving_);
+  {
+    const MutexLock lock(mutex_);
+    changed_.Wait(mutex_, [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return !saving_; });
+    saving_ = true;
+  }
+  const absl::Cleanup saved = [this] {
+    const MutexLock lock(mutex_);
+    saving_ = false;
+    changed_.NotifyAll();
+  };
   nlohmann::json fields = {{"operation", absl::Base64Escape(snapshot().SerializeAsString())},
                            {"request", absl::Base64Escape(ticket_.request.SerializeAsString())},
                            {"requestDigest", ticket_.request_digest},
@@ -103,48 +111,60 @@ absl::Status Operation::Save() {
 }
 
 absl::Status Operation::Start(const v1::Plan& plan) {
-  Update([&] {
+  {
+    const MutexLock lock(mutex_);
+    Changed();
     state_.set_state(v1::Operation::STATE_RUNNING);
     *state_.mutable_plan() = plan;
     for (v1::ObjectChange& change : *state_.mutable_plan()->mutable_changes()) change.clear_diff();
-  });
+  }
   return Save();
 }
 
 void Operation::Finish(const absl::Status& status) {
-  Update([&] {
+  {
+    const MutexLock lock(mutex_);
+    Changed();
     state_.set_state(absl::IsCancelled(status) ? v1::Operation::STATE_CANCELLED
                      : status.ok()             ? v1::Operation::STATE_SUCCEEDED
                                                : v1::Operation::STATE_FAILED);
     *state_.mutable_end_time() = ToProto(Now());
     checkpoint_ = nullptr;
-    if (status.ok()) return;
-    *state_.mutable_failure() = ToFailure(status);
-    state_.mutable_failure()->set_message(AsUtf8(Message(status)));
-  });
+    if (!status.ok()) {
+      *state_.mutable_failure() = ToFailure(status);
+      state_.mutable_failure()->set_message(AsUtf8(Message(status)));
+    }
+  }
   if (const absl::Status saved = Save(); !saved.ok()) spdlog::error("operation {}: {}", id_, Message(saved));
 }
 
 void Operation::Say(std::string message) {
-  Update([&] {
-    if (state_.progress_size() == kMaxProgressLines) return;
-    v1::Progress& line = *state_.add_progress();
-    *line.mutable_time() = ToProto(Now());
-    line.set_message(AsUtf8(message));
-  });
+  const MutexLock lock(mutex_);
+  Changed();
+  if (state_.progress_size() == kMaxProgressLines) return;
+  v1::Progress& line = *state_.add_progress();
+  *line.mutable_time() = ToProto(Now());
+  line.set_message(AsUtf8(message));
 }
 
 absl::Status Operation::Checkpoint(nlohmann::json state) {
-  Update([&] { checkpoint_ = std::move(state); });
+  {
+    const MutexLock lock(mutex_);
+    checkpoint_ = std::move(state);
+  }
   return Save();
 }
 
 void Operation::SetResult(std::string result) {
-  Update([&] { state_.set_result(std::move(result)); });
+  const MutexLock lock(mutex_);
+  Changed();
+  state_.set_result(std::move(result));
 }
 
 void Operation::SetTeardown(v1::TeardownReport report) {
-  Update([&] { *state_.mutable_teardown() = std::move(report); });
+  const MutexLock lock(mutex_);
+  Changed();
+  *state_.mutable_teardown() = std::move(report);
 }
 
 }  // namespace belay::operations

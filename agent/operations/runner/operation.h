@@ -4,12 +4,11 @@
 #include <absl/status/statusor.h>
 
 #include <chrono>
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "agent/base/scheduler.h"
 #include "agent/journal/journal.h"
 #include "agent/kube/config.h"
 #include "agent/operations/action.h"
@@ -55,20 +54,19 @@ class Operation final : public Execution {
   void SetTeardown(v1::TeardownReport report) override;
 
  private:
-  template <typename Change>
-  void Update(Change change);
+  void Changed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   journal::Journal& journal_;
   const std::string id_;
   const ReleaseKey key_;
   const Ticket ticket_;
   std::stop_source stop_;
-  std::mutex saving_;
-  mutable std::mutex mutex_;
-  mutable std::condition_variable changed_;
-  int version_ = 1;
-  v1::Operation state_;
-  nlohmann::json checkpoint_;
+  mutable Mutex mutex_;
+  mutable Condition changed_;
+  bool saving_ ABSL_GUARDED_BY(mutex_) = false;  // Saves take turns, so that an older never follows a newer.
+  int version_ ABSL_GUARDED_BY(mutex_) = 1;
+  v1::Operation state_ ABSL_GUARDED_BY(mutex_);
+  nlohmann::json checkpoint_ ABSL_GUARDED_BY(mutex_);
 };
 
 bool IsFinal(v1::Operation::State state);

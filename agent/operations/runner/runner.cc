@@ -82,10 +82,7 @@ Runner::Runner(Context& context, std::filesystem::path lock_dir)
     : context_(context),
       lock_dir_(std::move(lock_dir)),
       planners_(kPlanners),
-      queue_(context.in_agent() ? kWorkers : 1, [this](const ReleaseKey& key) {
-        RunNext(key);
-        return true;
-      }) {}
+      tasks_(context.in_agent() ? kWorkers : 1) {}
 
 Runner::~Runner() {
   stopping_ = true;
@@ -94,25 +91,32 @@ Runner::~Runner() {
 
 absl::Status Runner::Load() {
   BELAY_ASSIGN_OR_RETURN(const std::vector<journal::Operation> stored, context_.journal.LoadOperations());
-  const std::scoped_lock lock(mutex_);
   for (const journal::Operation& entry : stored) {
     BELAY_ASSIGN_OR_RETURN(const auto operation, Operation::Restore(context_.journal, entry));
-    operations_.push_back(operation);
-    if (operation->done()) continue;
-    if (context_.in_agent()) {
-      const Ticket& ticket = operation->ticket();
-      const Caller caller{operation->snapshot().user(),
-                          ticket.identity ? context_.client.As(*ticket.identity) : context_.client,
-                          ticket.identity, ticket.automatic};
-      waiting_[entry.key].push_back(
-          {.operation = operation, .caller = caller, .request = ticket.request, .sequel = true});
-      queue_.Add(entry.key);
-    } else if (const auto fd = Lock(lock_dir_ / (entry.key.ns + "_" + entry.key.name)); fd.ok()) {
-      operation->Finish(Interrupted("run the command again"));
-      close(*fd);
+    if (!operation->done() && !context_.in_agent()) {
+      if (const auto fd = Lock(lock_dir_ / (entry.key.ns + "_" + entry.key.name)); fd.ok()) {
+        operation->Finish(Interrupted("run the command again"));
+        close(*fd);
+      }
     }
+    const MutexLock lock(mutex_);
+    operations_.push_back(operation);
+    if (operation->done() || !context_.in_agent()) continue;
+    const Ticket& ticket = operation->ticket();
+    const Caller caller{operation->snapshot().user(),
+                        ticket.identity ? context_.client.As(*ticket.identity) : context_.client,
+                        ticket.identity, ticket.automatic};
+    Enqueue({.operation = operation, .caller = caller, .request = ticket.request, .sequel = true});
   }
   return absl::OkStatus();
+}
+
+// A yes is for one install, whatever the action.
+absl::StatusOr<v1::Plan> Runner::PlanOf(Action& action, const ReleaseKey& key) const {
+  BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action.Plan());
+  Pin(plan, core::CurrentInstall(*context_.inventory.Known(key)));
+  plan.set_digest(DigestOf(plan));
+  return plan;
 }
 
 absl::StatusOr<v1::Plan> Runner::Plan(const Caller& caller, const v1::PlanRequest& request) {
@@ -120,9 +124,7 @@ absl::StatusOr<v1::Plan> Runner::Plan(const Caller& caller, const v1::PlanReques
   if (!planners_.try_acquire_for(std::chrono::minutes(1)))
     return absl::ResourceExhaustedError("too many plans at once: at most 4 run, and others wait a minute");
   const absl::Cleanup release = [this] { planners_.release(); };
-  BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action->Plan());
-  plan.set_digest(DigestOf(plan));
-  return plan;
+  return PlanOf(*action, {request.namespace_(), request.name()});
 }
 
 absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, v1::PlanRequest request,
@@ -135,24 +137,6 @@ absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, 
   Ticket ticket{WithoutPayload(request), RequestDigest(request), options.idempotency_key(), caller.identity,
                 caller.automatic};
 
-  const std::scoped_lock lock(mutex_);
-  for (const auto& earlier : operations_) {
-    if (ticket.idempotency_key.empty() || earlier->key() != key ||
-        earlier->ticket().idempotency_key != ticket.idempotency_key ||
-        earlier->snapshot().user() != caller.name) {
-      continue;
-    }
-    if (earlier->ticket().request_digest == ticket.request_digest) return earlier;
-    return absl::AlreadyExistsError("that idempotency key belongs to another request, operation " +
-                                    earlier->id());
-  }
-  auto open = operations_ | std::views::filter([](const auto& operation) { return !operation->done(); });
-  if (std::ranges::distance(open) >= kMaxOpen ||
-      std::ranges::count(open, key, &Operation::key) >= kMaxOpenPerRelease) {
-    return absl::ResourceExhaustedError(
-        "too many operations are waiting: at most 8 for a release, and 64 in all");
-  }
-
   v1::Operation state;
   state.set_id(RandomHex(8));
   state.set_namespace_(key.ns);
@@ -161,27 +145,62 @@ absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, 
   state.set_user(caller.name);
   state.set_state(v1::Operation::STATE_QUEUED);
   *state.mutable_create_time() = ToProto(Now());
-  auto operation = std::make_shared<Operation>(context_.journal, std::move(state), std::move(ticket));
-  BELAY_RETURN_IF_ERROR(operation->Save());
-  operations_.push_back(operation);
-  waiting_[key].push_back({operation, caller, std::move(request), options.plan_digest()});
-  queue_.Add(key);
+  const auto operation = std::make_shared<Operation>(context_.journal, std::move(state), std::move(ticket));
+  BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<Operation> listed, List(operation));
+  if (listed != operation) return listed;
+  const absl::Status saved = operation->Save();
+  if (!saved.ok()) operation->Finish(saved);
+  const MutexLock lock(mutex_);
+  if (!saved.ok()) {
+    std::erase(operations_, operation);
+    return saved;
+  }
+  Enqueue({operation, caller, std::move(request), options.plan_digest()});
   return operation;
 }
 
+absl::StatusOr<std::shared_ptr<Operation>> Runner::List(const std::shared_ptr<Operation>& operation) {
+  const MutexLock lock(mutex_);
+  for (const auto& earlier : operations_) {
+    if (operation->ticket().idempotency_key.empty() || earlier->key() != operation->key() ||
+        earlier->ticket().idempotency_key != operation->ticket().idempotency_key ||
+        earlier->snapshot().user() != operation->snapshot().user()) {
+      continue;
+    }
+    if (earlier->ticket().request_digest == operation->ticket().request_digest) return earlier;
+    return absl::AlreadyExistsError("that idempotency key belongs to another request, operation " +
+                                    earlier->id());
+  }
+  auto open = operations_ | std::views::filter([](const auto& each) { return !each->done(); });
+  if (std::ranges::distance(open) >= kMaxOpen ||
+      std::ranges::count(open, operation->key(), &Operation::key) >= kMaxOpenPerRelease) {
+    return absl::ResourceExhaustedError(
+        "too many operations are waiting: at most 8 for a release, and 64 in all");
+  }
+
+  return operations_.emplace_back(operation);
+}
+
+void Runner::Enqueue(Job job) {
+  const ReleaseKey key = job.operation->key();
+  const auto [jobs, idle] = waiting_.try_emplace(key);
+  jobs->second.push_back(std::move(job));
+  if (idle) tasks_.Post([this, key] { RunNext(key); });
+}
+
 std::shared_ptr<Operation> Runner::Find(const std::string& id) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = std::ranges::find(operations_, id, &Operation::id);
   return found == operations_.end() ? nullptr : *found;
 }
 
 std::vector<std::shared_ptr<Operation>> Runner::All() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return operations_;
 }
 
 bool Runner::IsBusy(const ReleaseKey& key) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::ranges::any_of(
       operations_, [&](const auto& operation) { return operation->key() == key && !operation->done(); });
 }
@@ -189,8 +208,9 @@ bool Runner::IsBusy(const ReleaseKey& key) const {
 void Runner::Cancel(const std::shared_ptr<Operation>& operation) {
   std::optional<Job> queued;
   {
-    const std::scoped_lock lock(mutex_);
-    std::deque<Job>& jobs = waiting_[operation->key()];
+    const MutexLock lock(mutex_);
+    std::deque<Job> none;
+    std::deque<Job>& jobs = waiting_.contains(operation->key()) ? waiting_[operation->key()] : none;
     if (const auto job = std::ranges::find(jobs, operation, &Job::operation);
         job != jobs.end() && !job->sequel) {
       queued = std::move(*job);
@@ -204,7 +224,7 @@ void Runner::Cancel(const std::shared_ptr<Operation>& operation) {
 void Runner::RunNext(const ReleaseKey& key) {
   std::optional<Job> job;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::deque<Job>& jobs = waiting_[key];
     if (jobs.empty() || stopping_) {
       waiting_.erase(key);
@@ -216,7 +236,7 @@ void Runner::RunNext(const ReleaseKey& key) {
   const absl::Status status = job->sequel ? PerformSequel(*job) : Perform(*job);
   if (stopping_ && context_.in_agent() && absl::IsCancelled(status)) return;
   Finish(*job, status);
-  queue_.Add(key);
+  tasks_.Post([this, key] { RunNext(key); });
 }
 
 absl::Status Runner::Perform(const Job& job) {
@@ -241,8 +261,7 @@ absl::Status Runner::PerformSequel(const Job& job) {
 }
 
 absl::Status Runner::CarryOut(Action& action, Operation& operation, const std::string& plan_digest) {
-  BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action.Plan());
-  plan.set_digest(DigestOf(plan));
+  BELAY_ASSIGN_OR_RETURN(const v1::Plan plan, PlanOf(action, operation.key()));
   if (!plan_digest.empty() && plan_digest != plan.digest()) {
     return Refusal(v1::REASON_PLAN_CHANGED,
                    "the release has changed since the plan was made, so nothing was done");
@@ -265,7 +284,7 @@ void Runner::Finish(const Job& job, const absl::Status& status) {
   // An error can quote a chart's values, so its text stays with the operation.
   const std::string why = status.ok() ? state.result() : absl::StatusCodeToString(status.code());
   spdlog::info("{}: {} for {}: {}", ToString(key), what, job.caller.name, why);
-  if (context_.inventory.releases().Get(key)->IsKnown()) {
+  if (context_.inventory.Known(key)->IsKnown()) {
     context_.inventory.Note({.release = key,
                              .kind = std::string(event_kind::kOperation),
                              .who = job.caller.name,
@@ -278,19 +297,20 @@ void Runner::Finish(const Job& job, const absl::Status& status) {
 }
 
 void Runner::ForgetOld(const ReleaseKey& key) {
-  const std::scoped_lock lock(mutex_);
-  std::ptrdiff_t surplus = std::ssize(operations_) - kKept;
-  std::ptrdiff_t surplus_here = std::ranges::count(operations_, key, &Operation::key) - kKeptPerRelease;
-  std::erase_if(operations_, [&](const auto& operation) {
+  const std::vector<std::shared_ptr<Operation>> all = All();
+  std::ptrdiff_t surplus = std::ssize(all) - kKept;
+  std::ptrdiff_t surplus_here = std::ranges::count(all, key, &Operation::key) - kKeptPerRelease;
+  for (const auto& operation : all) {
     const bool here = operation->key() == key;
     if ((surplus <= 0 && (!here || surplus_here <= 0)) || !operation->done() ||
         !context_.journal.DeleteOperation(operation->id()).ok()) {
-      return false;
+      continue;
     }
     --surplus;
     surplus_here -= here ? 1 : 0;
-    return true;
-  });
+    const MutexLock lock(mutex_);
+    std::erase(operations_, operation);
+  }
 }
 
 }  // namespace belay::operations

@@ -8,11 +8,9 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <semaphore>
 #include <vector>
 
-#include "agent/base/work_queue.h"
 #include "agent/operations/context.h"
 #include "agent/operations/runner/operation.h"
 
@@ -49,6 +47,10 @@ class Runner {
     bool sequel = false;
   };
 
+  absl::StatusOr<v1::Plan> PlanOf(Action& action, const ReleaseKey& key) const;
+  // Returns `operation`, or the earlier one that has its idempotency key.
+  absl::StatusOr<std::shared_ptr<Operation>> List(const std::shared_ptr<Operation>& operation);
+  void Enqueue(Job job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunNext(const ReleaseKey& key);
   absl::Status Perform(const Job& job);
   absl::Status PerformSequel(const Job& job);
@@ -60,10 +62,11 @@ class Runner {
   const std::filesystem::path lock_dir_;
   std::counting_semaphore<> planners_;
   std::atomic<bool> stopping_ = false;
-  mutable std::mutex mutex_;
-  std::vector<std::shared_ptr<Operation>> operations_;
-  std::map<ReleaseKey, std::deque<Job>> waiting_;
-  WorkQueue<ReleaseKey> queue_;
+  mutable Mutex mutex_;
+  std::vector<std::shared_ptr<Operation>> operations_ ABSL_GUARDED_BY(mutex_);
+  std::map<ReleaseKey, std::deque<Job>> waiting_
+      ABSL_GUARDED_BY(mutex_);  // A release is here while it has a task.
+  TaskGroup tasks_;
 };
 
 }  // namespace belay::operations

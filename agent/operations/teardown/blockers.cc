@@ -27,11 +27,12 @@ class Examiner {
   Examiner(Context& context, const Caller& caller)
       : context_(context),
         caller_(caller),
-        reader_(caller.client.WithTimeout(std::chrono::seconds(10)), context.discovery.Get()) {}
+        reader_(caller.client.WithTimeout(std::chrono::seconds(10)), context.discovery.Get(),
+                &context.inventory) {}
 
   absl::StatusOr<std::vector<v1::Finding>> Examine(const std::string& ns, const std::string& name) && {
     if (!context_.in_agent()) BELAY_RETURN_IF_ERROR(context_.inventory.RefreshNamespace(ns));
-    for (const auto& release : context_.inventory.releases().All()) {
+    for (const auto all = context_.inventory.AllKnown(); const auto& release : *all) {
       if ((!ns.empty() && release->key.ns != ns) || (!name.empty() && release->key.name != name)) continue;
       const Revision* newest = release->Newest();
       const bool going = newest != nullptr && IsUninstall(newest->record.status);
@@ -95,7 +96,7 @@ class Examiner {
     const ObjectRef crd{teardown::kCrdKind.group, teardown::kCrdKind.kind, "",
                         resource->plural + "." + ref.group};
     std::set<ObjectRef> workloads;
-    for (const auto& release : context_.inventory.releases().All()) {
+    for (const auto all = context_.inventory.AllKnown(); const auto& release : *all) {
       const Revision* last = core::LastRevision(*release);
       if (last == nullptr || release->FindData(crd) == nullptr) continue;
       for (const ManifestObject& object : last->record.contents.objects) {
@@ -119,8 +120,8 @@ class Examiner {
       const std::string& ns = found.object.ref.name;
       AddHeld(found, {});
       std::vector<absl::StatusOr<std::vector<Found>>> contents(kinds.size());
-      teardown::InParallel(kinds.size(),
-                           [&](std::size_t index) { contents[index] = reader_.List(kinds[index], ns); });
+      Scheduler::Current().ForEach(
+          kinds.size(), [&](std::size_t index) { contents[index] = reader_.List(kinds[index], ns); });
       for (std::size_t index = 0; index < kinds.size(); ++index) {
         if (absl::IsUnavailable(contents[index].status())) {
           Add(kProblem, fmt::format("namespace {} cannot be emptied of {}: {}", ns, kinds[index].kind,

@@ -112,7 +112,7 @@ absl::Status AddShared(operations::Context& context, Composition& composition) {
     if (absl::IsPermissionDenied(read)) read = context.inventory.RefreshNamespace(composition.release.ns);
     BELAY_RETURN_IF_ERROR(read);
   }
-  for (const auto& other : context.inventory.releases().All()) {
+  for (const auto known = context.inventory.AllKnown(); const auto& other : *known) {
     const Revision* newest = other->Newest();
     if (other->key == composition.release || newest == nullptr ||
         newest->record.status == HelmStatus::kUninstalled) {

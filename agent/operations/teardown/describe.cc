@@ -45,6 +45,7 @@ void AddWaves(v1::Plan& plan, const Plan& teardown, const Release& release, Stag
       const bool data =
           IsDataKind(ref) || wave.stage == Stage::kDependants || release.FindData(ref) != nullptr;
       AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, data, item.why);
+      operations::Pin(plan, item.found.object.uid);
     }
   }
 }
@@ -99,7 +100,7 @@ absl::StatusOr<Terms> TermsOf(const v1::DeleteSpec& spec, const TeardownSettings
 
 absl::Status Executor::Describe(v1::Plan& plan, const std::vector<v1::Step>& closing) const {
   BELAY_RETURN_IF_ERROR(RequireDeletes(context_, caller_, *reader_, plan_));
-  const std::shared_ptr<const Release> release = context_.inventory.releases().Get(composition_.release);
+  const std::shared_ptr<const Release> release = context_.inventory.Known(composition_.release);
   AddHooks(plan, *reader_, "pre-delete", composition_.pre_delete);
   AddWaves(plan, plan_, *release, Stage::kDeadWebhooks, Stage::kAccess);
   AddHooks(plan, *reader_, "post-delete", composition_.post_delete);

@@ -7,6 +7,7 @@
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
+#include "agent/operations/teardown/composition.h"
 #include "agent/operations/teardown/hooks.h"
 #include "agent/operations/teardown/pods.h"
 #include "agent/operations/teardown/remover.h"
@@ -19,25 +20,36 @@ using kube::Text;
 using nlohmann::json;
 using operations::Refusal;
 
+json ToJson(const std::vector<Sighting>& objects) {
+  json list = json::array();
+  for (const auto& [ref, uid] : objects) list.push_back({ref.group, ref.kind, ref.ns, ref.name, uid});
+  return list;
+}
+
+std::vector<Sighting> ToSightings(const json& list) {
+  std::vector<Sighting> objects;
+  for (const json& each : list)
+    objects.push_back(
+        {{Text(each, "/0"), Text(each, "/1"), Text(each, "/2"), Text(each, "/3")}, Text(each, "/4")});
+  return objects;
+}
+
 json ToJson(const Progress& progress) {
-  json made = json::array();
-  for (const auto& [ref, uid] : progress.hooks_made)
-    made.push_back({ref.group, ref.kind, ref.ns, ref.name, uid});
   return {{"hooksDone", progress.hooks_done},
           {"hookBegun", progress.hook_begun},
-          {"hooksMade", made},
+          {"hooksMade", ToJson(progress.hooks_made)},
+          {"data", ToJson(progress.data)},
           {"approved", progress.approved},
           {"removing", progress.removing}};
 }
 
 Progress ToProgress(const json& saved) {
-  Progress progress{.hook_begun = Text(saved, "/hookBegun"), .removing = kube::Flag(saved, "/removing")};
+  Progress progress{.hook_begun = Text(saved, "/hookBegun"),
+                    .hooks_made = ToSightings(kube::At(saved, "/hooksMade")),
+                    .data = ToSightings(kube::At(saved, "/data")),
+                    .removing = kube::Flag(saved, "/removing")};
   for (std::string& key : kube::Texts(saved, "/hooksDone")) progress.hooks_done.insert(std::move(key));
   for (std::string& key : kube::Texts(saved, "/approved")) progress.approved.insert(std::move(key));
-  for (const json& made : kube::At(saved, "/hooksMade")) {
-    progress.hooks_made.push_back(
-        {{Text(made, "/0"), Text(made, "/1"), Text(made, "/2"), Text(made, "/3")}, Text(made, "/4")});
-  }
   return progress;
 }
 
@@ -76,8 +88,9 @@ class Executor::Pass {
              Clock::now() + executor.terms_.timeout,
              progress_,
              [this] { return backend_.Save(ToJson(progress_)); },
-             [this] { return backend_.Confirm(); }} {
+             [this] { return backend_.Confirm().status(); }} {
     if (!saved.is_null()) return;
+    progress_.data = executor.Data();
     for (const Item* item : UsersResources(first_)) progress_.approved.insert(KeyOf(item->found.object.ref));
   }
 
@@ -119,7 +132,7 @@ class Executor::Pass {
   absl::Status RunStages() {
     const Composition& composition = executor_.composition_;
     BELAY_RETURN_IF_ERROR(run_.save());
-    BELAY_RETURN_IF_ERROR(backend_.Open());
+    BELAY_RETURN_IF_ERROR(backend_.Open(progress_.data));
     // A hook may delete the very objects that lead to others.
     BELAY_RETURN_IF_ERROR(Trace());
     if (!composition.pre_delete.empty()) BELAY_RETURN_IF_ERROR(backend_.BeginHooks());
@@ -155,10 +168,13 @@ class Executor::Pass {
     if (std::exchange(stale_, false)) {
       std::vector<Part>& parts = executor_.composition_.parts;
       const std::size_t size = parts.size();
-      std::ranges::copy(backend_.Discoveries(), std::back_inserter(parts));
+      std::ranges::copy(JournaledParts(*run_.context.inventory.Known(run_.release)),
+                        std::back_inserter(parts));
       const absl::Status prepared = executor_.Prepare();
       parts.resize(size);
       BELAY_RETURN_IF_ERROR(prepared);
+      // After the survey, so that none of what it found is a later install's.
+      BELAY_RETURN_IF_ERROR(run_.confirm());
       BELAY_RETURN_IF_ERROR(Trace());
     }
     std::vector<ObjectRef> unapproved;
@@ -166,6 +182,10 @@ class Executor::Pass {
       const LiveObject& object = item->found.object;
       if (!object.terminating && !progress_.approved.contains(KeyOf(object.ref)))
         unapproved.push_back(object.ref);
+    }
+    for (const Sighting& found : executor_.Data()) {
+      const auto confirmed = std::ranges::find(progress_.data, found.ref, &Sighting::ref);
+      if (confirmed != progress_.data.end() && confirmed->uid != found.uid) unapproved.push_back(found.ref);
     }
     if (unapproved.empty()) return absl::OkStatus();
     return Refusal(
@@ -274,10 +294,24 @@ Executor::Executor(operations::Context& context, const operations::Caller& calle
 
 absl::Status Executor::Prepare() {
   BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
-  reader_.emplace(caller_.client, context_.discovery.Get());
+  reader_.emplace(caller_.client, context_.discovery.Get(), &context_.inventory);
   BELAY_ASSIGN_OR_RETURN(survey_, TakeSurvey(*reader_, composition_, terms_.settings, terms_.options));
   plan_ = PlanTeardown(survey_, terms_.options);
   return absl::OkStatus();
+}
+
+std::vector<Sighting> Executor::Data() const {
+  const std::shared_ptr<const Release> release = context_.inventory.Known(composition_.release);
+  std::vector<Sighting> data;
+  for (const Wave& wave : plan_.waves) {
+    for (const Item& item : wave.deletes) {
+      const LiveObject& object = item.found.object;
+      if (IsDataKind(object.ref) || wave.stage == Stage::kDependants ||
+          release->FindData(object.ref) != nullptr)
+        data.push_back({object.ref, object.uid});
+    }
+  }
+  return data;
 }
 
 void Executor::DropHooks() {

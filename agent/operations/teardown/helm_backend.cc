@@ -1,9 +1,9 @@
-#include "agent/operations/teardown/helm_backend.h"
-
+// Keeps Helm's records, the journal and the guard in step with a teardown.
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "agent/admission/parameter.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/chores.h"
@@ -13,6 +13,7 @@
 #include "agent/operations/permit.h"
 #include "agent/operations/records.h"
 #include "agent/operations/teardown/composition.h"
+#include "agent/operations/teardown/executor.h"
 
 namespace belay::teardown {
 namespace {
@@ -24,171 +25,176 @@ constexpr std::size_t kMaxReasonBytes = 1000;
 static_assert(kRunningHooks.starts_with(core::kTeardownDescription) &&
               kRemovingObjects.starts_with(core::kTeardownDescription));
 
-}  // namespace
+using operations::Refusal;
 
-HelmBackend::HelmBackend(operations::Context& context, const operations::Caller& caller,
-                         operations::Execution& execution, ReleaseKey key, std::string reason,
-                         Seconds timeout, const json& checkpoint)
-    : context_(context),
-      caller_(caller),
-      execution_(execution),
-      key_(std::move(key)),
-      reason_(std::move(reason)),
-      timeout_(timeout) {
-  const ReleaseSnapshot snapshot = context_.inventory.Get(key_);
-  version_ = core::VersionOf(*snapshot.release);
-  const Revision* newest = snapshot.release->Newest();
-  had_removal_ = core::RemovalHolds(snapshot);
-  if (!checkpoint.is_null()) {
-    status_ = ParseHelmStatus(kube::Text(checkpoint, "/status"));
-    description_ = kube::Text(checkpoint, "/description");
-    had_removal_ = kube::Flag(checkpoint, "/hadRemoval");
-  } else if (newest != nullptr && newest->record.description == kRunningHooks) {
-    // An earlier belay died there, and left no checkpoint that this one can see.
-    status_ = newest->before_uninstall == HelmStatus::kDeployed ? HelmStatus::kDeployed : HelmStatus::kFailed;
-    description_ = "Deletion by belay called off";
-    had_removal_ = false;
-  } else if (newest != nullptr) {
-    status_ = newest->record.status;
-    description_ = newest->record.description;
+class HelmBackend final : public TeardownBackend {
+ public:
+  explicit HelmBackend(const Deletion& deletion) : TeardownBackend(deletion) {
+    const json& checkpoint = deletion.checkpoint;
+    const Revision* newest = release_.Newest();
+    if (!checkpoint.is_null()) {
+      status_ = ParseHelmStatus(kube::Text(checkpoint, "/status"));
+      description_ = kube::Text(checkpoint, "/description");
+      had_removal_ = kube::Flag(checkpoint, "/hadRemoval");
+    } else if (newest != nullptr && newest->record.description == kRunningHooks) {
+      // An earlier belay died there, and left no checkpoint that this one can see.
+      status_ =
+          newest->before_uninstall == HelmStatus::kDeployed ? HelmStatus::kDeployed : HelmStatus::kFailed;
+      description_ = "Deletion by belay called off";
+      had_removal_ = false;
+    } else if (newest != nullptr) {
+      status_ = newest->record.status;
+      description_ = newest->record.description;
+    }
   }
-}
 
-absl::Status HelmBackend::Save(json progress) {
-  return execution_.Checkpoint({{"version", version_},
-                                {"status", ToString(status_)},
-                                {"description", description_},
-                                {"hadRemoval", had_removal_},
-                                {"progress", std::move(progress)}});
-}
-
-absl::StatusOr<std::shared_ptr<const Release>> HelmBackend::Fresh() const {
-  BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
-  std::shared_ptr<const Release> release = Known();
-  if (core::VersionOf(*release) == version_) return release;
-  return operations::Refusal(v1::REASON_PLAN_CHANGED,
-                             "someone has installed or upgraded the release meanwhile");
-}
-
-absl::Status HelmBackend::SetStatus(HelmStatus status, std::string_view description) const {
-  BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<const Release> release, Fresh());
-  const Revision* newest = release->Newest();
-  if (newest == nullptr || newest->record.status == HelmStatus::kUninstalled ||
-      (newest->record.status == status && newest->record.description == description)) {
-    return absl::OkStatus();
-  }
-  BELAY_RETURN_IF_ERROR(
-      WithContext(operations::SetRecordStatus(caller_.client, newest->record, status, description),
-                  "cannot update Helm's record"));
-  return context_.inventory.Refresh(key_);
-}
-
-absl::Status HelmBackend::Open() {
-  BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<const Release> release, Fresh());
-  if (!context_.in_agent()) BELAY_RETURN_IF_ERROR(LiftGuardWithoutAgent(*release));
-  BELAY_RETURN_IF_ERROR(Authorise());
-  return context_.in_agent() ? context_.settle_guard() : absl::OkStatus();
-}
-
-// The status keeps upgrades out, as it does during Helm's own uninstall.
-absl::Status HelmBackend::BeginHooks() {
-  return IsUninstall(status_) ? absl::OkStatus() : SetStatus(HelmStatus::kUninstalling, kRunningHooks);
-}
-
-absl::Status HelmBackend::Authorise() {
-  const ReleaseSnapshot snapshot =
-      caller_.automatic ? context_.inventory.GetWithFreshIntent(key_) : context_.inventory.Get(key_);
-  Removal removal{.authority = reason_.empty() ? "belay delete" : "belay delete: " + reason_,
-                  .who = caller_.name,
-                  .covers_data = true};
-  if (caller_.automatic) {
-    if (core::RemovalHolds(snapshot)) return absl::OkStatus();
-    const std::optional<core::Consent> consent = core::UninstallConsent(snapshot);
-    if (!consent) return operations::Refusal(v1::REASON_DATA_AT_RISK, "nobody has permitted its removal");
-    removal.authority = consent->authority;
-    removal.covers_data = consent->by_person;
-  }
-  const Revision* newest = snapshot.release->Newest();
-  if (!snapshot.release->removal || (newest != nullptr && !IsUninstall(newest->record.status))) {
-    return context_.inventory.BeginRemoval(key_, std::move(removal));
-  }
-  // The removal under way keeps its time, which bounds what it covers, and what it has traced.
-  return context_.inventory.releases().Decide(key_, [&](Release& release, journal::Change& change) {
-    if (release.removal) release.removal->covers_data = true;
-    change.events.push_back({.time = Now(),
-                             .release = key_,
-                             .kind = std::string(event_kind::kRemoval),
-                             .who = removal.who,
-                             .what = "removal taken further",
-                             .why = removal.authority});
-    return absl::OkStatus();
-  });
-}
-
-// The permit lifts the admission policy, and tells an agent that comes back that the removal was asked for.
-absl::Status HelmBackend::LiftGuardWithoutAgent(const Release& release) {
-  lifted_ = admission::ReadEntries(caller_.client, key_);
-  const absl::StatusOr<Permit> permit =
-      operations::Grant(context_, caller_,
-                        {.release = key_,
-                         .reason = "belay delete " + reason_.substr(0, kMaxReasonBytes),
-                         .expires = Now() + timeout_});
-  if (permit.ok()) permit_ = *permit;
-  // With no admission policy in its way a teardown needs no permit, and whether there is one may not be the
-  // caller's to see.
-  const bool guarded = release.level == Level::kProtected && release.HasRecords() && !lifted_.empty();
-  return guarded ? permit.status() : absl::OkStatus();
-}
-
-absl::Status HelmBackend::RestoreGuardWithoutAgent() const {
-  if (permit_.name.empty()) return absl::OkStatus();
-  absl::Status status =
-      caller_.client
-          .MergePatch(runtime::Permits(key_.ns).Named(permit_.name).Sub("status"),
-                      {{"status", {{"usedAt", FormatTime(Now())}, {"usedFor", "uninstall"}}}})
-          .status();
-  status.Update(admission::RestoreEntries(caller_.client, key_, lifted_));
-  return status;
-}
-
-absl::Status HelmBackend::CallOff() {
-  absl::Status status = IsUninstall(status_) ? absl::OkStatus() : SetStatus(status_, description_);
-  if (!had_removal_)
-    status.Update(context_.inventory.EndRemoval(key_, "the teardown stopped before its first removal"));
-  status.Update(context_.in_agent() ? context_.settle_guard() : RestoreGuardWithoutAgent());
-  return status;
-}
-
-absl::Status HelmBackend::BeginRemovals() { return SetStatus(HelmStatus::kUninstalling, kRemovingObjects); }
-
-absl::Status HelmBackend::EndHooks() {
-  return SetStatus(HelmStatus::kUninstalled, "Uninstallation complete");
-}
-
-absl::Status HelmBackend::Close() {
-  BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<const Release> release, Fresh());
-  if (!release->HasRecords()) return absl::OkStatus();
-  execution_.Say("delete Helm's records");
-  // Oldest first, so that an interruption leaves the one that says how far the teardown got.
-  for (const Revision& revision : release->revisions) {
-    if (!core::HasSecret(revision)) continue;
-    BELAY_RETURN_IF_ERROR(operations::DeleteRecord(caller_.client, revision.record));
-  }
-  return context_.inventory.Refresh(key_);
-}
-
-absl::Status HelmBackend::Trace(const std::vector<Sighting>& objects) {
-  if (objects.empty()) return absl::OkStatus();
-  return context_.inventory.releases().Decide(key_, [&](Release& release, journal::Change&) {
-    if (!release.removal) return absl::AbortedError("someone has called the removal off");
-    std::vector<Sighting>& traced = release.removal->traced;
-    for (const Sighting& object : objects) {
-      if (std::ranges::find(traced, object) == traced.end()) traced.push_back(object);
+  absl::Status Objection() const override {
+    if (core::WasLetGo(release_)) {
+      return Refusal(v1::REASON_DATA_AT_RISK,
+                     fmt::format("it was let go, so its objects are meant to stay. To take it back first, "
+                                 "run: belay recover {} -n {}",
+                                 key_.name, key_.ns));
+    }
+    if (core::LastRevision(release_) == nullptr)
+      return Refusal(v1::REASON_RELEASE_STUCK,
+                     "none of its records can be read, so nothing says what it consists of");
+    if (!deletion_.checkpoint.is_null() && kube::Text(deletion_.checkpoint, "/version") != version_)
+      return Refusal(v1::REASON_PLAN_CHANGED, "it was installed or upgraded while the agent was down");
+    if (caller_.automatic && !core::UninstallConsent(snapshot_))
+      return Refusal(v1::REASON_DATA_AT_RISK, "nobody has permitted its removal");
+    const Revision* newest = release_.Newest();
+    if (newest != nullptr && IsPending(newest->record.status)) {
+      if (const std::vector<std::string> signs = context_.find_helm_processes(key_); !signs.empty())
+        return Refusal(v1::REASON_RELEASE_STUCK, "its writer shows signs of life: " + signs.front());
     }
     return absl::OkStatus();
-  });
-}
+  }
 
-std::vector<Part> HelmBackend::Discoveries() const { return JournaledParts(*Known()); }
+  absl::StatusOr<Composition> Compose() override {
+    Release release = release_;
+    // With no record to say so, only the checkpoint shows that the removal is ours and has hooks still to
+    // pass.
+    if (!kube::Flag(deletion_.checkpoint, "/hadRemoval", true) &&
+        !kube::Flag(deletion_.checkpoint, "/progress/removing"))
+      release.removal.reset();
+    return teardown::Compose(context_, caller_, release);
+  }
+
+  absl::Status Describe(Executor& executor, v1::Plan& plan) override {
+    const bool running = std::ranges::any_of(executor.plan().waves, [&](const Wave& wave) {
+      return std::ranges::any_of(wave.deletes, [&](const Item& item) {
+        return item.listed && item.found.object.mark == key_ && !item.found.object.terminating;
+      });
+    });
+    // Records that went unseen were lost if the objects still run, and otherwise purged by an uninstall.
+    if (!release_.HasRecords() && !running) executor.DropHooks();
+    std::vector<v1::Step> closing;
+    if (release_.HasRecords()) {
+      closing.emplace_back().set_what("delete Helm's records");
+      closing.back().set_why("once nothing else needs them; the journal keeps a copy");
+    }
+    BELAY_RETURN_IF_ERROR(executor.Describe(plan, closing));
+    if (const Revision* newest = release_.Newest(); newest != nullptr && IsPending(newest->record.status)) {
+      plan.add_warnings(fmt::format("Revision {} is {}. Make sure that no Helm is still at work on it.",
+                                    newest->record.revision, ToString(newest->record.status)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Open(const std::vector<Sighting>& confirmed) override {
+    BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<const Release> release, Confirm());
+    if (!context_.in_agent()) BELAY_RETURN_IF_ERROR(LiftGuardWithoutAgent(*release));
+    BELAY_RETURN_IF_ERROR(Authorize(confirmed));
+    return context_.in_agent() ? context_.settle_guard() : absl::OkStatus();
+  }
+
+  // The status keeps upgrades out, as it does during Helm's own uninstall.
+  absl::Status BeginHooks() override {
+    return IsUninstall(status_) ? absl::OkStatus() : SetStatus(HelmStatus::kUninstalling, kRunningHooks);
+  }
+
+  absl::Status CallOff() override {
+    absl::Status status = IsUninstall(status_) ? absl::OkStatus() : SetStatus(status_, description_);
+    if (!had_removal_) status.Update(EndRemoval());
+    status.Update(context_.in_agent() ? context_.settle_guard() : RestoreGuardWithoutAgent());
+    return status;
+  }
+
+  absl::Status BeginRemovals() override { return SetStatus(HelmStatus::kUninstalling, kRemovingObjects); }
+  absl::Status EndHooks() override { return SetStatus(HelmStatus::kUninstalled, "Uninstallation complete"); }
+
+  absl::Status Close() override {
+    BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<const Release> release, Confirm());
+    if (!release->HasRecords()) return absl::OkStatus();
+    execution_->Say("delete Helm's records");
+    // Oldest first, so that an interruption leaves the one that says how far the teardown got.
+    for (const Revision& revision : release->revisions) {
+      if (core::HasSecret(revision))
+        BELAY_RETURN_IF_ERROR(operations::DeleteRecord(caller_.client, revision.record));
+    }
+    return context_.inventory.Refresh(key_);
+  }
+
+ private:
+  json Checkpoint() const override {
+    return {{"version", version_},
+            {"status", ToString(status_)},
+            {"description", description_},
+            {"hadRemoval", had_removal_}};
+  }
+
+  // Does nothing when there is no record, or it is uninstalled.
+  absl::Status SetStatus(HelmStatus status, std::string_view description) const {
+    BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<const Release> release, Confirm());
+    const Revision* newest = release->Newest();
+    if (newest == nullptr || newest->record.status == HelmStatus::kUninstalled ||
+        (newest->record.status == status && newest->record.description == description)) {
+      return absl::OkStatus();
+    }
+    BELAY_RETURN_IF_ERROR(
+        WithContext(operations::SetRecordStatus(caller_.client, newest->record, status, description),
+                    "cannot update Helm's record"));
+    return context_.inventory.Refresh(key_);
+  }
+
+  // The permit lifts the admission policy, and tells an agent that comes back that the removal was asked for.
+  absl::Status LiftGuardWithoutAgent(const Release& release) {
+    lifted_ = admission::ReadEntries(caller_.client, key_);
+    const absl::StatusOr<Permit> permit =
+        operations::Grant(context_, caller_,
+                          {.release = key_,
+                           .reason = "belay delete " + deletion_.spec.reason().substr(0, kMaxReasonBytes),
+                           .expires = Now() + deletion_.terms.timeout});
+    if (permit.ok()) permit_ = *permit;
+    // With no admission policy in its way a teardown needs no permit, and whether there is one may not be the
+    // caller's to see.
+    const bool guarded = release.level == Level::kProtected && release.HasRecords() && !lifted_.empty();
+    return guarded ? permit.status() : absl::OkStatus();
+  }
+
+  absl::Status RestoreGuardWithoutAgent() const {
+    if (permit_.name.empty()) return absl::OkStatus();
+    absl::Status status =
+        caller_.client
+            .MergePatch(runtime::Permits(key_.ns).Named(permit_.name).Sub("status"),
+                        {{"status", {{"usedAt", FormatTime(Now())}, {"usedFor", "uninstall"}}}})
+            .status();
+    status.Update(admission::RestoreEntries(caller_.client, key_, lifted_));
+    return status;
+  }
+
+  // What the record said before. kUninstalling when someone else's uninstall had begun.
+  HelmStatus status_ = HelmStatus::kUninstalling;
+  std::string description_;
+  bool had_removal_ = core::RemovalHolds(snapshot_);
+  Permit permit_;
+  admission::ReleaseEntries lifted_;
+};
+
+}  // namespace
+
+std::unique_ptr<TeardownBackend> MakeHelmBackend(const Deletion& deletion) {
+  return std::make_unique<HelmBackend>(deletion);
+}
 
 }  // namespace belay::teardown

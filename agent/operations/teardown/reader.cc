@@ -9,6 +9,7 @@
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 #include "agent/runtime/resources.h"
+#include "agent/runtime/tracker.h"
 
 namespace belay::teardown {
 namespace {
@@ -67,10 +68,14 @@ void AddManagers(Found& found, const json& object) {
 
 }  // namespace
 
-Found ToFound(const json& object, const GroupKind& kind) {
+Found Reader::ToFound(const json& object, const GroupKind& kind) const {
   Found found{.object = kube::ToLiveObject(object, kind)};
-  const std::string tracking_id = kube::Annotation(object, "argocd.argoproj.io/tracking-id");
-  found.application = tracking_id.substr(0, tracking_id.find(':'));
+  for (std::size_t index = 0; inventory_ != nullptr && index < inventory_->sources().size(); ++index) {
+    const runtime::Tracker* tracker = inventory_->sources()[index]->tracker();
+    const std::string name = tracker == nullptr ? "" : tracker->TrackedBy(object);
+    if (!name.empty())
+      found.tracked_by = {std::string(tracker->engine()), tracker->terms().kind.kind + " " + name};
+  }
   found.ambient = IsAmbient(object, found.object.ref);
   AddManagers(found, object);
   if (kind == GroupKind{"", "Secret"}) {
@@ -206,10 +211,6 @@ std::vector<GroupKind> Reader::StoredKinds(bool namespaced_only) const {
     }
   }
   return kinds;
-}
-
-void InParallel(std::size_t count, const std::function<void(std::size_t)>& work) {
-  Scheduler::Current().ForEach(count, work);
 }
 
 }  // namespace belay::teardown

@@ -16,6 +16,7 @@
 #include "agent/kube/list.h"
 #include "agent/model/catalog.h"
 #include "agent/model/teardown.h"
+#include "agent/runtime/inventory.h"
 
 namespace belay::teardown {
 
@@ -24,13 +25,15 @@ inline const GroupKind kNamespaceKind{"", "Namespace"};
 
 class Reader {
  public:
-  Reader(kube::Client client, std::shared_ptr<const Catalog> catalog)
-      : client_(std::move(client)), catalog_(std::move(catalog)) {}
+  // With `inventory`, what it finds says which of that one's engines tracks it.
+  Reader(kube::Client client, std::shared_ptr<const Catalog> catalog,
+         const runtime::Inventory* inventory = nullptr)
+      : client_(std::move(client)), catalog_(std::move(catalog)), inventory_(inventory) {}
 
   const kube::Client& client() const { return client_; }
   const Catalog& catalog() const { return *catalog_; }
   Reader WithTimeout(std::chrono::milliseconds timeout) const {
-    return {client_.WithTimeout(timeout), catalog_};
+    return {client_.WithTimeout(timeout), catalog_, inventory_};
   }
 
   // Drops the namespace of a cluster-scoped object.
@@ -57,17 +60,14 @@ class Reader {
   std::vector<GroupKind> StoredKinds(bool namespaced_only) const;
 
  private:
+  Found ToFound(const nlohmann::json& object, const GroupKind& kind) const;
   const Resource* DefinedBy(const std::string& crd_name) const;
   absl::StatusOr<std::vector<Found>> ListWhere(const GroupKind& kind, const std::string& ns,
                                                const std::string& labels, bool owned_only) const;
 
   kube::Client client_;
   std::shared_ptr<const Catalog> catalog_;
+  const runtime::Inventory* inventory_;
 };
-
-Found ToFound(const nlohmann::json& object, const GroupKind& kind);
-
-// Calls `work` with each index below `count`, on a few threads.
-void InParallel(std::size_t count, const std::function<void(std::size_t)>& work);
 
 }  // namespace belay::teardown

@@ -75,7 +75,7 @@ class Remover {
 
   // A deletion that was refused is tried again: a webhook may insist on an order of its own.
   void Advance() {
-    InParallel(pending_.size(), [this](std::size_t index) {
+    Scheduler::Current().ForEach(pending_.size(), [this](std::size_t index) {
       Pending& pending = pending_[index];
       const LiveObject& object = pending.now.object;
       if (run_.execution.stop().stop_requested()) return;

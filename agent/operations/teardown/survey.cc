@@ -70,7 +70,7 @@ class Surveyor {
 
   void ListAll(std::vector<Listing>& listings, bool owned_only) const {
     const Reader reader = reader_.WithTimeout(kListTimeout);
-    InParallel(listings.size(), [&](std::size_t index) {
+    Scheduler::Current().ForEach(listings.size(), [&](std::size_t index) {
       Listing& listing = listings[index];
       listing.objects =
           owned_only ? reader.ListOwned(listing.kind, listing.ns) : reader.List(listing.kind, listing.ns);
@@ -120,7 +120,8 @@ class Surveyor {
       if (!survey_.objects.contains(part.ref) && asked_.insert(part.ref).second) refs.push_back(part.ref);
     }
     std::vector<absl::StatusOr<std::optional<Found>>> answers(refs.size());
-    InParallel(refs.size(), [&](std::size_t index) { answers[index] = reader_.Find(refs[index]); });
+    Scheduler::Current().ForEach(refs.size(),
+                                 [&](std::size_t index) { answers[index] = reader_.Find(refs[index]); });
     for (std::size_t index = 0; index < refs.size(); ++index) {
       const auto& answer = answers[index];
       if (answer.ok() && *answer) Add(**answer);

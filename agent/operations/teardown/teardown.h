@@ -10,6 +10,7 @@
 
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
+#include "agent/operations/teardown/backend.h"
 #include "belay/v1/action.pb.h"
 #include "belay/v1/service.pb.h"
 
@@ -17,7 +18,8 @@ namespace belay::operations {
 
 // With a checkpoint, it resumes after a crash.
 std::unique_ptr<Action> MakeDelete(Context& context, const Caller& caller, ReleaseKey key,
-                                   const v1::DeleteSpec& spec, const nlohmann::json& checkpoint = nullptr);
+                                   const v1::DeleteSpec& spec, teardown::BackendFactory make_backend,
+                                   const nlohmann::json& checkpoint = nullptr);
 
 // What an ordinary uninstall left, and `belay delete` would remove. Empty while the release is installed.
 absl::StatusOr<std::vector<ObjectRef>> FindLeftovers(Context& context, const Caller& caller,

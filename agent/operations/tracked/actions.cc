@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <condition_variable>
-
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/revise.h"
@@ -26,9 +24,15 @@ class Rollback final : public Action {
     if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
     BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
     const Release& release = *snapshot_.release;
-    if (!release.tracking || !release.HasRecords())
-      return Refusal(v1::REASON_ENGINE_DISAGREES, "its Application is gone, and nothing else can sync it");
-    BELAY_RETURN_IF_ERROR(Require(context_, caller_, SourceRight("patch", *release.tracking)));
+    if (!release.tracking)
+      return Refusal(v1::REASON_PLAN_CHANGED, "Helm has installed a release of its name");
+    const ObjectRef& source = release.tracking->source.ref;
+    if (!release.HasRecords())
+      return Refusal(v1::REASON_ENGINE_DISAGREES,
+                     "its " + source.kind + " is gone, and nothing else can sync it");
+    const std::string& plural = context_.inventory.TrackerOf(release)->terms().plural;
+    BELAY_RETURN_IF_ERROR(
+        Require(context_, caller_, {"patch", source.group, plural, source.ns, source.name}));
     v1::Plan plan;
     plan.set_summary("roll back " + ToString(key_));
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), {});
@@ -60,11 +64,9 @@ class Rollback final : public Action {
     const int before = snapshot_.release->revisions.back().record.revision;
     const Time deadline =
         Now() + (spec_.timeout().seconds() > 0 ? Seconds(spec_.timeout().seconds()) : kDefaultTimeout);
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
     for (bool ended = false, prompted = false; Now() < deadline;) {
-      std::condition_variable_any().wait_for(lock, execution.stop(), kPollInterval, [] { return false; });
-      if (execution.stop().stop_requested()) return absl::CancelledError("stopped waiting; the sync goes on");
+      if (!Pause(kPollInterval, execution.stop()))
+        return absl::CancelledError("stopped waiting; the sync goes on");
       BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot now, ReadKnown(context_, key_));
       if (const Revision* good = now.release->LastGood(); good != nullptr && good->record.revision > before) {
         execution.SetResult(fmt::format("revision {} is synced and healthy", good->record.revision));
@@ -74,15 +76,17 @@ class Rollback final : public Action {
       if (now.desired.gave_up) return absl::AbortedError(now.desired.why);
       // A look in the same second as the sync may have come before it, and the next is minutes away.
       if (std::exchange(ended, true) && !std::exchange(prompted, true))
-        TrackerOf(context_).Prompt(*snapshot_.release->tracking, false).IgnoreError();
+        context_.inventory.TrackerOf(*snapshot_.release)
+            ->Prompt(*snapshot_.release->tracking, false)
+            .IgnoreError();
     }
     return absl::DeadlineExceededError("it was not synced and healthy in time");
   }
 
  private:
   absl::Status Request(bool dry_run) const {
-    return TrackerOf(context_).RequestSync(*snapshot_.release->tracking, source_, caller_.client,
-                                           caller_.name, dry_run);
+    return context_.inventory.TrackerOf(*snapshot_.release)
+        ->RequestSync(*snapshot_.release->tracking, source_, caller_.client, caller_.name, dry_run);
   }
 
   absl::Status Weigh(const Record& target, const Content& content, v1::Plan& plan) const {
@@ -110,8 +114,8 @@ class Rollback final : public Action {
             fmt::format("ask {} to sync {} to {}", snapshot_.desired.engine, snapshot_.desired.source,
                         target.chart_version),
             "it prunes, and runs no hooks");
-    plan.add_warnings(
-        "The Application's spec stays as it is, so it will show as OutOfSync until its source is reverted.");
+    plan.add_warnings("The " + snapshot_.release->tracking->source.ref.kind +
+                      "'s spec stays as it is, so it will show as OutOfSync until its source is reverted.");
     return absl::OkStatus();
   }
 
@@ -150,8 +154,8 @@ absl::StatusOr<v1::Plan> CheckRender(Context& context, const ReleaseKey& key, co
   const std::optional<Tracking>& tracking = snapshot.release->tracking;
   if (!tracking) return plan;
   if (tracking->renders > 1) {
-    plan.add_warnings(
-        "The Application has several sources, so one render cannot show what a sync would prune.");
+    plan.add_warnings("The " + tracking->source.ref.kind +
+                      " has several sources, so one render cannot show what a sync would prune.");
     return plan;
   }
   std::vector<ObjectRef> next;
@@ -163,34 +167,18 @@ absl::StatusOr<v1::Plan> CheckRender(Context& context, const ReleaseKey& key, co
 }  // namespace
 
 bool IsTracked(Context& context, const ReleaseKey& key) {
-  if (!context.in_agent() || !context.inventory.releases().Get(key)->HasRecords()) {
+  if (!context.in_agent() || !context.inventory.Known(key)->HasRecords()) {
     // A name that cannot be asked about is taken for Helm's.
     context.inventory.Refresh(key).IgnoreError();
-    context.inventory.RefreshTracked(key, context.discovery).IgnoreError();
   }
-  return context.inventory.releases().Get(key)->tracking.has_value();
-}
-
-void RefreshAllTracked(Context& context, const std::string& ns) {
-  const runtime::Tracker* tracker = context.inventory.engines().tracker();
-  auto versions = tracker == nullptr ? absl::NotFoundError("") : tracker->Versions();
-  if (!versions.ok()) return;
-  for (const auto& release : context.inventory.releases().All()) {
-    if (release->tracking && release->HasRecords()) versions->emplace(release->key, "");
-  }
-  for (const auto& [key, version] : *versions) {
-    if (ns.empty() || key.ns == ns)
-      context.inventory.RefreshTracked(key, context.discovery, false).IgnoreError();
-  }
+  return context.inventory.Known(key)->tracking.has_value();
 }
 
 absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, const Caller& caller,
                                                           const ReleaseKey& key,
                                                           const v1::PlanRequest& request) {
-  const std::shared_ptr<const Release> release = context.inventory.releases().Get(key);
+  const std::shared_ptr<const Release> release = context.inventory.Known(key);
   const std::string source = release->tracking ? ToString(release->tracking->source.ref) : ToString(key);
-  if (request.has_permit()) return MakePermit(context, caller, key, request.permit());
-  if (request.has_teardown()) return MakeTrackedDelete(context, caller, key, request.teardown());
   if (request.has_rollback() && !caller.automatic)
     return std::make_unique<Rollback>(context, caller, key, request.rollback());
   if (request.has_let_go() && !release->HasRecords())
@@ -202,13 +190,21 @@ absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, cons
   }
   if (request.action_case() == v1::PlanRequest::ACTION_NOT_SET)
     return absl::InvalidArgumentError("the request names no action");
-  return Decline(
-      key, fmt::format("the name belongs to {}, which has no Helm records. Change it in Argo CD", source));
+  return Decline(key, fmt::format("the name belongs to {}, which has no Helm records. Change it in {}",
+                                  source, context.inventory.Get(key).desired.engine));
 }
 
 absl::StatusOr<std::unique_ptr<Action>> MakeRenderCheck(Context& context, const Caller& caller,
                                                         const ReleaseKey& key, const v1::RenderSpec& spec) {
-  BELAY_RETURN_IF_ERROR(Require(context, caller, {"get", "argoproj.io", "applications", key.ns, key.name}));
+  const runtime::Tracker* owner = context.inventory.TrackerOf(*context.inventory.Known(key));
+  absl::Status allowed = absl::FailedPreconditionError("no engine tracks objects");
+  for (const auto& source : context.inventory.sources()) {
+    const runtime::Tracker* tracker = source->tracker();
+    if (allowed.ok() || tracker == nullptr || (owner != nullptr && tracker != owner)) continue;
+    allowed = Require(context, caller,
+                      {"get", tracker->terms().kind.group, tracker->terms().plural, key.ns, key.name});
+  }
+  BELAY_RETURN_IF_ERROR(allowed);
   return std::make_unique<Answer>([&context, key, &spec] { return CheckRender(context, key, spec); });
 }
 

@@ -43,7 +43,7 @@ void AddClaimPrefixes(teardown::Composition& composition, const ObjectRef& ref, 
 
 // Marks settle whose an object is, except for a CRD, and for a Namespace that several releases list.
 void AddShared(const Context& context, teardown::Composition& composition) {
-  for (const auto& other : context.inventory.releases().All()) {
+  for (const auto known = context.inventory.AllKnown(); const auto& other : *known) {
     if (other->key == composition.release || !other->HasRecords()) continue;
     const auto share = [&](const std::vector<ManifestObject>& objects) {
       for (const ManifestObject& object : objects) {
@@ -70,13 +70,6 @@ bool HasSucceeded(const json& runner) {
 
 }  // namespace
 
-const runtime::Tracker& TrackerOf(Context& context) { return *context.inventory.engines().tracker(); }
-
-Right SourceRight(const std::string& verb, const Tracking& tracking) {
-  const ObjectRef& ref = tracking.source.ref;
-  return {verb, ref.group, absl::AsciiStrToLower(ref.kind) + "s", ref.ns, ref.name};
-}
-
 absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const std::vector<ObjectRef>& next,
                         v1::Plan& plan) {
   const Release& release = *snapshot.release;
@@ -84,28 +77,29 @@ absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const
   // The verdict that matters is the one on a prune, whatever else the engine is doing.
   ReleaseSnapshot pruning = snapshot;
   pruning.desired.intent = Intent::kWanted;
+  core::RefusedUninstalls none;
   std::vector<std::string> at_risk;
   for (const DataObject& data : release.data) {
     const ObjectRef& ref = data.ref;
     if (std::ranges::any_of(next, [&](const ObjectRef& kept) { return SameObject(kept, ref); })) continue;
     BELAY_ASSIGN_OR_RETURN(const json object, reader.Get(ref));
-    const Marks marks = TrackerOf(context).ReadMarks(*release.tracking, object, ref.group_kind());
+    const Marks marks =
+        context.inventory.TrackerOf(release)->ReadMarks(*release.tracking, object, ref.group_kind());
     const LiveObject live = kube::ToLiveObject(object, ref.group_kind());
     if (!marks.own || marks.never_pruned || !live.owners.empty()) continue;
     v1::ObjectChange& change = *plan.add_changes();
     *change.mutable_object() = ToProto(ref);
     change.set_kind(v1::ObjectChange::KIND_REMOVED);
     change.set_data(true);
-    if (!core::AdmitTracked(pruning, {.object = live}, marks, true).allowed())
+    if (!core::AdmitObject(pruning, {}, {.object = live, .cascading = true, .marks = marks}, none).allowed())
       at_risk.push_back(ToString(ref));
   }
   if (at_risk.empty()) return absl::OkStatus();
-  *plan.mutable_refusal() = ToFailure(Refusal(
-      v1::REASON_DATA_AT_RISK,
-      fmt::format(
-          "it would delete {}. To keep an object, annotate it argocd.argoproj.io/sync-options=Prune=false. "
-          "To allow it, run: {}",
-          fmt::join(at_risk, ", "), core::PermitCommand(release.key))));
+  *plan.mutable_refusal() = ToFailure(
+      Refusal(v1::REASON_DATA_AT_RISK,
+              fmt::format("it would delete {}. To keep an object, annotate it {}. To allow it, run: {}",
+                          fmt::join(at_risk, ", "), context.inventory.TrackerOf(release)->terms().never_prune,
+                          PermitCommand(release.key))));
   return absl::OkStatus();
 }
 
@@ -116,9 +110,10 @@ absl::StatusOr<teardown::Composition> ComposeTracked(Context& context, const Cal
   const std::set<ObjectRef> listed = EverListed(release);
   const std::vector<ObjectRef> refs(listed.begin(), listed.end());
   std::vector<absl::StatusOr<json>> objects(refs.size());
-  teardown::InParallel(refs.size(), [&](std::size_t index) { objects[index] = reader.Get(refs[index]); });
+  Scheduler::Current().ForEach(refs.size(),
+                               [&](std::size_t index) { objects[index] = reader.Get(refs[index]); });
 
-  // An Application can be made anew over running objects, so their age shows nothing.
+  // The engine's object can be made anew over running objects, so their age shows nothing.
   teardown::Composition composition{.release = release.key};
   for (std::size_t index = 0; index < refs.size(); ++index) {
     const ObjectRef& ref = refs[index];
@@ -131,7 +126,8 @@ absl::StatusOr<teardown::Composition> ComposeTracked(Context& context, const Cal
       composition.parts.push_back({.ref = ref, .uid = kGoneUid});
       continue;
     }
-    const Marks marks = TrackerOf(context).ReadMarks(*release.tracking, object, ref.group_kind());
+    const Marks marks =
+        context.inventory.TrackerOf(release)->ReadMarks(*release.tracking, object, ref.group_kind());
     // The engine leaves an object that has an owner to the garbage collector.
     if (IsCrd(ref) ? !with_crds : !marks.tracked || !live.owners.empty()) continue;
     composition.parts.push_back(
@@ -143,12 +139,12 @@ absl::StatusOr<teardown::Composition> ComposeTracked(Context& context, const Cal
   return composition;
 }
 
-absl::StatusOr<std::string> AwaitedByEngine(Context& context, const ReleaseKey& key) {
-  const ReleaseSnapshot snapshot = context.inventory.GetWithFreshIntent(key);
+absl::StatusOr<std::string> AwaitedByEngine(Context& context, const Release& release) {
+  const ReleaseSnapshot snapshot = context.inventory.GetWithFreshIntent(release.key);
   if (snapshot.desired.intent == Intent::kUnknown) return snapshot.desired.why;
   if (!snapshot.desired.working) return "";
 
-  const Tracking& tracking = *snapshot.release->tracking;
+  const Tracking& tracking = *release.tracking;
   const Reader reader(context.client, context.discovery.Get());
   std::set<std::pair<GroupKind, std::string>> places = {{{"batch", "Job"}, ""}};
   for (const ManifestObject& object : tracking.objects) {
@@ -160,7 +156,7 @@ absl::StatusOr<std::string> AwaitedByEngine(Context& context, const ReleaseKey& 
     BELAY_ASSIGN_OR_RETURN(const std::vector<json> items,
                            kube::ListAll(context.client, target, {.metadata_only = true}));
     for (const json& item : items) {
-      const Marks marks = TrackerOf(context).ReadMarks(tracking, item, kind);
+      const Marks marks = context.inventory.TrackerOf(release)->ReadMarks(tracking, item, kind);
       const LiveObject hook = kube::ToLiveObject(item, kind);
       if (!marks.tracked || !marks.delete_hook || !hook.owners.empty()) continue;
       if (!kube::Annotation(item, kOwnHook).empty()) {

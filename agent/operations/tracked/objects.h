@@ -15,11 +15,6 @@ namespace belay::operations {
 // Of a part that no longer exists. No object has it.
 inline constexpr const char* kGoneUid = "gone";
 
-const runtime::Tracker& TrackerOf(Context& context);
-
-// A right on the engine's object, whether or not this cluster has that object.
-Right SourceRight(const std::string& verb, const Tracking& tracking);
-
 // Adds to `plan` the data objects that the engine would prune if `next` were all that it listed, and a
 // refusal unless someone has permitted that.
 absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const std::vector<ObjectRef>& next,
@@ -31,6 +26,6 @@ absl::StatusOr<teardown::Composition> ComposeTracked(Context& context, const Cal
                                                      const Release& release, bool with_crds, bool confirmed);
 
 // What the engine is still waiting for before it deletes, other than belay's own hook. Empty when nothing.
-absl::StatusOr<std::string> AwaitedByEngine(Context& context, const ReleaseKey& key);
+absl::StatusOr<std::string> AwaitedByEngine(Context& context, const Release& release);
 
 }  // namespace belay::operations

@@ -9,7 +9,10 @@
 #include "agent/base/files.h"
 #include "agent/base/subprocess.h"
 #include "agent/base/time.h"
+#include "agent/runtime/cluster_environment.h"
 #include "agent/runtime/inventory_sync.h"
+#include "agent/runtime/resources.h"
+#include "agent/sources/sources.h"
 #include "tests/integration/kube/cluster.h"
 
 namespace belay::admission {
@@ -54,18 +57,17 @@ class Guarded : public kube::Cluster {
       ASSERT_EQ(Helm({"upgrade", "--install", key.name, chart_}).exit_code, 0);
     ASSERT_OK(inventory.Refresh(key));
     ASSERT_OK(admission_config.AwaitSettled());
-    EXPECT_EQ(inventory.releases().Get(key)->level, Level::kProtected);
+    EXPECT_EQ(inventory.Known(key)->level, Level::kProtected);
     EXPECT_NE(Helm({"uninstall", key.name}).exit_code, 0);
     EXPECT_THAT(Message(client().Delete(claim)), HasSubstr("belay refused"));
 
-    const Permit permit{.release = key,
-                        .expires = Now() + 10min,
-                        .install = inventory.releases().Get(key)->Newest()->record.install};
+    const Permit permit{
+        .release = key, .expires = Now() + 10min, .install = inventory.Known(key)->Newest()->record.install};
     ASSERT_OK(client().Create(runtime::Permits(ns_), runtime::ToJson(permit)).status());
     ASSERT_OK(inventory.Refresh(key));
     ASSERT_OK(admission_config.AwaitSettled());
     EXPECT_TRUE(kube::Eventually([&] { return Helm({"uninstall", key.name}).exit_code == 0; }));
-    EXPECT_TRUE(kube::Eventually([&] { return !inventory.releases().Get(key)->HasRecords(); }));
+    EXPECT_TRUE(kube::Eventually([&] { return !inventory.Known(key)->HasRecords(); }));
     EXPECT_TRUE(kube::Eventually([&] { return absl::IsNotFound(client().Get(claim).status()); }));
   }
 
@@ -78,11 +80,12 @@ TEST_F(Guarded, ReleasesAreJudgedWhileOthersChangeAndAreRead) {
   telemetry::Metrics metrics;
   const auto journal = journal::Journal::Open({.dir = folder_.path() / "state"}).value();
   kube::DiscoveryCache discovery(client());
-  runtime::Inventory inventory(client(), *journal, metrics, runtime::kDefaultKeptRevisions);
+  const auto environment = runtime::MakeEnvironment(client(), discovery, *journal, metrics);
+  runtime::Inventory inventory(*environment, runtime::kDefaultKeptRevisions);
+  sources::AddAll(inventory, client(), discovery, {});
   ASSERT_OK(InstallCrds(client(), {}));
   ASSERT_OK(discovery.Refresh());
-  ASSERT_OK(inventory.RefreshPolicies());
-  ASSERT_OK(inventory.RefreshPermits(""));
+  ASSERT_OK(inventory.RefreshRules(""));
   runtime::InventorySync sync(client(), inventory, discovery);
   ASSERT_TRUE(sync.WaitUntilSynced({}));
 
@@ -93,7 +96,7 @@ TEST_F(Guarded, ReleasesAreJudgedWhileOthersChangeAndAreRead) {
       http::Server::Start({.listen = "127.0.0.1:0", .handler_threads = 8, .tls = identity->key_pair()},
                           [&](const http::Request& request, const http::Reply& reply) {
                             Webhook* webhook = serving;
-                            reply(webhook ? webhook->Handle(request) : http::Response{.status = 503});
+                            webhook ? webhook->Handle(request, reply) : reply({.status = 503});
                           })
           .value();
   const Placement placement{.owner_references = EnsureOwner(client(), "").value(),
@@ -102,13 +105,17 @@ TEST_F(Guarded, ReleasesAreJudgedWhileOthersChangeAndAreRead) {
   AdmissionConfigReconciler admission_config(client(), inventory, discovery, metrics, placement,
                                              /*audit=*/false, identity->ca_bundle());
   const Provenance provenance(client(), inventory, placement, identity->ca_bundle());
-  Webhook webhook(client(), inventory, discovery, admission_config, metrics);
+  const auto policy_control =
+      inventory.SetPolicyControl({std::bind_front(&AdmissionConfigReconciler::Settle, &admission_config),
+                                  std::bind_front(&AdmissionConfigReconciler::Pass, &admission_config)});
+  Webhook webhook(client(), inventory, metrics);
   serving = &webhook;
   EXPECT_TRUE(kube::Eventually([&] { return admission_config.fault().empty(); })) << admission_config.fault();
   {
     const std::jthread reader([&](const std::stop_token& stop) {
       for (; !stop.stop_requested(); std::this_thread::sleep_for(200ms)) {
-        for (const ReleaseSnapshot& snapshot : inventory.All()) webhook.UninstallOpen(snapshot.release->key);
+        for (const ReleaseSnapshot& snapshot : inventory.All())
+          EXPECT_OK(inventory.Refresh(snapshot.release->key));
         EXPECT_TRUE(sync.watching());
         EXPECT_THAT(journal->Verify().value().problems, testing::IsEmpty());
         EXPECT_OK(server->SetKeyPair(identity->key_pair()));

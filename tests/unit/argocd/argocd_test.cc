@@ -140,7 +140,12 @@ class Tracked : public testing::Test {
 
   std::string Delete(const char* kind, bool by_uid = false, bool cascading = true) const {
     const core::ObjectRequest request{.object = {.ref = {"", kind, "store", "it"}}, .by_uid = by_uid};
-    return core::AdmitTracked(Stand(), request, {.tracked = true, .own = true}, cascading).refusal;
+    core::ObjectRequest marked = request;
+    marked.cascading = cascading;
+    marked.marks = {.tracked = true, .own = true};
+    core::RefusedUninstalls none;
+    const core::Verdict verdict = core::AdmitObject(Stand(), {}, marked, none);
+    return verdict.denial ? ToString(*verdict.denial) : "";
   }
 
   void Observe(const std::string& install, const std::string& sync, bool healthy) {

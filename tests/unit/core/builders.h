@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "agent/core/admit.h"
 #include "agent/core/classify.h"
 #include "agent/core/history.h"
 #include "agent/model/snapshot.h"
@@ -39,6 +40,8 @@ inline Contents Chart(const std::vector<ObjectRef>& objects, std::vector<Hook> h
   for (const ObjectRef& ref : objects) contents.objects.push_back({.ref = ref, .version = "v1"});
   return contents;
 }
+
+inline std::string TextOf(const Verdict& verdict) { return verdict.denial ? ToString(*verdict.denial) : ""; }
 
 // The release prod/shop. Every write takes a second.
 struct Story {
@@ -111,7 +114,7 @@ struct Story {
 
   Removal& BeginRemoval(bool covers_data) {
     return release.removal.emplace(Removal{.install = CurrentInstall(release),
-                                           .authority = "permit ok",
+                                           .authority = {Authority::Kind::kPermit, "ok"},
                                            .began = now,
                                            .covers_data = covers_data});
   }

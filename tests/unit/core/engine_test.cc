@@ -81,7 +81,7 @@ TEST_F(Engine, LostRecordsAreRestoredOnlyForAnEngineThatWaitsForThem) {
   EXPECT_FALSE(MayRepairUnasked(snapshot()));
   desired = {.engine = "Fleet", .intent = kLeft, .drops_records = true};
   EXPECT_FALSE(MayRepairUnasked(snapshot()));
-  EXPECT_TRUE(UnseenEngineRemoval(snapshot()).value().let_go);
+  EXPECT_EQ(UnseenEngineRemoval(snapshot()).value().kind, Authority::Kind::kEngineLeft);
 }
 
 TEST_F(Engine, CommandsThatItWouldUndoAreRefused) {
@@ -134,11 +134,11 @@ TEST_F(Engine, ItsUninstallIsHeldOffWhileBelaysOwnRequestsPass) {
   Orphan(Chart({kWeb}, {HookOn(kWipeJob, {"pre-delete"})}));
   BeginRemoval(false);
   const ObjectRequest hook{Verb::kCreate, Unmarked(kWipeJob, {"pre-delete"})};
-  EXPECT_THAT(Uninstall().refusal, HasSubstr("tears the release down itself"));
+  EXPECT_THAT(TextOf(Uninstall()), HasSubstr("tears the release down itself"));
   EXPECT_TRUE(Uninstall(/*by_belay=*/true).allowed());
   EXPECT_TRUE(Send({.verb = Verb::kCreate, .object = hook.object, .by_belay = true}).allowed());
   EXPECT_TRUE(Send({.object = Marked(kWeb), .by_uid = true, .by_belay = true}).allowed());
-  EXPECT_THAT(Send(hook).refusal, HasSubstr("tears the release down itself"));
+  EXPECT_THAT(TextOf(Send(hook)), HasSubstr("tears the release down itself"));
 
   EXPECT_FALSE(Uninstall().allowed());
   EXPECT_FALSE(Send({.object = Marked(kWeb)}).allowed());

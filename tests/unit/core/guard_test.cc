@@ -40,7 +40,7 @@ struct Guard : testing::Test, Story {
 TEST_F(Guard, AnUninstallStopsAtItsHookAndRoutineWorkGoesOn) {
   Deploy(Chart({kWeb, kCrd}, {HookOn(kWipeJob, {"pre-delete"})}));
   const Verdict first = Uninstall();
-  EXPECT_THAT(first.refusal, HasSubstr("belay permit shop -n prod --for 10m"));
+  EXPECT_THAT(TextOf(first), HasSubstr("belay permit shop -n prod --for 10m"));
   EXPECT_TRUE(first.writer_gone);
   EXPECT_FALSE(CreateHook("pre-delete").allowed());
   EXPECT_TRUE(Delete(Marked(kWeb)).allowed());
@@ -52,14 +52,14 @@ TEST_F(Guard, EveryRetryIsRefusedWholeAndInTheSameWords) {
   desired = {.engine = "Fleet", .intent = Intent::kWanted};
   const ObjectRef service{"", "Service", "prod", "web"};
   Deploy(Chart({kWeb, service}));
-  const std::string refusal = Uninstall().refusal;
+  const std::string refusal = TextOf(Uninstall());
   for (int retry = 0; retry < 3; ++retry, now += 5s) {
     if (retry > 0) {
-      EXPECT_EQ(Uninstall().refusal, refusal);
+      EXPECT_EQ(TextOf(Uninstall()), refusal);
     }
     for (const ObjectRef& ref : {service, kWeb}) {
       const Verdict verdict = Delete(Marked(ref));
-      EXPECT_EQ(verdict.refusal, refusal);
+      EXPECT_EQ(TextOf(verdict), refusal);
       EXPECT_TRUE(verdict.repeat);
     }
   }
@@ -170,8 +170,8 @@ TEST_F(Guard, BreakGlassFreesOneObjectButNotForARefusedUninstall) {
 TEST_F(Guard, DataAndItsNamespaceStayWhateverLaterManifestsSay) {
   Deploy(Chart({kWeb, kClaim}));
   Deploy(Chart({kWeb}));
-  EXPECT_THAT(Delete(Marked(kClaim)).refusal, HasSubstr("is data of release prod/shop"));
-  EXPECT_THAT(Delete(Unmarked(kProd)).refusal, HasSubstr("holds data of release prod/shop"));
+  EXPECT_THAT(TextOf(Delete(Marked(kClaim))), HasSubstr("is data of release prod/shop"));
+  EXPECT_THAT(TextOf(Delete(Unmarked(kProd))), HasSubstr("holds data of release prod/shop"));
   EXPECT_TRUE(Concerns(release, claims, Unmarked(kProd)));
   EXPECT_FALSE(Concerns(release, claims, Unmarked({"", "Namespace", "", "dev"})));
   settings.level = Level::kManaged;
@@ -201,7 +201,7 @@ TEST_F(Guard, AHooksClaimGoesOnlyDuringTheWorkThatItServes) {
 
 TEST_F(Guard, AnUpgradeMayDropOnlyAnEmptyCrd) {
   Deploy(Chart({kWeb, kCrd}));
-  EXPECT_THAT(Drop(kPendingUpgrade, {.object = Marked(kCrd), .instances = 12}).refusal,
+  EXPECT_THAT(TextOf(Drop(kPendingUpgrade, {.object = Marked(kCrd), .instances = 12})),
               HasSubstr("orders.shop.test (12 instances)"));
   EXPECT_FALSE(Drop(kPendingUpgrade, {.object = Marked(kCrd)}).allowed());
   const ObjectRequest empty{.object = Marked(kCrd), .instances = 0};
@@ -215,7 +215,7 @@ TEST_F(Guard, AnUpgradeMayDropAClaimOnlyIfKeptOrPermitted) {
   Deploy(Chart({kWeb, kClaim}));
   Fail(Chart({kWeb}));
   LiveObject claim = Marked(kClaim);
-  EXPECT_THAT(Drop(kPendingUpgrade, {.object = claim}).refusal, HasSubstr("PersistentVolumeClaim prod/db"));
+  EXPECT_THAT(TextOf(Drop(kPendingUpgrade, {.object = claim})), HasSubstr("PersistentVolumeClaim prod/db"));
   claim.keep = true;
   EXPECT_TRUE(Drop(kPendingUpgrade, {.object = claim}).allowed());
   Grant({{.kind = kClaim.kind, .name = kClaim.name}});

@@ -80,7 +80,16 @@ inline Release FullRelease(const std::string& body_id) {
           {{ref, Origin::kCrdFolder, 3}},
           {{ref, "seen-uid"}},
           {{ref, "made-uid"}},
-          Removal{"2024", 7, "permit p", "private-user", At(3), true, true, {{ref, "traced-uid"}}},
+          Removal{"2024",
+                  7,
+                  {Authority::Kind::kPermit, "p"},
+                  "private-user",
+                  At(3),
+                  true,
+                  true,
+                  {{ref, "traced-uid"}},
+                  true,
+                  {{ref, "covered-uid"}}},
           At(4),
           Binding{"fleet", "2024", Intent::kUnwanted, {{"bundle", "private-bundle"}}, true}};
 }

@@ -1,0 +1,56 @@
+// Begins, widens and ends removals. Nothing else makes a Removal, or says what one covers.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <variant>
+
+#include "agent/model/event.h"
+#include "agent/model/snapshot.h"
+
+namespace belay::core {
+
+namespace decision {
+
+struct Authorize {
+  std::string version;  // As in VersionOf: the install and revision that were judged or planned for.
+  // Empty for whatever consent the release has, with `engine` as its engine's fresh word.
+  std::optional<Authority> authority;
+  std::string who;
+  std::vector<Sighting> objects;  // The data in a confirmed plan.
+  Desired engine;
+};
+
+struct EndRemoval {
+  std::string why;
+};
+
+// Adds to Removal::traced.
+struct Trace {
+  std::string version;
+  std::vector<Sighting> objects;
+};
+
+// Lets a tracked release's engine delete what is left.
+struct HandOver {
+  std::string version;
+};
+
+// The agent is answering the uninstall that the engine tried, and does so again only after the next.
+struct AnswerUninstall {};
+
+}  // namespace decision
+
+// What takes effect only once the journal has it. An Event is the note that precedes an action.
+using Decision = std::variant<decision::Authorize, decision::EndRemoval, decision::Trace, decision::HandOver,
+                              decision::AnswerUninstall, Event>;
+
+// Changes `release`, a copy of the snapshot's, and adds the events. Aborted when the release is no longer the
+// one that was meant; PermissionDenied when there is no consent.
+absl::Status Decide(const ReleaseSnapshot& snapshot, const Decision& decision, Release& release,
+                    std::vector<Event>& events);
+
+// For a removal that covers data.
+bool Covers(const Removal& removal, const LiveObject& object);
+
+}  // namespace belay::core

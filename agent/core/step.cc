@@ -1,0 +1,182 @@
+#include "agent/core/step.h"
+
+#include "agent/core/classify.h"
+#include "agent/core/transition.h"
+
+namespace belay::core {
+namespace {
+
+// Bounds what hooks, which anyone can write, make the journal hold.
+constexpr std::size_t kMaxMadeByHooks = 2000;
+
+const std::vector<Permit>& PermitsOf(const ClusterState& cluster, const ReleaseKey& key) {
+  static const std::vector<Permit> kNone;
+  const auto found = cluster.permits->find(key);
+  return found == cluster.permits->end() ? kNone : found->second;
+}
+
+class InputHandler {
+ public:
+  explicit InputHandler(Transition& t) : t_(t), state_(t.state) {}
+
+  void operator()(input::ClusterChanged changed) {
+    const auto before = std::exchange(state_.cluster, std::move(changed.cluster));
+    const ClusterState& after = *state_.cluster;
+    const ReleaseKey& key = t_.release().key;
+    if (before->policies != after.policies ||
+        (before->claims != after.claims && before->claims->owners != after.claims->owners))
+      state_.classified = false;
+    if (before->policies != after.policies || PermitsOf(*before, key) != PermitsOf(after, key) ||
+        before->role != after.role || before->enforcing != after.enforcing) {
+      state_.upkeep.due = state_.reconcile.due = true;
+    }
+  }
+  void operator()(input::EngineChanged /*changed*/) { state_.classified = false; }
+  void operator()(input::Expire /*expire*/) { Expire(t_); }
+  void operator()(input::SourceChanged changed) { OnSourceChanged(t_, std::move(changed.scope)); }
+  void operator()(input::Admit admit) { state_.reviews[admit.id].review = std::move(admit.review); }
+
+  void operator()(input::Refresh refresh) { state_.refreshes[refresh.id] = t_.WantRelease(); }
+  void operator()(input::Flush flush) { state_.refreshes[flush.id] = {}; }
+  void operator()(input::SettlePermits settle) {
+    state_.awaiting_upkeep.push_back(settle.id);
+    state_.upkeep.due = true;
+    state_.upkeep.retry.timer = 0;
+  }
+  void operator()(input::Decide decide) { state_.decisions.push_back(std::move(decide)); }
+
+  void operator()(input::Note note) { t_.Note(std::move(note.event)); }
+  void operator()(input::WriterGone gone) { t_.NoteWriterGone(gone.revision); }
+  void operator()(input::HookCreated created) {
+    Release next = t_.release();
+    if (next.made_by_hooks.size() >= kMaxMadeByHooks) next.made_by_hooks.erase(next.made_by_hooks.begin());
+    next.made_by_hooks.push_back(std::move(created.object));
+    t_.Update(std::move(next));
+  }
+  void operator()(input::Imported imported) {
+    // Whatever had not reached the journal is read again.
+    t_.Update(std::move(imported.release));
+    state_.commit.generation = imported.generation;
+    state_.classified = false;
+    if (state_.cluster->role != ClusterState::Role::kCommandLine) OnSourceChanged(t_, {});
+  }
+
+  void operator()(input::SourceRead read) { OnSourceRead(t_, std::move(read)); }
+  void operator()(input::RulesRead read) { state_.rules.End(std::move(read.status)); }
+  void operator()(input::EngineRecalled recalled) {
+    if (recalled.desired != state_.desired) state_.upkeep.due = state_.reconcile.due = true;
+    state_.desired = std::move(recalled.desired);
+    Reclassify(t_);
+  }
+  void operator()(input::EngineAnswered answered) {
+    state_.fresh_desired = std::move(answered.desired);
+    state_.engine.End({});
+  }
+  void operator()(input::ObjectsRead read) {
+    if (read.id == state_.sighting) return OnSighted(t_, read);
+    const auto review = state_.reviews.find(read.id);
+    if (review == state_.reviews.end() || review->second.out_of_time) return;
+    for (auto& [ref, object] : read.objects) review->second.objects[ref] = std::move(object);
+    --review->second.tasks;
+  }
+  void operator()(const input::Committed& committed) {
+    if (const auto done = OnCommitted(t_, committed.status)) EndDecision(*done);
+  }
+  void operator()(const input::Done& done) {
+    if (const auto review = state_.reviews.find(done.id); review != state_.reviews.end()) {
+      --review->second.tasks;
+      review->second.unrecorded |=
+          review->second.stage == PendingReview::Stage::kRecording && !done.status.ok();
+    } else if (done.id == state_.upkeep.task) {
+      OnUpkeepDone(t_, done.status);
+    } else if (done.id == state_.reconcile.task) {
+      OnPerformed(t_, {done.status.ok() ? WorkOutcome::kDone : WorkOutcome::kRetry});
+    }
+  }
+  void operator()(input::Performed performed) { OnPerformed(t_, std::move(performed)); }
+  void operator()(input::TimerFired fired) {
+    const auto ends = [&](Id& timer) { return timer == fired.id && std::exchange(timer, 0) != 0; };
+    for (Id* timer : {&state_.read.retry.timer, &state_.commit.retry.timer, &state_.upkeep.retry.timer,
+                      &state_.reconcile.retry.timer, &state_.attempts_timer}) {
+      ends(*timer);
+    }
+    if (ends(state_.lapse_timer)) state_.upkeep.due = true;
+    for (auto& [id, review] : state_.reviews) {
+      ends(review.reads_timer);
+      ends(review.answer_timer);
+    }
+  }
+
+  // Takes all that waits as far as it can now go.
+  void Advance() {
+    for (;;) {
+      if (state_.classified) AdvanceReviews(t_);
+      // What an engine wants depends on the records, and the level on both.
+      if (!state_.classified) return;
+      AdvanceUpkeep(t_);
+      AdvanceReconcile(t_);
+      AdvanceRefreshes();
+      const std::optional<input::Done> done = StartCommit(t_);
+      if (!done) return StartReads(t_);
+      EndDecision(*done);
+    }
+  }
+
+ private:
+  // Whoever has gone meanwhile is not listening.
+  void EndDecision(const input::Done& done) {
+    (*this)(done);
+    t_.effects.emplace_back(effect::Reply{done.id, done.status});
+  }
+
+  void AdvanceRefreshes() {
+    for (auto entry = state_.refreshes.begin(); entry != state_.refreshes.end();) {
+      Awaited& awaited = entry->second;
+      if (awaited.journal == 0 && t_.HasEnded(awaited)) awaited.journal = t_.WantJournal();
+      if (!t_.HasEnded(awaited)) {
+        ++entry;
+        continue;
+      }
+      // An engine that cannot be read shows in the release's intent.
+      const absl::Status read = state_.read.engine_failed ? state_.rules.status : t_.ReadStatus();
+      t_.effects.emplace_back(effect::Reply{entry->first, awaited.source == 0 ? absl::OkStatus() : read});
+      entry = state_.refreshes.erase(entry);
+    }
+  }
+
+  Transition& t_;
+  ReleaseState& state_;
+};
+
+}  // namespace
+
+Output Step(ReleaseState state, Input input, Time now) {
+  Transition transition{state, now};
+  InputHandler handler(transition);
+  std::visit(handler, std::move(input));
+  handler.Advance();
+  return {std::move(state), std::move(transition.effects)};
+}
+
+ReleaseSnapshot SnapshotOf(std::shared_ptr<const Release> release, const ClusterState& cluster,
+                           Desired desired, Time now) {
+  ReleaseSnapshot snapshot{.settings = ResolveSettings(*cluster.policies, *release),
+                           .permits = PermitsOf(cluster, release->key),
+                           .desired = std::move(desired),
+                           .now = now};
+  snapshot.release = std::move(release);
+  return snapshot;
+}
+
+bool ReleaseState::IsBehind() const {
+  const bool unjournaled = unsaved.release || (commit.facts && commit.facts->release);
+  return ((unread || read.id != 0) && !read.engine_failed) || (unjournaled && !commit.failing);
+}
+
+bool ReleaseState::IsEmpty() const {
+  return !stored && !unread && read.id == 0 && !rules.running() && !engine.running() && !journal.running() &&
+         unsaved.empty() && reviews.empty() && refreshes.empty() && refused_users.empty() &&
+         upkeep.stage == Routine::Stage::kIdle && !upkeep.retry.timer;
+}
+
+}  // namespace belay::core

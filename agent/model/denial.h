@@ -1,0 +1,43 @@
+// Why the guard refuses a request.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/model/release.h"
+
+namespace belay {
+
+struct Denial {
+  enum class Reason : std::uint8_t {
+    kUninstall,
+    kHeldOff,  // belay tears the release down itself.
+    kDropsData,
+    kIsData,
+    kHoldsData,
+    kCascade,
+    kOutOfOrder,  // belay is removing a tracked release in order.
+  };
+  struct Object {
+    ObjectRef ref;
+    std::optional<int> instances;
+  };
+
+  Reason reason = Reason::kUninstall;
+  ReleaseKey release;
+  Level level = Level::kObserved;
+  std::vector<Object> objects;      // Those at risk.
+  std::optional<ObjectRef> source;  // The engine's object, if it tracks the one in the request.
+  bool audited = false;             // The guard is not enforcing, so the request passes.
+  bool journal_failing = false;
+};
+
+// Such as "uninstall release shop/db".
+std::string ActionOf(const Denial& denial);
+// Constant for a given case, since engines retry at once when an error's text changes.
+std::string ToString(const Denial& denial);
+// "belay permit NAME -n NAMESPACE --for 10m"
+std::string PermitCommand(const ReleaseKey& key);
+
+}  // namespace belay

@@ -1,0 +1,57 @@
+#include "agent/operations/teardown/backend.h"
+
+#include "agent/base/status.h"
+#include "agent/kube/object.h"
+#include "agent/operations/teardown/executor.h"
+
+namespace belay::teardown {
+
+TeardownBackend::TeardownBackend(const Deletion& deletion)
+    : deletion_(deletion),
+      context_(deletion.context),
+      caller_(deletion.caller),
+      snapshot_(deletion.snapshot),
+      release_(*snapshot_.release),
+      key_(release_.key),
+      version_(core::VersionOf(release_)) {}
+
+absl::Status TeardownBackend::Run(Executor& executor, operations::Execution& execution) {
+  execution_ = &execution;
+  return executor.Execute(execution, *this, kube::At(deletion_.checkpoint, "/progress"));
+}
+
+absl::StatusOr<std::shared_ptr<const Release>> TeardownBackend::Confirm() const {
+  BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
+  std::shared_ptr<const Release> release = context_.inventory.Known(key_);
+  if (core::VersionOf(*release) == version_) return release;
+  return operations::Refusal(v1::REASON_PLAN_CHANGED,
+                             "someone has installed or upgraded the release meanwhile");
+}
+
+absl::Status TeardownBackend::Trace(std::vector<Sighting> objects) const {
+  if (objects.empty()) return absl::OkStatus();
+  return operations::Decide(context_, key_, core::decision::Trace{version_, std::move(objects)});
+}
+
+absl::Status TeardownBackend::Save(nlohmann::json progress) const {
+  nlohmann::json checkpoint = Checkpoint();
+  checkpoint["progress"] = std::move(progress);
+  return execution_->Checkpoint(std::move(checkpoint));
+}
+
+absl::Status TeardownBackend::Authorize(const std::vector<Sighting>& confirmed) const {
+  core::decision::Authorize authorize{.version = version_, .who = caller_.name, .objects = confirmed};
+  if (caller_.automatic) {
+    authorize.engine = context_.inventory.GetWithFreshIntent(key_).desired;
+  } else {
+    authorize.authority = {Authority::Kind::kConfirmedPlan, deletion_.spec.reason()};
+  }
+  return operations::Decide(context_, key_, std::move(authorize));
+}
+
+absl::Status TeardownBackend::EndRemoval() const {
+  return operations::Decide(context_, key_,
+                            core::decision::EndRemoval{"the teardown stopped before its first removal"});
+}
+
+}  // namespace belay::teardown

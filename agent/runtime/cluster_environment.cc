@@ -1,0 +1,120 @@
+#include "agent/runtime/cluster_environment.h"
+
+#include <spdlog/spdlog.h>
+
+#include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/kube/list.h"
+#include "agent/kube/object.h"
+#include "agent/runtime/resources.h"
+
+namespace belay::runtime {
+namespace {
+
+void Log(const Event& event) {
+  const bool notable = event.kind == event_kind::kLevel || event.kind == event_kind::kRemoval;
+  const auto level = event.kind == event_kind::kRecordCorrupt ? spdlog::level::warn
+                     : notable                                ? spdlog::level::info
+                                                              : spdlog::level::debug;
+  // A hook's log is its Pod's to show.
+  const bool has_reason = !event.why.empty() && event.kind != event_kind::kHookLog;
+  spdlog::log(level, "{}: {}: {}{}", ToString(event.release), event.kind, event.what,
+              has_reason ? ": " + event.why : "");
+}
+
+class ClusterEnvironment final : public Environment {
+ public:
+  ClusterEnvironment(kube::Client client, kube::DiscoveryCache& discovery, journal::Journal& journal,
+                     telemetry::Metrics& metrics)
+      : client_(std::move(client)), discovery_(discovery), journal_(journal), metrics_(metrics) {
+    metrics_.SetJournalSize(journal_.SizeBytes());
+  }
+
+  absl::StatusOr<std::vector<Policy>> ListPolicies() override { return List(Policies(), ToPolicy); }
+  absl::StatusOr<std::vector<Permit>> ListPermits(const std::string& ns) override {
+    return List(Permits(ns), ToPermit);
+  }
+
+  absl::Status UpdatePermit(const core::effect::UpdatePermit& update) override {
+    nlohmann::json status;
+    if (update.bound_to) status = {{"acknowledgedAt", FormatTime(Now())}, {"incarnation", *update.bound_to}};
+    if (update.used) status["usedAt"] = FormatTime(*update.used);
+    if (update.spent) status["usedFor"] = "uninstall";
+    const Permit& permit = update.permit;
+    const auto patched = client_.MergePatch(Permits(permit.release.ns).Named(permit.name).Sub("status"),
+                                            {{"metadata", {{"uid", permit.uid}}}, {"status", status}});
+    return absl::IsNotFound(patched.status()) ? absl::OkStatus() : patched.status();
+  }
+
+  core::ObjectReading ReadObject(const ObjectRef& ref, std::optional<core::Milliseconds> deadline) override {
+    const kube::Client client = deadline ? client_.WithTimeout(*deadline) : client_;
+    if (deadline && discovery_.Get()->Find(ref.group_kind()) == nullptr)
+      BELAY_RETURN_IF_ERROR(discovery_.Refresh());
+    if (discovery_.Get()->Find(ref.group_kind()) == nullptr &&
+        discovery_.Get()->unavailable_groups.contains(ref.group))
+      return absl::FailedPreconditionError("its API group is unavailable");
+    BELAY_ASSIGN_OR_RETURN(std::optional<LiveObject> live,
+                           kube::ReadLiveObject(client, *discovery_.Get(), ref));
+    if (!live) return std::nullopt;
+    core::ObjectRequest read{.object = *std::move(live)};
+    if (!deadline || !IsCrd(ref)) return read;
+    read.instances = CountInstances(client, *discovery_.Get(), ref.name);
+    if (!read.instances && discovery_.Refresh().ok())
+      read.instances = CountInstances(client, *discovery_.Get(), ref.name);
+    return read;
+  }
+
+  absl::StatusOr<std::vector<Release>> LoadReleases() override { return journal_.LoadReleases(); }
+  absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, const std::string& id) override {
+    return journal_.ReadBody(key, id);
+  }
+  absl::Status Forget(const ReleaseKey& key) override { return journal_.Forget(key); }
+
+  absl::Status Commit(const core::Unsaved& change) override {
+    const absl::Status status = journal_.Commit(
+        {change.release ? std::optional(*change.release) : std::nullopt, change.bodies, change.events});
+    metrics_.SetJournalSize(journal_.SizeBytes());
+    if (status.ok()) {
+      std::ranges::for_each(change.events, Log);
+    } else {
+      metrics_.CountJournalError();
+      spdlog::error("the journal cannot be written: {}", Message(status));
+    }
+    return WithContext(status, "the journal cannot be written");
+  }
+
+ private:
+  template <typename Item>
+  absl::StatusOr<std::vector<Item>> List(const kube::Target& target,
+                                         Item (*parse)(const nlohmann::json&)) const {
+    std::vector<Item> items;
+    const auto objects = kube::ListAll(client_, target);
+    if (objects.ok()) std::ranges::transform(*objects, std::back_inserter(items), parse);
+    if (!objects.ok() && !absl::IsNotFound(objects.status())) return objects.status();
+    return items;
+  }
+
+  const kube::Client client_;
+  kube::DiscoveryCache& discovery_;
+  journal::Journal& journal_;
+  telemetry::Metrics& metrics_;
+};
+
+}  // namespace
+
+std::unique_ptr<Environment> MakeEnvironment(kube::Client client, kube::DiscoveryCache& discovery,
+                                             journal::Journal& journal, telemetry::Metrics& metrics) {
+  return std::make_unique<ClusterEnvironment>(std::move(client), discovery, journal, metrics);
+}
+
+std::optional<int> CountInstances(const kube::Client& client, const Catalog& catalog,
+                                  const std::string& crd_name) {
+  for (const auto& [kind, resource] : catalog.resources) {
+    if (resource.plural + "." + resource.group != crd_name) continue;
+    if (const auto count = kube::Count(client, kube::TargetFor(resource)); count.ok())
+      return static_cast<int>(*count);
+  }
+  return std::nullopt;
+}
+
+}  // namespace belay::runtime

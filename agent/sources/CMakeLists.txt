@@ -1,0 +1,1 @@
+belay_library(sources belay_runtime)

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "agent/base/time.h"
 #include "agent/kube/object.h"
 
 namespace belay::adapters {
@@ -33,6 +34,11 @@ inline std::string ExactVersion(const std::string& version) {
                      core.find_first_not_of("v0123456789.") == std::string::npos &&
                      version.find_first_of(" ,|{") == std::string::npos;
   return exact ? version : "";
+}
+
+// Zero when it is absent.
+inline Time TimeAt(const nlohmann::json& object, std::string_view pointer) {
+  return ParseTime(kube::Text(object, pointer)).value_or(Time{});
 }
 
 // A Secret's data, decoded.

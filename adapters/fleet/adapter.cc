@@ -3,12 +3,14 @@
 #include "adapters/fields.h"
 #include "adapters/fleet/intent.h"
 #include "adapters/mirror.h"
+#include "agent/base/mutex.h"
 #include "agent/runtime/resources.h"
 
 namespace belay::adapters::fleet {
 namespace {
 
 constexpr const char* kSecret = "fleet-agent";
+constexpr const char* kLease = "fleet-agent";
 
 std::string KubeconfigOf(const nlohmann::json& secret) { return SecretData(secret)["kubeconfig"]; }
 
@@ -36,7 +38,9 @@ Desired Unknown(const Ownership& ownership, const absl::Status& why) {
 class Fleet final : public runtime::Adapter {
  public:
   Fleet(const kube::Client& guarded, std::string ns)
-      : ns_(std::move(ns)), secret_(guarded, runtime::Secrets(ns_).Named(kSecret), KubeconfigOf) {}
+      : ns_(std::move(ns)),
+        secret_(guarded, runtime::Secrets(ns_).Named(kSecret), KubeconfigOf),
+        lease_(guarded, {"coordination.k8s.io", "v1", "leases", ns_, kLease}, LeadingSince) {}
 
   std::string_view engine() const override { return kEngine; }
 
@@ -45,7 +49,7 @@ class Fleet final : public runtime::Adapter {
     if (!ownership) return {};
     const Connection upstream = connection();
     if (!upstream.ok()) return Unknown(*ownership, upstream.status());
-    return Answer(release, *ownership, **upstream, (*upstream)->deployments.Cached());
+    return Answer(release, *ownership, **upstream, (*upstream)->deployments.Cached(), lease_.Cached());
   }
 
   Desired Fresh(const Release& release) const override {
@@ -57,13 +61,17 @@ class Fleet final : public runtime::Adapter {
     // Its own BundleDeployment settles most cases, and the whole list can be megabytes.
     const View<BundleDeployment> own = deployments.Fresh(ownership->bundle_deployment);
     const bool settled = !own.ok() || (!(*own)->empty() && (*own)->begin()->second.release == release.key);
-    return Answer(release, *ownership, **upstream, settled ? own : deployments.Fresh());
+    return Answer(release, *ownership, **upstream, settled ? own : deployments.Fresh(),
+                  IsDeploying(release) ? lease_.Fresh() : lease_.Cached());
   }
 
   void Load() override {
     secret_.Load();
     const Connection upstream = Connect(secret_.Cached());
-    if (upstream.ok()) (*upstream)->deployments.Load();
+    if (upstream.ok()) {
+      (*upstream)->deployments.Load();
+      lease_.Load();
+    }
     Adopt(upstream);
   }
 
@@ -72,6 +80,7 @@ class Fleet final : public runtime::Adapter {
     struct Watches {
       std::shared_ptr<Upstream> upstream;
       std::shared_ptr<void> deployments;
+      std::shared_ptr<void> lease;
       std::shared_ptr<void> secret;
     };
     const auto watches = std::make_shared<Watches>();
@@ -83,6 +92,7 @@ class Fleet final : public runtime::Adapter {
         now.deployments.reset();
         now.upstream = upstream.value_or(nullptr);
         if (now.upstream) now.deployments = now.upstream->deployments.Follow(on_change);
+        if (now.upstream && !now.lease) now.lease = lease_.Follow(on_change);
       }
       on_change();
     };
@@ -102,9 +112,11 @@ class Fleet final : public runtime::Adapter {
 
  private:
   static Desired Answer(const Release& release, const Ownership& ownership, const Upstream& upstream,
-                        const View<BundleDeployment>& deployments) {
+                        const View<BundleDeployment>& deployments, const View<Time>& lease) {
     if (!deployments.ok()) return Unknown(ownership, deployments.status());
-    return Describe(release, ownership, upstream.ns, **deployments);
+    // A Lease that cannot be read is only no evidence.
+    const Time leading_since = lease.ok() && !(*lease)->empty() ? (*lease)->begin()->second : Time{};
+    return Describe(release, ownership, upstream.ns, **deployments, leading_since);
   }
 
   std::string SecretName() const { return fmt::format("Secret {}/{}", ns_, kSecret); }
@@ -121,19 +133,20 @@ class Fleet final : public runtime::Adapter {
   }
 
   Connection connection() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return connection_;
   }
 
   void Adopt(Connection connection) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     connection_ = std::move(connection);
   }
 
   const std::string ns_;
   Mirror<std::string> secret_;
-  mutable std::mutex mutex_;
-  Connection connection_ = absl::UnknownError("belay has not read its objects yet");
+  Mirror<Time> lease_;
+  mutable Mutex mutex_;
+  Connection connection_ ABSL_GUARDED_BY(mutex_) = absl::UnknownError("belay has not read its objects yet");
 };
 
 }  // namespace

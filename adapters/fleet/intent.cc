@@ -50,6 +50,17 @@ bool DeployFailed(const nlohmann::json& object) {
   });
 }
 
+// The agent deploys and then sets these, in one reconcile at a time for each BundleDeployment.
+Time LastFailure(const nlohmann::json& object) {
+  Time last{};
+  for (const nlohmann::json& condition : At(object, "/status/conditions")) {
+    const std::string type = Text(condition, "/type");
+    if ((type == "Deployed" || type == "Installed") && Text(condition, "/status") == "False")
+      last = std::max(last, TimeAt(condition, "/lastUpdateTime"));
+  }
+  return last;
+}
+
 Desired From(const std::string& upstream, const std::string& name) {
   return {.engine = kEngine, .source = fmt::format("BundleDeployment {}/{}", upstream, name)};
 }
@@ -82,47 +93,8 @@ Desired Dropped(Desired desired, const Ownership& ownership, const std::string& 
   return With(desired, Intent::kUnwanted, why);
 }
 
-}  // namespace
-
-BundleDeployment ToBundleDeployment(const nlohmann::json& object) {
-  const nlohmann::json& options = At(object, "/spec/options");
-  const std::string wanted = Text(object, "/spec/deploymentID");
-  const std::string release = Text(object, "/status/release");
-  const bool applied = wanted == Text(object, "/status/appliedDeploymentID");
-  // A chart from Git has the version that it has, whatever the options say.
-  const bool fetched =
-      !Text(options, "/helm/repo").empty() || Text(options, "/helm/chart").starts_with("oci://");
-
-  BundleDeployment deployment{
-      .fault = Fault(object),
-      .release = {FirstOf({Text(options, "/namespace"), Text(options, "/defaultNamespace"), "default"}),
-                  FirstOf({Text(options, "/helm/releaseName"), ReleaseName(Text(object, "/metadata/name"))})},
-      .applied = release.substr(0, release.find(':')),
-      .version = fetched ? ExactVersion(Text(options, "/helm/version")) : "",
-      .overwritten = Overwritten(object),
-      .working = !applied && !DeployFailed(object),
-      // Fleet marks a deployment that it holds for hopeless as applied, with no release.
-      .gave_up = applied && !wanted.empty() && release.empty()};
-  for (const std::string field : {"waitingForValues", "offSchedule", "paused"}) {
-    if (Flag(object, "/spec/" + field)) deployment.pause = field;
-  }
-  return deployment;
-}
-
-std::optional<Ownership> FindOwnership(const Release& release, const std::string& agent_namespace) {
-  const Revision* newest = release.Newest();
-  if (newest == nullptr && release.revisions.empty()) return std::nullopt;
-  const auto& annotations = (newest == nullptr ? release.revisions.back() : *newest).record.chart_annotations;
-  const auto read = [&](const std::string& name) {
-    const auto found = annotations.find("fleet.cattle.io/" + name);
-    return found == annotations.end() ? "" : found->second;
-  };
-  if (read("bundle-id").empty() || read("agent-namespace") != agent_namespace) return std::nullopt;
-  return Ownership{read("bundle-id"), read("keep-resources") == "true"};
-}
-
-Desired Describe(const Release& release, const Ownership& ownership, const std::string& upstream,
-                 const std::map<std::string, BundleDeployment>& deployments) {
+Desired ReadIntent(const Release& release, const Ownership& ownership, const std::string& upstream,
+                   const std::map<std::string, BundleDeployment>& deployments) {
   const Desired desired = From(upstream, ownership.bundle_deployment);
   const auto own = deployments.find(ownership.bundle_deployment);
   if (own != deployments.end()) {
@@ -149,6 +121,66 @@ Desired Describe(const Release& release, const Ownership& ownership, const std::
   if (moved.applied != ToString(moved.release))
     return With(desired, Intent::kUnknown, why + ", which Fleet has not deployed");
   return Dropped(desired, ownership, why);
+}
+
+}  // namespace
+
+BundleDeployment ToBundleDeployment(const nlohmann::json& object) {
+  const nlohmann::json& options = At(object, "/spec/options");
+  const std::string wanted = Text(object, "/spec/deploymentID");
+  const std::string release = Text(object, "/status/release");
+  const bool applied = wanted == Text(object, "/status/appliedDeploymentID");
+  // A chart from Git has the version that it has, whatever the options say.
+  const bool fetched =
+      !Text(options, "/helm/repo").empty() || Text(options, "/helm/chart").starts_with("oci://");
+
+  BundleDeployment deployment{
+      .fault = Fault(object),
+      .release = {FirstOf({Text(options, "/namespace"), Text(options, "/defaultNamespace"), "default"}),
+                  FirstOf({Text(options, "/helm/releaseName"), ReleaseName(Text(object, "/metadata/name"))})},
+      .applied = release.substr(0, release.find(':')),
+      .version = fetched ? ExactVersion(Text(options, "/helm/version")) : "",
+      .overwritten = Overwritten(object),
+      .working = !applied && !DeployFailed(object),
+      // Fleet marks a deployment that it holds for hopeless as applied, with no release.
+      .gave_up = applied && !wanted.empty() && release.empty(),
+      .failed = LastFailure(object)};
+  for (const std::string field : {"waitingForValues", "offSchedule", "paused"}) {
+    if (Flag(object, "/spec/" + field)) deployment.pause = field;
+  }
+  return deployment;
+}
+
+Time LeadingSince(const nlohmann::json& lease) {
+  return Text(lease, "/spec/holderIdentity").empty() ? Time{} : TimeAt(lease, "/spec/acquireTime");
+}
+
+std::optional<Ownership> FindOwnership(const Release& release, const std::string& agent_namespace) {
+  const Revision* newest = release.Newest();
+  if (newest == nullptr && release.revisions.empty()) return std::nullopt;
+  const auto& annotations = (newest == nullptr ? release.revisions.back() : *newest).record.chart_annotations;
+  const auto read = [&](const std::string& name) {
+    const auto found = annotations.find("fleet.cattle.io/" + name);
+    return found == annotations.end() ? "" : found->second;
+  };
+  if (read("bundle-id").empty() || read("agent-namespace") != agent_namespace) return std::nullopt;
+  return Ownership{read("bundle-id"), read("keep-resources") == "true"};
+}
+
+bool IsDeploying(const Release& release) {
+  const HelmStatus status =
+      release.Newest() == nullptr ? HelmStatus::kUnknown : release.Newest()->record.status;
+  return status == HelmStatus::kPendingInstall || status == HelmStatus::kPendingUpgrade;
+}
+
+Desired Describe(const Release& release, const Ownership& ownership, const std::string& upstream,
+                 const std::map<std::string, BundleDeployment>& deployments, Time leading_since) {
+  Desired desired = ReadIntent(release, ownership, upstream, deployments);
+  if (!IsDeploying(release)) return desired;
+  const auto own = deployments.find(ownership.bundle_deployment);
+  desired.writer = {release.Newest()->record.resource_version, leading_since,
+                    own == deployments.end() ? Time{} : own->second.failed};
+  return desired;
 }
 
 }  // namespace belay::adapters::fleet

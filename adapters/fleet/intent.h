@@ -22,11 +22,15 @@ struct BundleDeployment {
   std::string overwritten;  // A missing object for whose sake Fleet reinstalls the release.
   bool working = false;
   bool gave_up = false;
+  Time failed{};  // When the agent last reported a new failure to deploy it.
 
   bool operator==(const BundleDeployment&) const = default;
 };
 
 BundleDeployment ToBundleDeployment(const nlohmann::json& object);
+
+// When the holder of the agents' Lease acquired it. Zero if it has none.
+Time LeadingSince(const nlohmann::json& lease);
 
 // What Fleet wrote into a release's chart.
 struct Ownership {
@@ -37,8 +41,12 @@ struct Ownership {
 // Empty unless the Fleet agent in `agent_namespace` made the release's newest revision.
 std::optional<Ownership> FindOwnership(const Release& release, const std::string& agent_namespace);
 
+// Whether the newest revision is an install or an upgrade in progress. Only then do Fleet's annotations show
+// who wrote it: a person's rollback or uninstall keeps the chart, and Fleet's requests look like Helm's.
+bool IsDeploying(const Release& release);
+
 // `deployments` holds those of the namespace `upstream`, by name.
 Desired Describe(const Release& release, const Ownership& ownership, const std::string& upstream,
-                 const std::map<std::string, BundleDeployment>& deployments);
+                 const std::map<std::string, BundleDeployment>& deployments, Time leading_since = {});
 
 }  // namespace belay::adapters::fleet

@@ -8,6 +8,9 @@
 namespace belay::adapters::sveltos {
 namespace {
 
+// The field manager of the addon-controller's writes, which is its program's name. Helm's own is "Helm".
+constexpr std::string_view kManager = "manager";
+
 // In rising order.
 enum class Match : std::uint8_t { kNo, kMaybe, kYes };
 
@@ -56,6 +59,10 @@ class Reader {
     const auto found = Profiles(kind_).find(name_);
     profile_ = found == Profiles(kind_).end() ? nullptr : &found->second;
     desired_.source = Source(kind_, name_);
+    // Sveltos has no Lease, so a restart shows only in the outcome of its next attempt.
+    const Revision* newest = release_.Newest();
+    if (summary_ != nullptr && newest != nullptr && newest->record.manager == kManager)
+      desired_.writer = {.wrote = newest->record.resource_version, .failed = summary_->failed};
 
     if (all_.cluster == nullptr || all_.cluster->terminating)
       return Say(Intent::kUnknown, ToString(all_.id) + " is gone or going");

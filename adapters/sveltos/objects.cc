@@ -126,8 +126,10 @@ Summary ToSummary(const json& object) {
   for (const json& feature : At(object, "/status/featureSummaries")) {
     if (Text(feature, "/featureID") != "Helm") continue;
     // Between retries the status is Provisioning too.
-    summary.working =
-        Text(feature, "/status") == "Provisioning" && kube::Number(feature, "/consecutiveFailures") == 0;
+    const bool failing = kube::Number(feature, "/consecutiveFailures") > 0;
+    summary.working = Text(feature, "/status") == "Provisioning" && !failing;
+    // A failure with no hash is not an attempt's result, and can be reported while Helm is at work.
+    if (failing && !Text(feature, "/hash").empty()) summary.failed = TimeAt(feature, "/lastAppliedTime");
     summary.gave_up = Text(feature, "/status") == "FailedNonRetriable";
   }
   return summary;

@@ -11,6 +11,7 @@
 
 #include "agent/kube/target.h"
 #include "agent/model/object.h"
+#include "agent/model/time.h"
 
 namespace belay::adapters::sveltos {
 
@@ -89,6 +90,7 @@ struct Summary {
   std::set<ReleaseKey> in_conflict;  // Those that it would take over.
   bool working = false;
   bool gave_up = false;
+  Time failed{};  // When Sveltos reported that its last attempt to deploy the charts had failed.
 
   bool operator==(const Summary&) const = default;
 };

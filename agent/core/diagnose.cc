@@ -7,6 +7,7 @@
 
 #include "agent/core/consent.h"
 #include "agent/core/tracked.h"
+#include "agent/core/writer.h"
 
 namespace belay::core {
 namespace {
@@ -38,7 +39,8 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
     return {State::kStuckUninstalling, subject + ", which blocks every upgrade", recover};
   }
   if (IsPending(status)) {
-    if (newest.writer_gone) return {State::kLocked, subject + " and its writer is gone", recover};
+    if (newest.writer_gone || EngineWriterGone(snapshot))
+      return {State::kLocked, subject + " and its writer is gone", recover};
     return {State::kPending, subject + "; if no Helm is at work on it, it blocks every upgrade", recover};
   }
   if (!SurplusDeployed(*snapshot.release).empty()) {

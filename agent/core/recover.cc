@@ -6,6 +6,7 @@
 
 #include "agent/core/diagnose.h"
 #include "agent/core/removed_apis.h"
+#include "agent/core/writer.h"
 
 namespace belay::core {
 namespace {
@@ -53,12 +54,16 @@ class Planner {
   // Why the writer counts as gone. Otherwise empty, with the plan blocked. Age is never a reason.
   std::string WriterGone(const Revision& newest, const std::string& other_proof) {
     std::vector<std::string> life = evidence_.signs_of_life;
-    if (snapshot_.desired.working) life.push_back(snapshot_.desired.engine + " is working on it");
+    const bool engine_moved_on = EngineWriterGone(snapshot_);
+    if (snapshot_.desired.working && !engine_moved_on)
+      life.push_back(snapshot_.desired.engine + " is working on it");
     if (!life.empty()) {
       plan_.blocked = fmt::format("its writer shows signs of life: {}", fmt::join(life, "; "));
       return "";
     }
     if (!other_proof.empty()) return other_proof;
+    if (engine_moved_on)
+      return snapshot_.desired.engine + " wrote it, and has since restarted or reported a failure";
     if (newest.writer_gone) return "its writer has given up or been interrupted";
     if (evidence_.requested) return "recovery was asked for, and nothing shows a writer at work";
     plan_.blocked = "nothing shows that its writer is gone";
@@ -75,7 +80,7 @@ class Planner {
     const std::string why = WriterGone(newest, "");
     if (why.empty()) return;
     SetStatus(newest, HelmStatus::kFailed, why);
-    if (!newest.writer_gone) {
+    if (!newest.writer_gone && !EngineWriterGone(snapshot_)) {
       plan_.notes.emplace_back(
           "A Helm that is waiting (--wait) on another machine leaves no trace in the cluster. Make sure that "
           "none is.");

@@ -158,6 +158,14 @@ absl::StatusOr<std::string> Incarnation(std::string_view first_deployed) {
   return absl::FormatTime("%E4Y-%m-%dT%H:%M:%E9SZ", time, absl::UTCTimeZone());
 }
 
+// Helm sets this label on each update.
+Time ModifiedAt(const Secret& secret) {
+  std::uint32_t seconds = 0;
+  if (const auto label = secret.labels.find("modifiedAt"); label != secret.labels.end())
+    std::from_chars(std::to_address(label->second.begin()), std::to_address(label->second.end()), seconds);
+  return Time(Seconds(seconds));
+}
+
 std::size_t StoredBytes(const Secret& secret) {
   std::size_t bytes = (secret.payload.size() + 2) / 3 * 4;
   for (const auto& [key, base64] : secret.other_data) bytes += (base64.find_last_not_of('=') + 1) * 3 / 4;
@@ -182,7 +190,9 @@ absl::StatusOr<Record> DecodeRecord(const Secret& secret) {
                 .uid = secret.uid,
                 .resource_version = secret.resource_version,
                 .created = secret.created,
-                .stored_bytes = StoredBytes(secret)};
+                .stored_bytes = StoredBytes(secret),
+                .manager = Start(secret.manager, kMaxNameBytes)};
+  record.written = std::max(record.deployed_at, ModifiedAt(secret));
   for (const JsonValue& annotation : chart["annotations"].children | std::views::take(kMaxAnnotations)) {
     record.chart_annotations[Start(annotation.key, kMaxNameBytes)] =
         Start(annotation.text, kMaxAnnotationBytes);

@@ -77,7 +77,8 @@ absl::StatusOr<Secret> ParseSecret(std::string_view json) {
   padded.reserve(json.size() + kJsonPadding);
   padded = json;
   BELAY_ASSIGN_OR_RETURN(const JsonDocument document,
-                         ParseJson(std::move(padded), {"metadata", "labels", "annotations", "data"}));
+                         ParseJson(std::move(padded), {"metadata", "labels", "annotations", "managedFields",
+                                                       "fieldsV1", "f:data", "data"}));
   const JsonValue& root = document.root;
   const JsonValue& metadata = root["metadata"];
   if (metadata["name"].text.empty()) return absl::InvalidArgumentError("the Secret has no metadata.name");
@@ -92,6 +93,9 @@ absl::StatusOr<Secret> ParseSecret(std::string_view json) {
                 .finalizers = RawArray(metadata["finalizers"]),
                 .owner_references = RawArray(metadata["ownerReferences"]),
                 .immutable = root["immutable"].raw == "true"};
+  for (const JsonValue& entry : metadata["managedFields"].children) {
+    if (!entry["fieldsV1"]["f:data"]["f:release"].raw.empty()) secret.manager = entry["manager"].text;
+  }
   for (const JsonValue& entry : root["data"].children) {
     if (entry.key == "release") secret.payload = DecodeTwice(entry.text);
     if (entry.key != "release" || secret.payload.empty())

@@ -21,6 +21,7 @@ struct Secret {
   std::string uid;
   std::string resource_version;
   Time created{};
+  std::string manager;  // The field manager of data.release.
   std::string type;
   std::map<std::string, std::string> labels;
   std::map<std::string, std::string> annotations;
@@ -54,7 +55,7 @@ std::string RecordName(std::string_view release, int revision);
 // Accepts exactly what RecordName gives for a revision of 1 or more.
 std::optional<RecordId> ParseRecordName(std::string_view secret_name);
 
-// A compact, versioned form without uid, resource_version and created. Equal Secrets give equal bytes.
+// A compact, versioned form without what the API server adds. Equal Secrets give equal bytes.
 std::string Pack(const Secret& secret);
 absl::StatusOr<Secret> Unpack(std::string_view bytes);
 

@@ -68,6 +68,8 @@ void Fields(Is<Record> auto& record, auto& field) {
   field("resource_version", record.resource_version);
   field("created", record.created);
   field("stored_bytes", record.stored_bytes);
+  field("manager", record.manager);
+  field("written", record.written);
 }
 
 void Fields(Is<Revision> auto& revision, auto& field) {

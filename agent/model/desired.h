@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "agent/model/time.h"
+
 namespace belay {
 
 enum class Intent : std::uint8_t {
@@ -28,6 +30,15 @@ inline std::string_view ToString(Intent intent) {
   return kNames.at(static_cast<std::size_t>(intent));
 }
 
+// What an engine shows of its own writes to a release. The times are by the engine's clock, or zero.
+struct EngineWriter {
+  std::string wrote;     // The newest record's resourceVersion, if only the engine can have written that.
+  Time leading_since{};  // When its present process became the only one that may deploy.
+  Time failed{};         // When it last reported that an attempt to deploy the release had ended in failure.
+
+  bool operator==(const EngineWriter&) const = default;
+};
+
 // The default says nothing, which is never consent.
 struct Desired {
   std::string engine;  // Empty when no engine knows the release.
@@ -41,6 +52,7 @@ struct Desired {
   std::string cost_of_holding;  // A sentence on what the engine cannot do while its uninstall is refused.
   // What the adapter must know once the engine's objects no longer show it. It returns in Release::binding.
   std::map<std::string, std::string> memo;
+  EngineWriter writer;
 
   bool operator==(const Desired&) const = default;
 };

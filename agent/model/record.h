@@ -86,6 +86,8 @@ struct Record {
   std::string resource_version;
   Time created{};
   std::size_t stored_bytes = 0;  // What counts towards a Secret's limit of 1 MiB.
+  std::string manager;           // The field manager that last wrote the record.
+  Time written{};                // When Helm last did, by its own clock.
 
   bool operator==(const Record&) const = default;
 };

@@ -7,12 +7,24 @@ import pytest
 
 from harness.belay import assert_refused
 from harness.charts import copy_chart
-from harness.engines import Link, await_engine, await_guarded, await_listed, installed, loose_crd, set_policy
+from harness.engines import (
+    Link,
+    assert_left_pending,
+    await_engine,
+    await_guarded,
+    await_listed,
+    await_unlocked,
+    installed,
+    loose_crd,
+    set_policy,
+    stamp,
+)
 from harness.fleet import BUNDLE_DEPLOYMENT, Upstream
 from harness.helm import Release
-from harness.process import eventually
+from harness.process import CHARTS, eventually
 
 AGENT_NS = "cattle-fleet-system"
+LEASE = ("Lease", AGENT_NS, "fleet-agent")
 UNREADABLE = 'belay_engine_unreadable{engine="Fleet"}'
 TEARDOWN = {"unattended": True, "skipUnrunnableHooks": True}
 
@@ -103,6 +115,71 @@ def test_a_pending_install_is_unlocked_once_fleet_reports_its_failure(deploy, up
     release.await_statuses({1: "failed"})
     assert not release.hook("pre-delete")
     release.assert_upgrades_in_place(uids)
+
+
+@pytest.fixture
+def lead(upstream, kube):
+    """lead(holder, seconds_from_now) writes the agents' Lease as one that has acquired it then does."""
+
+    def lead(holder, seconds_from_now):
+        when = stamp(seconds_from_now, "%Y-%m-%dT%H:%M:%S.000000Z")
+        kube.patch(*LEASE, {"spec": {"holderIdentity": holder, "acquireTime": when, "renewTime": when}})
+
+    kube.create(*LEASE, {"spec": {"leaseDurationSeconds": 30}})
+    yield lead
+    kube.delete(*LEASE)
+
+
+def report_failure(upstream, release, seconds_from_now):
+    condition = {"type": "Deployed", "status": "False", "lastUpdateTime": stamp(seconds_from_now)}
+    upstream.patch(release.name, status={"conditions": [condition]})
+
+
+@pytest.mark.both_helms
+def test_an_upgrade_is_unlocked_once_another_fleet_agent_leads(deploy, upstream, lead, release, belay):
+    deploy(release, pvc=True)
+    uids = release.uids()
+    lead("first", -600)
+    upstream.patch(release.name, spec={"deploymentID": "s-2:1"})
+    # As belay sees it, this Helm now waits on another machine. Its Lease has lapsed, which proves nothing.
+    release.start_waiting("upgrade").kill()
+    assert_left_pending(belay, release)
+    lead("", 2)
+    assert_left_pending(belay, release)
+
+    lead("second", 2)
+
+    await_unlocked(belay, release, "Fleet")
+    release.await_statuses({1: "deployed", 2: "failed"})
+    release.assert_upgrades_in_place(uids)
+
+
+def test_an_upgrade_is_locked_once_fleet_reports_that_it_failed(deploy, upstream, release, belay, kube):
+    deploy(release, pvc=True)
+    set_policy(kube, release, autoRepair=False)
+    report_failure(upstream, release, -1)
+    release.start_waiting("upgrade").kill()
+    assert_left_pending(belay, release)
+
+    report_failure(upstream, release, 2)
+
+    belay.await_status(release, state="locked")
+    kube.delete("ReleasePolicy", None, release.name)
+    await_unlocked(belay, release, "Fleet")
+
+
+@pytest.mark.parametrize("verb", ["upgrade", "rollback"])
+def test_what_happens_to_fleet_says_nothing_of_a_persons_helm(deploy, upstream, lead, release, belay, helm, verb):
+    deploy(release, pvc=True)
+    target = [CHARTS / "app", "--reuse-values"] if verb == "upgrade" else [1]
+    person = helm.spawn(verb, release.name, *target, "-n", release.ns, "--wait")
+    release.await_statuses({1: "deployed", 2: f"pending-{verb}"})
+    person.kill()
+
+    lead("second", 2)
+    report_failure(upstream, release, 2)
+
+    assert_left_pending(belay, release)
 
 
 def test_an_orphan_with_data_is_held_and_reported_until_permitted(deploy, upstream, release, belay, kube, agent):

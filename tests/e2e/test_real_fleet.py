@@ -5,7 +5,16 @@ import time
 import pytest
 
 from harness.belay import assert_refused
-from harness.engines import await_engine, await_guarded, from_environment, installed, read_crds, set_policy
+from harness.engines import (
+    assert_left_pending,
+    await_engine,
+    await_guarded,
+    await_unlocked,
+    from_environment,
+    installed,
+    read_crds,
+    set_policy,
+)
 from harness.fleet import FleetAgent, Upstream
 from harness.helm import Release
 from harness.process import eventually
@@ -28,10 +37,10 @@ def new_fleet(crds, cluster, kube, ns, tmp_path, agents):
     agents.clear()
     started = []
 
-    def start(variable):
+    def start(variable, elect=False):
         upstream = Upstream(cluster, kube, f"{ns}-fleet", rules=None)
         started.append(FleetAgent(from_environment(variable), cluster, kube, upstream, tmp_path))
-        started[-1].start()
+        started[-1].start(elect)
         return started[-1]
 
     yield start
@@ -84,6 +93,24 @@ def test_old_fleet_upgrades_a_pending_install_in_place(new_fleet, start_belay, r
     assert audit.writes("Helm")
     assert started_hooks(audit) == deletions(audit) == []
     assert belay.events(release, "refusal")
+
+
+@pytest.mark.parametrize("version", [OLD, CURRENT], ids=["old", "current"])
+def test_an_install_is_unlocked_once_its_fleet_agent_is_replaced(new_fleet, start_belay, release, belay, version):
+    agent, fleet = start_belay(), new_fleet(version, elect=True)
+    # With no nodes, Fleet waits for the Deployment until this timeout.
+    fleet.deploy(release, options={"helm": {"timeoutSeconds": 600}}, pvc=True)
+    eventually(lambda: release.kube.get(*release.deployment), timeout=90)
+    agent.await_protected(release, state="pending")
+    fleet.stop()
+    # Otherwise the next agent would race belay to the record.
+    fleet.upstream.patch(release.name, spec={"paused": True})
+    assert_left_pending(belay, release)
+
+    fleet.start(elect=True)
+
+    await_unlocked(belay, release, "Fleet", timeout=90)
+    release.await_statuses({1: "failed"})
 
 
 def test_without_belay_old_fleet_sweeps_away_a_long_name(new_fleet, helm, kube, ns):

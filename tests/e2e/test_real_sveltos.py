@@ -9,7 +9,16 @@ import pytest
 
 from harness.belay import Agent, remove_guard
 from harness.charts import Repository, copy_chart
-from harness.engines import await_engine, await_guarded, from_environment, install, read_crds, set_policy
+from harness.engines import (
+    assert_left_pending,
+    await_engine,
+    await_guarded,
+    await_unlocked,
+    from_environment,
+    install,
+    read_crds,
+    set_policy,
+)
 from harness.kube import Cluster, Kube
 from harness.process import Background, environment, eventually
 from harness.sveltos import CLUSTER_PROFILE, SUMMARY, ManagedCluster
@@ -36,7 +45,10 @@ def management_cluster(tmp_path_factory):
         ]
         home = tmp_path_factory.mktemp("sveltos")
         env = environment(KUBECONFIG=cluster.kubeconfig, NAMESPACE="projectsveltos", HOME=home, TMPDIR=home)
-        cluster.controller = Background([program, *flags], env)
+        # Its name in Sveltos's image, and so the field manager of its writes.
+        (home / "manager").symlink_to(program)
+        cluster.start_controller = lambda: Background([home / "manager", *flags], env)
+        cluster.controller = cluster.start_controller()
         yield cluster
         cluster.controller.kill()
     finally:
@@ -65,13 +77,14 @@ class Sveltos(ManagedCluster):
         kind, ns, name = self.object
         self.management.patch(kind, ns, f"{name}/status", {"status": {"ready": ready}})
 
-    def ask(self, release, version="1.0.0", profile=None, fields=None, **values):
+    def ask(self, release, version="1.0.0", profile=None, fields=None, options=None, **values):
         chart = {
             "repositoryURL": self.repository.url,
             "repositoryName": self.ns,
             "chartName": f"{self.ns}/app",
             "chartVersion": version,
             "values": json.dumps(values),
+            **({"options": options} if options else {}),
         }
         target = (CLUSTER_PROFILE, None, profile or release.name)
         write = self.management.patch if self.management.get(*target) else self.management.create
@@ -121,6 +134,27 @@ def test_a_failing_upgrade_never_becomes_an_uninstall(sveltos, hosted_agent, rel
     sveltos.ask(release, "2.0.0", pvc=pvc, message="mended")
     eventually(lambda: sveltos.helm_feature()["status"] == "Provisioned", PATIENCE)
     assert release.message() == "mended"
+    assert release.uids() == uids
+
+
+def test_an_upgrade_is_unlocked_once_a_new_sveltos_fails(sveltos, management_cluster, hosted_agent, release, belay):
+    sveltos.deploy(release, pvc=True)
+    uids = release.uids()
+    # With no nodes, Sveltos waits for the Deployment until this timeout.
+    sveltos.ask(release, "2.0.0", options={"wait": True, "timeout": "10m"}, pvc=True, message="second")
+    eventually(lambda: release.message() == "second", PATIENCE)
+    management_cluster.controller.kill()
+    assert_left_pending(belay, release)
+    # An attempt that got as far as Helm would delete the pending record itself, so the next must find no chart.
+    sveltos.ask(release, "3.0.0", pvc=True)
+    (summary,) = sveltos.summaries()
+    spec = {"clusterProfileSpec": sveltos.management.get(CLUSTER_PROFILE, None, release.name)["spec"]}
+    sveltos.management.patch(SUMMARY, sveltos.ns, summary["metadata"]["name"], {"spec": spec})
+
+    management_cluster.controller = management_cluster.start_controller()
+
+    await_unlocked(belay, release, "Sveltos", timeout=90)
+    release.await_statuses({1: "deployed", 2: "failed"})
     assert release.uids() == uids
 
 

@@ -6,7 +6,19 @@ One API server plays both clusters, and the agent reaches the managed one throug
 import pytest
 
 from harness.belay import assert_refused
-from harness.engines import Link, await_engine, await_guarded, await_listed, installed, loose_crd, set_policy
+from harness.engines import (
+    Link,
+    assert_left_pending,
+    await_engine,
+    await_guarded,
+    await_listed,
+    await_unlocked,
+    installed,
+    loose_crd,
+    set_policy,
+    stamp,
+)
+from harness.helm import encode_record
 from harness.process import eventually
 from harness.sveltos import CAPI_CLUSTER, CLUSTER_PROFILE, PROFILE, SUMMARY, SVELTOS_CLUSTER, ManagedCluster
 
@@ -59,6 +71,11 @@ class Deployment:
     def edit(self, **spec):
         self.kube.patch(*self.profile, {"spec": spec})
 
+    def report_failure(self, seconds_from_now, **fields):
+        feature = {"featureID": "Helm", "status": "FailedNonRetriable", "consecutiveFailures": 1, "hash": "aGFzaA=="}
+        feature.update(lastAppliedTime=stamp(seconds_from_now), **fields)
+        self.kube.patch(*self.summary, {"status": {"featureSummaries": [feature]}})
+
     def withdraw(self):
         self.kube.delete(*self.summary)
 
@@ -109,6 +126,36 @@ def test_a_failing_upgrade_stays_failed_and_is_reported(deploy, managed, release
     assert_held(release)
     assert release.statuses() == {1: "deployed", 2: "failed"}
     assert f"ClusterProfile {release.name}" in belay.await_status(release, state="failed")["problem"]
+
+
+@pytest.mark.parametrize("status", ["FailedNonRetriable", "Provisioning"], ids=["gave up", "retries"])
+def test_an_upgrade_is_unlocked_once_sveltos_reports_that_it_failed(deploy, release, belay, kube, status):
+    deployment = deploy(release, {"pvc": True})
+    uids = release.uids()
+    deployment.report_failure(-1, status=status)
+    # As belay sees it, this Helm now waits on another machine, and inside Sveltos's program.
+    release.start_waiting("upgrade").kill()
+    kube.patch(*release.secret(2), {"data": {"release": encode_record(release.records()[2])}}, fieldManager="manager")
+    assert_left_pending(belay, release)
+    # Sveltos could not read the profile's values, which does not stop its Helm.
+    deployment.report_failure(2, status="Failed", hash=None)
+    assert_left_pending(belay, release)
+
+    deployment.report_failure(2, status=status)
+
+    await_unlocked(belay, release, "Sveltos")
+    release.await_statuses({1: "deployed", 2: "failed"})
+    release.assert_upgrades_in_place(uids)
+
+
+@pytest.mark.both_helms
+def test_a_failure_of_sveltos_says_nothing_of_a_persons_helm(deploy, release, belay):
+    deployment = deploy(release, {"pvc": True})
+    release.start_waiting("upgrade").kill()
+
+    deployment.report_failure(2)
+
+    assert_left_pending(belay, release)
 
 
 def test_the_journal_remembers_a_release_whose_entry_has_gone(deploy, release, belay, kube, agent):

@@ -17,6 +17,8 @@ rules:
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [watch]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [watch]}
   - {apiGroups: [argoproj.io], resources: [applications], verbs: [watch]}
+  # To see that Fleet's agent has been replaced.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleet-agent], verbs: [watch]}
   - {apiGroups: [belay.dev], resources: [releasepolicies, deletepermits], verbs: [watch]}
   - {apiGroups: [belay.dev], resources: [deletepermits/status], verbs: [patch]}
   - apiGroups: [apiextensions.k8s.io]

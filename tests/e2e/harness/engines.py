@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import threading
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -192,6 +193,24 @@ def await_guarded(kube, resource="configmaps"):
         return any(resource in rule["resources"] for rule in rules)
 
     eventually(shown)
+
+
+def stamp(seconds_from_now, form="%Y-%m-%dT%H:%M:%SZ"):
+    return time.strftime(form, time.gmtime(time.time() + seconds_from_now))
+
+
+def assert_left_pending(belay, release):
+    """The status of one release asks its engine afresh, as a repair does."""
+    assert belay.status(release)["state"] == "pending"
+    statuses = release.statuses()
+    assert statuses[max(statuses)].startswith("pending") and not belay.events(release, "repair")
+
+
+def await_unlocked(belay, release, engine, timeout=30):
+    """Waits until the agent has marked a pending revision failed, on the word of `engine`."""
+    event = eventually(lambda: belay.events(release, "repair"), timeout)[0]
+    assert event["who"] == "belay" and event["what"].endswith("to failed"), event
+    assert event["why"].startswith(f"{engine} wrote it"), event
 
 
 def set_policy(kube, release, **spec):

@@ -66,18 +66,21 @@ class FleetAgent:
         self.kube, self.upstream = kube, upstream
         config = {"config": json.dumps({"garbageCollectionInterval": "2s"})}
         kube.create("ConfigMap", upstream.agent_ns, "fleet-agent", {"data": config})
-        self._command = [program, "--namespace", upstream.agent_ns, "--leader-elect=false"]
+        self._command = [program, "--namespace", upstream.agent_ns]
         self._env = environment(
             KUBECONFIG=cluster.kubeconfig,
             HOME=home,
             FLEET_AGENT_METRICS_BIND_ADDRESS="0",
             FLEET_AGENT_PROBE_BIND_ADDRESS="0",
             FLEET_AGENT_PPROF_DISABLED="true",
+            CATTLE_ELECTION_LEASE_DURATION="15s",
+            CATTLE_ELECTION_RENEW_DEADLINE="12s",
+            CATTLE_ELECTION_RETRY_PERIOD="1s",
         )
         self.process = None
 
-    def start(self):
-        self.process = Background(self._command, self._env)
+    def start(self, elect=False):
+        self.process = Background([*self._command, f"--leader-elect={json.dumps(elect)}"], self._env)
 
     def stop(self):
         if self.process:

@@ -64,7 +64,7 @@ bool CheckRecord(const helm::Secret& secret) {
 
 bool CheckSecret(helm::Secret secret) {
   const bool accepted = CheckRecord(secret);
-  secret.uid = secret.resource_version = "";
+  secret.uid = secret.resource_version = secret.manager = "";
   secret.created = {};
   BELAY_REQUIRE(helm::Unpack(helm::Pack(secret)).value() == secret);
   return accepted;

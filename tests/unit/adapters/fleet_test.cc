@@ -104,6 +104,41 @@ TEST_F(FleetTest, WorksUntilItReportsAnOutcome) {
   EXPECT_TRUE(AskWith(R"({"status": {"release": null}})").gave_up);
 }
 
+TEST_F(FleetTest, AnswersOnlyForInstallsAndUpgrades) {
+  Record& record = story_.release.revisions.back().record;
+  record.resource_version = "7";
+  for (const HelmStatus status : {HelmStatus::kPendingInstall, HelmStatus::kPendingUpgrade}) {
+    record.status = status;
+    EXPECT_EQ(Ask().writer.wrote, "7");
+  }
+  for (const HelmStatus status : {HelmStatus::kPendingRollback, HelmStatus::kUninstalling}) {
+    record.status = status;
+    EXPECT_EQ(Ask().writer, EngineWriter{});
+  }
+}
+
+TEST_F(FleetTest, ReportsOnlyItsOwnBundleDeploymentsFailureToDeploy) {
+  story_.release.revisions.back().record.status = HelmStatus::kPendingUpgrade;
+  const auto failed = [&](const char* name, const char* type, const char* status) {
+    const json condition = {{"type", type}, {"status", status}, {"lastUpdateTime", "1970-01-01T00:01:00Z"}};
+    deployments_.clear();
+    Put(name, json{{"status", {{"conditions", json::array({condition})}}}}.dump().c_str());
+    return Ask().writer.failed;
+  };
+  EXPECT_EQ(failed("shop", "Deployed", "False"), Time(Seconds(60)));
+  EXPECT_EQ(failed("shop", "Installed", "False"), Time(Seconds(60)));
+  EXPECT_EQ(failed("shop", "Deployed", "True"), Time{});
+  EXPECT_EQ(failed("shop", "Ready", "False"), Time{});
+  EXPECT_EQ(failed("renamed", "Deployed", "False"), Time{});
+}
+
+TEST(LeadingSince, NeedsAHolder) {
+  json lease = R"({"spec": {"acquireTime": "1970-01-01T00:01:00.900000Z", "holderIdentity": ""}})"_json;
+  EXPECT_EQ(LeadingSince(lease), Time{});
+  lease["spec"]["holderIdentity"] = "agent-1";
+  EXPECT_EQ(LeadingSince(lease), Time(Seconds(60)));
+}
+
 TEST_F(FleetTest, NamesAVersionOnlyForAChartThatItFetches) {
   EXPECT_EQ(AskWith(R"({"spec": {"options": {"helm": {"version": "1.2.3"}}}})").version, "");
   EXPECT_EQ(AskWith(R"({"spec": {"options": {"helm": {"version": "1.2.3", "repo": "r"}}}})").version,

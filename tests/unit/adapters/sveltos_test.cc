@@ -177,6 +177,25 @@ TEST_F(SveltosTest, AnotherProfileTakesOver) {
   EXPECT_EQ(Ask().source, "Profile tenant/local");
 }
 
+TEST_F(SveltosTest, ReportsTheFailureOfAnAttemptForItsOwnRecordsOnly) {
+  const auto writer = [&](const char* patch) {
+    const json feature = Merged(R"({"featureID": "Helm", "status": "Provisioning", "consecutiveFailures": 1,
+                                    "hash": "aGFzaA==", "lastAppliedTime": "1970-01-01T00:01:00Z"})"_json,
+                                patch);
+    PutSummary(json{{"status", {{"featureSummaries", json::array({feature})}}}}.dump().c_str());
+    return Ask().writer;
+  };
+  Record& record = story_.release.revisions.back().record;
+  record.resource_version = "7";
+  record.manager = "manager";
+  EXPECT_EQ(writer("{}"), (EngineWriter{.wrote = "7", .failed = Time(Seconds(60))}));
+  for (const char* patch :
+       {R"({"hash": null})", R"({"consecutiveFailures": 0})", R"({"featureID": "Resources"})"})
+    EXPECT_EQ(writer(patch).failed, Time{}) << patch;
+  record.manager = "Helm";
+  EXPECT_EQ(writer("{}"), EngineWriter{});
+}
+
 TEST_F(SveltosTest, WorksUntilItsFirstFailure) {
   PutSummary(R"({"status": {"featureSummaries": [{"featureID": "Helm", "status": "Provisioning"}]}})");
   EXPECT_TRUE(Ask().working);

@@ -115,6 +115,20 @@ TEST_P(RecordTest, DecodesWhatHelmWrote) {
   EXPECT_EQ(DecodeRecord(WithPayload(Text(secret()) + "\r\n")).value().digest, record.digest);
 }
 
+TEST_P(RecordTest, SaysWhoLastWroteItAndWhen) {
+  json object = Fixture(GetParam());
+  object["metadata"]["managedFields"] = R"([{"manager": "Helm", "fieldsV1": {"f:data": {"f:release": {}}}},
+      {"manager": "kubectl", "fieldsV1": {"f:data": {"f:other": {}}, "f:metadata": {}}}])"_json;
+  const auto modified = [&](const char* label) {
+    object["metadata"]["labels"]["modifiedAt"] = label;
+    return DecodeRecord(ParseSecret(object.dump()).value()).value();
+  };
+  EXPECT_EQ(modified("4000000000").manager, "Helm");
+  EXPECT_EQ(modified("4000000000").written, Time(Seconds(4'000'000'000)));
+  for (const char* label : {"1", "soon", "99999999999999999999"})
+    EXPECT_EQ(modified(label).written, modified(label).deployed_at) << label;
+}
+
 TEST_P(RecordTest, SecretSurvivesJsonAndPacking) {
   json original = Fixture(GetParam());
   original["immutable"] = true;

@@ -1,24 +1,31 @@
-"""Measures belay beside Helm on one control plane, and prints a table. scripts/bench runs it."""
+"""Measures belay beside Helm on a local control plane, and prints a table. scripts/bench runs it."""
 
+import argparse
+import functools
 import json
+import math
 import os
 import shutil
 import signal
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 from harness.belay import Agents, remove_guard
 from harness.helm import Helm, Release, encode_record
 from harness.kube import Cluster, Kube
+from harness.process import eventually
 from harness.users import client_certificate, write_kubeconfig
 from records import copy_release, write_chart
-from verdicts import verdict_times
+from verdicts import CALLERS, install_claims, passing_deletes, refused_deletes
 
-RELEASES, REVISIONS = 200, 5
-IDLE_SECONDS = 30
+REVISIONS = 5
+FULL = {"releases": 200, "fields": 90, "idle_seconds": 10, "burst_pairs": 16, "upgrade_pairs": 12}
+SMOKE = {"releases": 2, "fields": 0, "idle_seconds": 1, "burst_pairs": 2, "upgrade_pairs": 2}
 
 
 def report(measure, result):
@@ -35,145 +42,247 @@ def seconds(action, runs=1):
     return statistics.median(times)
 
 
-def start(agent):
-    """The harness's own wait looks too seldom to be timed."""
-    agent.launch()
-    while agent.get("/readyz")[0] != 200:
-        assert agent.process.running, agent.log
-        time.sleep(0.02)
+def in_pairs(count, first, second):
+    """Each one's results. They run in the order A B, B A, A B, so that neither drift nor order favours one."""
+    results = {first: [], second: []}
+    for pair in range(count):
+        for measure in (second, first) if pair % 2 else (first, second):
+            results[measure].append(measure())
+    return results[first], results[second]
 
 
-def seconds_to_ready(agent, keep_journal, runs=3):
-    """The median. The agent is left running."""
-    times = []
-    for _ in range(runs):
-        if agent.process:
-            agent.stop()
-        if not keep_journal:
-            shutil.rmtree(agent.state_dir, ignore_errors=True)
-            remove_guard(agent.kube)
-        times.append(seconds(lambda: start(agent)))
-    return statistics.median(times)
+def ratio(numerators, denominators):
+    """The median of the pairs' ratios, and the range that holds the true median by the sign test."""
+    ratios = sorted(a / b for a, b in zip(numerators, denominators))
+    count = len(ratios)
+
+    def confidence(left_out):
+        return 1 - 2 * sum(math.comb(count, each) for each in range(left_out + 1)) / 2**count
+
+    left_out = max((each for each in range(count // 2) if confidence(each) >= 0.9), default=0)
+    spread = f"{ratios[left_out]:.2f} to {ratios[-1 - left_out]:.2f} with {confidence(left_out):.0%} confidence"
+    return f"{statistics.median(ratios):.2f}× ({spread}, {count} pairs)"
 
 
-def await_quiet(agent):
-    """After it is ready, the agent goes on to look at each release's data objects."""
-    before = -1
-    while (now := cpu_seconds(agent)) > before + 0.01:
-        before = now
-        time.sleep(2)
-
-
-def cpu_seconds(agent):
-    fields = Path(f"/proc/{agent.process.pid}/stat").read_text().split()
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().split()
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
 class Bench:
-    def __init__(self, folder, cluster, fields):
-        self.folder, self.cluster, self.kube = folder, cluster, Kube(cluster)
+    """A control plane with one installed release, and an agent that runs only once it is asked for."""
+
+    def __init__(self, folder, cluster, size, fields):
+        self.folder, self.cluster, self.kube, self.size = folder, cluster, Kube(cluster), size
         self.helm = Helm(3, cluster, folder / "helm")
         self.agents = Agents(cluster, self.kube, lambda: Path(tempfile.mkdtemp(dir=folder)))
         self.release = Release(self.helm, self.kube, "default", "original", write_chart(folder / "chart", fields))
         self.release.install(message="first")
         self.original = self.release.records()[1]
         self.count = 1
+        # The API server logs this user's reads too.
+        user = client_certificate(cluster.folder / "client-ca", folder, "agent", "system:masters", "audited")
+        self.agent = self.agents.make("--kubeconfig", write_kubeconfig(cluster, folder / "agent.kubeconfig", user))
 
     def grow_to(self, count):
-        for index in range(self.count, count):
-            copy_release(self.kube, self.original, f"copy{index}", REVISIONS)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda n: copy_release(self.kube, self.original, f"copy{n}", REVISIONS), range(self.count, count)))
         self.count = count
 
-    def new_agent(self):
-        """Its user is one whose reads the API server logs too."""
-        user = client_certificate(self.cluster.folder / "client-ca", self.folder, "agent", "system:masters", "audited")
-        return self.agents.make("--kubeconfig", write_kubeconfig(self.cluster, self.folder / "agent.kubeconfig", user))
+    @property
+    def guarded(self):
+        return self.agent.process is not None and self.agent.process.running
 
-    def upgrade_times(self):
-        return [seconds(lambda: self.release.upgrade("--history-max", REVISIONS, message=str(time.time()))) for _ in range(9)]
+    def start_agent(self):
+        """The harness's own wait looks too seldom to be timed."""
+        self.agent.launch()
+        while self.agent.get("/readyz")[0] != 200:
+            assert self.agent.process.running, self.agent.log
+            time.sleep(0.02)
+
+    def set_guard(self, on):
+        """Returns once the API server acts accordingly, and all is quiet."""
+        if on and not self.guarded:
+            self.start_agent()
+        elif not on and self.guarded:
+            self.agent.stop()
+            remove_guard(self.kube)
+        crd = ("CustomResourceDefinition", None, "kind0s.original.example.com")
+        eventually(lambda: bool(self.kube.refusal(*crd, dryRun="All")) == on)
+        self.settle()
+
+    def settle(self, window=0.25):
+        """Waits until the agent and the control plane together use under a fifth of a core."""
+        pids = [int(file.read_text()) for file in self.cluster.folder.glob("*.pid")]
+        pids += [self.agent.process.pid] if self.guarded else []
+        before = -math.inf
+        while (now := sum(map(cpu_seconds, pids))) > before + window / 5:
+            before = now
+            time.sleep(window)
+
+    def seconds_from_empty_journal(self):
+        self.set_guard(False)
+        shutil.rmtree(self.agent.state_dir, ignore_errors=True)
+        return seconds(self.start_agent)
+
+    def upgrade(self):
+        self.release.upgrade("--history-max", REVISIONS, message=str(time.time()))
+
+    @functools.cached_property
+    def claims(self):
+        return install_claims(self.helm, self.kube, self.folder / "claims")
+
+    @functools.cached_property
+    def helm_list_seconds(self):
+        process = self.helm.spawn("list", "-A")
+        began = time.perf_counter()
+        _, status, usage = os.wait4(process.pid, 0)
+        taken = time.perf_counter() - began
+        assert status == 0, process.output
+        report("`helm list -A`", f"{taken:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB peak")
+        return taken
 
 
 @contextmanager
-def bench(fields):
+def control_plane():
     with tempfile.TemporaryDirectory() as folder:
         cluster = Cluster(Path(folder) / "cluster")
         cluster.control("up")
-        state = None
         try:
-            state = Bench(Path(folder), cluster, fields)
-            yield state
+            yield Path(folder), cluster
         finally:
-            if state:
-                state.agents.clear()
             cluster.control("down")
 
 
-def idle(state, agent):
-    audit, before = state.kube.audit(), cpu_seconds(agent)
-    time.sleep(IDLE_SECONDS)
-    share = (cpu_seconds(agent) - before) / IDLE_SECONDS
-    requests = [each for each in audit.events("belay") if each["verb"] != "watch" and "/leases/" not in each["requestURI"]]
-    made = ", ".join(sorted({f"{each['verb']} {each['requestURI']}" for each in requests})) or "none"
-    return f"{share:.2%} of a core; requests besides the Lease's renewal: {made}"
+@contextmanager
+def bench(size, fields):
+    with control_plane() as (folder, cluster):
+        state = Bench(folder, cluster, size, fields)
+        try:
+            state.grow_to(size.releases)
+            yield state
+        finally:
+            state.agents.clear()
 
 
-def helm_list(state):
-    """(seconds, peak MiB)"""
-    process = state.helm.spawn("list", "-A")
-    began = time.perf_counter()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, process.output
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
-
-
-def large_records(state):
-    state.grow_to(RELEASES)
+def start(state):
     stored, inflated = len(encode_record(state.original)) * 3 // 4, len(json.dumps(state.original))
     report("a record", f"{stored // 1000} KB stored, {inflated // 1000} KB inflated")
-    listing, peak = sorted(helm_list(state) for _ in range(3))[1]
-    report("`helm list -A`", f"{listing:.1f} s, {peak:.0f} MiB peak")
-    unguarded = state.upgrade_times()
-
-    agent = state.new_agent()
-    first = seconds_to_ready(agent, keep_journal=False)
-    report("empty journal to ready", f"{first:.1f} s, {first / listing:.2f}× `helm list -A`; {cpu_seconds(agent):.1f} s of CPU")
-    await_quiet(agent)
-    assert len(json.loads(agent.cli.run("status", "-A", "-o", "json").stdout)["releases"]) == RELEASES
+    agent, listing = state.agent, state.helm_list_seconds
+    first = state.seconds_from_empty_journal()
+    used = cpu_seconds(agent.process.pid)
+    report("empty journal to ready", f"{first:.1f} s, {first / listing:.2f}× `helm list -A`; {used:.1f} s of CPU")
+    state.settle(2)
+    assert len(json.loads(agent.cli.run("status", "-A", "-o", "json").stdout)["releases"]) == state.count
     status = seconds(lambda: agent.cli.run("status", "-A"), runs=21)
     report("`belay status -A`", f"{status * 1000:.0f} ms, {listing / status:.0f}× faster")
-    guarded = statistics.median(state.upgrade_times())
-    await_quiet(agent)
-    report("idle", idle(state, agent))
-    passing, refused = ("ConfigMap", "default", "original-0"), ("CustomResourceDefinition", None, "kind0s.original.example.com")
-    report("a delete that passes, 50 callers", verdict_times(agent, passing, allowed=True))
-    report("a delete that is refused, 50 callers", verdict_times(agent, refused, allowed=False))
-    await_quiet(agent)
+
+    audit, before = state.kube.audit(), cpu_seconds(agent.process.pid)
+    time.sleep(state.size.idle_seconds)
+    share = (cpu_seconds(agent.process.pid) - before) / state.size.idle_seconds
+    requests = [each for each in audit.events("belay") if each["verb"] != "watch" and "/leases/" not in each["requestURI"]]
+    made = ", ".join(sorted({f"{each['verb']} {each['requestURI']}" for each in requests})) or "none"
+    report("idle", f"{share:.1%} of a core; requests besides the Lease's renewal: {made}")
+
+
+def delete_times(state, pairs):
+    """(refused, passing), each with the callers' times for every burst."""
+    state.set_guard(True)
+    state.agent.await_protected(state.claims)
+    return in_pairs(pairs, *(functools.partial(each, state.kube, state.settle) for each in (refused_deletes, passing_deletes)))
+
+
+def refusals(state):
+    delete_times(state, 1)  # The API server opens its connections to the webhook.
+    refused, passing = delete_times(state, state.size.burst_pairs)
+    for outcome, bursts in (("passes", passing), ("is refused", refused)):
+        cuts = statistics.quantiles([time for burst in bursts for time in burst], n=100)
+        report(f"a delete that {outcome}, {CALLERS} callers", f"median {cuts[49] * 1000:.0f} ms, p99 {cuts[98] * 1000:.0f} ms")
+    report("refused against passing", ratio(map(statistics.median, refused), map(statistics.median, passing)))
+
+
+def memory(state):
+    """Of an agent that began with an empty journal, and has since seen upgrades and bursts of deletes."""
+    delete_times(state, 2)
+    for _ in range(2):
+        state.upgrade()
+    state.settle(2)
+    agent = state.agent
     report("resident memory", f"{agent.mebibytes('VmRSS'):.0f} MiB steady, {agent.mebibytes('VmHWM'):.0f} MiB peak")
-    again = seconds_to_ready(agent, keep_journal=True)
+    report("threads at rest", len(os.listdir(f"/proc/{agent.process.pid}/task")))
+
+
+def restart(state):
+    listing, times = state.helm_list_seconds, []
+    state.set_guard(True)
+    for _ in range(3):
+        state.agent.stop()
+        times.append(seconds(state.start_agent))
+    again = statistics.median(times)
     report("restart to ready", f"{again:.2f} s, {again / listing:.2f}× `helm list -A`")
 
-    # Measured before and after, in case the machine's speed drifts.
-    state.agents.clear()
-    unguarded = statistics.median(unguarded + state.upgrade_times())
-    report("`helm upgrade` under the guard", f"{guarded:.2f} s, {guarded / unguarded:.2f}× unguarded")
+
+def upgrade(state):
+    def timed(guard):
+        state.set_guard(guard)
+        return seconds(state.upgrade)
+
+    # From then on, every upgrade also prunes a record.
+    while len(state.release.secrets()) < REVISIONS:
+        state.upgrade()
+    guarded, unguarded = in_pairs(state.size.upgrade_pairs, lambda: timed(True), lambda: timed(False))
+    report("`helm upgrade` under the guard", f"{statistics.median(guarded):.2f} s, {ratio(guarded, unguarded)}")
 
 
-def ten_times_the_releases(state):
-    times = []
-    for count in (RELEASES, 10 * RELEASES):
-        state.agents.clear()
-        state.grow_to(count)
-        agent = state.new_agent()
-        times.append(seconds_to_ready(agent, keep_journal=False))
-    await_quiet(agent)
-    peak = agent.mebibytes("VmHWM")
-    report("10× the releases, small records", f"ready in {times[1]:.1f} s, {times[1] / times[0]:.1f}× as long; {peak:.0f} MiB peak")
+def policy(_):
+    import policy_cost
+
+    with control_plane() as (folder, cluster):
+        kube = Kube(cluster)
+        agents = Agents(cluster, kube, lambda: Path(tempfile.mkdtemp(dir=folder)))
+        try:
+            cost = policy_cost.unrelated_delete_ratio(cluster, kube, agents)
+        finally:
+            agents.clear()
+    report("an unrelated delete, against one with no guarded names", cost)
+
+
+def scale(size):
+    with bench(size, fields=0) as state:
+        few = state.seconds_from_empty_journal()
+        state.set_guard(False)
+        state.grow_to(10 * size.releases)
+        many = state.seconds_from_empty_journal()
+        state.settle(2)
+        peak = state.agent.mebibytes("VmHWM")
+    report("10× the releases, small records", f"ready in {many:.1f} s, {many / few:.1f}× as long; {peak:.0f} MiB peak")
+
+
+def main():
+    sharing_a_cluster, others = [start, refusals, memory, restart, upgrade], [policy, scale]
+    names = [section.__name__ for section in sharing_a_cluster + others]
+    parser = argparse.ArgumentParser(prog="bench")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(names)}; default: all")
+    parser.add_argument("--pairs", type=int, help="of guarded and unguarded upgrades")
+    parser.add_argument("--smoke", action="store_true", help="tiny sizes, whose figures mean nothing")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(names):
+        parser.error(f"there is no section {min(unknown)}")
+    size = SimpleNamespace(**(SMOKE if options.smoke else FULL))
+    size.upgrade_pairs = options.pairs or size.upgrade_pairs
+
+    def chosen(sections):
+        return [section for section in sections if section.__name__ in (options.sections or names)]
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print("| Measure | Result |\n|---|---|")
+    if chosen(sharing_a_cluster):
+        with bench(size, size.fields) as state:
+            for section in chosen(sharing_a_cluster):
+                section(state)
+    for section in chosen(others):
+        section(size)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    print("| Measure | Result |\n|---|---|")
-    with bench(fields=90) as large:
-        large_records(large)
-    with bench(fields=0) as small:
-        ten_times_the_releases(small)
+    main()

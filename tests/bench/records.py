@@ -57,7 +57,7 @@ def copy_release(kube, original, name, revisions):
     record, manifest = {**original, "name": name}, original["manifest"].replace(original["name"], name)
     for revision in range(1, revisions + 1):
         status = "deployed" if revision == revisions else "superseded"
-        record["info"]["status"] = status
+        record["info"] = {**original["info"], "status": status}
         record.update(version=revision, manifest=manifest.replace("large-1.0.0", f"large-1.0.{revision}"))
         labels = {"owner": "helm", "name": name, "status": status, "version": str(revision)}
         fields = {"metadata": {"labels": labels}, "type": "helm.sh/release.v1", "data": {"release": encode_record(record)}}

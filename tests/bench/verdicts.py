@@ -1,48 +1,66 @@
-"""Calls the webhook as the API server does, from many connections at once."""
+"""Times real deletes of claims, refused and passing, as many callers of the API server see them."""
 
-import base64
-import http.client
 import json
-import ssl
-import uuid
-from urllib.parse import urlsplit
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
-from harness.belay import WEBHOOK
+from harness.helm import Release
+from harness.kube import ApiError, path_of
+from harness.process import eventually
 
-CALLERS, BURSTS = 50, 40
-
-
-def deletion_review(live):
-    group, _, version = live["apiVersion"].rpartition("/")
-    request = {
-        "uid": str(uuid.uuid4()),
-        "kind": {"group": group, "version": version, "kind": live["kind"]},
-        "operation": "DELETE",
-        "userInfo": {"username": "bench"},
-        "oldObject": live,
-        "options": {"propagationPolicy": "Background"},
-    }
-    return json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).encode()
+CALLERS = 50
+CLAIM = "PersistentVolumeClaim"
+NS = "claims"
+SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 
 
-def verdict_times(agent, target, allowed):
-    """From the agent's histogram: the bounds of the buckets that hold the median and the 99th percentile."""
-    client = agent.kube.get(*WEBHOOK)["webhooks"][0]["clientConfig"]
-    url, trust = urlsplit(client["url"]), ssl.create_default_context(cadata=base64.b64decode(client["caBundle"]).decode())
-    connections = [http.client.HTTPSConnection(url.netloc, context=trust) for _ in range(CALLERS)]
-    for connection in connections:
-        connection.connect()
-    review, before = deletion_review(agent.kube.get(*target)), agent.metrics()
-    for _ in range(BURSTS):
-        for connection in connections:
-            connection.request("POST", url.path, review)
-        for connection in connections:
-            assert json.load(connection.getresponse())["response"]["allowed"] == allowed
-    for connection in connections:
-        connection.close()
+def install_claims(helm, kube, folder):
+    """A release with a claim for each caller."""
+    (folder / "templates").mkdir(parents=True)
+    (folder / "Chart.yaml").write_text(json.dumps({"apiVersion": "v2", "name": "claims", "version": "1.0.0"}))
+    for index in range(CALLERS):
+        claim = {"apiVersion": "v1", "kind": CLAIM, "metadata": {"name": f"held-{index}"}, "spec": SPEC}
+        (folder / f"templates/{index}.yaml").write_text(json.dumps(claim))
+    release = Release(helm, kube, NS, "claims", folder)
+    release.install("--create-namespace")
+    return release
 
-    after = agent.metrics()
-    buckets = {float(key.split('"')[1]): after[key] - before[key] for key in after if "verdict_seconds_bucket" in key}
-    assert max(buckets.values()) == CALLERS * BURSTS
-    median, p99 = (min(bound for bound, n in buckets.items() if n >= share * CALLERS * BURSTS) for share in (0.5, 0.99))
-    return f"median within {median * 1000:g} ms, p99 within {p99 * 1000:g} ms"
+
+def burst(kube, prefix, refused):
+    """Each caller deletes a claim of its own at the same moment. Returns the seconds that each waited."""
+    together = threading.Barrier(CALLERS, timeout=60)
+
+    def delete(index):
+        with closing(kube.connect()) as connection:
+            connection.connect()
+            together.wait()
+            began, refusal = time.perf_counter(), ""
+            try:
+                kube.send(connection, "DELETE", path_of(CLAIM, NS, f"{prefix}-{index}"))
+            except ApiError as error:
+                refusal = str(error)
+            waited = time.perf_counter() - began
+        assert "belay refused" in refusal if refused else not refusal, refusal or "a guarded claim was deleted"
+        return waited
+
+    with ThreadPoolExecutor(CALLERS) as pool:
+        return list(pool.map(delete, range(CALLERS)))
+
+
+def refused_deletes(kube, settle):
+    settle()
+    return burst(kube, "held", refused=True)
+
+
+def passing_deletes(kube, settle):
+    """Of claims that differ from the guarded ones only in that their marks are not Helm's."""
+    held = kube.get(CLAIM, NS, "held-0")["metadata"]
+    marks = {field: {f"x{key[1:]}": value for key, value in held[field].items()} for field in ("labels", "annotations")}
+    for index in range(CALLERS):
+        kube.create(CLAIM, NS, f"free-{index}", {"metadata": marks, "spec": SPEC})
+    settle()
+    times = burst(kube, "free", refused=False)
+    eventually(lambda: len(kube.list(CLAIM, NS)) == CALLERS)
+    return times

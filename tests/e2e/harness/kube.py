@@ -4,6 +4,7 @@ import http.client
 import json
 import secrets
 import ssl
+from contextlib import closing
 from urllib.parse import urlencode, urlsplit
 
 import yaml
@@ -67,19 +68,22 @@ class Kube:
         self._token = config["users"][0]["user"]["token"]
         self._audit_log = cluster.folder / "audit.log"
 
+    def connect(self):
+        return http.client.HTTPSConnection(self._address, context=self._tls, timeout=60)
+
     def request(self, method, path, body=None, **query):
+        with closing(self.connect()) as connection:
+            return self.send(connection, method, path, body, **query)
+
+    def send(self, connection, method, path, body=None, **query):
         headers = {
             "Authorization": f"Bearer {self._token}",
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
             "User-Agent": "e2e",
         }
-        connection = http.client.HTTPSConnection(self._address, context=self._tls, timeout=60)
-        try:
-            connection.request(method, f"{path}?{urlencode(query)}", body and json.dumps(body), headers)
-            response = connection.getresponse()
-            text = response.read().decode()
-        finally:
-            connection.close()
+        connection.request(method, f"{path}?{urlencode(query)}", body and json.dumps(body), headers)
+        response = connection.getresponse()
+        text = response.read().decode()
         if response.status >= 300:
             raise ApiError(response.status, json.loads(text)["message"] if text.startswith("{") else text)
         return json.loads(text)

@@ -1,0 +1,1 @@
+belay_test(api_cluster belay_api)

@@ -172,7 +172,7 @@ bool Provenance::IsAtWork(const Suspect& suspect, const Review& review) const {
          std::ranges::count(kube::ToLiveObject(*pod, {"", "Pod"}).owners, suspect.hook, &OwnerRef::ref) > 0;
 }
 
-http::Response Provenance::Handle(const http::Request& request) {
+http::Response Provenance::Note(const http::Request& request) {
   const absl::StatusOr<Review> review = ParseReview(request.body);
   if (!review.ok()) return {.status = 400, .body = Message(review.status()) + "\n"};
   const LiveObject object = kube::ToLiveObject(review->after, review->kind);

@@ -27,7 +27,10 @@ class Provenance {
   Provenance(kube::Client client, runtime::Inventory& inventory, Placement placement, std::string ca_bundle);
 
   void SetCaBundle(std::string ca_bundle);
-  http::Response Handle(const http::Request& request);
+  // Returns at once: telling who made an object can take a read.
+  void Handle(const http::Request& request, const http::Reply& reply) {
+    lookups_.Post([this, request, reply] { reply(Note(request)); });
+  }
 
  private:
   struct Suspect {
@@ -37,6 +40,7 @@ class Provenance {
     bool own_account = false;  // Its ServiceAccount is one of the release's hooks too.
   };
 
+  http::Response Note(const http::Request& request);
   bool Reconcile();
   std::vector<Suspect> SuspectsOf(const Revision& revision) const;
   nlohmann::json Configuration(const std::vector<Suspect>& suspects, const std::string& ca_bundle) const;
@@ -54,6 +58,7 @@ class Provenance {
   std::string ca_bundle_ ABSL_GUARDED_BY(mutex_);
   std::vector<Suspect> suspects_ ABSL_GUARDED_BY(mutex_);
 
+  TaskGroup lookups_{8};
   WorkQueue<bool> queue_;
   runtime::Inventory::Subscription subscription_;
 };

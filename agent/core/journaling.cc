@@ -78,10 +78,11 @@ std::optional<input::Done> OnCommitted(Transition& t, const absl::Status& status
   const std::shared_ptr<const Unsaved> facts = std::exchange(commit.facts, nullptr);
   if (!status.ok() && facts) TakeBack(t.state, *facts);
   const std::optional<input::Decide> decide = std::exchange(commit.decision, std::nullopt);
-  if (!status.ok() && decide && std::holds_alternative<decision::Authorize>(decide->decision)) {
-    t.Note({.kind = std::string(event_kind::kRemoval),
+  if (!status.ok() && decide) {
+    // Leaves the journal behind, which is what suspends permits.
+    t.Note({.kind = std::string(event_kind::kOperation),
             .who = "belay",
-            .what = "could not journal a removal",
+            .what = "could not journal a decision",
             .why = std::string(status.message())});
   }
   commit.failing = !status.ok() && !absl::IsAborted(status) && !t.state.unsaved.empty();

@@ -29,6 +29,8 @@ class InputHandler {
     if (before->policies != after.policies || PermitsOf(*before, key) != PermitsOf(after, key) ||
         before->role != after.role || before->enforcing != after.enforcing) {
       state_.upkeep.due = state_.reconcile.due = true;
+      // A new permit must not bind by a read that began before it.
+      if (state_.upkeep.stage == Routine::Stage::kReading) state_.upkeep.awaited = t_.WantRelease();
     }
   }
   void operator()(input::EngineChanged /*changed*/) { state_.classified = false; }

@@ -144,7 +144,7 @@ class Agent {
     admission::Webhook webhook(client, core_.inventory, core_.metrics);
     const auto route = [&](const http::Request& request, const http::Reply& reply) {
       if (request.path.find(placement_.webhook_token) == std::string::npos) return reply({.status = 404});
-      if (request.path.ends_with(admission::kProvenancePath)) return reply(provenance.Handle(request));
+      if (request.path.ends_with(admission::kProvenancePath)) return provenance.Handle(request, reply);
       webhook.Handle(request, reply);
     };
     BELAY_ASSIGN_OR_RETURN(

@@ -12,7 +12,10 @@ TEST_F(Reads, ShowARelease) {
   list.set_namespace_(ns_);
 
   const auto releases = Call(&Stub::ListReleases, list).value().releases();
-  const auto diff = Call(&Stub::DiffRevisions, About<v1::DiffRevisionsRequest>()).value();
+  auto between = About<v1::DiffRevisionsRequest>();
+  between.set_from_revision(1);
+  between.set_to_revision(2);
+  const auto diff = Call(&Stub::DiffRevisions, between).value();
 
   ASSERT_EQ(releases.size(), 1);
   EXPECT_EQ(releases[0].level(), "Protected");

@@ -151,9 +151,9 @@ TEST_F(Engine, ItDoesNotJoinInAPersonsDelete) {
   EXPECT_TRUE(Delete(hook).allowed());
   EXPECT_TRUE(Uninstall().allowed());
   release.revisions.back().record.description = kTeardownDescription;
-  EXPECT_TRUE(Delete(hook).held_off);
+  EXPECT_EQ(Delete(hook).denial.value().reason, Denial::Reason::kHeldOff);
   EXPECT_TRUE(Send({.object = hook, .by_uid = true, .by_belay = true}).allowed());
-  EXPECT_TRUE(Uninstall().held_off);
+  EXPECT_EQ(Uninstall().denial.value().reason, Denial::Reason::kHeldOff);
 }
 
 TEST_F(Engine, NeitherLettingGoNorBelaysNameIsConsent) {

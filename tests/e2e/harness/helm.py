@@ -42,6 +42,24 @@ def encode_record(record):
     return wrap(gzip.compress(json.dumps(record).encode()))
 
 
+def forged_record(release, claims=(), hooks=()):
+    """The data.release of a deployed first revision that lists these claims and pre-delete Jobs."""
+
+    def manifest(version, kind, name):
+        return f"---\napiVersion: {version}\nkind: {kind}\nmetadata:\n  name: {name}\n"
+
+    record = {
+        "name": release.name,
+        "namespace": release.ns,
+        "version": 1,
+        "info": {"status": "deployed", "first_deployed": "2025-01-01T00:00:00Z"},
+        "chart": {"metadata": {"name": "forged", "version": "1.0.0"}},
+        "manifest": "".join(manifest("v1", "PersistentVolumeClaim", name) for name in claims),
+        "hooks": [{"name": name, "manifest": manifest("batch/v1", "Job", name), "events": ["pre-delete"]} for name in hooks],
+    }
+    return encode_record(record)
+
+
 def decode_record(secret):
     payload = base64.b64decode(base64.b64decode(secret["data"]["release"]))
     return json.loads(gzip.decompress(payload) if payload.startswith(b"\x1f\x8b") else payload)

@@ -177,7 +177,8 @@ class RealPolicy : public kube::Cluster {
     if (request.propagation != Propagation::kUnset)
       options["propagationPolicy"] = request.propagation == Propagation::kOrphan ? "Orphan" : "Background";
     if (request.by_uid) options["preconditions"]["uid"] = stored.live.uid;
-    return user.Send({.method = "DELETE", .path = kube::PathOf(stored.target), .body = options.dump()})
+    return user
+        .Send({.method = "DELETE", .path = kube::PathOf(stored.target).value(), .body = options.dump()})
         .status();
   }
 

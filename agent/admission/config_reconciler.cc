@@ -214,8 +214,13 @@ absl::Status AdmissionConfigReconciler::WritePolicy(const Parameter& parameter) 
     auto updated = client_.Update(ParameterTarget(), secret);
     return absl::IsNotFound(updated.status()) ? client_.Create(ParameterTarget().Named(""), secret) : updated;
   }));
-  BELAY_RETURN_IF_ERROR(WriteIfChanged(PolicyTarget(), policy_, policy_layer_.digest,
-                                       [&] { return client_.Apply(PolicyTarget(), policy_layer_.object); }));
+  BELAY_RETURN_IF_ERROR(WriteIfChanged(PolicyTarget(), policy_, policy_layer_.digest, [&] {
+    auto applied = client_.Apply(PolicyTarget(), policy_layer_.object);
+    // Applying keeps the variables that another manager wrote, as a restore from a backup does.
+    if (!absl::IsInvalidArgument(applied.status())) return applied;
+    auto replaced = client_.MergePatch(PolicyTarget(), policy_layer_.object);
+    return replaced.ok() ? replaced : applied;
+  }));
   // Written once: deleting the binding is break-glass, which the agent must not undo.
   if (!bound_) BELAY_RETURN_IF_ERROR(Bind());
   bound_ = true;

@@ -99,7 +99,7 @@ class PermitAction final : public Action {
     }
     if (!context_.in_agent()) {
       plan.add_warnings(
-          "The floor has no clock: with no agent running, the permit's expiry is not enforced.");
+          "The admission policy has no clock: with no agent running, the permit's expiry is not enforced.");
     }
     return plan;
   }
@@ -202,7 +202,9 @@ absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit perm
   }
   BELAY_RETURN_IF_ERROR(created.status());
   permit = runtime::ToPermit(*created);
-  BELAY_RETURN_IF_ERROR(context.inventory.RefreshRules(permit.release.ns));
+  const absl::Status listed = context.inventory.RefreshRules(permit.release.ns);
+  // Creating a permit takes no right to list them.
+  if (context.in_agent() || !absl::IsPermissionDenied(listed)) BELAY_RETURN_IF_ERROR(listed);
   if (context.in_agent()) {
     BELAY_RETURN_IF_ERROR(context.inventory.SettlePermits(permit.release));
     BELAY_RETURN_IF_ERROR(context.settle_guard());

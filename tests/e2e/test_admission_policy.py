@@ -4,7 +4,6 @@ import json
 import threading
 
 import pytest
-import yaml
 
 from harness.belay import (
     FLOOR,
@@ -19,14 +18,20 @@ from harness.belay import (
 )
 from harness.helm import Release, forged_record
 from harness.kube import ApiError, path_of
-from harness.process import ROOT, eventually
+from harness.process import ROOT, eventually, run
 from harness.users import RBAC, grant, service_account, write_kubeconfig
 
-NAMES = [f"{number:x>105}" for number in range(9990)]
+NAMES = [f"{number:x<105}" for number in range(9990)]
 
 
 def forge(release, **listed):
     release.write_record(1, forged_record(release, **listed))
+
+
+def write_keys(kube, keys):
+    """Replaces the parameter as the programs of format 1 do."""
+    metadata = {"name": FLOOR[2], "managedFields": [{}]}
+    kube.request("PUT", path_of(*FLOOR), {"metadata": metadata, "data": dict.fromkeys(keys, "")})
 
 
 def findings(belay, *flags):
@@ -183,42 +188,35 @@ def test_a_permit_with_no_agent_needs_only_the_documented_rights(new_agent, rele
 def test_an_older_command_line_cannot_wipe_the_parameter_but_an_older_agent_can_replace_it(new_agent, kube):
     new_agent().kill()
 
-    def write(keys):
-        body = {"metadata": {"name": FLOOR[2]}, "data": dict.fromkeys(keys, "")}
-        kube.request("PUT", path_of(*FLOOR), body)
-
     with pytest.raises(ApiError, match="this command line is older than the agent"):
-        write([*kube.get(*FLOOR)["data"], "allow_1_prod_shop"])
-    write(["release_prod_shop"])
+        write_keys(kube, [*kube.get(*FLOOR)["data"], "allow_1_prod_shop"])
+    write_keys(kube, ["release_prod_shop"])
 
 
 class TestFormat1:
     @pytest.fixture
-    def shop(self, new_agent, agents, helm, kube):
-        """A release under the guard as an agent of format 1 left it."""
+    def shop(self, request, new_agent, agents, helm, kube, belay):
+        """A release under the guard as an agent of format 1 left it, or as another field manager restored that."""
         new_agent()
         agents.clear()
         shop = Release(helm, kube, "format-1-guard", "shop")
         if not kube.get("Namespace", None, shop.ns):
             kube.create("Namespace", None, shop.ns)
         shop.install(pvc=True, hooks={"pre-delete": "Job"})
-        for each in yaml.safe_load_all((ROOT / "tests/e2e/stored/format-1/guard.yaml").read_text()):
-            kube.request("PATCH" if each["kind"] == "ConfigMap" else "POST", self.path(each), each)
+        manager = getattr(request, "param", "belay")
+        stored = ROOT / "tests/e2e/stored/format-1/guard.yaml"
+        run(["kubectl", "apply", "--server-side", "--field-manager", manager, "-f", stored], belay.env)
         eventually(lambda: kube.refusal(*PROBE, dryRun="All"))
         yield shop
         agents.clear()
         remove_guard(kube)
         shop.uninstall("--no-hooks", "--ignore-not-found", "--wait")
 
-    @staticmethod
-    def path(stored):
-        name = stored["metadata"]["name"] if stored["kind"] == "ConfigMap" else None
-        return path_of(stored["kind"], stored["metadata"].get("namespace"), name)
-
-    @pytest.mark.parametrize("forged_keys", [0, 8500], ids=["plain", "nearly-at-etcds-limit"])
+    @pytest.mark.parametrize(("shop", "forged_keys"), [("belay", 0), ("velero", 0), ("belay", 8500)], indirect=["shop"])
     def test_an_upgrade_leaves_no_moment_unguarded(self, shop, agents, kube, forged_keys):
+        """The forged keys bring the parameter close to etcd's limit."""
         keys = [f"data_PersistentVolumeClaim_tenant_{name}_tenant_forged" for name in NAMES[:forged_keys]]
-        kube.request("PUT", path_of(*FLOOR), self.with_keys(kube.get(*FLOOR), keys))
+        write_keys(kube, [*kube.get(*FLOOR)["data"], *keys])
         answers, done = [], threading.Event()
 
         def delete_throughout():
@@ -242,11 +240,6 @@ class TestFormat1:
         assert "" not in answers
         assert_refused(answers[-2], shop)
         assert {"r", "n", "hJob/shop-pre-delete"} <= set(policy_entries(kube, shop))
-
-    @staticmethod
-    def with_keys(secret, keys):
-        metadata = {"name": FLOOR[2], "managedFields": [{}]}
-        return {"metadata": metadata, "data": {**secret["data"], **dict.fromkeys(keys, "")}}
 
     def test_the_command_line_permits_before_the_agent_is_upgraded(self, shop, belay, kube):
         assert_refused(kube.refusal(*shop.claim), shop)

@@ -4,7 +4,7 @@ metadata:
   {{- include "belay.metadata" . | nindent 2 }}
 spec:
   replicas: 1
-  # The journal has one writer. The floor guards the data between two pods.
+  # The journal has one writer. The admission policy guards the data between two pods.
   strategy: {type: Recreate}
   selector:
     matchLabels:

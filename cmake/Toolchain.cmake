@@ -17,7 +17,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initialize
 # GCC 12 reports both falsely inside std::string and std::optional at -O2 (GCC bugs 105329, 80635).
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
-add_link_options(-Wl,--as-needed -Wl,-z,relro,-z,now)
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-ffunction-sections;-fdata-sections>")
+add_link_options(-Wl,--as-needed -Wl,--gc-sections -Wl,-z,relro,-z,now)
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
 # ccache hands out a precompiled header whose sources may have other timestamps by now.

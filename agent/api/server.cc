@@ -108,6 +108,7 @@ class TlsServer final : public Server {
         .RegisterService(service_.get())
         .SetMaxReceiveMessageSize(kMaxMessageBytes)
         .SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads).Resize(kMaxBufferBytes))
+        .SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1)
         .AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, 32 << 10)  // A token with many groups passes 8 KiB.
         .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     server_ = builder.BuildAndStart();

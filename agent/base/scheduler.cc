@@ -1,5 +1,7 @@
 #include "agent/base/scheduler.h"
 
+#include <malloc.h>
+
 #include <atomic>
 #include <deque>
 #include <map>
@@ -9,7 +11,7 @@
 namespace belay {
 namespace {
 
-constexpr std::chrono::seconds kIdleThreadLifetime{2};
+constexpr std::chrono::seconds kIdleThreadLifetime{1};
 constexpr std::size_t kForEachWidth = 8;
 
 class ThreadPool final : public Scheduler {
@@ -70,9 +72,11 @@ class ThreadPool final : public Scheduler {
         changed_.wait_until(mutex_, now >= retire ? due : std::min(due, retire));
       }
     }
-    --idle_;
+    const bool at_rest = --idle_ == 1;
     changed_.notify_one();
     mutex_.unlock();
+    // glibc would keep what the last burst has freed.
+    if (at_rest) malloc_trim(0);
   }
 
   Mutex mutex_;

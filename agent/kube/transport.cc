@@ -18,6 +18,9 @@ namespace {
 
 constexpr std::size_t kMaxErrorBytes = 4096;
 constexpr std::size_t kMaxIdleConnections = 16;
+// All but these are closed once there has been no request for a while.
+constexpr std::size_t kRestingConnections = 2;
+constexpr std::chrono::seconds kRestAfter{1};
 
 absl::StatusCode CodeFor(int code, const std::string& reason) {
   using enum absl::StatusCode;
@@ -84,7 +87,17 @@ absl::StatusOr<Response> Transport::Exchange(const Request& request, const Attem
   curl_multi_remove_handle(connection.get(), transfer.easy());
   const MutexLock lock(mutex_);
   if (response.ok() && idle_.size() < kMaxIdleConnections) idle_.push_back(std::move(connection));
+  if (idle_.size() > kRestingConnections && !std::exchange(close_at_, Clock::now() + kRestAfter))
+    closing_.Post([this] { CloseSpares(); }, kRestAfter);
   return response;
+}
+
+void Transport::CloseSpares() {
+  std::vector<Connection> spares;
+  const MutexLock lock(mutex_);
+  if (Clock::now() < *close_at_) return closing_.Post([this] { CloseSpares(); }, *close_at_ - Clock::now());
+  close_at_.reset();
+  for (; idle_.size() > kRestingConnections; idle_.pop_back()) spares.push_back(std::move(idle_.back()));
 }
 
 absl::Status Transport::Relay(const std::string& path, const Credentials& credentials,

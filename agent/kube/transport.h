@@ -54,9 +54,13 @@ class Transport {
   // A multi handle, which keeps the socket open between requests and makes waits interruptible.
   using Connection = std::shared_ptr<void>;
 
+  void CloseSpares();
+
   const Config& config_;
   Mutex mutex_;
   std::vector<Connection> idle_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Clock::time_point> close_at_ ABSL_GUARDED_BY(mutex_);
+  TaskGroup closing_{1};
 };
 
 // The error for an HTTP status and its body, which is usually a Kubernetes Status object.

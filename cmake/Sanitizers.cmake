@@ -5,8 +5,9 @@ option(BELAY_FUZZ "Instrument everything for libFuzzer, and link tests/fuzz with
 if(BELAY_SANITIZE)
   add_compile_options(-fsanitize=${BELAY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${BELAY_SANITIZE})
-  # Warnings are the release build's to judge.
-  add_compile_options(-w)
+  # Clang's warnings are errors here, -Wthread-safety among them. These come from Debian's headers or from ccache.
+  add_compile_options(-Wno-deprecated-builtins -Wno-deprecated-declarations -Wno-deprecated-literal-operator
+                      -Wno-nullability-completeness -Wno-unused-command-line-argument)
 endif()
 if(BELAY_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)

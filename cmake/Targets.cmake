@@ -53,17 +53,32 @@ function(belay_library name)
   target_link_libraries(belay_${name} PUBLIC ${ARGN})
 endfunction()
 
-# belay_test(NAME [LIBRARY...]) makes NAME_test, labelled with the name of its parent folder.
+# What scripts/test and scripts/sanitize build: the suites outside tests/simulation, those of them with THREADS,
+# and the rest.
+add_custom_target(sanitized_tests)
+add_custom_target(threaded_tests)
+add_custom_target(simulation_tests)
+
+# belay_test(NAME [THREADS] [LIBRARY...]) makes NAME_test, labelled with the name of its parent folder. THREADS
+# has it run under ThreadSanitizer too, which does not work above gRPC: Debian's is not instrumented.
 function(belay_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 suite THREADS "" "")
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${name}_test ${sources})
   belay_use_common_headers(${name}_test)
-  target_link_libraries(${name}_test PRIVATE GTest::gmock_main ${ARGN})
+  target_link_libraries(${name}_test PRIVATE GTest::gmock_main ${suite_UNPARSED_ARGUMENTS})
   belay_skip_optimising(${name}_test)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH parent)
   cmake_path(GET parent FILENAME label)
   add_test(NAME ${name} COMMAND ${name}_test)
-  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 600)
+  if(NOT label STREQUAL simulation)
+    add_dependencies(sanitized_tests ${name}_test)
+  endif()
+  if(suite_THREADS)
+    add_dependencies(threaded_tests ${name}_test)
+    list(APPEND label threads)
+  endif()
+  set_tests_properties(${name} PROPERTIES LABELS "${label}" TIMEOUT 600)
 endfunction()
 
 # belay_embed(TARGET NAME FILE) lets TARGET's sources include "NAME.inc": the text of FILE as a string literal.

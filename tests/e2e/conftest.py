@@ -6,6 +6,7 @@ A module marked `on_node` gets a cluster that runs pods instead: see harness/nod
 
 import secrets
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -28,6 +29,13 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_helms"):
         metafunc.parametrize("helm", [3, 4], ids=["helm3", "helm4"], indirect=True)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Workers take whole files in this order. With the largest first, they finish together."""
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: (-sizes[item.path], item.path))
 
 
 @pytest.hookimpl(hookwrapper=True)

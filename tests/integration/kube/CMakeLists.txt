@@ -1,1 +1,1 @@
-belay_test(kube_cluster belay_kube)
+belay_test(kube_cluster THREADS belay_kube)

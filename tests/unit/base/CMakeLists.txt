@@ -1,1 +1,1 @@
-belay_test(base belay_base)
+belay_test(base THREADS belay_base)

@@ -1,1 +1,1 @@
-belay_test(http belay_http CURL::libcurl)
+belay_test(http THREADS belay_http CURL::libcurl)

@@ -1,1 +1,1 @@
-belay_test(kube belay_kube)
+belay_test(kube THREADS belay_kube)

@@ -1,1 +1,1 @@
-belay_test(telemetry belay_telemetry belay_base)
+belay_test(telemetry THREADS belay_telemetry belay_base)

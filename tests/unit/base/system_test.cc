@@ -122,7 +122,8 @@ TEST(Subprocess, AStopAsksFirstAndThenKills) {
   EXPECT_TRUE(absl::IsCancelled(stop_when_ready("trap '' TERM", std::chrono::milliseconds(10))));
 }
 
-TEST(Subprocess, TheChildDiesWithItsParent) {
+// It forks, so it must precede every thread. GoogleTest runs a suite with such a name first.
+TEST(SubprocessDeathTest, TheChildDiesWithItsParent) {
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe(ends.data()), 0);
   const Descriptor reader(ends[0]);

@@ -96,6 +96,8 @@ class RawClient {
   int socket_ = socket(AF_INET, SOCK_STREAM, 0);
 };
 
+void SendAndLeave(const Server& server, std::string_view bytes) { const RawClient client(server, bytes); }
+
 void Echo(const Request& request, const Reply& reply) {
   if (request.path == "/throw") throw std::runtime_error("hunter2");
   reply({.status = 201, .body = fmt::format("{} {} {}", request.method, request.path, request.body)});
@@ -216,17 +218,17 @@ TEST(Server, CountsEachAbandonedRequestOnce) {
         Pause(2ms);
         Echo(request, reply);
       });
-  RawClient{*server, "POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nabc"};
+  SendAndLeave(*server, "POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nabc");
   EXPECT_TRUE(abandoned.try_acquire_for(60s)) << "closed in mid-request";
-  RawClient{*server, "GET /wait?timeout=1h HTTP/1.1\r\n\r\n"};
+  SendAndLeave(*server, "GET /wait?timeout=1h HTTP/1.1\r\n\r\n");
   left.count_down();
   EXPECT_TRUE(abandoned.try_acquire_for(60s)) << "closed before the answer";
-  RawClient{*server, "GET /?timeout=1ms HTTP/1.1\r\n\r\n"};
+  SendAndLeave(*server, "GET /?timeout=1ms HTTP/1.1\r\n\r\n");
   EXPECT_TRUE(abandoned.try_acquire_for(60s)) << "both closed and late";
   EXPECT_EQ(Client().Post(Url(*server, "/?timeout=1ms")).status, 201);
   EXPECT_TRUE(abandoned.try_acquire()) << "late";
 
-  RawClient{*server, ""};
+  SendAndLeave(*server, "");
   EXPECT_THAT(RawClient(*server, "not http\r\n\r\n").ReadUntilClosed(), StartsWith("HTTP/1.1 400"));
   for (int i = 0; i < 2; ++i) EXPECT_EQ(Client().Post(Url(*server, "/?timeout=1h")).status, 201);
   server.reset();
@@ -321,7 +323,7 @@ TEST_F(Tls, CountsADroppedHandshakeButNoProbe) {
   const auto identity = Open(now_);
   std::counting_semaphore<> abandoned(0);
   auto server = Serve({.tls = identity->key_pair(), .on_abandoned = [&] { abandoned.release(); }});
-  RawClient{*server, ""};
+  SendAndLeave(*server, "");
   EXPECT_EQ(RawClient(*server, "GET / HTTP/1.1\r\n\r\n").ReadUntilClosed(), "");
   EXPECT_EQ(Client(identity->ca_bundle()).Post(Https(*server)).status, 201);
   EXPECT_EQ(Client().Post(Https(*server)).error, CURLE_PEER_FAILED_VERIFICATION);

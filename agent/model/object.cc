@@ -17,7 +17,7 @@ bool SameObject(const ObjectRef& a, const ObjectRef& b) {
          (a.ns == b.ns || a.ns.empty() || b.ns.empty());
 }
 
-ObjectSet::Keys::const_iterator ObjectSet::Find(const ObjectRef& ref) const {
+ObjectSet::Keys::const_iterator ObjectSet::Position(const ObjectRef& ref) const {
   const auto exact = keys_.find(std::tie(ref.name, ref.kind, ref.group, ref.ns));
   if (exact != keys_.end()) return exact;
   const auto first = keys_.lower_bound(std::forward_as_tuple(ref.name, ref.kind, ref.group, std::string()));
@@ -27,7 +27,7 @@ ObjectSet::Keys::const_iterator ObjectSet::Find(const ObjectRef& ref) const {
 }
 
 bool ObjectSet::Erase(const ObjectRef& ref) {
-  const auto found = Find(ref);
+  const auto found = Position(ref);
   if (found == keys_.end()) return false;
   keys_.erase(found);
   return true;

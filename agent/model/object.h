@@ -48,14 +48,14 @@ struct Sighting {
 class ObjectSet {
  public:
   void Insert(const ObjectRef& ref) { keys_.emplace(ref.name, ref.kind, ref.group, ref.ns); }
-  bool Contains(const ObjectRef& ref) const { return Find(ref) != keys_.end(); }
+  bool Contains(const ObjectRef& ref) const { return Position(ref) != keys_.end(); }
   // Whether it was a member.
   bool Erase(const ObjectRef& ref);
   bool empty() const { return keys_.empty(); }
 
  private:
   using Keys = std::set<std::tuple<std::string, std::string, std::string, std::string>, std::less<>>;
-  Keys::const_iterator Find(const ObjectRef& ref) const;
+  Keys::const_iterator Position(const ObjectRef& ref) const;
 
   Keys keys_;
 };

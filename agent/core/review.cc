@@ -214,7 +214,13 @@ class Reviewer {
     pending_.stage = Stage::kSettling;
     pending_.awaited.journal = 0;
     std::map<std::string, Time>& users = t_.state.refused_users;
-    if (Counts() && (Uninstalls() || (verdict.repeat && users.contains(review_.user))))
+    // An attempt that the policy stops at its hook sends no delete, and a hold would outlast an agent that
+    // dies.
+    const bool stopped =
+        t_.release().level == Level::kProtected && RunningHook() != nullptr &&
+        RunningHook()->ServesOnlyDelete() && t_.release().Newest() != nullptr &&
+        t_.release().Newest()->record.contents.FindHook(RunningHook()->object.ref) != nullptr;
+    if (Counts() && ((Uninstalls() && !stopped) || (verdict.repeat && users.contains(review_.user))))
       users[review_.user] = t_.now;
     if (!answer.is_new) return;
 
@@ -239,10 +245,16 @@ class Reviewer {
   // Helm reports a hook that it cannot run, but neither its status write nor, in Helm 3, a failed delete.
   bool IsSwallowed() const {
     if (Object() != nullptr) return IsBeingPruned(t_.release(), Object()->object.ref);
-    return Uninstalls() &&
-           std::ranges::none_of(As<review::UpdateRecord>()->written.contents.hooks, [](const Hook& hook) {
-             return hook.Serves("pre-delete") && hook.phase == "Running";
-           });
+    return Uninstalls() && RunningHook() == nullptr;
+  }
+
+  // The pre-delete hook that an uninstall is about to create.
+  const Hook* RunningHook() const {
+    if (!Uninstalls()) return nullptr;
+    const std::vector<Hook>& hooks = As<review::UpdateRecord>()->written.contents.hooks;
+    const auto running = std::ranges::find_if(
+        hooks, [](const Hook& hook) { return hook.Serves("pre-delete") && hook.phase == "Running"; });
+    return running == hooks.end() ? nullptr : &*running;
   }
 
   void Allow(const ReleaseSnapshot& snapshot, const Verdict& verdict) {

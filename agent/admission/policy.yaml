@@ -1,6 +1,7 @@
 # The admission policy. agent/core/policy_parameter.h gives the format of its parameter.
 # manifests.cc adds the resource rules, and puts a literal in place of each ${name}.
 #
+# A request on a collection has no name, and an error in any expression refuses the request.
 # A line can be 250 KiB long. Nothing may loop over it, and `split` finds a long text at less cost than `contains`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -15,11 +16,11 @@ spec:
     - name: not-routine
       expression: >-
         request.operation == 'UPDATE'
-        ? object.metadata.?labels.?status.orValue('') in ['uninstalling', 'uninstalled'] || request.name == 'belay-floor'
+        ? object.metadata.?labels.?status.orValue('') in ['uninstalling', 'uninstalled'] || request.?name.orValue('') == 'belay-floor'
         : request.operation == 'CREATE'
         ? has(object.metadata.annotations) && ${hookAnnotations}.exists(k, k in object.metadata.annotations)
         : oldObject != null &&
-        (oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].hasValue() || request.name == 'belay-probe' ||
+        (oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].hasValue() || request.?name.orValue('') == 'belay-probe' ||
         [string(oldObject.metadata[?(request.kind.kind == 'Namespace' && request.kind.group == '' ? 'name' : 'namespace')].orValue(''))]
         .exists(p, string(params.metadata.?annotations[?('belay.dev/entries.' + (p == '' ? 'cluster' : p.substring(size(p) - 1)))]
         .orValue('')).contains('\n' + p + ':')))
@@ -144,12 +145,12 @@ spec:
         .map(parts, size(parts) > 1 ? parts : [variables.place, parts[0]])[0]
     - name: probe
       expression: >-
-        request.name == 'belay-probe' && variables.kind == '/ConfigMap' && variables.ns == 'belay-system' &&
+        request.?name.orValue('') == 'belay-probe' && variables.kind == '/ConfigMap' && variables.ns == 'belay-system' &&
         request.operation == 'DELETE' && request.dryRun
     # A command line from before this format copies the data's keys, and drops the annotations.
     - name: wipesParameter
       expression: >-
-        request.name == 'belay-floor' && request.operation == 'UPDATE' && variables.ns == 'belay-system' &&
+        request.?name.orValue('') == 'belay-floor' && request.operation == 'UPDATE' && variables.ns == 'belay-system' &&
         object.?data[?'format-2'].hasValue() && !object.metadata.?annotations[?'belay.dev/format'].hasValue()
   validations:
     - expression: "!variables.probe && !variables.wipesParameter && variables.rule == ''"

@@ -249,3 +249,21 @@ class TestFormat1:
 
         assert shop.snapshot() == {}
         assert "format-2" not in kube.get(*FLOOR)["data"]
+
+
+def test_requests_without_a_name_pass(protected, kube):
+    """The namespace controller deletes whole collections, and the API server names a generated object late."""
+    ns = f"{protected.ns}-other"
+    kube.create("Namespace", None, ns)
+    for where in (protected.ns, ns):
+        kube.create("ConfigMap", where, "plain", {"metadata": {"labels": {"plain": "yes"}}})
+        kube.create("Secret", where, "plain")
+        hook = {"generateName": "test-", "annotations": {"helm.sh/hook": "test"}}
+        pod = {"containers": [{"name": "main", "image": "none"}]}
+        eventually(lambda: kube.create("Pod", where, None, {"metadata": hook, "spec": pod}, dryRun="All"))
+
+    assert kube.refusal("ConfigMap", protected.ns, None, labelSelector="plain") == ""
+    assert kube.refusal("Namespace", None, ns) == ""
+
+    assert not kube.get("ConfigMap", protected.ns, "plain")
+    eventually(lambda: not kube.get("Namespace", None, ns))

@@ -88,7 +88,7 @@ class Decider {
                     .revision = release_.revisions.empty() ? 0 : release_.revisions.back().record.revision,
                     .authority = authority,
                     .who = asked.who,
-                    .began = snapshot_.now,
+                    .began = asked.asked.value_or(snapshot_.now),
                     .let_go = authority.kind == kLetGo || authority.kind == kEngineLeft,
                     .covers_data = authority.by_person()};
     if (removal.covers_data)

@@ -19,6 +19,7 @@ struct Authorize {
   std::string who;
   std::vector<Sighting> objects;  // The data in a confirmed plan.
   Desired engine;
+  std::optional<Time> asked;  // When the request came. What is newer may be another install's.
 };
 
 struct EndRemoval {

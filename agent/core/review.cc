@@ -60,6 +60,7 @@ class Reviewer {
 
   void Begin() {
     pending_.stage = Stage::kReading;
+    pending_.arrived = t_.now;
     const Release& release = t_.release();
     if (review_.phase == Review::Phase::kPass) return PassPolicy();
     if (const auto* create = As<review::CreateRecord>()) {
@@ -345,7 +346,8 @@ class Reviewer {
     t_.Decide(id_, std::move(decision));
   }
   void Authorize(Authority authority) {
-    Record(decision::Authorize{VersionOf(t_.release()), std::move(authority), review_.user});
+    Record(decision::Authorize{
+        VersionOf(t_.release()), std::move(authority), review_.user, {}, {}, pending_.arrived});
   }
 
   Transition& t_;

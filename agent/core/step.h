@@ -52,6 +52,7 @@ struct PendingReview {
 
   Review review;
   Stage stage = Stage::kNew;
+  Time arrived{};
   Awaited awaited;
   bool afresh = false;
   bool out_of_time = false;  // For reads.

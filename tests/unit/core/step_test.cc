@@ -124,6 +124,20 @@ TEST_F(Steps, APermittedUninstallBeginsOnlyOnceTheJournalHasIt) {
   EXPECT_FALSE(Take<effect::Answer>().value().denial);
 }
 
+TEST_F(Steps, ARemovalDoesNotCoverWhatWasMadeWhileItsReadWasSlow) {
+  Grant();
+  Start();
+  Ask(Uninstall());
+  LiveObject later = Marked(kClaim);
+  later.created = now += 1s;
+
+  RunOutOfTimeToRead();
+  Send(input::Committed{});
+
+  EXPECT_TRUE(Covers(state_.release->removal.value(), Marked(kClaim)));
+  EXPECT_FALSE(Covers(state_.release->removal.value(), later));
+}
+
 TEST_F(Steps, APermitThatCannotBeJournaledLetsNothingGo) {
   Grant();
   Start();

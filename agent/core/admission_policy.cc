@@ -46,6 +46,11 @@ class ReleasePlanner {
         entries.push_back({PolicyRule::kNamespace, ns, ""});
       for (const Sighting& seen : release_.sightings) sighted_[seen.ref] = seen.uid;
       if (release_.level == Level::kProtected) release_.tracking ? ProtectTracked() : Protect(contents);
+      // The next request of a refused uninstall is for its hook, at any level.
+      for (const Hook& hook : contents.hooks) {
+        if (!snapshot.refused_users.empty() && !release_.removal && hook.ServesOnlyDelete())
+          NameHook(hook.object.ref);
+      }
     }
     std::ranges::sort(entries);
     entries.erase(std::unique(entries.begin(), entries.end()), entries.end());

@@ -36,6 +36,8 @@ class Delete final : public Action {
     v1::Plan plan;
     plan.set_summary("delete " + ToString(key_));
     Pin(plan, core::VersionOf(release));
+    // Helm gives a number out again once its record has been deleted.
+    if (const Revision* last = core::LastRevision(release)) Pin(plan, last->record.uid);
     if (const absl::Status refusal = backend_->Objection(); !refusal.ok()) {
       *plan.mutable_refusal() = ToFailure(refusal);
       return plan;

@@ -38,7 +38,8 @@ Desired Unknown(const Ownership& ownership, const absl::Status& why) {
 class Fleet final : public runtime::Adapter {
  public:
   Fleet(const kube::Client& guarded, std::string ns)
-      : ns_(std::move(ns)),
+      : guarded_(guarded),
+        ns_(std::move(ns)),
         secret_(guarded, runtime::Secrets(ns_).Named(kSecret), KubeconfigOf),
         lease_(guarded, {"coordination.k8s.io", "v1", "leases", ns_, kLease}, LeadingSince) {}
 
@@ -129,7 +130,7 @@ class Fleet final : public runtime::Adapter {
     if (Connection known = connection(); known.ok() && (*known)->kubeconfig == kubeconfig) return known;
     absl::StatusOr<kube::Config> config = kube::ParseConfig(kubeconfig);
     if (!config.ok()) return WithContext(config.status(), "the kubeconfig in " + SecretName());
-    return std::make_shared<Upstream>(kubeconfig, kube::Client(*std::move(config)));
+    return std::make_shared<Upstream>(kubeconfig, guarded_.Elsewhere(*std::move(config)));
   }
 
   Connection connection() const {
@@ -142,6 +143,7 @@ class Fleet final : public runtime::Adapter {
     connection_ = std::move(connection);
   }
 
+  const kube::Client guarded_;
   const std::string ns_;
   Mirror<std::string> secret_;
   Mirror<Time> lease_;

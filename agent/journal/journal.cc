@@ -118,6 +118,7 @@ struct Journal::Files : Folder {};
 Journal::Journal(std::unique_ptr<Files> files, std::unique_ptr<Store> store)
     : files_(std::move(files)), id_(store->id()), store_(std::move(store)) {}
 
+Journal::Journal() : store_(nullptr) {}
 Journal::~Journal() = default;
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Options& options) {

@@ -74,7 +74,7 @@ class Journal {
   // DataLoss for a wrong or missing key and for a damaged database, which is never recreated.
   // FailedPrecondition for a newer schema, or when another exclusive opener has it.
   static absl::StatusOr<std::unique_ptr<Journal>> Open(const Options& options);
-  ~Journal();
+  virtual ~Journal();
 
   // Random, and fixed when the journal was created.
   const std::string& id() const { return id_; }
@@ -97,10 +97,10 @@ class Journal {
   absl::StatusOr<std::vector<Event>> ReadEvents(const ReleaseKey& key);
 
   // Adds or replaces. Operations are not exported.
-  absl::Status PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes);
+  virtual absl::Status PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes);
   // In the order of their first PutOperation.
-  absl::StatusOr<std::vector<Operation>> LoadOperations();
-  absl::Status DeleteOperation(std::string_view id);
+  virtual absl::StatusOr<std::vector<Operation>> LoadOperations();
+  virtual absl::Status DeleteOperation(std::string_view id);
 
   // Both read a snapshot on a connection of their own, so commits go on meanwhile.
   absl::StatusOr<VerifyReport> Verify();
@@ -110,6 +110,10 @@ class Journal {
   // Adds what an export has and this journal lacks, or nothing at all (InvalidArgument for a bad export).
   // It authorises nothing and lowers no level. Other calls wait only once `input` has been read and checked.
   absl::StatusOr<ImportReport> Import(std::istream& input);
+
+ protected:
+  // With no store, for a subclass that keeps operations alone, as the simulation's does.
+  Journal();
 
  private:
   struct Files;

@@ -106,6 +106,8 @@ Client::Client(Config config, Server in_process)
     : shared_(std::make_shared<Shared>(std::move(config), std::move(in_process))),
       identity_(shared_->config.impersonate) {}
 
+Client Client::Elsewhere(Config config) const { return Client(std::move(config), shared_->in_process); }
+
 Client Client::As(Identity identity) const {
   Client copy = *this;
   copy.identity_ = std::move(identity);

@@ -58,6 +58,8 @@ class Client {
 
   explicit Client(Config config, Server in_process = nullptr);
 
+  // A client of another cluster, which the same in-process server answers if there is one.
+  Client Elsewhere(Config config) const;
   // Acts with `identity`'s rights, in place of any impersonation so far. An empty user fails every request.
   Client As(Identity identity) const;
   // Bounds each request, retries included. The default is 30 seconds.

@@ -1,5 +1,6 @@
 #include "tests/simulation/agent/api_server.h"
 
+#include "agent/base/status.h"
 #include "tests/simulation/agent/admission_policy.h"
 #include "tests/simulation/agent/world.h"
 
@@ -8,126 +9,231 @@ namespace {
 
 using core::Verb;
 
-bool Admitted(World& world, bool webhook_allows, bool policy_refuses) {
-  if (!webhook_allows) {
-    world.Say("    refused by the webhook");
-  } else if (policy_refuses) {
-    world.Say("    refused by the floor");
-    if (!world.agent.up()) world.Count(Seen::kPolicyRefused);
+// As the rules of the webhook's configuration have it. Zero when they do not match.
+Milliseconds WebhookTimeout(const core::GuardScope& scope, const Admission& request) {
+  constexpr Milliseconds kUsual{3000};
+  constexpr Milliseconds kForUninstalls{20'000};
+  if (request.part == kPartCount) {
+    if (request.verb != Verb::kUpdate) return kUsual;
+    const std::array statuses = {request.before->status, request.after->status};
+    if (std::ranges::any_of(statuses, IsUninstall)) return kForUninstalls;
+    return std::ranges::count(statuses, HelmStatus::kSuperseded) > 0 ? kUsual : Milliseconds();
   }
-  return webhook_allows && !policy_refuses;
+  const GroupKind kind = RefOf(request.part).group_kind();
+  const bool hooks = scope.hook_kinds.contains(kind);
+  const bool matches =
+      request.verb == Verb::kDelete
+          ? IsData(request.part) || (request.part != kOrder && (hooks || scope.object_kinds.contains(kind)))
+          : IsHook(request.part) &&
+                ((hooks && request.part != kMigrateJob) || !scope.tracking_labels.empty());
+  return matches ? kUsual : Milliseconds();
 }
 
-bool RefusesObject(const World& world, PolicyRequest::Verb verb, Part part) {
-  return PolicyRefuses(world.admission_policy, {.verb = verb,
-                                                .object = world.cluster.Read(part),
-                                                .tracking_id = world.cluster.tracked ? kKey.name : ""});
+bool IsRefusedByPolicy(const Cluster& cluster, const Admission& request) {
+  const core::GuardPlan& plan = cluster.guard->plan;
+  const bool is_record = request.part == kPartCount;
+  const bool matches = request.verb == Verb::kCreate
+                           ? IsHook(request.part)
+                           : is_record || IsData(request.part) ||
+                                 plan.scope.object_kinds.contains(RefOf(request.part).group_kind());
+  if (!matches) return false;
+  using Propagation = PolicyRequest::Propagation;
+  constexpr std::array kVerbs = {PolicyRequest::Verb::kCreate, PolicyRequest::Verb::kUpdate,
+                                 PolicyRequest::Verb::kDelete};
+  return PolicyRefuses(*plan.parameter,
+                       {.verb = kVerbs.at(static_cast<std::size_t>(request.verb)),
+                        .object = is_record ? MetadataOf(*request.before) : cluster.Read(request.part),
+                        .user = request.client.name,
+                        .tracking_id = cluster.tracked ? kKey.name : "",
+                        .new_status = request.after ? std::string(ToString(request.after->status)) : "",
+                        .propagation = request.cascading ? Propagation::kCascade : Propagation::kUnset,
+                        .by_uid = request.by_uid});
 }
 
-bool RefusesRecord(const World& world, PolicyRequest::Verb verb, const Secret& record) {
-  const std::string status(ToString(record.status));
-  const ObjectRef ref{"", "Secret", kKey.ns,
-                      "sh.helm.release.v1." + kKey.name + ".v" + std::to_string(record.revision)};
-  return PolicyRefuses(world.admission_policy,
-                       {.verb = verb, .object = {.ref = ref, .status_label = status}, .new_status = status});
+// One request, from its arrival to the verdict of admission.
+class Attempt {
+ public:
+  Attempt(World& world, Client& client) : world_(world), client_(client), crashes_(world.agent.crashes()) {
+    if (client.killed) throw Killed();
+    passage = world.referee.Arrived(client);
+  }
+
+  // Empty when the object has changed meanwhile, and the API server begins again.
+  std::optional<absl::Status> Admit(const Admission& request, absl::FunctionRef<bool()> changed) {
+    const Cluster& cluster = world_.cluster;
+    if (!cluster.guard) return absl::OkStatus();
+    if (world_.on_request) world_.on_request(request);
+    const Milliseconds timeout = WebhookTimeout(cluster.guard->plan.scope, request);
+    const std::optional<Verdict> verdict =
+        timeout == Milliseconds() ? std::nullopt : world_.agent.Review(request, timeout);
+    const bool uninstalls = request.after && IsUninstall(request.after->status);
+    // The agent may have begun a removal, whatever becomes of the request.
+    if (uninstalls) world_.referee.BeginRemoval(passage.arrived);
+    if (client_.killed) throw Killed();
+    if (client_.is_belay() && crashes_ != world_.agent.crashes())
+      return absl::CancelledError("belay is gone");
+    passage.reviewed = verdict.has_value();
+    if (verdict && verdict->refused) {
+      Count(request);
+      if (uninstalls && !verdict->held_off) world_.referee.UninstallRefused(client_, *request.after, passage);
+      return Refuse(request, "the webhook");
+    }
+    if (changed()) return std::nullopt;
+    if (IsRefusedByPolicy(cluster, request)) {
+      if (!verdict) world_.Count(Seen::kPolicyRefused);
+      return Refuse(request, "the admission policy");
+    }
+    Say(request, "");
+    world_.referee.Requested(client_);
+    return absl::OkStatus();
+  }
+
+  Passage passage;
+
+ private:
+  void Count(const Admission& request) const {
+    if (world_.cluster.tracked) return world_.Count(Seen::kCascadeRefused);
+    if (IsData(request.part)) world_.Count(Seen::kDataDeleteRefused);
+    if (request.after) world_.Count(request.before ? Seen::kUninstallRefused : Seen::kUpgradeRefused);
+  }
+
+  absl::Status Refuse(const Admission& request, const char* layer) const {
+    Say(request, layer);
+    return absl::PermissionDeniedError(layer);
+  }
+
+  void Say(const Admission& request, std::string_view refuser) const {
+    if (!world_.tracing()) return;
+    constexpr std::array kVerbs = {"create", "write", "delete"};
+    const std::optional<Secret>& record = request.after ? request.after : request.before;
+    std::string what = record ? fmt::format("record {}", record->revision) : RefOf(request.part).name;
+    if (request.after) what += fmt::format(" as {}", ToString(record->status));
+    if (request.after && !request.before) what += " with " + NamesIn(record->chart);
+    world_.Say("{}: {} {}{}{}", client_.name, kVerbs.at(static_cast<std::size_t>(request.verb)), what,
+               refuser.empty() ? "" : ": refused by ", refuser);
+  }
+
+  World& world_;
+  Client& client_;
+  const int crashes_;
+};
+
+absl::Status Check(Preconditions only, int uid, int version) {
+  const bool met = (only.uid == 0 || only.uid == uid) && (only.version == 0 || only.version == version);
+  return met ? absl::OkStatus() : absl::AbortedError("the object has been modified");
 }
 
-void Store(World& world, Secret& secret) {
-  Cluster& cluster = world.cluster;
-  secret.version = cluster.NextId();
-  secret.modified = cluster.now;
-  cluster.records[secret.revision] = secret;
-  if (const Secret* last = cluster.Last()) cluster.install = last->install;
-  world.agent.RecordChanged(secret.revision);
+int VersionOf(const Cluster& cluster, int revision) {
+  const Secret* record = cluster.Find(revision);
+  return record == nullptr ? 0 : record->version;
+}
+
+void SetWriter(const World& world, const Client& client, Secret& record) {
+  record.modified = Now();
+  record.manager = client.is_belay()                                           ? "belay"
+                   : client.role == Role::kEngine && world.engine.is_sveltos() ? "manager"
+                                                                               : "Helm";
 }
 
 }  // namespace
 
-bool ApplyObject(World& world, Client& client, Part part) {
-  Cluster& cluster = world.cluster;
-  if (cluster.objects.at(part).exists()) return true;
-  world.Say("{}: create {}", client.name, RefOf(part).name);
-  world.referee.Requested(client);
-  if (IsHook(part)) {
-    const bool allowed = !world.agent.up() || world.agent.AdmitObject(client, Verb::kCreate, part);
-    if (!Admitted(world, allowed, RefusesObject(world, PolicyRequest::Verb::kCreate, part))) return false;
-  }
-  cluster.now += Seconds(1);
-  cluster.objects.at(part) = {
-      .uid = cluster.NextId(), .created = cluster.now, .install = cluster.install, .made_by = client.writing};
-  world.referee.Created(client, part);
-  return true;
-}
-
-bool DeleteObject(World& world, Client& client, Part part) {
+absl::Status CreateObject(World& world, Client& client, Part part) {
   Cluster& cluster = world.cluster;
   Object& object = cluster.objects.at(part);
-  if (!object.exists()) return true;
-  world.Say("{}: delete {}", client.name, RefOf(part).name);
-  world.referee.Requested(client);
-  if ((part == kWipeJob || part == kNotifyJob) && !client.is_belay()) world.referee.DeleteHookRecycled();
-  // The webhook has the admission policy pass each deletion that it allows.
-  const bool up = world.agent.up();
-  const bool allowed = !up || world.agent.AdmitObject(client, Verb::kDelete, part);
-  if (!Admitted(world, allowed, !up && RefusesObject(world, PolicyRequest::Verb::kDelete, part)))
-    return false;
+  Attempt attempt(world, client);
+  const Admission request{.client = client, .verb = Verb::kCreate, .part = part};
+  const std::optional<absl::Status> status = attempt.Admit(request, [&] { return object.exists(); });
+  BELAY_RETURN_IF_ERROR(status.value_or(absl::AlreadyExistsError("it already exists")));
+  object = {.uid = cluster.NextId(), .created = Now(), .install = cluster.install, .made_by = client.writing};
+  world.store.Publish(part);
+  world.referee.Created(client, part, attempt.passage);
+  return absl::OkStatus();
+}
 
-  world.referee.Deleting(client, part);
+absl::Status DeleteObject(World& world, Client& client, Part part, Preconditions only) {
+  Cluster& cluster = world.cluster;
+  Object& object = cluster.objects.at(part);
+  if (!object.exists()) return absl::OkStatus();
+  Attempt attempt(world, client);
+  if ((part == kWipeJob || part == kNotifyJob) && !client.is_belay()) world.referee.DeleteHookRecycled();
+  for (std::optional<absl::Status> status; !status;) {
+    if (!object.exists()) return absl::OkStatus();
+    BELAY_RETURN_IF_ERROR(Check(only, object.uid, object.version));
+    const Admission request{
+        .client = client, .part = part, .object = object, .by_uid = only.uid != 0, .cascading = true};
+    status = attempt.Admit(request, [&] { return object.version != request.object.version; });
+    if (status) BELAY_RETURN_IF_ERROR(*status);
+  }
+  world.referee.Deleting(client, part, attempt.passage);
   if (part == kOrder) {
     object.terminating = true;
   } else {
     object = {};
   }
-  if (part == kCrd) cluster.objects[kOrder] = {};
-  return true;
+  world.store.Publish(part);
+  if (part == kCrd && std::exchange(cluster.objects[kOrder], {}).exists()) world.store.Publish(kOrder);
+  return absl::OkStatus();
 }
 
-bool CreateRecord(World& world, Client& client, Secret& secret) {
+absl::Status CreateRecord(World& world, Client& client, Secret& record) {
   Cluster& cluster = world.cluster;
-  world.Say("{}: create record {} as {}, with chart {}", client.name, secret.revision,
-            ToString(secret.status), Listing{secret.chart});
-  world.referee.Requested(client);
-  if (!Admitted(world, !world.agent.up() || world.agent.AdmitRevision(secret), false)) return false;
-  if (cluster.records.contains(secret.revision)) return false;
-  cluster.now += Seconds(1);
-  secret.uid = cluster.NextId();
-  secret.created = cluster.now;
-  Store(world, secret);
-  world.referee.RecordCreated(client, secret);
-  return true;
+  Attempt attempt(world, client);
+  record.uid = record.version = 0;
+  record.created = {};
+  SetWriter(world, client, record);
+  const std::optional<absl::Status> status =
+      attempt.Admit({.client = client, .verb = Verb::kCreate, .after = record},
+                    [&] { return cluster.records.contains(record.revision); });
+  BELAY_RETURN_IF_ERROR(status.value_or(absl::AlreadyExistsError("it already exists")));
+  record.uid = cluster.NextId();
+  record.created = Now();
+  if (record.origin == 0) record.origin = record.uid;
+  world.store.PutRecord(record);
+  world.referee.RecordCreated(client, record);
+  return absl::OkStatus();
 }
 
-bool UpdateRecord(World& world, Client& client, Secret secret) {
-  const Secret* before = world.cluster.Find(secret.revision);
-  if (before == nullptr) return false;
-  world.Say("{}: write record {} as {}", client.name, secret.revision, ToString(secret.status));
-  world.referee.Requested(client);
-  secret.uid = before->uid;
-  secret.created = before->created;
-  if (IsUninstall(secret.status)) world.referee.UninstallTried(client, *before);
-  const bool allowed = !world.agent.up() || world.agent.AdmitRecordUpdate(client, secret);
-  if (!Admitted(world, allowed, RefusesRecord(world, PolicyRequest::Verb::kUpdate, secret))) return false;
-  world.referee.RecordUpdating(client, *before, secret);
-  Store(world, secret);
-  return true;
-}
-
-bool DeleteRecord(World& world, Client& client, int revision) {
-  const Secret* record = world.cluster.Find(revision);
-  if (record == nullptr) return true;
-  world.Say("{}: delete record {}", client.name, revision);
-  world.referee.Requested(client);
-  const bool up = world.agent.up();
-  const bool allowed = !up || world.agent.AdmitRecordDelete(client, revision);
-  if (!Admitted(world, allowed,
-                !up && !client.is_belay() && RefusesRecord(world, PolicyRequest::Verb::kDelete, *record)))
-    return false;
-  world.referee.RecordDeleting(client);
-  world.cluster.records.erase(revision);
-  if (const Secret* last = world.cluster.Last()) world.cluster.install = last->install;
+absl::Status UpdateRecord(World& world, Client& client, Secret record, Preconditions only) {
+  const Cluster& cluster = world.cluster;
+  Attempt attempt(world, client);
+  SetWriter(world, client, record);
+  for (std::optional<absl::Status> status; !status;) {
+    const Secret* before = cluster.Find(record.revision);
+    if (before == nullptr) return absl::NotFoundError("there is no such record");
+    BELAY_RETURN_IF_ERROR(Check(only, before->uid, before->version));
+    record.uid = before->uid;
+    record.version = before->version;
+    record.created = before->created;
+    if (IsUninstall(record.status)) world.referee.UninstallTried(client, *before, attempt.passage);
+    status = attempt.Admit({.client = client, .verb = Verb::kUpdate, .before = *before, .after = record},
+                           [&] { return VersionOf(cluster, record.revision) != record.version; });
+    if (status) BELAY_RETURN_IF_ERROR(*status);
+  }
+  world.referee.RecordUpdating(client, *cluster.Find(record.revision), record, attempt.passage);
+  world.store.PutRecord(record);
   world.referee.RecordsChanged();
-  world.agent.RecordChanged(revision);
-  return true;
+  return absl::OkStatus();
+}
+
+absl::Status DeleteRecord(World& world, Client& client, int revision, Preconditions only) {
+  const Cluster& cluster = world.cluster;
+  if (cluster.Find(revision) == nullptr) return absl::OkStatus();
+  Attempt attempt(world, client);
+  for (std::optional<absl::Status> status; !status;) {
+    const Secret* before = cluster.Find(revision);
+    if (before == nullptr) return absl::OkStatus();
+    BELAY_RETURN_IF_ERROR(Check(only, before->uid, before->version));
+    const Admission request{.client = client,
+                            .before = *before,
+                            .by_uid = only.uid != 0,
+                            .cascading = client.is_belay() || &client == &world.kubectl};
+    status = attempt.Admit(request, [&] { return VersionOf(cluster, revision) != request.before->version; });
+    if (status) BELAY_RETURN_IF_ERROR(*status);
+  }
+  world.referee.RecordDeleting(client);
+  world.store.RemoveRecord(revision);
+  world.referee.RecordsChanged();
+  return absl::OkStatus();
 }
 
 void RunControllers(World& world) {
@@ -135,15 +241,23 @@ void RunControllers(World& world) {
   if (cluster.objects[kOrder].terminating && cluster.OperatorRuns()) {
     world.Say("the operator clears its finalizer");
     cluster.objects[kOrder] = {};
+    world.store.Publish(kOrder);
   }
   for (const Part hook : kHookParts) {
     Object& job = cluster.objects.at(hook);
-    if (!job.exists() || job.ended() || job.suspended || !cluster.has_nodes) continue;
-    if (!std::exchange(job.started, true)) {
+    if (!job.exists() || job.ended() || job.suspended || (!cluster.has_nodes && !job.expired)) continue;
+    if (job.expired) {
+      job.job = JobState::kFailed;
+    } else if (job.job != JobState::kRunning) {
       job.job = JobState::kRunning;
+      job.started = cluster.NextId();
     } else {
-      job.job = !world.calm && world.random.OneIn(4) ? JobState::kFailed : JobState::kSucceeded;
+      const Outcome outcome = world.Draw(world.hooks);
+      if (outcome == Outcome::kHang) continue;
+      job.job = outcome == Outcome::kFail ? JobState::kFailed : JobState::kSucceeded;
     }
+    if (job.job == JobState::kFailed) world.last_failed_job = job.uid;
+    world.store.Publish(hook);
     world.Say("job {} {}", RefOf(hook).name,
               job.job == JobState::kRunning  ? "runs"
               : job.job == JobState::kFailed ? "fails"

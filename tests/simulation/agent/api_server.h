@@ -1,7 +1,10 @@
-// Each request passes the webhook if the agent is up, then the admission policy, and is then shown to the
-// referee. Each returns whether it was accepted. Deleting what does not exist succeeds.
+// Writes. Each passes the webhook, which fails open, and then the admission policy, and is then shown to the
+// referee. They block, and give the errors of kube::Client. Deleting what does not exist succeeds.
 #pragma once
 
+#include <absl/status/status.h>
+
+#include "agent/core/admit.h"
 #include "tests/simulation/agent/client.h"
 #include "tests/simulation/agent/cluster.h"
 
@@ -9,15 +12,31 @@ namespace belay::simulation {
 
 struct World;
 
-// Creates the object unless it exists.
-bool ApplyObject(World& world, Client& client, Part part);
-bool DeleteObject(World& world, Client& client, Part part);
+// 0 for any.
+struct Preconditions {
+  int uid = 0;
+  int version = 0;
+};
+
+// What admission is asked.
+struct Admission {
+  const Client& client;
+  core::Verb verb = core::Verb::kDelete;
+  Part part = kPartCount;  // kPartCount for a record.
+  Object object;
+  std::optional<Secret> before;
+  std::optional<Secret> after;
+  bool by_uid = false;
+  bool cascading = false;  // It names a propagation policy.
+};
+
+absl::Status CreateObject(World& world, Client& client, Part part);
+absl::Status DeleteObject(World& world, Client& client, Part part, Preconditions only = {});
 
 // Fills in what the server sets.
-bool CreateRecord(World& world, Client& client, Secret& secret);
-// Unconditional, as Helm's updates are.
-bool UpdateRecord(World& world, Client& client, Secret secret);
-bool DeleteRecord(World& world, Client& client, int revision);
+absl::Status CreateRecord(World& world, Client& client, Secret& record);
+absl::Status UpdateRecord(World& world, Client& client, Secret record, Preconditions only = {});
+absl::Status DeleteRecord(World& world, Client& client, int revision, Preconditions only = {});
 
 // Moves each hook's Job on, and lets the operator clear its finalizer.
 void RunControllers(World& world);

@@ -1,26 +1,26 @@
 // Argo CD's application controller. It never prunes or cascades to a CRD.
+#include <absl/strings/str_cat.h>
+
 #include "tests/simulation/agent/api_server.h"
+#include "tests/simulation/agent/encoding.h"
 #include "tests/simulation/agent/world.h"
 
 namespace belay::simulation {
 namespace {
 
-Steps SyncApplication(World& world) {
-  Application& application = world.cluster.application;
-  const Chart chart = application.chart;
+bool SyncApplication(World& world, Chart chart) {
   // A refused prune fails the sync before its applies.
   for (const Part part : kManifestParts) {
     if (chart[part] || part == kCrd || !world.cluster.objects.at(part).exists()) continue;
-    if (!DeleteObject(world, world.controller, part)) co_return;
-    co_yield Pause::kBrief;
+    world.Step(world.controller);
+    if (!DeleteObject(world, world.controller, part).ok()) return false;
   }
   for (const Part part : kManifestParts) {
     if (!chart[part] || world.cluster.objects.at(part).exists()) continue;
-    ApplyObject(world, world.controller, part);
-    co_yield Pause::kBrief;
+    world.Step(world.controller);
+    CreateObject(world, world.controller, part).IgnoreError();
   }
-  ++application.syncs;
-  world.engine.applied = chart == world.engine.chart;
+  return true;
 }
 
 // A hook that has failed is deleted, and made again in the next pass.
@@ -28,55 +28,107 @@ bool HavePreDeleteHooksPassed(World& world) {
   const Object& job = world.cluster.objects[kWipeJob];
   const bool passed = job.job == JobState::kSucceeded;
   if (job.ended()) {
-    DeleteObject(world, world.controller, kWipeJob);
-  } else {
-    ApplyObject(world, world.controller, kWipeJob);
+    DeleteObject(world, world.controller, kWipeJob).IgnoreError();
+  } else if (!job.exists()) {
+    CreateObject(world, world.controller, kWipeJob).IgnoreError();
   }
   return passed;
 }
 
-Steps DeleteApplication(World& world) {
+void DeleteApplication(World& world) {
   Engine& argo = world.engine;
   Application& application = world.cluster.application;
   argo.awaits_hooks = argo.awaits_hooks && !HavePreDeleteHooksPassed(world);
-  if (argo.awaits_hooks) co_return;
+  if (argo.awaits_hooks) return;
+  PublishEngine(world);
   for (const Part part : kManifestParts) {
     if (!application.cascades || part == kCrd || part == kKeptClaim) continue;
-    co_yield Pause::kBrief;
-    if (!DeleteObject(world, world.controller, part)) co_return;
+    world.Step(world.controller);
+    if (!DeleteObject(world, world.controller, part).ok()) return;
   }
   world.Say("the Application is gone");
+  world.referee.Changing();
   application = {};
+  PublishEngine(world);
+}
+
+std::string StatusOf(const World& world) {
+  const Application& application = world.cluster.application;
+  std::string status = R"("resources":[)";
+  for (const Part part : kManifestParts) {
+    const ObjectRef& ref = RefOf(part);
+    const bool extra = !application.chart[part];
+    if (extra && (part == kCrd || !world.cluster.objects.at(part).exists())) continue;
+    absl::StrAppend(&status, status.ends_with('[') ? "" : ",", R"({"group":")", ref.group,
+                    R"(","version":"v1","kind":")", ref.kind, R"(","namespace":")", ref.ns, R"(","name":")",
+                    ref.name, extra ? R"(","requiresPruning":true})" : R"("})");
+  }
+  status += ']';
+  if (world.engine.failing) return status + R"(,"operationState":{"phase":"Failed"})";
+  if (application.syncs == 0 || application.syncing) return status;
+  return status +
+         fmt::format(R"(,"history":[{{"id":{0},"revision":"{0}","deployedAt":"{1}"}}],)"
+                     R"("operationState":{{"phase":"Succeeded","syncResult":{{"revision":"{0}"}}}},)"
+                     R"("sync":{{"revision":"{0}","status":"Synced"}},"health":{{"status":"Healthy"}})",
+                     application.syncs, Stamp(application.synced));
 }
 
 }  // namespace
 
-Steps ReconcileArgoCd(World& world) {
+void PublishArgoCd(World& world) {
+  const Application& application = world.cluster.application;
+  if (application.uid == 0) return world.store.Remove(Kind::kApplication, kKey.name);
+  std::string metadata =
+      fmt::format(R"(,"uid":"{}","creationTimestamp":"{}")", application.uid, Stamp(application.created));
+  if (application.deleting) {
+    metadata +=
+        fmt::format(R"(,"deletionTimestamp":"{}","finalizers":["{}","{}"])", Stamp(application.created),
+                    application.cascades ? "resources-finalizer.argocd.argoproj.io" : "",
+                    world.engine.awaits_hooks ? "pre-delete-finalizer.argocd.argoproj.io" : "");
+  }
+  world.store.Put(
+      Kind::kApplication,
+      {.ns = kKey.ns,
+       .name = kKey.name,
+       .metadata = std::move(metadata),
+       .body = fmt::format(R"(,"spec":{{"destination":{{"name":"in-cluster"}}}}{},"status":{{{}}})",
+                           application.syncing ? R"(,"operation":{})" : "", StatusOf(world))});
+}
+
+void ReconcileArgoCd(World& world) {
   Engine& argo = world.engine;
   Cluster& cluster = world.cluster;
   Application& application = cluster.application;
   if (application.uid == 0 && argo.wanted) {
     world.Say("the Application is created");
-    cluster.now += Seconds(1);
-    application = {.uid = cluster.install = cluster.NextId(), .created = cluster.now};
-    argo.applied = false;
+    world.referee.Changing();
+    application = {.uid = cluster.install = cluster.NextId(), .created = Now()};
+    argo.applied = argo.failing = false;
     world.referee.Reinstalled(application.uid);
     world.referee.Interfered();
+    PublishEngine(world);
   } else if (application.uid != 0 && !application.deleting && (!argo.wanted || argo.mistaken)) {
     application.deleting = true;
-    application.cascades = !world.random.OneIn(4);
+    application.cascades = world.options.scripted || !world.random.OneIn(4);
     world.Say("the Application is deleted{}", application.cascades ? ", with its objects" : "");
     argo.awaits_hooks = application.chart[kWipeJob];
     argo.mistaken = false;
     world.referee.BeginRemoval();
-    co_yield Pause::kBrief;
+    PublishEngine(world);
+    world.Step(world.controller);
   }
-  if (application.deleting) {
-    co_yield DeleteApplication(world);
-  } else if (application.uid != 0 && !argo.applied && !argo.paused) {
-    application.chart = argo.chart;
-    co_yield SyncApplication(world);
-  }
+  if (application.deleting) return DeleteApplication(world);
+  if (application.uid == 0 || argo.applied || argo.paused) return;
+  world.referee.Changing();
+  application.chart = argo.chart;
+  application.syncing = true;
+  PublishEngine(world);
+  argo.failing = !SyncApplication(world, application.chart);
+  argo.applied = !argo.failing && application.chart == argo.chart;
+  application.syncing = false;
+  application.syncs += argo.failing ? 0 : 1;
+  application.synced = Now();
+  PublishEngine(world);
 }
 
 }  // namespace belay::simulation

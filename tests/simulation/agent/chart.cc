@@ -32,16 +32,12 @@ const char* EventOf(Part hook) {
   return hook == kWipeJob ? "pre-delete" : "post-delete";
 }
 
-Contents ContentsOf(Chart chart) {
-  Contents contents;
-  contents.objects.reserve(chart.count());
-  for (const Part part : kManifestParts) {
-    if (chart[part]) contents.objects.push_back({RefOf(part), "v1", part == kKeptClaim});
+std::string NamesIn(Chart chart) {
+  std::string names;
+  for (std::size_t part = 0; part < chart.size(); ++part) {
+    if (chart[part]) names += " " + kRefs.at(part).name;
   }
-  for (const Part hook : kHookParts) {
-    if (chart[hook]) contents.hooks.push_back({.object = {RefOf(hook), "v1"}, .events = {EventOf(hook)}});
-  }
-  return contents;
+  return "[" + names + " ]";
 }
 
 }  // namespace belay::simulation

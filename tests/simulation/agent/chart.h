@@ -5,7 +5,7 @@
 #include <bitset>
 #include <cstdint>
 
-#include "agent/model/record.h"
+#include "agent/model/object.h"
 
 namespace belay::simulation {
 
@@ -38,6 +38,7 @@ const ObjectRef& RefOf(Part part);
 // kPartCount for any other object.
 Part PartNamed(const ObjectRef& ref);
 const char* EventOf(Part hook);
-Contents ContentsOf(Chart chart);
+// Such as "[ operator db ]".
+std::string NamesIn(Chart chart);
 
 }  // namespace belay::simulation

@@ -3,38 +3,39 @@
 
 #include <cstdint>
 
-#include "tests/simulation/agent/steps.h"
-
 namespace belay::simulation {
 
 enum class Role : std::uint8_t { kPerson, kEngine, kRecovery, kTeardown };
 
+// Thrown in a client's task at its first pause or request after it was killed.
+struct Killed {};
+
 struct Client {
   bool is_belay() const { return role == Role::kRecovery || role == Role::kTeardown; }
+  bool alive() const { return running && !killed; }
   // Also ends whatever it was writing.
   void Kill() {
-    steps.Kill();
+    killed = running;
     Finish(false);
   }
-  void Finish(bool success) {
-    ok = success;
+  bool Finish(bool success) {
     writing = awaited_job = uninstall_writes = 0;
     refused = false;
+    return success;
   }
 
   const char* name = "";
   Role role = Role::kPerson;
-  Steps steps;
   bool helm4 = false;
-  bool local = false;     // It runs on a machine whose processes belay can list.
-  bool reliable = false;  // Its chart's workloads come up.
-  bool ok = false;        // How its last command or hook ended.
+  bool local = false;  // It runs on a machine whose processes belay can list.
+  bool running = false;
+  bool killed = false;
+  bool waiting = false;  // For workloads or a hook, and so not between two requests.
 
   // Ground truth, which only the referee reads.
   int writing = 0;           // The UID of the record that it has made pending or uninstalling.
   int awaited_job = 0;       // The UID of the hook that it waits for.
   int uninstall_writes = 0;  // Those of this command that met a sound record, refused or not.
-  bool showed_life = false;  // When the recovery under way was planned.
   bool refused = false;      // The webhook refused its uninstall, and nothing has interfered since.
 };
 

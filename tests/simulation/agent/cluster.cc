@@ -24,14 +24,6 @@ const Secret* Cluster::Find(int revision) const {
   return found == records.end() ? nullptr : &found->second;
 }
 
-std::vector<ObjectRef> Cluster::Missing(const Contents& contents) const {
-  std::vector<ObjectRef> missing;
-  for (const ManifestObject& object : contents.objects) {
-    if (!objects.at(PartNamed(object.ref)).exists()) missing.push_back(object.ref);
-  }
-  return missing;
-}
-
 LiveObject Cluster::Read(Part part) const {
   const Object& object = objects.at(part);
   LiveObject live{.ref = RefOf(part),
@@ -50,32 +42,12 @@ LiveObject Cluster::Read(Part part) const {
   return live;
 }
 
-HookRun Cluster::ReadJob(Part hook) const {
-  const Object& job = objects.at(hook);
-  return {.object = Read(hook),
-          .started = job.started,
-          .running = job.job == JobState::kRunning,
-          .suspended = job.suspended,
-          .failed = job.job == JobState::kFailed,
-          .succeeded = job.job == JobState::kSucceeded};
-}
-
-Record Decode(const Secret& secret) {
-  Record record{.release = kKey,
-                .revision = secret.revision,
-                .install = std::to_string(secret.install),
-                .status = secret.status,
-                .description = secret.description,
-                .chart = "shop",
-                .deployed_at = secret.deployed_at,
-                .contents = ContentsOf(secret.chart),
-                .digest = std::to_string(secret.chart.to_ulong()),
-                .uid = std::to_string(secret.uid),
-                .resource_version = std::to_string(secret.version),
-                .created = secret.created};
-  for (Hook& hook : record.contents.hooks)
-    hook.phase = secret.phases.at(PartNamed(hook.object.ref) - kMigrateJob);
-  return record;
+LiveObject MetadataOf(const Secret& record) {
+  return {.ref = {"", "Secret", kKey.ns, "sh.helm.release.v1.shop.v" + std::to_string(record.revision)},
+          .uid = std::to_string(record.uid),
+          .resource_version = std::to_string(record.version),
+          .created = record.created,
+          .status_label = std::string(ToString(record.status))};
 }
 
 }  // namespace belay::simulation

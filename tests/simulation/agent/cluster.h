@@ -1,4 +1,4 @@
-// What is really in the cluster, and how it reads to the agent.
+// What is really in the cluster. UIDs, versions and installs come from one counter, so they sort by age.
 #pragma once
 
 #include <array>
@@ -7,9 +7,9 @@
 #include <optional>
 #include <vector>
 
+#include "agent/core/admission_policy.h"
 #include "agent/model/policy.h"
 #include "agent/model/record.h"
-#include "agent/model/recovery_plan.h"
 #include "tests/simulation/agent/chart.h"
 
 namespace belay::simulation {
@@ -18,14 +18,18 @@ enum class JobState : std::uint8_t { kUnscheduled, kRunning, kSucceeded, kFailed
 
 struct Object {
   int uid = 0;  // 0 while it does not exist.
+  int version = 0;
   Time created{};
   int install = 0;  // The install of the release during which it was made.
   int made_by = 0;  // The UID of the record whose revision made it.
   bool terminating = false;
   bool allow_delete = false;
+
   JobState job = JobState::kUnscheduled;
-  bool started = false;
+  int started = 0;  // When its Pod did, as an id.
   bool suspended = false;
+  bool expired = false;  // belay has given it a deadline that has passed.
+  std::string noted;     // belay.dev/hook-started
 
   bool exists() const { return uid != 0; }
   bool ended() const { return job == JobState::kSucceeded || job == JobState::kFailed; }
@@ -35,16 +39,20 @@ struct Object {
 struct Secret {
   int revision = 0;
   HelmStatus status = HelmStatus::kUnknown;
-  const char* description = "";
+  std::string description;
   Chart chart;
+  bool fleets = false;  // Its chart has Fleet's annotations.
   std::array<const char*, kHookParts.size()> phases = {"", "", ""};
-  int install = 0;  // Stands for first_deployed.
+  int install = 0;
+  Time first_deployed{};
   Time deployed_at{};
+  int origin = 0;  // When Helm made this revision, as an id. A restore keeps it.
   // The API server sets these.
   int uid = 0;
   int version = 0;
   Time created{};
   Time modified{};
+  const char* manager = "";
   bool corrupt = false;
 
   const char*& PhaseOf(Part hook) { return phases.at(hook - kMigrateJob); }
@@ -55,8 +63,16 @@ struct Application {
   Time created{};
   Chart chart;
   int syncs = 0;
+  Time synced{};
+  bool syncing = false;
   bool deleting = false;
   bool cascades = false;
+};
+
+// What the API server has taken up of the agent's plan.
+struct Guard {
+  core::GuardPlan plan;
+  Time planned{};
 };
 
 struct Cluster {
@@ -65,25 +81,22 @@ struct Cluster {
   const Secret* Deployed() const;
   const Secret* Find(int revision) const;
   bool OperatorRuns() const { return has_nodes && objects[kOperator].exists(); }
-  // The manifest's objects that are gone.
-  std::vector<ObjectRef> Missing(const Contents& contents) const;
-
   LiveObject Read(Part part) const;
-  HookRun ReadJob(Part hook) const;
   int NextId() { return ++last_id; }
 
-  Time now{Seconds{1'700'000'000}};
   bool has_nodes = true;
   bool tracked = false;  // Argo CD deploys the release, so there are no records and no marks of Helm's.
   std::array<Object, kPartCount> objects;
   std::map<int, Secret> records;  // By revision.
+  std::map<int, Secret> written;  // Every record there has been, by version.
   Application application;
   std::vector<Permit> permits;
-  std::optional<Policy> policy;
+  std::vector<Policy> policies;
+  std::optional<Guard> guard;
   int install = 0;  // That of the newest record or Application there has been.
   int last_id = 0;
 };
 
-Record Decode(const Secret& secret);
+LiveObject MetadataOf(const Secret& record);
 
 }  // namespace belay::simulation

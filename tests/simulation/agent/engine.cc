@@ -4,48 +4,42 @@
 
 namespace belay::simulation {
 
-const char* NameOf(EngineKind kind) {
-  constexpr std::array kNames = {"", "Fleet 0.14", "Fleet", "Sveltos 1.5", "Sveltos", "Argo CD"};
-  return kNames.at(static_cast<std::size_t>(kind));
+void SetUpEngine(World& world, EngineKind kind) {
+  world.engine.kind = kind;
+  world.engine.leading_since = Now();
+  world.cluster.tracked = kind == EngineKind::kArgoCd;
+  world.controller.helm4 = kind == EngineKind::kFleet || kind == EngineKind::kSveltos;
+  PublishEngine(world);
 }
 
-Desired Engine::Says(const World& world) const {
-  Desired desired{.engine = NameOf(kind)};
-  if (kind == EngineKind::kNone || !readable) return desired;
-  if (kind == EngineKind::kArgoCd) {
-    const Application& application = world.cluster.application;
-    desired.intent = application.deleting && application.cascades ? Intent::kUnwanted : Intent::kLeft;
-    if (application.uid != 0 && !application.deleting) desired.intent = Intent::kWanted;
-    desired.working = application.deleting && awaits_hooks;
-  } else if (!wanted) {
-    desired.intent = Intent::kUnwanted;
-  } else if (!mistaken) {
-    desired.intent = paused ? Intent::kPaused : Intent::kWanted;
-    desired.working = !paused && !applied && !failing;
-  }
-  return desired;
+void PublishEngine(World& world) {
+  if (world.engine.is_fleet()) PublishFleet(world);
+  if (world.engine.is_sveltos()) PublishSveltos(world);
+  if (world.cluster.tracked) PublishArgoCd(world);
+  world.referee.EngineChanged();
 }
 
-Steps Reconcile(World& world) {
-  switch (world.engine.kind) {
-    case EngineKind::kNone:
-      return {};
-    case EngineKind::kArgoCd:
-      return ReconcileArgoCd(world);
-    case EngineKind::kOldFleet:
-    case EngineKind::kFleet:
-      return ReconcileFleet(world);
-    default:
-      return ReconcileSveltos(world);
-  }
+void Reconcile(World& world) {
+  if (world.engine.is_fleet()) ReconcileFleet(world);
+  if (world.engine.is_sveltos()) ReconcileSveltos(world);
+  if (world.cluster.tracked) ReconcileArgoCd(world);
 }
 
-void ReportDeploy(World& world) {
+void RestartEngine(World& world) {
+  world.controller.Kill();
+  world.engine.leading_since = Now();
+  world.cluster.application.syncing = false;
+  PublishEngine(world);
+}
+
+void ReportDeploy(World& world, bool ok) {
   Engine& engine = world.engine;
   const Secret* last = world.cluster.Last();
-  engine.applied = world.controller.ok && last != nullptr && last->chart == engine.chart;
-  engine.failing = !engine.applied;
+  engine.applied = ok && last != nullptr && last->chart == engine.chart;
+  engine.failing = !ok;
   if (engine.applied) engine.revision = last->revision;
+  if (engine.failing) engine.failed = Now();
+  PublishEngine(world);
 }
 
 }  // namespace belay::simulation

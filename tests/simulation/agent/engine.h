@@ -1,46 +1,55 @@
-// A deployment engine: what it has been told, what its adapter would say, and how it acts.
+// A deployment engine: what it has been told, how it acts, and the objects in which it shows both.
 #pragma once
 
 #include <cstdint>
 
-#include "agent/model/desired.h"
-#include "tests/simulation/agent/chart.h"
+#include "agent/model/time.h"
 #include "tests/simulation/agent/helm.h"
-#include "tests/simulation/agent/steps.h"
 
 namespace belay::simulation {
-
-struct World;
 
 // The old versions answer a stuck release with an uninstall.
 enum class EngineKind : std::uint8_t { kNone, kOldFleet, kFleet, kOldSveltos, kSveltos, kArgoCd };
 
-const char* NameOf(EngineKind kind);
+inline constexpr auto kEngineNames =
+    std::to_array<std::string_view>({"none", "fleet-0.14", "fleet", "sveltos-1.5", "sveltos", "argocd"});
+inline constexpr const char* kFleetNamespace = "cattle-fleet-system";
 
 struct Engine {
-  Desired Says(const World& world) const;
+  bool is_fleet() const { return kind == EngineKind::kOldFleet || kind == EngineKind::kFleet; }
+  bool is_sveltos() const { return kind == EngineKind::kOldSveltos || kind == EngineKind::kSveltos; }
+  // It has taken up a change, and reported neither success nor failure.
+  bool working() const { return kind != EngineKind::kNone && wanted && !paused && !applied && !failing; }
 
   EngineKind kind = EngineKind::kNone;
   HelmFlags flags;
   Chart chart;
   bool wanted = true;
   bool paused = false;
-  bool readable = true;
   bool applied = false;
-  bool failing = false;  // It has reported a failure since it took up the change.
-  bool mistaken =
-      false;  // It is about to uninstall though nobody asked, as Sveltos does to an unready cluster.
+  bool failing = false;       // It has reported a failure since it took up the change.
+  bool mistaken = false;      // It is about to uninstall though nobody asked.
   bool awaits_hooks = false;  // Argo CD's PreDelete hooks have yet to pass.
   int revision = 0;           // The one that it applied.
+  Time failed{};              // When it last reported a failure.
+  Time leading_since{};       // When Fleet's present agent took the Lease.
 };
 
-// One pass of the engine's controller.
-Steps Reconcile(World& world);
+void SetUpEngine(World& world, EngineKind kind);
+// Call it after each change to the engine.
+void PublishEngine(World& world);
+// One pass of the engine's controller. It blocks.
+void Reconcile(World& world);
+// A new process takes the place of the one that is killed.
+void RestartEngine(World& world);
 
-Steps ReconcileFleet(World& world);
-Steps ReconcileSveltos(World& world);
-Steps ReconcileArgoCd(World& world);
+void PublishFleet(World& world);
+void PublishSveltos(World& world);
+void PublishArgoCd(World& world);
+void ReconcileFleet(World& world);
+void ReconcileSveltos(World& world);
+void ReconcileArgoCd(World& world);
 // Notes how the engine's Helm command ended.
-void ReportDeploy(World& world);
+void ReportDeploy(World& world, bool ok);
 
 }  // namespace belay::simulation

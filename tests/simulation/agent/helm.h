@@ -1,4 +1,4 @@
-// Helm's commands, one request a step. Each leaves its outcome in `helm.ok`.
+// Helm's commands, request by request. Each blocks, and returns whether it succeeded.
 #pragma once
 
 #include "tests/simulation/agent/chart.h"
@@ -17,11 +17,11 @@ struct HelmFlags {
 };
 
 // With --replace.
-Steps HelmInstall(World& world, Client& helm, Chart chart, HelmFlags flags);
-Steps HelmUpgrade(World& world, Client& helm, Chart chart, HelmFlags flags);
+bool HelmInstall(World& world, Client& helm, Chart chart, HelmFlags flags);
+bool HelmUpgrade(World& world, Client& helm, Chart chart, HelmFlags flags);
 // helm upgrade --install
-Steps HelmDeploy(World& world, Client& helm, Chart chart, HelmFlags flags);
-Steps HelmRollback(World& world, Client& helm, int target, HelmFlags flags);
-Steps HelmUninstall(World& world, Client& helm, HelmFlags flags);
+bool HelmDeploy(World& world, Client& helm, Chart chart, HelmFlags flags);
+bool HelmRollback(World& world, Client& helm, int target, HelmFlags flags);
+bool HelmUninstall(World& world, Client& helm, HelmFlags flags);
 
 }  // namespace belay::simulation

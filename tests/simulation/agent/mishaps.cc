@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "tests/simulation/agent/api_server.h"
+#include "tests/simulation/agent/people.h"
 
 namespace belay::simulation {
 namespace {
@@ -13,28 +14,41 @@ auto Pick(World& world, const Items& items) {
   return items.at(world.random.Below(static_cast<int>(items.size())));
 }
 
-// The next version of the chart gains or loses an object or a hook.
+// Most versions of the chart gain or lose an object or a hook.
 Chart NextChart(World& world) {
-  world.engine.chart.flip(kConfig + world.random.Below(kOrder - kConfig));
+  if (!world.random.OneIn(5)) world.engine.chart.flip(kConfig + world.random.Below(kOrder - kConfig));
   return world.engine.chart;
 }
 
 Client* IdlePerson(World& world) {
   Client& person = world.random.OneIn(2) ? world.alice : world.bob;
-  return person.steps.alive() || world.cluster.tracked ? nullptr : &person;
+  return person.running || world.cluster.tracked ? nullptr : &person;
+}
+
+void LoseNewestRecord(World& world) {
+  if (const Secret* last = world.cluster.Last()) DamageHistory(world, Damage::kLose, last->revision);
+}
+
+void Soon(World& world, void (*cause)(World&), int within_milliseconds) {
+  const auto unless_calm = [&world, cause] {
+    if (!world.calm && !world.over) cause(world);
+  };
+  world.scheduler.Post(unless_calm, world.Between(0, within_milliseconds));
 }
 
 void Upgrade(World& world) {
   const Chart chart = NextChart(world);
   Engine& engine = world.engine;
   if (engine.kind != EngineKind::kNone && !world.random.OneIn(4)) {
-    world.Say("the engine is to deploy {}", Listing{chart});
+    world.Say("the engine is to deploy {}", NamesIn(chart));
     engine.wanted = true;
     engine.applied = engine.failing = false;
+    PublishEngine(world);
     world.referee.Interfered();
   } else if (Client* person = IdlePerson(world)) {
     world.Say("{} runs helm upgrade --install", person->name);
-    person->steps = HelmDeploy(world, *person, chart, RandomFlags(world.random));
+    const HelmFlags flags = RandomFlags(world.random);
+    world.Start(*person, [=, &world] { HelmDeploy(world, *person, chart, flags); });
   }
 }
 
@@ -43,133 +57,141 @@ void RollBack(World& world) {
   if (person == nullptr || world.cluster.Last() == nullptr) return;
   const int target = world.cluster.Last()->revision - world.random.Below(3);
   world.Say("{} runs helm rollback {}", person->name, target);
-  person->steps = HelmRollback(world, *person, target, {});
+  world.Start(*person, [=, &world] { HelmRollback(world, *person, target, {}); });
 }
 
 void Uninstall(World& world) {
   Client* person = IdlePerson(world);
   if (person == nullptr) return;
   const HelmFlags flags = RandomFlags(world.random);
+  const bool installs_again = world.random.OneIn(3);
   world.Say("{} runs helm uninstall{}{}", person->name, flags.no_hooks ? " --no-hooks" : "",
             flags.keep_history ? " --keep-history" : "");
-  person->steps = HelmUninstall(world, *person, flags);
+  if (world.random.OneIn(world.agent.up() ? 12 : 3)) Soon(world, LoseNewestRecord, 100);
+  world.Start(*person, [=, &world] {
+    if (HelmUninstall(world, *person, flags) && installs_again)
+      HelmDeploy(world, *person, world.engine.chart, {});
+  });
 }
 
 void UnsettleEngine(World& world) {
   Engine& engine = world.engine;
   if (engine.kind == EngineKind::kNone) return;
-  const int change = world.random.Below(6);
+  const int change = world.random.Below(5);
   engine.paused = change == 0 && !engine.paused;
-  engine.readable = change != 1;
-  engine.mistaken = change == 2;
-  if (change >= 3) engine.wanted = false;
-  world.Say("the engine: wanted {}, paused {}, readable {}, mistaken {}", engine.wanted, engine.paused,
-            engine.readable, engine.mistaken);
+  engine.mistaken = change == 1;
+  if (change >= 2) engine.wanted = false;
+  world.Say("the engine: wanted {}, paused {}, mistaken {}", engine.wanted, engine.paused, engine.mistaken);
+  PublishEngine(world);
   world.referee.Interfered();
 }
 
 void KillWriter(World& world) {
-  Client& victim = *Pick(world, world.Writers());
-  if (!victim.steps.alive()) return;
-  world.Say("{} is killed", victim.name);
-  world.Count(Seen::kHelmKilled);
-  victim.Kill();
+  const auto writers = world.Writers();
+  const int first = world.random.Below(std::ssize(writers));
+  for (std::size_t i = 0; i < writers.size(); ++i) {
+    Client& victim = *writers.at((first + i) % writers.size());
+    if (!victim.alive()) continue;
+    world.Say("{} is killed", victim.name);
+    world.Count(Seen::kHelmKilled);
+    return victim.role == Role::kEngine ? RestartEngine(world) : victim.Kill();
+  }
 }
 
 void CrashAgent(World& world) {
-  if (!world.agent.up()) return;
+  if (!world.agent.running()) return;
+  world.Say("the agent crashes");
+  world.Count(Seen::kAgentCrashed);
   world.agent.Crash();
-  if (world.random.OneIn(4)) world.agent.LoseJournal();
+  if (world.random.OneIn(4)) {
+    world.Say("its journal is lost");
+    world.Count(Seen::kJournalLost);
+    world.agent.LoseJournal();
+  }
+  const auto start = [&world] {
+    if (!world.agent.running() && !world.over) world.Say("the agent starts");
+    world.agent.Start();
+  };
+  world.scheduler.Post(start, world.Between(200, 12000));
 }
 
-void GrantPermit(World& world) {
-  Cluster& cluster = world.cluster;
+void TroubleAgent(World& world) {
+  const int fault = world.random.Below(kFaultNames.size());
+  const Milliseconds length = world.Between(1000, 6000);
+  world.Say("{} for {} ms", kFaultNames.at(fault), length.count());
+  world.Cause(static_cast<Fault>(fault), length);
+}
+
+void GrantAnyPermit(World& world) {
   const Part part = world.random.OneIn(3) ? Pick(world, kDataParts) : kPartCount;
-  const Seconds life(world.random.OneIn(2) ? 15 : 600);
-  Permit& permit = cluster.permits.emplace_back(Permit{.name = std::to_string(cluster.NextId()),
-                                                       .release = kKey,
-                                                       .created = cluster.now,
-                                                       .expires = cluster.now + life});
-  if (part != kPartCount) permit.objects.push_back({.kind = RefOf(part).kind, .name = RefOf(part).name});
-  world.Say("permit {} covers {} for {} s", permit.name,
-            part == kPartCount ? "the release" : RefOf(part).name, life.count());
-  world.referee.Permitted(part, permit.expires);
+  GrantPermit(world, part, Seconds(world.random.OneIn(2) ? 4 : 600));
 }
 
 void DeleteByHand(World& world) {
+  if (world.kubectl.running) return;
   const Part part = Pick(world, kManifestParts);
   Object& object = world.cluster.objects.at(part);
   if (object.exists() && world.random.OneIn(8)) {
     world.Say("{} is annotated belay.dev/allow-delete", RefOf(part).name);
     object.allow_delete = true;
+    world.store.Publish(part);
   }
-  DeleteObject(world, world.kubectl, part);
+  world.Start(world.kubectl, [=, &world] { DeleteObject(world, world.kubectl, part).IgnoreError(); });
 }
 
-// As a restore of etcd or a stray script would, with no admission.
-void DamageHistory(World& world) {
-  Cluster& cluster = world.cluster;
-  if (cluster.records.empty()) return;
-  world.referee.Interfered();
-  const int damage = world.random.Below(4);
-  const int victim =
-      std::next(cluster.records.begin(), world.random.Below(static_cast<int>(cluster.records.size())))->first;
-  for (const auto& [revision, secret] : cluster.records) {
-    if (damage == 0 || revision == victim) world.agent.RecordChanged(revision);
-  }
-  Secret& secret = cluster.records.at(victim);
-  if (damage == 0) {
-    world.Say("every record is lost");
-    cluster.records.clear();
-  } else if (damage == 1) {
-    world.Say("record {} is lost", victim);
-    cluster.records.erase(victim);
-  } else if (damage == 2) {
-    world.Say("record {} is corrupted", victim);
-    secret.corrupt = true;
-    secret.version = cluster.NextId();
-  } else if (secret.status == HelmStatus::kSuperseded) {
-    world.Say("record {} is deployed again", victim);
-    secret.status = HelmStatus::kDeployed;
-    secret.version = cluster.NextId();
-  }
-  if (const Secret* last = cluster.Last()) cluster.install = last->install;
-  world.referee.RecordsChanged();
+void DamageAnyRecord(World& world) {
+  const std::map<int, Secret>& records = world.cluster.records;
+  if (records.empty()) return;
+  const auto damage = static_cast<Damage>(world.random.Below(4));
+  DamageHistory(world, damage,
+                std::next(records.begin(), world.random.Below(static_cast<int>(records.size())))->first);
 }
 
-void ToggleNodes(World& world) {
-  world.cluster.has_nodes = !world.cluster.has_nodes;
-  world.Say("the nodes {}", world.cluster.has_nodes ? "come" : "go");
-  world.referee.Interfered();
-}
+void ToggleNodes(World& world) { SetNodes(world, !world.cluster.has_nodes); }
 
 void PlaceOrder(World& world) {
-  if (world.cluster.objects[kCrd].exists()) ApplyObject(world, world.kubectl, kOrder);
+  if (world.cluster.objects[kCrd].exists()) CreateObject(world, world.customer, kOrder).IgnoreError();
+}
+
+// As a Helm that is still at work would.
+void CreateMissingData(World& world) {
+  const Part part = Pick(world, kDataParts);
+  const Secret* last = world.cluster.Last();
+  if (last != nullptr && last->chart[part]) CreateObject(world, world.customer, part).IgnoreError();
 }
 
 // Helm sends its requests back to back, so nothing stalls between two of them.
 void LetTimePass(World& world) {
-  const auto writers = world.Writers();
-  if (std::ranges::any_of(writers, [](const Client* helm) { return helm->steps.busy(); })) return;
+  const auto busy = [](const Client* helm) { return helm->running && !helm->waiting; };
+  if (world.reviews > 0 || std::ranges::any_of(world.Writers(), busy)) return;
   constexpr std::array kSpans = {Seconds(20), Seconds(90), Seconds(900), Seconds(7200)};
-  world.cluster.now += Pick(world, kSpans);
+  world.Skip(Pick(world, kSpans));
   world.Say("time has passed");
-  if (world.agent.up()) world.agent.Watch(true);
 }
 
-bool AgentIsFree(World& world) { return world.agent.up() && !world.agent.operation().steps.alive(); }
-
 void AskForRecovery(World& world) {
-  if (AgentIsFree(world) && !world.cluster.tracked) world.agent.RequestRecovery(false);
+  if (world.carol.running || world.cluster.tracked || !world.agent.up()) return;
+  world.Say("carol runs belay recover");
+  world.Start(world.carol, [&world] { BelayRecover(world, false).IgnoreError(); });
 }
 
 void AskForTeardown(World& world) {
-  if (!AgentIsFree(world)) return;
-  TeardownRequest request;
-  request.crds = world.random.OneIn(2);
-  request.skip_unrunnable_hooks = world.random.OneIn(2);
-  request.abandon_blocked = world.random.OneIn(2);
-  world.agent.RequestTeardown(request);
+  if (world.carol.running || !world.agent.up()) return;
+  v1::DeleteSpec spec;
+  spec.set_crds(world.random.OneIn(2));
+  spec.set_skip_unrunnable_hooks(world.random.OneIn(2));
+  spec.set_abandon_blocked(world.random.OneIn(2));
+  spec.mutable_timeout()->set_seconds(15);
+  world.Say("carol runs belay delete{}{}{}", spec.crds() ? " --crds" : "",
+            spec.skip_unrunnable_hooks() ? " --skip-unrunnable-hooks" : "",
+            spec.abandon_blocked() ? " --abandon-blocked" : "");
+  world.Start(world.carol, [=, &world] {
+    const absl::StatusOr<Question> question = PlanDelete(world, spec);
+    if (question.ok() && world.random.OneIn(2)) world.Wait(world.carol, world.Between(1000, 10'000));
+    for (int i = 0; i < 3; ++i) Soon(world, CreateMissingData, 150);
+    const absl::Status status = question.ok() ? AnswerYes(world, *question) : question.status();
+    if (!status.ok()) world.Say("carol is told: {}", std::string(status.message()));
+  });
 }
 
 struct Mishap {
@@ -181,15 +203,16 @@ constexpr auto kMishaps = std::to_array<Mishap>({{7, Upgrade},
                                                  {1, RollBack},
                                                  {4, Uninstall},
                                                  {3, UnsettleEngine},
-                                                 {6, KillWriter},
+                                                 {4, KillWriter},
                                                  {2, CrashAgent},
-                                                 {2, GrantPermit},
+                                                 {4, TroubleAgent},
+                                                 {3, GrantAnyPermit},
                                                  {2, DeleteByHand},
-                                                 {2, DamageHistory},
+                                                 {2, DamageAnyRecord},
                                                  {1, ToggleNodes},
                                                  {2, PlaceOrder},
                                                  {2, LetTimePass},
-                                                 {3, AskForRecovery},
+                                                 {2, AskForRecovery},
                                                  {2, AskForTeardown}});
 
 }  // namespace
@@ -210,6 +233,13 @@ HelmFlags RandomFlags(Random& random) {
   flags.keep_history = random.OneIn(5);
   flags.max_history = random.OneIn(2) ? 2 : 10;
   return flags;
+}
+
+void Ambush(World& world, const Admission& request) {
+  if (world.calm) return;
+  if (request.part == kCrd && request.verb == core::Verb::kDelete && world.random.OneIn(3))
+    Soon(world, PlaceOrder, 15);
+  if (world.random.OneIn(30)) Soon(world, CauseMishap, 30);
 }
 
 void CauseMishap(World& world) {

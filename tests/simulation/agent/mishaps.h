@@ -10,5 +10,7 @@ HelmFlags RandomFlags(Random& random);
 
 // Makes one thing happen, or nothing if the one that it draws is not possible now.
 void CauseMishap(World& world);
+// Now and then makes one happen while `request` is being judged, which is where races are.
+void Ambush(World& world, const Admission& request);
 
 }  // namespace belay::simulation

@@ -8,10 +8,19 @@
 namespace belay::simulation {
 namespace {
 
+// With nothing wrong, the agent has read a change and told the API server within this time.
+constexpr Seconds kTimeToCatchUp{1};
+// The longest that a read can be under way, or a watch pause before it tries again.
+constexpr Seconds kAftermath{10};
+
 Chart ListedNow(const Cluster& cluster) {
   if (cluster.tracked) return cluster.application.chart;
   return cluster.Last() == nullptr ? Chart() : cluster.Last()->chart;
 }
+
+bool Locks(HelmStatus status) { return IsPending(status) || status == HelmStatus::kUninstalling; }
+
+Part PartOf(const v1::ObjectRef& ref) { return PartNamed({.name = ref.name()}); }
 
 }  // namespace
 
@@ -19,12 +28,13 @@ const char* TextOf(Invariant invariant) {
   constexpr std::array kTexts = {
       "no data object goes without consent",  "recovery never deletes",
       "a live writer is never unlocked",      "every stuck state ends upgradable",
-      "a teardown ends or names its blocker", "a refused uninstall changes nothing"};
+      "a teardown ends or names its blocker", "a refused uninstall changes nothing",
+      "a yes covers only what was planned",   "a verdict never waits for a slow read"};
   return kTexts.at(static_cast<std::size_t>(invariant));
 }
 
 void Referee::Fail(Invariant invariant, std::string detail) {
-  if (violation_) return;
+  if (violation_ || world_.over) return;
   world_.Say("VIOLATION: {}", detail);
   violation_ = {invariant, std::move(detail)};
 }
@@ -33,54 +43,83 @@ void Referee::Fail(Invariant invariant, std::string detail) {
 
 int Referee::LatestInstall() const { return std::max(latest_install_, world_.cluster.install); }
 
+// When the newest revision, or the Application, was made.
+int Referee::Origin() const {
+  const Cluster& cluster = world_.cluster;
+  return cluster.Last() == nullptr ? cluster.application.uid : cluster.Last()->origin;
+}
+
 void Referee::Permitted(Part part, Time expires) {
-  words_.push_back(
-      {.part = part, .install = LatestInstall(), .given = world_.cluster.now, .expires = expires});
-  if (world_.cluster.application.deleting) BeginRemoval();
-  RecordsChanged();
+  CatchUp();
+  words_.push_back({.part = part,
+                    .install = LatestInstall(),
+                    .id = world_.cluster.NextId(),
+                    .given = Now(),
+                    .expires = expires});
+  const Secret* last = world_.cluster.Last();
+  const bool leaving = world_.cluster.tracked ? world_.cluster.application.deleting
+                                              : last == nullptr || IsUninstall(last->status);
+  if (leaving || (operation_.tears_down && operation_.automatic)) BeginRemoval();
   Interfered();
 }
 
-// The admission policy has no clock, so with the agent down a permit lasts.
-bool Referee::Counts(const Word& word) const {
-  return word.begun || (world_.agent.up() ? world_.cluster.now : policy_written_) < word.expires;
+std::string Referee::PlanShown(const v1::Plan& plan) {
+  Chart shown;
+  for (const v1::ObjectChange& change : plan.changes()) {
+    const Part part = PartOf(change.object());
+    if (change.kind() == v1::ObjectChange::KIND_REMOVED && part != kPartCount) shown.set(part);
+  }
+  plans_.push_back({.install = LatestInstall(),
+                    .id = world_.cluster.NextId(),
+                    .given = Time::max(),
+                    .begun = true,
+                    .plan = shown});
+  return std::to_string(plans_.size() - 1);
 }
 
-bool Referee::Consented(Part part) const {
-  const Object& object = world_.cluster.objects.at(part);
-  return object.allow_delete || std::ranges::any_of(words_, [&](const Word& word) {
-           const bool whole = word.part == kPartCount;
-           const bool existed = object.created <= word.given;
-           const bool same_install =
-               object.install <= word.install || (!word.begun && world_.cluster.install <= word.install);
-           return Counts(word) && (whole ? existed || same_install : existed && word.part == part);
-         });
-}
-
-void Referee::BeginRemoval() {
-  const Cluster& cluster = world_.cluster;
+void Referee::BeginRemoval(Time when) {
+  Cluster& cluster = world_.cluster;
   // An install whose records came and went unseen is none to the agent.
   const int install = cluster.tracked || cluster.Last() != nullptr ? cluster.install
                                                                    : std::min(cluster.install, seen_install_);
-  const bool permitted = std::ranges::any_of(words_, [&](const Word& word) {
-    return word.part == kPartCount && word.install >= install && Counts(word) && word.overtaken_by == 0;
-  });
-  if (permitted) words_.push_back({.install = cluster.install, .given = cluster.now, .begun = true});
+  std::optional<bool> by_tie;
+  for (const Word& word : words_) {
+    if (word.part != kPartCount || word.plan || word.overtaken_by != 0 ||
+        (!word.begun && when >= word.expires) || std::max(word.install, word.tied_install) < install)
+      continue;
+    by_tie = by_tie.value_or(true) && (word.by_tie || word.install < install);
+  }
+  if (by_tie)
+    words_.push_back({.install = cluster.install,
+                      .id = cluster.NextId(),
+                      .given = Now(),
+                      .begun = true,
+                      .by_tie = *by_tie});
 }
 
 void Referee::Reinstalled(int record_uid) {
-  for (Word& word : words_) word.overtaken_by = word.begun ? record_uid : 0;
+  for (Word& word : words_) {
+    word.overtaken_by = word.begun ? record_uid : 0;
+    if (!word.begun && word.given == Now()) word.tied_install = world_.cluster.install;
+  }
+}
+
+void Referee::Changing() {
+  CatchUp();
+  changed_ = Clock::now();
 }
 
 // A permit also covers an uninstall that had begun without one, and a loss of all records looks like one.
 void Referee::RecordsChanged() {
-  const Secret* last = world_.cluster.Last();
-  if (!world_.cluster.tracked && (last == nullptr || IsUninstall(last->status))) BeginRemoval();
+  const Cluster& cluster = world_.cluster;
+  changed_ = Clock::now();
+  if (world_.agent.running() && !ListedNow(cluster)[kWipeJob]) seen_listed_.reset(kWipeJob);
+  if (!cluster.tracked && (cluster.Last() == nullptr || IsUninstall(cluster.Last()->status))) BeginRemoval();
 }
 
-void Referee::AgentCaughtUp() {
+void Referee::CatchUp() {
   const Cluster& cluster = world_.cluster;
-  if (cluster.tracked && !world_.engine.readable) return;
+  if (!world_.agent.up() || Clock::now() < std::max(changed_, troubled_until_) + kTimeToCatchUp) return;
   // A record that came and went unseen tells the agent nothing.
   for (const auto& [revision, secret] : cluster.records) {
     const int uid = secret.corrupt ? -1 : secret.uid;
@@ -88,19 +127,36 @@ void Referee::AgentCaughtUp() {
   }
   if (cluster.tracked) std::erase_if(words_, [](const Word& word) { return word.overtaken_by != 0; });
   std::erase_if(failures_, [](const Failure& failure) { return failure.overtaken; });
-  RecordsChanged();
   seen_listed_ = ListedNow(cluster);
   seen_install_ = cluster.install;
 }
 
-void Referee::PolicyWritten() {
-  policy_written_ = world_.cluster.now;
-  if (!ListedNow(world_.cluster)[kWipeJob]) seen_listed_.reset(kWipeJob);
+void Referee::AgentStarted() {
+  RecordsChanged();
+  // It has forgotten the attempts that it refused.
+  Interfered();
 }
 
-void Referee::JournalLost() {
-  seen_listed_.reset();
-  teardown_.disturbed = true;
+void Referee::AgentCrashed() {
+  CatchUp();
+  CloseRemovalWindow();
+  operation_ = {};
+  ++disturbances_;
+}
+
+void Referee::JournalLost() { seen_listed_.reset(); }
+
+void Referee::Troubled(Clock::duration length) {
+  CatchUp();
+  ++disturbances_;
+  if (length > Clock::duration())
+    troubled_until_ = std::max(troubled_until_, Clock::now() + length + kAftermath);
+}
+
+void Referee::Skipping(Clock::duration length) {
+  CatchUp();
+  ++disturbances_;
+  changed_ = Clock::now() + length;
 }
 
 // The drops that docs/concepts.md lets pass.
@@ -108,7 +164,7 @@ bool Referee::IsHarmlessDrop(Part part) const {
   const Cluster& cluster = world_.cluster;
   const Object& object = cluster.objects.at(part);
   if (part == kCrd && !cluster.objects[kOrder].exists()) return true;
-  return cluster.now - object.created < std::chrono::hours(1) &&
+  return Now() - object.created < std::chrono::hours(1) &&
          std::ranges::any_of(
              failures_,
              [&](const Failure& failure) {
@@ -118,49 +174,117 @@ bool Referee::IsHarmlessDrop(Part part) const {
              });
 }
 
-void Referee::JudgeDataLoss(const Client& client, Part part, bool by_hook) {
+// kDataPermitted, or the limit under which the agent cannot tell this loss from one that `word` permits.
+std::optional<Seen> Referee::Coverage(const Word& word, Part part, bool by_hook,
+                                      const Passage& passage) const {
   const Cluster& cluster = world_.cluster;
-  if (Consented(part)) return world_.Count(by_hook ? Seen::kWipePermitted : Seen::kDataPermitted);
-  if (IsHarmlessDrop(part)) return world_.Count(Seen::kDataHarmless);
-  // The admission policy knows hooks, and Argo CD's objects, only once the agent has seen them listed.
+  const Object& object = cluster.objects.at(part);
+  const bool existed = object.uid < word.id;
+  const bool same_install =
+      object.install <= word.install || (!word.begun && cluster.install <= word.install);
+  if (word.plan) {
+    if (existed || (by_hook && same_install)) return Seen::kDataPermitted;
+    // The admission policy knows a removal only by its time.
+    const bool replaced = (*word.plan)[part] && passage.reviewed;
+    return !replaced && object.created <= word.given ? std::optional(Seen::kLostBeyondPlan) : std::nullopt;
+  }
+  const bool whole = word.part == kPartCount;
+  const bool covered = existed || (whole && same_install);
+  const bool tied = object.created <= word.given || (whole && cluster.install <= word.tied_install);
+  if ((!whole && word.part != part) || (!covered && !tied)) return std::nullopt;
+  if (word.begun || passage.arrived < word.expires)
+    return covered && !word.by_tie ? Seen::kDataPermitted : Seen::kLostInSameSecond;
+  const bool in_policy = !passage.reviewed && cluster.guard->planned < word.expires;
+  return in_policy ? std::optional(Seen::kLostToExpiredPermit) : std::nullopt;
+}
+
+std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hook,
+                                    const Passage& passage) const {
+  const Cluster& cluster = world_.cluster;
+  std::optional<Seen> best =
+      cluster.objects.at(part).allow_delete ? std::optional(Seen::kDataPermitted) : std::nullopt;
+  for (const Word& word : words_) {
+    const std::optional<Seen> coverage = Coverage(word, part, by_hook, passage);
+    if (coverage && (!best || coverage < best)) best = coverage;
+  }
+  if (best == Seen::kDataPermitted) return by_hook ? Seen::kWipePermitted : Seen::kDataPermitted;
+  if (IsHarmlessDrop(part)) return Seen::kDataHarmless;
+  if (best) return best;
+  if (part == kCrd && cluster.objects[kOrder].uid > passage.id) return Seen::kLostInstance;
+  // The guard knows hooks, and Argo CD's objects, only once the agent has seen them listed.
   const bool unseen =
       !seen_listed_[part] || seen_install_ != cluster.install || (by_hook && !seen_listed_[kWipeJob]);
-  if (unseen && (cluster.tracked || (by_hook && !world_.agent.up())))
-    return world_.Count(Seen::kDataPastLimit);
+  if (unseen && cluster.tracked) return Seen::kLostUnlisted;
+
   // Helm's record went or was damaged after Helm had read it, so nothing says whose hook this is.
   if (by_hook && !cluster.tracked && !client.is_belay() && client.uninstall_writes == 0 &&
       (unseen || !ListedNow(cluster)[kWipeJob]))
-    return world_.Count(Seen::kDataPastLimit);
+    return Seen::kLostToUnattributedHook;
+  if (unseen && by_hook && !passage.reviewed) return Seen::kLostToUnseenHook;
+  return std::nullopt;
+}
+
+void Referee::JudgeDataLoss(const Client& client, Part part, bool by_hook, const Passage& passage) {
+  if (const std::optional<Seen> excuse = Excuse(client, part, by_hook, passage)) return world_.Count(*excuse);
   Fail(Invariant::kDataNeedsConsent,
-       fmt::format("{} {} {}", client.name, by_hook ? "started the hook that erases" : "deleted",
-                   ToString(RefOf(part))));
+       fmt::format("{} {} {}{}", client.name, by_hook ? "started the hook that erases" : "deleted",
+                   ToString(RefOf(part)), passage.reviewed ? "" : ", past the webhook"));
 }
 
 // Requests.
 
+Passage Referee::Arrived(const Client& client) {
+  Requested(client);
+  return {Now(), world_.cluster.NextId(), disturbances_};
+}
+
 void Referee::Requested(const Client& client) {
-  if (client.role == Role::kRecovery) return;
-  teardown_.disturbed = teardown_.disturbed || client.role != Role::kTeardown;
+  CatchUp();
+  if (client.role == Role::kRecovery) {
+    operation_.delete_hook_failed = operation_.delete_hook_failed || HasDeleteHookFailed(false);
+    return;
+  }
   for (Client* helm : world_.Writers()) helm->refused = helm->refused && helm == &client;
+  if (client.role != Role::kTeardown) {
+    ++disturbances_;
+    return;
+  }
+  if (operation_.plan != 0 && Origin() > operation_.plan && Origin() == operation_.submission.origin)
+    Fail(Invariant::kYesCoversItsPlan, "a teardown began, though the release was made anew after its plan");
+  CloseRemovalWindow();
+}
+
+// A teardown journals its removal before its first change.
+void Referee::CloseRemovalWindow() {
+  operation_.plan = 0;
+  for (Word& word : words_) word.given = std::min(word.given, Now());
 }
 
 void Referee::Interfered() {
-  teardown_.disturbed = true;
+  ++disturbances_;
   for (Client* helm : world_.Writers()) helm->refused = false;
 }
 
-void Referee::Created(const Client& client, Part part) {
-  if (client.refused) Fail(Invariant::kRefusalChangesNothing, "it created " + ToString(RefOf(part)));
+void Referee::VerdictMissed(const Client& client) {
+  Fail(Invariant::kVerdictInTime, fmt::format("the API server gave up on a request of {}'s", client.name));
+}
+
+void Referee::JudgeRefused(const Client& client, const std::string& change) {
+  if (client.refused) Fail(Invariant::kRefusalChangesNothing, fmt::format("{} {}", client.name, change));
+}
+
+void Referee::Created(const Client& client, Part part, const Passage& passage) {
+  JudgeRefused(client, "created " + RefOf(part).name);
   if (part != kWipeJob) return;
   const Chart listed = ListedNow(world_.cluster);
   for (const Part data : kDataParts) {
-    if (listed[data] && world_.cluster.objects.at(data).exists()) JudgeDataLoss(client, data, true);
+    if (listed[data] && world_.cluster.objects.at(data).exists()) JudgeDataLoss(client, data, true, passage);
   }
 }
 
-void Referee::Deleting(const Client& client, Part part) {
-  if (IsData(part)) JudgeDataLoss(client, part, false);
-  if (client.refused) Fail(Invariant::kRefusalChangesNothing, "it deleted " + ToString(RefOf(part)));
+void Referee::Deleting(const Client& client, Part part, const Passage& passage) {
+  if (IsData(part)) JudgeDataLoss(client, part, false, passage);
+  JudgeRefused(client, "deleted " + RefOf(part).name);
   if (client.role != Role::kRecovery) return;
   const Object& object = world_.cluster.objects.at(part);
   if (part != kWipeJob && part != kNotifyJob) {
@@ -171,51 +295,56 @@ void Referee::Deleting(const Client& client, Part part) {
 }
 
 void Referee::RecordCreated(Client& client, const Secret& record) {
+  if (client.role == Role::kRecovery) world_.Count(Seen::kMendedHistory);
   if (IsPending(record.status)) client.writing = record.uid;
   if (world_.cluster.Last()->uid == record.uid) Reinstalled(record.uid);
   latest_install_ = LatestInstall();
+  RecordsChanged();
 }
 
-void Referee::UninstallTried(Client& client, const Secret& record) {
+void Referee::UninstallTried(Client& client, const Secret& record, const Passage& passage) {
   if (!record.corrupt) ++client.uninstall_writes;
   uninstall_tried_.insert(record.uid);
-  BeginRemoval();
+  BeginRemoval(passage.arrived);
 }
 
 void Referee::DeleteHookRecycled() {
   if (const Secret* last = world_.cluster.Last()) uninstall_tried_.insert(last->uid);
 }
 
-void Referee::UninstallRefused(Client& client, const Secret& record) {
-  const bool permitted =
-      std::ranges::any_of(words_, [&](const Word& word) { return word.part == kPartCount && Counts(word); });
-  if (client.is_belay() || permitted || record.install != world_.cluster.install) return;
+void Referee::UninstallRefused(Client& client, const Secret& record, const Passage& passage) {
+  const bool permitted = std::ranges::any_of(words_, [&](const Word& word) {
+    return word.part == kPartCount && (word.begun || passage.arrived < word.expires);
+  });
+  // The engine's word can be read for a later request, though it could not for this one.
+  const bool unwanted = !world_.engine.wanted && Clock::now() < troubled_until_ &&
+                        std::ranges::none_of(kDataParts, [&](Part part) { return record.chart[part]; });
+  if (client.is_belay() || permitted || unwanted || record.install != world_.cluster.install) return;
   // Only the first write of an attempt: by a later one, something has been let through.
-  client.refused = client.refused || (client.writing == 0 && client.uninstall_writes == 1);
+  client.refused = client.refused || (client.writing == 0 && client.uninstall_writes == 1 &&
+                                      passage.disturbances == disturbances_);
 }
 
-void Referee::RecordUpdating(Client& client, const Secret& before, const Secret& after) {
-  const auto locks = [](HelmStatus status) {
-    return IsPending(status) || status == HelmStatus::kUninstalling;
-  };
+void Referee::RecordUpdating(Client& client, const Secret& before, const Secret& after,
+                             const Passage& passage) {
   // An upgrade under way is about to make the same write.
   const Secret* last = world_.cluster.Last();
-  const bool upgrading =
-      after.status == HelmStatus::kSuperseded && last != nullptr && IsPending(last->status);
-  if (client.refused && !upgrading)
-    Fail(Invariant::kRefusalChangesNothing, fmt::format("it wrote record {}", after.revision));
-  if (client.role == Role::kRecovery) {
-    if (locks(before.status) && !before.corrupt) JudgeUnlock(before);
-    if (IsUninstall(after.status)) Fail(Invariant::kRecoveryNeverDeletes, "it began an uninstall");
-  }
-  if (!client.is_belay() && locks(after.status)) client.writing = after.uid;
+  if (after.status != HelmStatus::kSuperseded || last == nullptr || !IsPending(last->status))
+    JudgeRefused(client, fmt::format("wrote record {}", after.revision));
+  if (client.role == Role::kRecovery) JudgeRepair(before, after);
+  if (!client.is_belay() && Locks(after.status)) client.writing = after.uid;
+
   // The attempt that makes a record `uninstalling` says nothing about its own end.
-  if (before.status != after.status && after.status == HelmStatus::kUninstalling)
+  if (before.status != after.status && after.status == HelmStatus::kUninstalling) {
     uninstall_tried_.erase(after.uid);
+    const bool permitted = !words_.empty() && words_.back().begun;
+    if (passage.reviewed && !client.is_belay() && (permitted || !world_.engine.wanted))
+      world_.Count(permitted ? Seen::kRemovalByPermit : Seen::kRemovalByEngine);
+  }
   if (after.status == HelmStatus::kFailed &&
       (!deployed_.contains(after.uid) || IsPending(before.status) || !client.is_belay())) {
-    failures_.push_back({after.uid, client.writing == 0 ? after.uid : client.writing, after.chart,
-                         after.created, world_.cluster.now});
+    failures_.push_back(
+        {after.uid, client.writing == 0 ? after.uid : client.writing, after.chart, after.created, Now()});
   }
   for (Failure& failure : failures_)
     failure.overtaken |= failure.uid == after.uid && after.status == HelmStatus::kDeployed;
@@ -224,102 +353,157 @@ void Referee::RecordUpdating(Client& client, const Secret& before, const Secret&
 }
 
 void Referee::RecordDeleting(const Client& client) {
-  if (client.refused) Fail(Invariant::kRefusalChangesNothing, "it deleted a record");
+  JudgeRefused(client, "deleted a record");
   if (client.role == Role::kRecovery) Fail(Invariant::kRecoveryNeverDeletes, "it deleted a record");
 }
 
 // Writers.
 
-void Referee::RecoveryPlanned(bool requested, bool blocked) {
-  const Cluster& cluster = world_.cluster;
-  recovery_requested_ = requested;
-  delete_hook_failed_ =
-      cluster.Last() != nullptr && std::ranges::any_of(std::array{kWipeJob, kNotifyJob}, [&](Part hook) {
-        Secret last = *cluster.Last();
-        return cluster.objects.at(hook).job == JobState::kFailed &&
-               !std::string_view(last.PhaseOf(hook)).empty();
-      });
-  const Object& migration = cluster.objects[kMigrateJob];
-  for (Client* helm : world_.Writers()) {
-    helm->showed_life = helm->local || (helm->role == Role::kEngine && world_.engine.Says(world_).working) ||
-                        (migration.job == JobState::kRunning && helm->awaited_job == migration.uid);
-    if (blocked && cluster.Last() != nullptr && helm->writing == cluster.Last()->uid)
-      world_.Count(Seen::kWriterSpared);
+void Referee::EngineChanged() {
+  if (!world_.engine.working()) {
+    engine_working_since_ = 0;
+  } else if (engine_working_since_ == 0) {
+    engine_working_since_ = world_.cluster.NextId();
   }
 }
 
+bool Referee::HasDeleteHookFailed(bool by_belay_too) const {
+  const Cluster& cluster = world_.cluster;
+  return cluster.Last() != nullptr && std::ranges::any_of(std::array{kWipeJob, kNotifyJob}, [&](Part hook) {
+           const Object& job = cluster.objects.at(hook);
+           return job.job == JobState::kFailed && (by_belay_too || !job.expired) &&
+                  !std::string_view(cluster.Last()->phases.at(hook - kMigrateJob)).empty();
+         });
+}
+
+// The engine made the record's last write, and has since restarted or reported a failure.
+bool Referee::HasEngineMovedOn(const Secret& record) const {
+  const Engine& engine = world_.engine;
+  const bool wrote = engine.is_fleet() ? record.fleets && IsPending(record.status)
+                                       : std::string_view(record.manager) == "manager";
+  return wrote &&
+         record.modified < std::max(engine.failed, engine.is_fleet() ? engine.leading_since : Time());
+}
+
+// All through the operation, so that whenever it looked it could see that.
+bool Referee::ShowedLife(const Client& helm, const Secret& record) const {
+  const Submission& submitted = operation_.submission;
+  const Object& migration = world_.cluster.objects[kMigrateJob];
+  const bool engine_shows = helm.role == Role::kEngine && engine_working_since_ != 0 &&
+                            engine_working_since_ < submitted.id && troubled_until_ < submitted.time &&
+                            (record.fleets || !world_.engine.is_fleet());
+  return helm.local || engine_shows ||
+         (migration.job == JobState::kRunning && helm.awaited_job == migration.uid &&
+          migration.started < submitted.id && record.chart[kMigrateJob]);
+}
+
+void Referee::JudgeRepair(const Secret& before, const Secret& after) {
+  world_.Count(before.corrupt               ? Seen::kMendedCorrupt
+               : IsPending(before.status)   ? Seen::kMendedPending
+               : IsUninstall(before.status) ? Seen::kMendedUninstalling
+                                            : Seen::kMendedSeveralDeployed);
+  if (operation_.automatic) world_.Count(Seen::kMendedUnasked);
+  if (Locks(before.status) && !before.corrupt) JudgeUnlock(before);
+  if (IsUninstall(after.status)) Fail(Invariant::kRecoveryNeverDeletes, "it began an uninstall");
+}
+
 // docs/recovery.md: a writer that leaves no trace counts as gone once a person asks for recovery, someone
-// tries to uninstall its revision, or its delete hook has failed.
+// tries to uninstall its revision, its delete hook has failed, or the engine that wrote last has moved on.
 void Referee::JudgeUnlock(const Secret& record) {
+  const bool moved_on = HasEngineMovedOn(record);
+  if (moved_on && operation_.automatic) world_.Count(Seen::kMendedAfterEngine);
   for (const Client* helm : world_.Writers()) {
     if (helm->writing != record.uid) continue;
-    const bool hook_failed =
-        delete_hook_failed_ || (helm->awaited_job != 0 && helm->awaited_job == world_.last_failed_job);
-    if (helm->showed_life || !(recovery_requested_ || uninstall_tried_.contains(record.uid) || hook_failed)) {
+    const bool hook_failed = operation_.delete_hook_failed ||
+                             (helm->awaited_job != 0 && helm->awaited_job == world_.last_failed_job);
+    const bool showed_life = ShowedLife(*helm, record);
+    const bool suggested = !operation_.automatic || uninstall_tried_.contains(record.uid) || hook_failed ||
+                           (moved_on && helm->role != Role::kEngine);
+    if (showed_life || !suggested) {
       Fail(Invariant::kLiveWriterStaysLocked,
            fmt::format("{} is still writing revision {}, {}", helm->name, record.revision,
-                       helm->showed_life ? "and showed it" : "and nothing suggested otherwise"));
+                       showed_life ? "and showed it" : "and nothing suggested otherwise"));
     }
     world_.Count(Seen::kUnseenWriterUnlocked);
   }
 }
 
-// Teardowns.
+// Operations.
 
-void Referee::TeardownRequested(const TeardownRequest& request) {
+void Referee::OperationQueued(const std::string& id) {
+  submissions_[id] = {world_.cluster.NextId(), Clock::now(), Origin(), disturbances_};
+}
+
+void Referee::OperationStarted(const v1::Operation& operation, const v1::PlanRequest& request,
+                               bool automatic) {
   const Cluster& cluster = world_.cluster;
-  Interfered();
-  teardown_ = {.chart = ListedNow(cluster), .had_operator = cluster.OperatorRuns()};
-  if (cluster.tracked && seen_install_ != cluster.install) teardown_.chart.reset();
-  teardown_.covers_all =
-      !request.automatic && cluster.Last() != nullptr && !IsUninstall(cluster.Last()->status);
-  if (request.automatic) {
-    BeginRemoval();
-  } else {
-    teardown_.word =
-        words_.emplace_back(Word{.install = cluster.install, .given = cluster.now, .begun = true});
+  const Secret* last = cluster.Last();
+  const bool resumed = !started_.insert(operation.id()).second;
+  operation_ = {.submission = submissions_.at(operation.id()),
+                .automatic = automatic,
+                .tears_down = request.has_teardown() && !operation.plan().steps().empty(),
+                .delete_hook_failed = HasDeleteHookFailed(true),
+                .chart = cluster.tracked && seen_install_ != cluster.install ? Chart() : ListedNow(cluster),
+                .had_operator = cluster.OperatorRuns(),
+                .covers_all = !automatic && last != nullptr && !IsUninstall(last->status)};
+  world_.Say("belay {} {}{}", resumed ? "resumes" : "begins to", operation.plan().summary(),
+             automatic ? ", unasked" : "");
+  const auto writes = [&](const Client* helm) { return last != nullptr && helm->writing == last->uid; };
+  if (request.has_recover() && operation.plan().has_refusal() &&
+      std::ranges::any_of(world_.Writers(), writes))
+    world_.Count(Seen::kWriterSpared);
+  if (!operation_.tears_down) return;
+
+  if (resumed) world_.Count(Seen::kTeardownResumed);
+  for (Client* helm : world_.Writers()) helm->refused = false;
+  if (automatic) {
+    world_.Count(cluster.tracked ? Seen::kTeardownTracked : Seen::kTeardownUnattended);
+    return BeginRemoval();
   }
+  operation_.plan = words_.emplace_back(plans_.at(std::stoul(request.teardown().reason()))).id;
 }
 
-void Referee::TeardownResumed() {
-  world_.Count(Seen::kTeardownResumed);
-  if (teardown_.word) words_.push_back(*teardown_.word);
-}
-
-void Referee::TeardownEnded(const TeardownOutcome& outcome) {
-  if (outcome.blocker != kPartCount) {
-    world_.Say("the teardown is blocked by {}", RefOf(outcome.blocker).name);
-    world_.Count(IsHook(outcome.blocker) ? Seen::kTeardownBlockedByHook : Seen::kTeardownBlockedByObject);
-    if (!teardown_.disturbed) JudgeBlocker(outcome.blocker);
-  } else if (!outcome.refusal.empty()) {
-    world_.Say("the teardown stops: {}", outcome.refusal);
-  } else {
-    world_.Say("the teardown is done");
-    world_.Count(Seen::kTeardownDone);
-    if (!teardown_.disturbed) JudgeCompleteness(outcome);
+void Referee::OperationEnded(const v1::Operation& operation) {
+  const v1::Reason reason = operation.failure().reason();
+  world_.Say("belay: {}", operation.has_failure() ? operation.failure().message() : operation.result());
+  CloseRemovalWindow();
+  if (!std::exchange(operation_.tears_down, false)) return;
+  const bool disturbed = disturbances_ != operation_.submission.disturbances ||
+                         troubled_until_ > operation_.submission.time ||
+                         world_.fault_ends.back() > operation_.submission.time;
+  ++disturbances_;
+  const v1::TeardownReport& report = operation.teardown();
+  if (reason == v1::REASON_HOOK_FAILED || reason == v1::REASON_HOOK_UNRUNNABLE)
+    return world_.Count(Seen::kTeardownBlockedByHook);
+  for (const v1::TeardownReport::Remaining& blocked : report.blocked()) {
+    world_.Count(operation.has_failure() ? Seen::kTeardownBlockedByObject : Seen::kTeardownAbandoned);
+    if (!disturbed) JudgeBlocker(PartOf(blocked.object()));
   }
+  if (operation.has_failure() || !report.blocked().empty()) return;
+  world_.Count(Seen::kTeardownDone);
+  if (!disturbed) JudgeCompleteness(report);
 }
 
 // A blocker must be real, and not of the teardown's own making.
 void Referee::JudgeBlocker(Part blocker) {
   const Cluster& cluster = world_.cluster;
   const std::string name = ToString(RefOf(blocker));
-  if (IsHook(blocker)) return;
-  if (blocker == kOrder && teardown_.had_operator && !cluster.objects[kOperator].exists()) {
+  if (blocker == kOrder && operation_.had_operator && !cluster.objects[kOperator].exists()) {
     Fail(Invariant::kTeardownEnds, "it deleted the operator that " + name + " needed");
-  } else if (blocker != kOrder && teardown_.covers_all) {
+  } else if (blocker != kOrder && operation_.covers_all) {
     Fail(Invariant::kTeardownEnds, "belay itself refused to delete " + name);
   }
 }
 
-void Referee::JudgeCompleteness(const TeardownOutcome& outcome) {
+void Referee::JudgeCompleteness(const v1::TeardownReport& report) {
   const Cluster& cluster = world_.cluster;
   if (!cluster.records.empty()) Fail(Invariant::kTeardownEnds, "it is done, and Helm's records remain");
   for (const Part part : kManifestParts) {
-    const bool may_stay = outcome.reported[part] && (part == kKeptClaim || part == kCrd);
-    if (teardown_.chart[part] && cluster.objects.at(part).exists() && !may_stay) {
+    const bool may_stay =
+        (part == kKeptClaim || part == kCrd) &&
+        std::ranges::any_of(report.kept(), [&](const auto& kept) { return PartOf(kept.object()) == part; });
+    if (operation_.chart[part] && cluster.objects.at(part).exists() && !may_stay)
       Fail(Invariant::kTeardownEnds, "it is done, and " + ToString(RefOf(part)) + " remains");
-    }
   }
 }
 

@@ -7,11 +7,16 @@
 #include <string>
 #include <vector>
 
-#include "tests/simulation/agent/agent.h"
+#include "agent/base/scheduler.h"
+#include "agent/base/time.h"
+#include "belay/v1/service.pb.h"
 #include "tests/simulation/agent/client.h"
 #include "tests/simulation/agent/cluster.h"
+#include "tests/simulation/agent/tally.h"
 
 namespace belay::simulation {
+
+struct World;
 
 enum class Invariant : std::uint8_t {
   kDataNeedsConsent,
@@ -20,6 +25,8 @@ enum class Invariant : std::uint8_t {
   kEndsUpgradable,
   kTeardownEnds,
   kRefusalChangesNothing,
+  kYesCoversItsPlan,
+  kVerdictInTime,
 };
 
 const char* TextOf(Invariant invariant);
@@ -27,6 +34,14 @@ const char* TextOf(Invariant invariant);
 struct Violation {
   Invariant invariant{};
   std::string detail;
+};
+
+// How a request came through admission.
+struct Passage {
+  Time arrived{};
+  int id = 0;             // When it arrived.
+  int disturbances = 0;   // The referee's count of them by then.
+  bool reviewed = false;  // The webhook answered.
 };
 
 class Referee {
@@ -39,30 +54,40 @@ class Referee {
 
   // What people ask for. `part` is kPartCount for the whole release.
   void Permitted(Part part, Time expires);
-  void TeardownRequested(const TeardownRequest& request);
-  void TeardownResumed();
+  // Returns the reason to give with the yes, by which its operation is known.
+  std::string PlanShown(const v1::Plan& plan);
 
   // What the API server sees.
+  Passage Arrived(const Client& client);
   void Requested(const Client& client);
-  void Created(const Client& client, Part part);
-  void Deleting(const Client& client, Part part);
+  void Created(const Client& client, Part part, const Passage& passage);
+  void Deleting(const Client& client, Part part, const Passage& passage);
   void RecordCreated(Client& client, const Secret& record);
-  void RecordUpdating(Client& client, const Secret& before, const Secret& after);
+  void RecordUpdating(Client& client, const Secret& before, const Secret& after, const Passage& passage);
   void RecordDeleting(const Client& client);
-  void UninstallTried(Client& client, const Secret& record);
+  void UninstallTried(Client& client, const Secret& record, const Passage& passage);
   void DeleteHookRecycled();  // That is how an uninstall begins.
-  void UninstallRefused(Client& client, const Secret& record);
+  void UninstallRefused(Client& client, const Secret& record, const Passage& passage);
+  void VerdictMissed(const Client& client);
+  // Before what the release lists is changed by other means than a request, and after any change to records.
+  void Changing();
   void RecordsChanged();
+  void EngineChanged();
   void Reinstalled(int record_uid);
-  // A permit that counts now lasts until the removal ends.
-  void BeginRemoval();
+  // A permit that has counted since `when` lasts until the removal ends.
+  void BeginRemoval(Time when = Now());
 
   // What happens to the agent, and what it reports.
-  void AgentCaughtUp();
-  void PolicyWritten();
+  void AgentStarted();
+  void AgentCrashed();
   void JournalLost();
-  void RecoveryPlanned(bool requested, bool blocked);
-  void TeardownEnded(const TeardownOutcome& outcome);
+  // For this long it may be slow to learn of a change. Zero for a fault that does not blind it.
+  void Troubled(Clock::duration length);
+  // The agent gets nothing done meanwhile.
+  void Skipping(Clock::duration length);
+  void OperationQueued(const std::string& id);
+  void OperationStarted(const v1::Operation& operation, const v1::PlanRequest& request, bool automatic);
+  void OperationEnded(const v1::Operation& operation);
 
   // Something other than a request has changed what is allowed, or what can run.
   void Interfered();
@@ -72,10 +97,14 @@ class Referee {
   struct Word {
     Part part = kPartCount;
     int install = 0;  // The latest that had begun.
-    Time given{};
+    int id = 0;       // When it was given.
+    Time given{};     // For a yes to a plan, by when its removal had begun.
     Time expires{};
-    bool begun = false;    // A removal began under it, and so it no longer expires.
-    int overtaken_by = 0;  // The UID of the record that called that removal off, or followed it.
+    bool begun = false;         // A removal began under it, and so it no longer expires.
+    int overtaken_by = 0;       // The UID of the record that called that removal off, or followed it.
+    int tied_install = 0;       // One that began later within the second in which it was given.
+    bool by_tie = false;        // It follows from a permit that covers its install only by such a tie.
+    std::optional<Chart> plan;  // For a yes to a plan, what that would delete.
   };
 
   // A revision that was written as failed.
@@ -89,36 +118,59 @@ class Referee {
   };
 
   int LatestInstall() const;
-  bool Counts(const Word& word) const;
-  bool Consented(Part part) const;
+  int Origin() const;
+  void CatchUp();
+  std::optional<Seen> Coverage(const Word& word, Part part, bool by_hook, const Passage& passage) const;
+  std::optional<Seen> Excuse(const Client& client, Part part, bool by_hook, const Passage& passage) const;
   bool IsHarmlessDrop(Part part) const;
+  bool HasDeleteHookFailed(bool by_belay_too) const;
+  bool HasEngineMovedOn(const Secret& record) const;
+  bool ShowedLife(const Client& helm, const Secret& record) const;
+  void CloseRemovalWindow();
 
-  void JudgeDataLoss(const Client& client, Part part, bool by_hook);
+  void JudgeDataLoss(const Client& client, Part part, bool by_hook, const Passage& passage);
+  void JudgeRefused(const Client& client, const std::string& change);
+  void JudgeRepair(const Secret& before, const Secret& after);
   void JudgeUnlock(const Secret& record);
   void JudgeBlocker(Part blocker);
-  void JudgeCompleteness(const TeardownOutcome& outcome);
+  void JudgeCompleteness(const v1::TeardownReport& report);
 
   World& world_;
   std::optional<Violation> violation_;
   std::vector<Word> words_;
+  std::vector<Word> plans_;  // Those that were shown.
 
-  Time policy_written_{};
-  Chart seen_listed_;     // What the release listed when the agent last caught up.
-  int seen_install_ = 0;  // And which install that was.
+  Clock::time_point changed_;         // What the release lists, or the agent's start.
+  Clock::time_point troubled_until_;  // With the pauses between retries that follow.
+  Chart seen_listed_;                 // What the release listed when the agent last had time to catch up.
+  int seen_install_ = 0;              // And which install that was.
   std::vector<Failure> failures_;
   int latest_install_ = 0;
   std::set<int> deployed_;         // The UIDs of records that were ever deployed.
   std::set<int> uninstall_tried_;  // The UIDs of records.
-  bool recovery_requested_ = false;
-  bool delete_hook_failed_ = false;  // When that recovery was planned.
+  int engine_working_since_ = 0;
+
+  // The cluster when an operation was submitted, which is before it read anything.
+  struct Submission {
+    int id = 0;
+    Clock::time_point time;
+    int origin = 0;
+    int disturbances = 0;
+  };
+  std::map<std::string, Submission> submissions_;
+  std::set<std::string> started_;
+  int disturbances_ = 0;
 
   struct {
-    std::optional<Word> word;
+    Submission submission;
+    bool automatic = false;
+    bool tears_down = false;
+    bool delete_hook_failed = false;
     Chart chart;
     bool had_operator = false;
     bool covers_all = false;  // A person began a new removal, and so no object is newer than it.
-    bool disturbed = false;
-  } teardown_;
+    int plan = 0;             // The id of the Word that it carries out, until its first change.
+  } operation_;
 };
 
 }  // namespace belay::simulation

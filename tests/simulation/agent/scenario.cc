@@ -1,133 +1,273 @@
 #include "tests/simulation/agent/scenario.h"
 
-#include <algorithm>
+#include <absl/strings/str_split.h>
 
+#include <fstream>
+
+#include "agent/base/status.h"
+#include "agent/core/diagnose.h"
 #include "tests/simulation/agent/api_server.h"
-#include "tests/simulation/agent/mishaps.h"
+#include "tests/simulation/agent/people.h"
 
 namespace belay::simulation {
 namespace {
 
-constexpr int kStormSteps = 120;
-constexpr int kStepsToFinish = 300;
+// What the agent does unasked after a command belongs to that command's output.
+constexpr Seconds kTimeToSettle{2};
 
-class Scenario {
+template <typename Enum, typename Names>
+Enum Named(const Names& names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) throw std::invalid_argument(fmt::format("there is no \"{}\"", name));
+  return static_cast<Enum>(found - names.begin());
+}
+
+// The words of one line.
+class Command {
  public:
-  explicit Scenario(World& world) : world_(world), random_(world.random), agent_(world.agent) {}
+  explicit Command(const std::string& line) : words_(absl::StrSplit(line, ' ', absl::SkipEmpty())) {}
 
-  void Run() {
-    SetUp();
-    for (int step = 0; step < kStormSteps && !world_.referee.violation(); ++step) Step();
-    if (!world_.referee.violation()) CalmDown();
-    if (!world_.referee.violation() && !world_.cluster.tracked) ProveUpgradable();
+  // Each of these takes what it finds.
+  bool Flag(std::string_view word) { return std::erase(words_, word) > 0; }
+  std::string Word() {
+    if (words_.empty()) throw std::invalid_argument("a word is missing");
+    std::string word = std::move(words_.front());
+    words_.erase(words_.begin());
+    return word;
   }
+  int Number() { return std::stoi(Word()); }
+  Part Object() {
+    const std::string name = Word();
+    const Part part = PartNamed({.name = name});
+    if (part == kPartCount) throw std::invalid_argument("there is no object " + name);
+    return part;
+  }
+  Chart Objects() {
+    Chart chart;
+    while (!empty()) chart.set(Object());
+    return chart;
+  }
+  bool empty() const { return words_.empty(); }
 
  private:
-  void SetUp() {
+  std::vector<std::string> words_;
+};
+
+class Interpreter {
+ public:
+  explicit Interpreter(World& world) : world_(world) {}
+
+  void Do(const std::string& line) {
+    static const std::map<std::string, void (Interpreter::*)(Command&)> kVerbs = {
+        {"start", &Interpreter::Start},       {"agent", &Interpreter::AgentDoes},
+        {"engine", &Interpreter::EngineDoes}, {"helm", &Interpreter::Helm},
+        {"kubectl", &Interpreter::Kubectl},   {"belay", &Interpreter::Belay},
+        {"world", &Interpreter::WorldDoes},   {"status", &Interpreter::Status}};
+    Command command(line);
+    background_ = command.Flag("&");
+    const bool quiet = command.Flag(">/dev/null");
+    const auto verb = kVerbs.find(command.Word());
+    if (verb == kVerbs.end()) throw std::invalid_argument("there is no such command");
+    const std::size_t before = output.size();
+    (this->*verb->second)(command);
+    if (!command.empty()) throw std::invalid_argument("it has no use for " + command.Word());
+    world_.scheduler.Sleep(kTimeToSettle);
+    if (quiet) output.resize(before);
+  }
+
+  std::string output;
+
+ private:
+  void RunAs(Client& client, std::function<bool()> work) {
+    if (client.running) throw std::invalid_argument(fmt::format("{} is still at work", client.name));
+    world_.Start(client, [&world = world_, &client, work = std::move(work)] {
+      if (!work()) world.Say("{}: failed", client.name);
+    });
+    if (!background_) world_.scheduler.Until([&] { return !client.running; }, Clock::now() + Seconds(600));
+  }
+
+  void Start(Command& command) {
+    SetUpEngine(world_,
+                command.empty() ? EngineKind::kNone : Named<EngineKind>(kEngineNames, command.Word()));
+    StartAgent();
+  }
+
+  void StartAgent() {
+    world_.agent.Start();
+    world_.scheduler.Until([&] { return world_.agent.up(); }, Clock::now() + Seconds(60));
+  }
+
+  void AgentDoes(Command& command) {
+    if (command.Flag("crashes")) {
+      if (!command.Flag("at")) return world_.agent.Crash();
+      world_.on_request = [&world = world_, part = command.Object()](const Admission& request) {
+        if (request.part == part) world.agent.Crash();
+      };
+    }
+    if (command.Flag("starts")) return StartAgent();
+    if (command.Flag("has")) {
+      const auto fault = Named<Fault>(kFaultNames, command.Word());
+      world_.Cause(fault, Seconds(command.Number()));
+    }
+  }
+
+  void EngineDoes(Command& command) {
     Engine& engine = world_.engine;
-    engine.kind = static_cast<EngineKind>(random_.Below(static_cast<int>(EngineKind::kArgoCd) + 1));
-    engine.chart = RandomChart(random_);
-    engine.flags = {.atomic = random_.OneIn(4), .max_history = 2};
-    world_.cluster.tracked = engine.kind == EngineKind::kArgoCd;
-    world_.controller.helm4 = engine.kind == EngineKind::kFleet || engine.kind == EngineKind::kSveltos;
-    world_.alice.helm4 = random_.OneIn(2);
-    world_.bob.helm4 = random_.OneIn(2);
-    if (random_.OneIn(3)) world_.cluster.policy.emplace().settings.teardown.unattended = true;
-    watch_odds_ = random_.OneIn(3) ? 16 : 4;
-    world_.Say("engine \"{}\"; Helm {} for alice, {} for bob; unattended teardown {}", NameOf(engine.kind),
-               world_.alice.helm4 ? 4 : 3, world_.bob.helm4 ? 4 : 3, world_.cluster.policy.has_value());
-
-    agent_.Start();
-    Client& installer = engine.kind == EngineKind::kNone ? world_.alice : world_.controller;
-    installer.steps =
-        &installer == &world_.alice ? HelmDeploy(world_, installer, engine.chart, {}) : Reconcile(world_);
-    // The other runs meet their mishaps during the first install.
-    if (random_.OneIn(3)) return;
-    Finish(installer);
-    agent_.Watch(true);
+    world_.referee.Interfered();
+    if (command.Flag("restarts")) return RestartEngine(world_);
+    if (command.Flag("deploys")) {
+      engine.chart = command.Objects();
+      engine.wanted = true;
+      engine.applied = engine.failing = false;
+    }
+    if (command.Flag("drops")) engine.wanted = false;
+    engine.mistaken = command.Flag("errs");
+    command.Flag("retries");
+    PublishEngine(world_);
+    RunAs(world_.controller, [&world = world_] {
+      Reconcile(world);
+      return true;
+    });
   }
 
-  void Step() {
-    if (random_.OneIn(5)) CauseMishap(world_);
-    if (!world_.controller.steps.alive() && random_.OneIn(8)) world_.controller.steps = Reconcile(world_);
-    for (Client* client : world_.Writers()) {
-      if (client->steps.alive() && !random_.OneIn(3)) client->steps.Step();
-    }
-    if (random_.OneIn(2)) RunControllers(world_);
-    if (!agent_.up()) {
-      if (random_.OneIn(15)) agent_.Start();
-      return;
-    }
-    if (random_.OneIn(watch_odds_)) {
-      agent_.Watch(random_.OneIn(2));
-      agent_.Attend();
-    }
-    if (!random_.OneIn(4)) agent_.operation().steps.Step();
+  void Helm(Command& command) {
+    Client& helm = command.Flag("--elsewhere") ? world_.bob : world_.alice;
+    if (command.Flag("dies")) return helm.Kill();
+    helm.helm4 = command.Flag("--v4");
+    const HelmFlags flags{.atomic = command.Flag("--atomic"),
+                          .no_hooks = command.Flag("--no-hooks"),
+                          .max_history = command.Flag("--history-max=2") ? 2 : 10};
+    if (command.Flag("uninstall"))
+      return RunAs(helm, [&, flags] { return HelmUninstall(world_, helm, flags); });
+    if (command.Flag("upgrade") || command.Flag("install"))
+      RunAs(helm, [&, flags, chart = command.Objects()] { return HelmDeploy(world_, helm, chart, flags); });
   }
 
-  bool Finish(Client& client) {
-    for (int step = 0; step < kStepsToFinish && client.steps.alive(); ++step) {
-      client.steps.Step();
-      RunControllers(world_);
+  void Kubectl(Command& command) {
+    const auto verb = command.Word();
+    const Part part = command.Object();
+    if (verb != "create" && verb != "delete") throw std::invalid_argument("kubectl can create and delete");
+    Client& kubectl = world_.kubectl;
+    RunAs(kubectl, [&, verb, part] {
+      return (verb == "create" ? CreateObject(world_, kubectl, part) : DeleteObject(world_, kubectl, part))
+          .ok();
+    });
+  }
+
+  void Belay(Command& command) {
+    if (command.Flag("permit"))
+      return GrantPermit(world_, command.empty() ? kPartCount : command.Object(), Seconds(600));
+    absl::Status status;
+    const std::size_t before = output.size();
+    if (command.Flag("recover")) {
+      status = BelayRecover(world_, command.Flag("--writer-gone"));
+    } else if (command.Flag("delete")) {
+      v1::DeleteSpec spec;
+      spec.set_crds(command.Flag("--crds"));
+      spec.set_abandon_blocked(command.Flag("--abandon-blocked"));
+      question_ = PlanDelete(world_, spec);
+      status = command.Flag("--yes") && question_.ok() ? AnswerYes(world_, *question_) : question_.status();
+    } else if (command.Flag("yes")) {
+      status = AnswerYes(world_, question_.value());
     }
-    return !client.steps.alive();
+    // An operation that began has said how it ended.
+    if (!status.ok() && output.find("belay begins", before) == std::string::npos)
+      world_.Say("belay: {}", Message(status));
   }
 
-  void FinishOperation() {
-    if (Finish(agent_.operation())) return;
-    world_.referee.Fail(Invariant::kTeardownEnds, "it neither ends nor says what it waits for");
-  }
-
-  void CalmDown() {
-    world_.Say("the mishaps are over");
-    for (Client* client : world_.Writers()) client->Kill();
-    if (!agent_.up()) agent_.Start();
-    FinishOperation();
-    world_.calm = world_.cluster.has_nodes = world_.engine.readable = true;
-    world_.cluster.now += Seconds(90);
-    RunControllers(world_);
-    RunControllers(world_);
-    agent_.Watch(true);
-  }
-
-  // A person follows docs/recovery.md, and then upgrades to a chart that drops nothing.
-  void ProveUpgradable() {
-    Cluster& cluster = world_.cluster;
-    agent_.RequestRecovery(world_.engine.Says(world_).working);
-    FinishOperation();
-    const std::map<int, Secret> records = cluster.records;
-    for (const auto& [revision, secret] : records) {
-      if (!secret.corrupt) continue;
-      DeleteRecord(world_, world_.kubectl, revision);
-      agent_.RequestRecovery(world_.engine.Says(world_).working);
-      FinishOperation();
+  void WorldDoes(Command& command) {
+    constexpr std::array<std::string_view, 3> kOutcomes = {"succeed", "fail", "hang"};
+    constexpr std::array<std::string_view, 3> kDamages = {"loses-all-records", "loses-record",
+                                                          "corrupts-record"};
+    const std::string what = command.Word();
+    if (what == "hooks" || what == "workloads") {
+      (what == "hooks" ? world_.hooks : world_.workloads) = Named<Outcome>(kOutcomes, command.Word());
+    } else if (what == "nodes") {
+      SetNodes(world_, Named<bool>(std::array<std::string_view, 2>{"go", "come"}, command.Word()));
+    } else if (what == "waits") {
+      world_.scheduler.Sleep(Seconds(command.Number()));
+    } else if (what == "policy") {
+      SetPolicy(world_, {.teardown = {.unattended = command.Flag("unattended")},
+                         .auto_rollback = command.Flag("autoRollback")});
+    } else {
+      const auto damage = Named<Damage>(kDamages, what);
+      DamageHistory(world_, damage,
+                    command.empty() ? world_.cluster.records.begin()->first : command.Number());
     }
+  }
 
-    Chart chart;
-    chart.set(kOperator);
-    for (const auto& [revision, secret] : cluster.records) chart |= secret.chart;
-    const HelmStatus status = cluster.Last() == nullptr ? HelmStatus::kUnknown : cluster.Last()->status;
-    Client& person = world_.alice;
-    person.reliable = true;
-    person.steps = HelmDeploy(world_, person, chart, {});
-    if (Finish(person) && person.ok) return world_.Count(Seen::kUpgradedAtEnd);
-    world_.referee.Fail(
-        Invariant::kEndsUpgradable,
-        fmt::format("after belay recover, Helm cannot upgrade a release that is {}", ToString(status)));
+  void Status(Command& /*command*/) {
+    const Cluster& cluster = world_.cluster;
+    std::string records;
+    for (const auto& [revision, record] : cluster.records)
+      records += fmt::format(" {}={}", revision, record.corrupt ? "corrupt" : ToString(record.status));
+    Chart live;
+    for (std::size_t part = 0; part < live.size(); ++part) live[part] = cluster.objects.at(part).exists();
+    world_.Say("records [{} ], objects {}", records, NamesIn(live));
+    if (!world_.agent.up()) return;
+    const ReleaseSnapshot snapshot = world_.agent.Status();
+    const core::Diagnosis diagnosis = core::Diagnose(snapshot);
+    world_.Say("{}, {}{}{}", ToString(snapshot.release->level), ToString(diagnosis.state),
+               diagnosis.problem.empty() ? "" : ": ", diagnosis.problem);
   }
 
   World& world_;
-  Random& random_;
-  Agent& agent_;
-  int watch_odds_ = 1;
+  bool background_ = false;
+  absl::StatusOr<Question> question_;
 };
+
+// Returns the file as it should be: its comments, commands and blank lines, with the output indented.
+std::string Replay(const std::string& text, bool& sound) {
+  Tally tally{};
+  Interpreter* interpreter = nullptr;
+  const auto print = [&](const std::string& said) {
+    for (const auto& line : absl::StrSplit(said, '\n'))
+      interpreter->output += "  " + std::string(line) + "\n";
+  };
+  World world({.scripted = true, .as_json = true, .print = print}, tally);
+  Interpreter own(world);
+  interpreter = &own;
+  std::string replayed;
+  world.Run([&] {
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with(' ')) continue;
+      own.output += line + "\n";
+      try {
+        if (!line.empty() && !line.starts_with('#')) own.Do(line);
+      } catch (const std::exception& error) {
+        print(std::string("ERROR: ") + error.what());
+        sound = false;
+      }
+    }
+    replayed = own.output;
+  });
+  sound = sound && !world.referee.violation();
+  return replayed;
+}
 
 }  // namespace
 
-std::optional<Violation> RunScenario(std::uint64_t seed, Tally& tally, bool trace) {
-  World world(seed, tally, trace);
-  Scenario(world).Run();
-  return world.referee.violation();
+bool CheckScenarios(const std::filesystem::path& folder, bool rewrite) {
+  std::set<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == ".txt") files.insert(entry.path());
+  }
+  std::size_t passed = 0;
+  for (const std::filesystem::path& file : files) {
+    std::ostringstream expected;
+    expected << std::ifstream(file).rdbuf();
+    bool sound = true;
+    const std::string replayed = Replay(expected.str(), sound);
+    if (rewrite) std::ofstream(file) << replayed;
+    if (sound && (rewrite || replayed == expected.str())) {
+      ++passed;
+    } else {
+      fmt::print("{} went otherwise:\n{}\n", file.string(), replayed);
+    }
+  }
+  fmt::print("{} of {} scenarios went as written.\n", passed, files.size());
+  return passed == files.size() && passed > 0;
 }
 
 }  // namespace belay::simulation

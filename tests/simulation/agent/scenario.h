@@ -1,15 +1,12 @@
-// One run: a time of mishaps, and then a calm in which the release must be made upgradable.
+// Text scenarios: commands for the simulated world, each followed by what happens. See
+// ../scenarios/README.md.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-
-#include "tests/simulation/agent/referee.h"
-#include "tests/simulation/agent/tally.h"
+#include <filesystem>
 
 namespace belay::simulation {
 
-// The seed alone decides what happens. With `trace`, each step is printed.
-std::optional<Violation> RunScenario(std::uint64_t seed, Tally& tally, bool trace);
+// Runs each *.txt of `folder`, and prints what differs. With `rewrite` it stores what happened instead.
+bool CheckScenarios(const std::filesystem::path& folder, bool rewrite);
 
 }  // namespace belay::simulation

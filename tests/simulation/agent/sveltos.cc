@@ -1,31 +1,59 @@
 // Sveltos's addon controller.
 #include "tests/simulation/agent/api_server.h"
+#include "tests/simulation/agent/encoding.h"
 #include "tests/simulation/agent/world.h"
 
 namespace belay::simulation {
 
-Steps ReconcileSveltos(World& world) {
+void PublishSveltos(World& world) {
+  const Engine& sveltos = world.engine;
+  Store& store = world.store;
+  store.Put(Kind::kSveltosCluster, {.ns = "mgmt",
+                                    .name = "edge",
+                                    .metadata = R"(,"labels":{"env":"prod"})",
+                                    .body = sveltos.paused ? R"(,"spec":{"paused":true})" : ""});
+  store.Put(Kind::kClusterProfile,
+            {.name = "shop",
+             .body = fmt::format(
+                 R"(,"spec":{{"clusterSelector":{{"matchLabels":{{"env":"prod"}}}},"helmCharts":[{}]}})",
+                 sveltos.wanted ? R"({"releaseNamespace":"prod","releaseName":"shop"})" : "")});
+  std::string status = sveltos.applied ? R"("Provisioned")" : R"("Provisioning")";
+  if (sveltos.failing) {
+    status = fmt::format(R"("Failed","consecutiveFailures":1,"hash":"a","lastAppliedTime":"{}")",
+                         Stamp(sveltos.failed));
+  }
+  store.Put(
+      Kind::kClusterSummary,
+      {.ns = "mgmt",
+       .name = "shop-edge",
+       .metadata = R"(,"uid":"summary","ownerReferences":[{"kind":"ClusterProfile","name":"shop"}])",
+       .body =
+           R"(,"spec":{"clusterProfileSpec":{}},"status":{"helmReleaseSummaries":[{"releaseNamespace":"prod",)"
+           R"("releaseName":"shop","status":"Managing"}],"featureSummaries":[{"featureID":"Helm","status":)" +
+           status + "}]}",
+       .selector = "projectsveltos.io/cluster-name=edge"});
+}
+
+void ReconcileSveltos(World& world) {
   Engine& sveltos = world.engine;
   Client& helm = world.controller;
-  if (sveltos.paused) co_return;
+  if (sveltos.paused) return;
   if (!sveltos.wanted || sveltos.mistaken) {
-    co_yield HelmUninstall(world, helm, sveltos.flags);
+    HelmUninstall(world, helm, sveltos.flags);
     sveltos.mistaken = sveltos.applied = false;
-    co_return;
+    return PublishEngine(world);
   }
-  if (sveltos.applied) co_return;
+  if (sveltos.applied) return;
 
   const Secret* last = world.cluster.Last();
-  if (last == nullptr || (!IsPending(last->status) && last->status != HelmStatus::kUninstalling)) {
-    co_yield HelmDeploy(world, helm, sveltos.chart, sveltos.flags);
-  } else if (sveltos.kind == EngineKind::kOldSveltos) {
-    co_yield HelmUninstall(world, helm, sveltos.flags);
-    helm.ok = false;
+  if (last == nullptr || (!IsPending(last->status) && last->status != HelmStatus::kUninstalling))
+    return ReportDeploy(world, HelmDeploy(world, helm, sveltos.chart, sveltos.flags));
+  if (sveltos.kind == EngineKind::kOldSveltos) {
+    HelmUninstall(world, helm, sveltos.flags);
   } else {
-    DeleteRecord(world, helm, last->revision);
-    helm.ok = false;
+    DeleteRecord(world, helm, last->revision).IgnoreError();
   }
-  ReportDeploy(world);
+  ReportDeploy(world, false);
 }
 
 }  // namespace belay::simulation

@@ -7,63 +7,99 @@
 #include <cstdint>
 #include <string>
 
-#include "agent/core/admission_policy.h"
+#include "agent/base/time.h"
 #include "tests/simulation/agent/agent.h"
 #include "tests/simulation/agent/client.h"
-#include "tests/simulation/agent/cluster.h"
 #include "tests/simulation/agent/engine.h"
-#include "tests/simulation/agent/random.h"
 #include "tests/simulation/agent/referee.h"
+#include "tests/simulation/agent/store.h"
 #include "tests/simulation/agent/tally.h"
 
 namespace belay::simulation {
 
-// Formats as the names of a chart's objects.
-struct Listing {
-  Chart chart;
+// What can be wrong around the agent for a while.
+enum class Fault : std::uint8_t {
+  kSlowRecords,
+  kSlowReads,
+  kFailedRequests,
+  kSlowCommits,
+  kFailedCommits,
+  kLateWatches,
+  kLatePolicy,
+  kUnreadableEngine,
+  kUnreachableWebhook,
 };
 
+inline constexpr auto kFaultNames = std::to_array<std::string_view>(
+    {"slow-records", "slow-reads", "failed-requests", "slow-commits", "failed-commits", "late-watches",
+     "late-policy", "unreadable-engine", "unreachable-webhook"});
+
+// Of a hook, or of Helm's wait for the workloads.
+enum class Outcome : std::uint8_t { kSucceed, kFail, kHang, kChance };
+
 struct World {
-  World(std::uint64_t seed, Tally& counts, bool trace) : random(seed), tally(counts), tracing(trace) {}
+  struct Options {
+    std::uint64_t seed = 0;
+    bool scripted = false;  // Nothing is left to chance.
+    // Records and reviews reach the agent as JSON, through its own source and webhook. Otherwise as values,
+    // which is several times as fast.
+    bool as_json = false;
+    std::function<void(const std::string&)> print;
+  };
+
+  World(Options given, Tally& counts);
+
+  // Calls `story` as a task, with Kubernetes' controllers at work, and then ends every other task.
+  void Run(const std::function<void()>& story);
+  // Has an idle client do `work`, as a task of its own.
+  void Start(Client& client, std::function<void()> work);
+  // The time between two of a client's requests.
+  void Step(Client& client);
+  void Wait(Client& client, Clock::duration length);
+
+  // Lets much time pass at no cost, as if every process had been stopped meanwhile.
+  void Skip(Clock::duration length);
+
+  Milliseconds Between(int least, int most);
+  Outcome Draw(Outcome outcome);
+  bool Has(Fault fault) const { return Clock::now() < fault_ends.at(static_cast<std::size_t>(fault)); }
+  // A length of zero ends it.
+  void Cause(Fault fault, Clock::duration length);
 
   void Count(Seen what) { ++tally.at(static_cast<std::size_t>(what)); }
-
+  bool tracing() const { return options.print != nullptr; }
   template <typename... Args>
   void Say(fmt::format_string<Args...> format, Args&&... args) const {
-    if (tracing) Print(fmt::format(format, std::forward<Args>(args)...));
-  }
-  void Print(const std::string& line) const {
-    fmt::print("{:>6} {}\n", (cluster.now - Cluster().now).count(), line);
+    if (tracing()) options.print(fmt::format(format, std::forward<Args>(args)...));
   }
 
   // Those that may run Helm.
   std::array<Client*, 3> Writers() { return {&controller, &alice, &bob}; }
 
-  Random random;
+  const Options options;
+  Random random{options.seed};
+  FiberScheduler scheduler{options.scripted ? nullptr : &random};
   Tally& tally;
-  const bool tracing;
-  bool calm = false;        // The mishaps are over.
-  int last_failed_job = 0;  // The UID of the Job that recovery last made fail.
+  std::function<void(const Admission&)> on_request;  // It must not block.
+  bool calm = false;                                 // The mishaps are over.
+  bool over = false;
+  Outcome hooks = Outcome::kChance;
+  Outcome workloads = Outcome::kChance;
+  std::array<Clock::time_point, kFaultNames.size()> fault_ends{};
+  int last_failed_job = 0;  // Its UID.
+  int reviews = 0;          // Those that wait for the webhook.
   Cluster cluster;
-  core::PolicyParameter admission_policy;
+  Store store{cluster, scheduler};
   Engine engine;
   Referee referee{*this};
   Agent agent{*this};
   Client controller{.name = "engine", .role = Role::kEngine};
   Client alice{.name = "alice", .local = true};
   Client bob{.name = "bob"};
+  Client carol{.name = "carol"};  // She runs belay's commands.
   Client kubectl{.name = "kubectl"};
+  Client customer{.name = "customer"};
+  Client belay{.name = "belay", .role = Role::kRecovery};
 };
 
 }  // namespace belay::simulation
-
-template <>
-struct fmt::formatter<belay::simulation::Listing> : fmt::formatter<std::string> {
-  auto format(const belay::simulation::Listing& listing, fmt::format_context& context) const {
-    std::string names;
-    for (std::size_t part = 0; part < listing.chart.size(); ++part) {
-      if (listing.chart[part]) names += " " + RefOf(static_cast<belay::simulation::Part>(part)).name;
-    }
-    return fmt::formatter<std::string>::format("[" + names + " ]", context);
-  }
-};

@@ -1,0 +1,91 @@
+#include "tests/simulation/agent/people.h"
+
+#include "agent/base/status.h"
+#include "agent/operations/action.h"
+
+namespace belay::simulation {
+namespace {
+
+v1::PlanRequest NewRequest() {
+  v1::PlanRequest request;
+  request.set_namespace_(kKey.ns);
+  request.set_name(kKey.name);
+  return request;
+}
+
+}  // namespace
+
+void GrantPermit(World& world, Part part, Seconds life) {
+  Cluster& cluster = world.cluster;
+  const std::string name = fmt::format("shop-{}", cluster.permits.size() + 1);
+  Permit& permit = cluster.permits.emplace_back(
+      Permit{.name = name, .uid = name, .release = kKey, .created = Now(), .expires = Now() + life});
+  if (part != kPartCount) permit.objects.push_back({.kind = RefOf(part).kind, .name = RefOf(part).name});
+  world.Say("permit {} covers {} for {} s", name, part == kPartCount ? "the release" : RefOf(part).name,
+            life.count());
+  world.store.PublishPermit(permit);
+  world.referee.Permitted(part, permit.expires);
+}
+
+void SetPolicy(World& world, Settings settings) {
+  const int version = world.cluster.NextId();
+  world.cluster.policies = {
+      {.name = "all", .version = std::to_string(version), .settings = std::move(settings)}};
+  world.store.Put(Kind::kPolicy, {.name = "all", .version = version});
+}
+
+void DamageHistory(World& world, Damage damage, int revision) {
+  Cluster& cluster = world.cluster;
+  world.referee.Changing();
+  world.referee.Interfered();
+  Secret secret = cluster.records.at(revision);
+  if (damage == Damage::kLoseAll) {
+    world.Say("every record is lost");
+    while (!cluster.records.empty()) world.store.RemoveRecord(cluster.records.begin()->first);
+  } else if (damage == Damage::kLose) {
+    world.Say("record {} is lost", revision);
+    world.store.RemoveRecord(revision);
+  } else if (damage == Damage::kCorrupt) {
+    world.Say("record {} is corrupted", revision);
+    secret.corrupt = true;
+    world.store.PutRecord(secret);
+  } else if (secret.status == HelmStatus::kSuperseded) {
+    world.Say("record {} is deployed again", revision);
+    secret.status = HelmStatus::kDeployed;
+    world.store.PutRecord(secret);
+  }
+  world.referee.RecordsChanged();
+}
+
+void SetNodes(World& world, bool present) {
+  world.Say("the nodes {}", present ? "come" : "go");
+  world.cluster.has_nodes = present;
+  world.store.PublishNodes();
+  world.referee.Interfered();
+}
+
+absl::Status BelayRecover(World& world, bool writer_gone) {
+  v1::PlanRequest request = NewRequest();
+  request.mutable_recover()->mutable_writer()->set_gone(writer_gone);
+  return world.agent.Perform(request, "");
+}
+
+absl::StatusOr<Question> PlanDelete(World& world, const v1::DeleteSpec& spec) {
+  v1::PlanRequest request = NewRequest();
+  *request.mutable_teardown() = spec;
+  BELAY_ASSIGN_OR_RETURN(const v1::Plan plan, world.agent.Plan(request));
+  if (plan.has_refusal()) return operations::ToStatus(plan.refusal());
+  if (plan.steps().empty()) return absl::NotFoundError("there is nothing to do");
+  world.Say("belay asks whether to {}", plan.summary());
+  request.mutable_teardown()->set_reason(world.referee.PlanShown(plan));
+  return Question{std::move(request), plan.digest()};
+}
+
+absl::Status AnswerYes(World& world, const Question& question) {
+  world.Say("carol says yes");
+  absl::Status status = world.agent.Perform(question.request, question.digest);
+  if (operations::ReasonOf(status) == v1::REASON_PLAN_CHANGED) world.Count(Seen::kLateYesRefused);
+  return status;
+}
+
+}  // namespace belay::simulation

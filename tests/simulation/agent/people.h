@@ -1,0 +1,28 @@
+// What people do without Helm.
+#pragma once
+
+#include "tests/simulation/agent/world.h"
+
+namespace belay::simulation {
+
+enum class Damage : std::uint8_t { kLoseAll, kLose, kCorrupt, kDeployAgain };
+
+// `part` is kPartCount for the whole release.
+void GrantPermit(World& world, Part part, Seconds life);
+void SetPolicy(World& world, Settings settings);
+// As a restore of etcd or a stray script would, with no admission.
+void DamageHistory(World& world, Damage damage, int revision);
+void SetNodes(World& world, bool present);
+
+// These block.
+absl::Status BelayRecover(World& world, bool writer_gone);
+
+// `belay delete`, waiting at its question.
+struct Question {
+  v1::PlanRequest request;
+  std::string digest;
+};
+absl::StatusOr<Question> PlanDelete(World& world, const v1::DeleteSpec& spec);
+absl::Status AnswerYes(World& world, const Question& question);
+
+}  // namespace belay::simulation

@@ -32,6 +32,10 @@ class ReleasePlanner {
                               release_.tracking ? release_.tracking->objects : std::vector<ManifestObject>()};
     const Contents& contents = newest == nullptr || release_.tracking ? listed : newest->record.contents;
     if (release_.level != Level::kObserved) Show(contents);
+    // What a revision under way drops is still there, and an uninstall that it overtook would delete it.
+    if (release_.level != Level::kObserved && newest != nullptr && IsPending(newest->record.status)) {
+      for (const Revision& revision : release_.revisions) Show(revision.record.contents);
+    }
     for (const std::string& user : snapshot.refused_users) entries.push_back(RefusedEntry(key, user));
 
     if (!GuardsData(key, snapshot.settings)) {

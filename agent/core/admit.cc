@@ -149,15 +149,17 @@ Verdict AdmitUnlistedHook(const ReleaseSnapshot& snapshot, const ObjectRequest& 
   const Release& release = *snapshot.release;
   const ObjectRef& ref = request.object.ref;
   if (request.by_uid) return {};
-  if (const std::optional<Hook> hook = attempts.FindHook(ref);
-      hook && FollowsRefusal(snapshot, request.by_belay) && attempts.TakeHookRequest(*hook, snapshot.now)) {
+  const std::optional<Hook> attempted = attempts.FindHook(ref);
+  if (attempted && FollowsRefusal(snapshot, request.by_belay) &&
+      attempts.TakeHookRequest(*attempted, snapshot.now)) {
     return RefuseRestOfUninstall(snapshot);
   }
   if (request.verb != Verb::kCreate || release.level != Level::kProtected || UninstallConsent(snapshot))
     return {};
   const bool former = std::ranges::any_of(
       FormerDeleteHooks(release), [&](const Hook* hook) { return SameObject(hook->object.ref, ref); });
-  return former ? RefuseUninstall(release) : Verdict{};
+  // Someone else's delete may have been counted as the attempt's, which then seems to have stopped.
+  return former || (attempted && attempted->ServesOnlyDelete()) ? RefuseUninstall(release) : Verdict{};
 }
 
 Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const ObjectRequest& request, Reason reason) {

@@ -86,6 +86,14 @@ TEST_F(AdmissionPolicy, AManagedReleaseIsHeldOnlyAgainstWhoeverWasJustRefused) {
   EXPECT_THAT(*Plan().parameter, IsEmpty());
 }
 
+TEST_F(AdmissionPolicy, ShowsTheKindsThatARevisionUnderWayHasYetToPrune) {
+  Deploy(Chart({kWeb, kClaim}));
+  Begin(kPendingUpgrade, Chart({kClaim}));
+  EXPECT_TRUE(Plan().scope.object_kinds.contains(kWeb.group_kind()));
+  Set(2, kDeployed);
+  EXPECT_FALSE(Plan().scope.object_kinds.contains(kWeb.group_kind()));
+}
+
 TEST_F(AdmissionPolicy, AForgedRecordCannotBreakALineOrSpeakForOtherNamespaces) {
   Deploy(Chart({{"", "PersistentVolumeClaim", "prod", "a\nbank:|db: a99999999999"},
                 {"", "PersistentVolumeClaim", "Not a namespace!", "a"},

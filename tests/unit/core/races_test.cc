@@ -67,6 +67,15 @@ TEST_F(Races, AnOvertakenUninstallNeitherUnlocksTheUpgradeNorRunsItsHook) {
   EXPECT_FALSE(verdict.writer_gone);
 }
 
+TEST_F(Races, TheHookOfALostRecordIsRefusedThoughAnotherDeleteCameBetween) {
+  Deploy(Chart({kClaim}));
+  Record lost = With(1, kUninstalling);
+  lost.contents.hooks = {HookOn(kWipeJob, {"pre-delete"}, "Running")};
+  ASSERT_FALSE(Update(lost).allowed());
+  ASSERT_FALSE(Send({Verb::kDelete, Marked(kClaim)}).allowed());
+  EXPECT_FALSE(Send({Verb::kCreate, Unmarked(kWipeJob, {"pre-delete"})}).allowed());
+}
+
 TEST_F(Races, ACorruptRecordThatAppearsEndsARemovalAndItsTeardown) {
   Deploy(Chart({kClaim}));
   BeginRemoval(true);

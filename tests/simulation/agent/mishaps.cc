@@ -67,7 +67,7 @@ void Uninstall(World& world) {
   const bool installs_again = world.random.OneIn(3);
   world.Say("{} runs helm uninstall{}{}", person->name, flags.no_hooks ? " --no-hooks" : "",
             flags.keep_history ? " --keep-history" : "");
-  if (world.random.OneIn(world.agent.up() ? 12 : 3)) Soon(world, LoseNewestRecord, 100);
+  if (world.random.OneIn(world.agent.up() ? 12 : 2)) Soon(world, LoseNewestRecord, 100);
   world.Start(*person, [=, &world] {
     if (HelmUninstall(world, *person, flags) && installs_again)
       HelmDeploy(world, *person, world.engine.chart, {});
@@ -188,7 +188,7 @@ void AskForTeardown(World& world) {
   world.Start(world.carol, [=, &world] {
     const absl::StatusOr<Question> question = PlanDelete(world, spec);
     if (question.ok() && world.random.OneIn(2)) world.Wait(world.carol, world.Between(1000, 10'000));
-    for (int i = 0; i < 3; ++i) Soon(world, CreateMissingData, 150);
+    for (int i = 0; i < 8; ++i) Soon(world, CreateMissingData, 250);
     const absl::Status status = question.ok() ? AnswerYes(world, *question) : question.status();
     if (!status.ok()) world.Say("carol is told: {}", std::string(status.message()));
   });
@@ -239,6 +239,8 @@ void Ambush(World& world, const Admission& request) {
   if (world.calm) return;
   if (request.part == kCrd && request.verb == core::Verb::kDelete && world.random.OneIn(3))
     Soon(world, PlaceOrder, 15);
+  // Argo CD's objects bear no marks that the admission policy knows.
+  if (world.cluster.tracked && !world.agent.up() && world.random.OneIn(3)) Soon(world, DeleteByHand, 1000);
   if (world.random.OneIn(30)) Soon(world, CauseMishap, 30);
 }
 

@@ -18,6 +18,10 @@ Chart ListedNow(const Cluster& cluster) {
   return cluster.Last() == nullptr ? Chart() : cluster.Last()->chart;
 }
 
+bool HasData(Chart chart) {
+  return std::ranges::any_of(kDataParts, [&](Part part) { return chart[part]; });
+}
+
 bool Locks(HelmStatus status) { return IsPending(status) || status == HelmStatus::kUninstalling; }
 
 Part PartOf(const v1::ObjectRef& ref) { return PartNamed({.name = ref.name()}); }
@@ -221,6 +225,9 @@ std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hoo
       (unseen || !ListedNow(cluster)[kWipeJob]))
     return Seen::kLostToUnattributedHook;
   if (unseen && by_hook && !passage.reviewed) return Seen::kLostToUnseenHook;
+  // The hook's uninstall was permitted, and the agent has yet to read the install that has followed.
+  if (by_hook && seen_install_ != cluster.install && std::ranges::count(words_, true, &Word::begun) > 0)
+    return Seen::kLostToUnattributedHook;
   return std::nullopt;
 }
 
@@ -317,8 +324,7 @@ void Referee::UninstallRefused(Client& client, const Secret& record, const Passa
     return word.part == kPartCount && (word.begun || passage.arrived < word.expires);
   });
   // The engine's word can be read for a later request, though it could not for this one.
-  const bool unwanted = !world_.engine.wanted && Clock::now() < troubled_until_ &&
-                        std::ranges::none_of(kDataParts, [&](Part part) { return record.chart[part]; });
+  const bool unwanted = !world_.engine.wanted && Clock::now() < troubled_until_ && !HasData(record.chart);
   if (client.is_belay() || permitted || unwanted || record.install != world_.cluster.install) return;
   // Only the first write of an attempt: by a later one, something has been let through.
   client.refused = client.refused || (client.writing == 0 && client.uninstall_writes == 1 &&
@@ -329,7 +335,10 @@ void Referee::RecordUpdating(Client& client, const Secret& before, const Secret&
                              const Passage& passage) {
   // An upgrade under way is about to make the same write.
   const Secret* last = world_.cluster.Last();
-  if (after.status != HelmStatus::kSuperseded || last == nullptr || !IsPending(last->status))
+  const bool upgrading =
+      after.status == HelmStatus::kSuperseded && last != nullptr && IsPending(last->status);
+  // Only the webhook guards the records of a release with no data.
+  if (!upgrading && (passage.reviewed || HasData(after.chart)))
     JudgeRefused(client, fmt::format("wrote record {}", after.revision));
   if (client.role == Role::kRecovery) JudgeRepair(before, after);
   if (!client.is_belay() && Locks(after.status)) client.writing = after.uid;

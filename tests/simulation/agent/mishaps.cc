@@ -17,6 +17,7 @@ auto Pick(World& world, const Items& items) {
 // Most versions of the chart gain or lose an object or a hook.
 Chart NextChart(World& world) {
   if (!world.random.OneIn(5)) world.engine.chart.flip(kConfig + world.random.Below(kOrder - kConfig));
+  if (!world.agent.up() && world.random.OneIn(3)) world.engine.chart.set(kWipeJob);
   return world.engine.chart;
 }
 
@@ -29,8 +30,8 @@ void LoseNewestRecord(World& world) {
   if (const Secret* last = world.cluster.Last()) DamageHistory(world, Damage::kLose, last->revision);
 }
 
-void Soon(World& world, void (*cause)(World&), int within_milliseconds) {
-  const auto unless_calm = [&world, cause] {
+void Soon(World& world, std::function<void(World&)> cause, int within_milliseconds) {
+  const auto unless_calm = [&world, cause = std::move(cause)] {
     if (!world.calm && !world.over) cause(world);
   };
   world.scheduler.Post(unless_calm, world.Between(0, within_milliseconds));
@@ -127,8 +128,12 @@ void GrantAnyPermit(World& world) {
   GrantPermit(world, part, Seconds(world.random.OneIn(2) ? 4 : 600));
 }
 
+void Delete(World& world, Part part) {
+  if (!world.kubectl.running)
+    world.Start(world.kubectl, [=, &world] { DeleteObject(world, world.kubectl, part).IgnoreError(); });
+}
+
 void DeleteByHand(World& world) {
-  if (world.kubectl.running) return;
   const Part part = Pick(world, kManifestParts);
   Object& object = world.cluster.objects.at(part);
   if (object.exists() && world.random.OneIn(8)) {
@@ -136,7 +141,7 @@ void DeleteByHand(World& world) {
     object.allow_delete = true;
     world.store.Publish(part);
   }
-  world.Start(world.kubectl, [=, &world] { DeleteObject(world, world.kubectl, part).IgnoreError(); });
+  Delete(world, part);
 }
 
 void DamageAnyRecord(World& world) {
@@ -155,9 +160,10 @@ void PlaceOrder(World& world) {
 
 // As a Helm that is still at work would.
 void CreateMissingData(World& world) {
-  const Part part = Pick(world, kDataParts);
-  const Secret* last = world.cluster.Last();
-  if (last != nullptr && last->chart[part]) CreateObject(world, world.customer, part).IgnoreError();
+  const Chart chart = world.cluster.Last() == nullptr ? Chart() : world.cluster.Last()->chart;
+  for (const Part part : kDataParts) {
+    if (chart[part]) CreateObject(world, world.customer, part).IgnoreError();
+  }
 }
 
 // Helm sends its requests back to back, so nothing stalls between two of them.
@@ -177,8 +183,14 @@ void AskForRecovery(World& world) {
 
 void AskForTeardown(World& world) {
   if (world.carol.running || !world.agent.up()) return;
+  // Sometimes the release lists a claim that is not there.
+  if (world.random.OneIn(4) && std::exchange(world.cluster.objects[kSecondClaim], {}).exists()) {
+    world.Say("{} vanishes", RefOf(kSecondClaim).name);
+    world.store.Publish(kSecondClaim);
+    world.referee.Interfered();
+  }
   v1::DeleteSpec spec;
-  spec.set_crds(world.random.OneIn(2));
+  spec.set_crds(!world.random.OneIn(3));
   spec.set_skip_unrunnable_hooks(world.random.OneIn(2));
   spec.set_abandon_blocked(world.random.OneIn(2));
   spec.mutable_timeout()->set_seconds(15);
@@ -188,7 +200,7 @@ void AskForTeardown(World& world) {
   world.Start(world.carol, [=, &world] {
     const absl::StatusOr<Question> question = PlanDelete(world, spec);
     if (question.ok() && world.random.OneIn(2)) world.Wait(world.carol, world.Between(1000, 10'000));
-    for (int i = 0; i < 8; ++i) Soon(world, CreateMissingData, 250);
+
     const absl::Status status = question.ok() ? AnswerYes(world, *question) : question.status();
     if (!status.ok()) world.Say("carol is told: {}", std::string(status.message()));
   });
@@ -213,7 +225,7 @@ constexpr auto kMishaps = std::to_array<Mishap>({{7, Upgrade},
                                                  {2, PlaceOrder},
                                                  {2, LetTimePass},
                                                  {2, AskForRecovery},
-                                                 {2, AskForTeardown}});
+                                                 {3, AskForTeardown}});
 
 }  // namespace
 
@@ -237,10 +249,16 @@ HelmFlags RandomFlags(Random& random) {
 
 void Ambush(World& world, const Admission& request) {
   if (world.calm) return;
-  if (request.part == kCrd && request.verb == core::Verb::kDelete && world.random.OneIn(3))
-    Soon(world, PlaceOrder, 15);
-  // Argo CD's objects bear no marks that the admission policy knows.
-  if (world.cluster.tracked && !world.agent.up() && world.random.OneIn(3)) Soon(world, DeleteByHand, 1000);
+  if (request.part == kCrd && request.verb == core::Verb::kDelete && world.random.OneIn(2))
+    Soon(world, PlaceOrder, 10);
+  if (request.client.role == Role::kTeardown && request.after && world.random.OneIn(2))
+    Soon(world, CreateMissingData, 10);
+  const bool creates = request.verb == core::Verb::kCreate;
+  if (creates && world.cluster.tracked && IsData(request.part) && world.random.OneIn(8)) {
+    Soon(world, CrashAgent, 10);
+    Soon(world, [part = request.part](World& same) { Delete(same, part); }, 1000);
+  }
+  if (creates && request.after && !world.agent.up() && world.random.OneIn(4)) Soon(world, Uninstall, 1000);
   if (world.random.OneIn(30)) Soon(world, CauseMishap, 30);
 }
 

@@ -58,6 +58,7 @@ class Story {
     if (world_.cluster.objects[kCrd].exists() && random_.OneIn(2))
       CreateObject(world_, world_.customer, kOrder).IgnoreError();
     if (random_.OneIn(8)) SetNodes(world_, false);
+
     world_.scheduler.Sleep(Seconds(1));
   }
 

@@ -12,13 +12,15 @@ constexpr const char* kReasonPayload = "belay.dev/reason";
 
 }  // namespace
 
+absl::Status WithReason(absl::Status status, v1::Reason reason) {
+  status.SetPayload(kReasonPayload, absl::Cord(v1::Reason_Name(reason)));
+  return status;
+}
+
 absl::Status Refusal(v1::Reason reason, const std::string& message) {
-  v1::Failure failure;
-  failure.set_code(static_cast<int>(reason == v1::REASON_FORBIDDEN ? absl::StatusCode::kPermissionDenied
-                                                                   : absl::StatusCode::kFailedPrecondition));
-  failure.set_reason(reason);
-  failure.set_message(message);
-  return ToStatus(failure);
+  return WithReason(reason == v1::REASON_FORBIDDEN ? absl::PermissionDeniedError(message)
+                                                   : absl::FailedPreconditionError(message),
+                    reason);
 }
 
 v1::Reason ReasonOf(const absl::Status& status) {
@@ -36,15 +38,34 @@ v1::Failure ToFailure(const absl::Status& status) {
 }
 
 absl::Status ToStatus(const v1::Failure& failure) {
-  absl::Status status(static_cast<absl::StatusCode>(failure.code()), failure.message());
-  status.SetPayload(kReasonPayload, absl::Cord(v1::Reason_Name(failure.reason())));
-  return status;
+  return WithReason({static_cast<absl::StatusCode>(failure.code()), failure.message()}, failure.reason());
 }
 
 void AddStep(v1::Plan& plan, std::string what, std::string why) {
   v1::Step& step = *plan.add_steps();
   step.set_what(std::move(what));
   step.set_why(std::move(why));
+}
+
+void AddChange(v1::Plan& plan, const ObjectRef& ref, v1::ObjectChange::Kind kind, bool data,
+               std::string why) {
+  v1::ObjectChange& change = *plan.add_changes();
+  *change.mutable_object() = ToProto(ref);
+  change.set_kind(kind);
+  change.set_data(data);
+  change.set_why(std::move(why));
+}
+
+void Refuse(v1::Plan& plan, v1::Reason reason, const std::string& message) {
+  if (!plan.has_refusal()) *plan.mutable_refusal() = ToFailure(Refusal(reason, message));
+  plan.clear_steps();
+}
+
+v1::Plan LeaveToEngine(const ReleaseKey& key, const std::string& why) {
+  v1::Plan plan;
+  plan.set_summary("leave " + ToString(key) + " to its engine");
+  Refuse(plan, v1::REASON_ENGINE_DISAGREES, why);
+  return plan;
 }
 
 void Pin(v1::Plan& plan, const std::string& identity) { *plan.mutable_digest() += identity + "\n"; }

@@ -39,6 +39,7 @@ class Action {
   virtual absl::Status Run(Execution& execution) = 0;
 };
 
+absl::Status WithReason(absl::Status status, v1::Reason reason);
 // FailedPrecondition (PermissionDenied for REASON_FORBIDDEN) that carries its reason.
 absl::Status Refusal(v1::Reason reason, const std::string& message);
 // REASON_FORBIDDEN for any PermissionDenied, and REASON_UNSPECIFIED for an ordinary error.
@@ -47,6 +48,12 @@ v1::Failure ToFailure(const absl::Status& status);
 absl::Status ToStatus(const v1::Failure& failure);
 
 void AddStep(v1::Plan& plan, std::string what, std::string why = "");
+void AddChange(v1::Plan& plan, const ObjectRef& ref, v1::ObjectChange::Kind kind, bool data,
+               std::string why = "");
+// Leaves `plan` with no steps, since a refused plan's steps would run. An earlier refusal stays.
+void Refuse(v1::Plan& plan, v1::Reason reason, const std::string& message);
+// The refused plan for what the release's engine would undo.
+v1::Plan LeaveToEngine(const ReleaseKey& key, const std::string& why);
 // Has the digest cover something that the plan's words do not show, such as a UID.
 void Pin(v1::Plan& plan, const std::string& identity);
 // Covers the summary, the steps' `what`, the objects removed and what was pinned, but no diff: charts render

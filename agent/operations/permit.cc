@@ -82,11 +82,7 @@ class PermitAction final : public Action {
         objects.empty() ? "anyone may then uninstall the release once, or delete its data objects"
                         : "anyone may then delete these objects");
     const auto list = [&](const ObjectRef& ref) {
-      v1::ObjectChange& change = *plan.add_changes();
-      *change.mutable_object() = ToProto(ref);
-      change.set_kind(v1::ObjectChange::KIND_REMOVED);
-      change.set_data(true);
-      change.set_why("may be deleted");
+      AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, /*data=*/true, "may be deleted");
     };
     for (const LiveObject& object : objects) {
       list(object.ref);

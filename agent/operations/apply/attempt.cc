@@ -175,7 +175,7 @@ absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Call
   const Release& release = *snapshot.release;
   const core::Diagnosis diagnosis = core::Diagnose(snapshot);
   if (diagnosis.state == State::kRemoving) {
-    Refuse(plan, Refusal(v1::REASON_RELEASE_STUCK, diagnosis.problem + ". Run: " + diagnosis.remedy));
+    Refuse(plan, v1::REASON_RELEASE_STUCK, diagnosis.problem + ". Run: " + diagnosis.remedy);
     return nullptr;
   }
   if (!NeedsMending(context, caller, release, diagnosis.state)) return nullptr;

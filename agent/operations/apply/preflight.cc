@@ -134,7 +134,7 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
     }
   }
   const core::Verdict verdict = core::AdmitRevision(snapshot, next.record, dropped);
-  if (!verdict.allowed()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, ToString(*verdict.denial)));
+  if (!verdict.allowed()) Refuse(plan, v1::REASON_DATA_AT_RISK, ToString(*verdict.denial));
   return absl::OkStatus();
 }
 
@@ -147,15 +147,10 @@ void CheckSize(std::size_t stored_bytes, v1::Plan& plan) {
       "values and the manifest; .helmignore leaves files out.",
       stored_bytes >> 10, percent);
   if (stored_bytes > kMaxRecordBytes) {
-    Refuse(plan, Refusal(v1::REASON_RECORD_TOO_LARGE, text));
+    Refuse(plan, v1::REASON_RECORD_TOO_LARGE, text);
   } else {
     plan.add_warnings(text);
   }
-}
-
-void Refuse(v1::Plan& plan, const absl::Status& why) {
-  if (!plan.has_refusal()) *plan.mutable_refusal() = ToFailure(why);
-  plan.clear_steps();
 }
 
 std::string ChartOf(const Record& record) { return record.chart + "-" + record.chart_version; }

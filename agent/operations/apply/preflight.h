@@ -43,9 +43,6 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
 // Warns of a record near the limit, and refuses one past it.
 void CheckSize(std::size_t stored_bytes, v1::Plan& plan);
 
-// Leaves `plan` with no steps: a refused plan's steps would run.
-void Refuse(v1::Plan& plan, const absl::Status& why);
-
 // "chart-1.2.3"
 std::string ChartOf(const Record& record);
 // Names the hooks of pre-`event` and post-`event`, or is empty.

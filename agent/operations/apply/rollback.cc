@@ -38,7 +38,7 @@ class Rollback final : public Action {
     }
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), missing);
     if (target.revision == nullptr) {
-      Refuse(plan_, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
+      Refuse(plan_, v1::REASON_NO_GOOD_REVISION, target.refusal);
       return plan_;
     }
     BELAY_ASSIGN_OR_RETURN(target_, ReadContent(context_, *target.revision));
@@ -117,8 +117,8 @@ class Rollback final : public Action {
     if (spec_.allow_app_version_change()) {
       plan.add_warnings("This rollback " + crossing + ".");
     } else {
-      Refuse(plan, Refusal(v1::REASON_APP_VERSION_CHANGE,
-                           "the rollback " + crossing + ". To go ahead, add --allow-app-version-change"));
+      Refuse(plan, v1::REASON_APP_VERSION_CHANGE,
+             "the rollback " + crossing + ". To go ahead, add --allow-app-version-change");
     }
     return absl::OkStatus();
   }

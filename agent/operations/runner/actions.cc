@@ -29,12 +29,7 @@ class EngineCheck final : public Action {
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
     const core::Objection objection =
         core::EngineObjection(context_.inventory.GetWithFreshIntent(key_), command_, revision_);
-    if (objection.refuses) {
-      v1::Plan refused;
-      refused.set_summary(fmt::format("leave {} to its engine", ToString(key_)));
-      *refused.mutable_refusal() = ToFailure(Refusal(v1::REASON_ENGINE_DISAGREES, objection.text));
-      return refused;
-    }
+    if (objection.refuses) return LeaveToEngine(key_, objection.text);
     BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action_->Plan());
     if (!objection.text.empty()) plan.add_warnings(objection.text);
     return plan;

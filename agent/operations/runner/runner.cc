@@ -60,9 +60,8 @@ telemetry::OperationResult MetricOf(const absl::Status& status) {
 }
 
 absl::Status Interrupted(const std::string& outcome) {
-  v1::Failure failure = ToFailure(absl::AbortedError("belay stopped during this operation; " + outcome));
-  failure.set_reason(v1::REASON_INTERRUPTED);
-  return ToStatus(failure);
+  return WithReason(absl::AbortedError("belay stopped during this operation; " + outcome),
+                    v1::REASON_INTERRUPTED);
 }
 
 // Returns the descriptor that holds the lock.

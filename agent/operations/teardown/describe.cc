@@ -12,19 +12,11 @@
 namespace belay::teardown {
 namespace {
 
+using operations::AddChange;
 using operations::AddStep;
 
 constexpr Seconds kDefaultTimeout = std::chrono::minutes(5);
 constexpr Seconds kLongestTimeout = std::chrono::hours(24);
-
-void AddChange(v1::Plan& plan, const ObjectRef& ref, v1::ObjectChange::Kind kind, bool data,
-               const std::string& why) {
-  v1::ObjectChange& change = *plan.add_changes();
-  *change.mutable_object() = operations::ToProto(ref);
-  change.set_kind(kind);
-  change.set_data(data);
-  change.set_why(why);
-}
 
 void AddHooks(v1::Plan& plan, const Reader& reader, std::string_view event,
               const std::vector<DeleteHook>& hooks) {

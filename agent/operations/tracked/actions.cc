@@ -37,7 +37,7 @@ class Rollback final : public Action {
     plan.set_summary("roll back " + ToString(key_));
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), {});
     if (target.revision == nullptr) {
-      Refuse(plan, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
+      Refuse(plan, v1::REASON_NO_GOOD_REVISION, target.refusal);
       return plan;
     }
     const Record& record = target.revision->record;
@@ -47,7 +47,7 @@ class Rollback final : public Action {
     BELAY_ASSIGN_OR_RETURN(source_, kube::ParseJson(content.values));
     if (absl::Status asked = Request(true); !asked.ok()) {
       if (!absl::IsFailedPrecondition(asked)) return asked;
-      Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, Message(asked)));
+      Refuse(plan, v1::REASON_ENGINE_DISAGREES, Message(asked));
       return plan;
     }
     BELAY_RETURN_IF_ERROR(Weigh(record, content, plan));
@@ -102,12 +102,10 @@ class Rollback final : public Action {
     if (plan.has_refusal()) return absl::OkStatus();
 
     if (newest.record.app_version != target.app_version && !spec_.allow_app_version_change()) {
-      Refuse(
-          plan,
-          Refusal(v1::REASON_APP_VERSION_CHANGE,
-                  fmt::format("the rollback goes from app version \"{}\" to \"{}\", and much software cannot "
-                              "read data that another version has changed",
-                              newest.record.app_version, target.app_version)));
+      Refuse(plan, v1::REASON_APP_VERSION_CHANGE,
+             fmt::format("the rollback goes from app version \"{}\" to \"{}\", and much software cannot "
+                         "read data that another version has changed",
+                         newest.record.app_version, target.app_version));
       return absl::OkStatus();
     }
     AddStep(plan,
@@ -140,10 +138,7 @@ class Answer final : public Action {
 };
 
 std::unique_ptr<Action> Decline(const ReleaseKey& key, const std::string& why) {
-  v1::Plan plan;
-  plan.set_summary(fmt::format("leave {} to its engine", ToString(key)));
-  Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, why));
-  return std::make_unique<Answer>([plan] { return plan; });
+  return std::make_unique<Answer>([=] { return LeaveToEngine(key, why); });
 }
 
 absl::StatusOr<v1::Plan> CheckRender(Context& context, const ReleaseKey& key, const v1::RenderSpec& spec) {

@@ -87,19 +87,15 @@ absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const
         context.inventory.TrackerOf(release)->ReadMarks(*release.tracking, object, ref.group_kind());
     const LiveObject live = kube::ToLiveObject(object, ref.group_kind());
     if (!marks.own || marks.never_pruned || !live.owners.empty()) continue;
-    v1::ObjectChange& change = *plan.add_changes();
-    *change.mutable_object() = ToProto(ref);
-    change.set_kind(v1::ObjectChange::KIND_REMOVED);
-    change.set_data(true);
+    AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, /*data=*/true);
     if (!core::AdmitObject(pruning, {}, {.object = live, .cascading = true, .marks = marks}, none).allowed())
       at_risk.push_back(ToString(ref));
   }
   if (at_risk.empty()) return absl::OkStatus();
-  *plan.mutable_refusal() = ToFailure(
-      Refusal(v1::REASON_DATA_AT_RISK,
-              fmt::format("it would delete {}. To keep an object, annotate it {}. To allow it, run: {}",
-                          fmt::join(at_risk, ", "), context.inventory.TrackerOf(release)->terms().never_prune,
-                          PermitCommand(release.key))));
+  Refuse(plan, v1::REASON_DATA_AT_RISK,
+         fmt::format("it would delete {}. To keep an object, annotate it {}. To allow it, run: {}",
+                     fmt::join(at_risk, ", "), context.inventory.TrackerOf(release)->terms().never_prune,
+                     PermitCommand(release.key)));
   return absl::OkStatus();
 }
 

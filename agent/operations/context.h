@@ -11,6 +11,7 @@
 #include "agent/journal/journal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/discovery.h"
+#include "agent/operations/action.h"
 #include "agent/operations/helm_processes.h"
 #include "agent/runtime/inventory.h"
 #include "agent/runtime/resources.h"
@@ -39,6 +40,20 @@ struct Context {
   std::function<std::vector<std::string>(const ReleaseKey&)> find_helm_processes = FindHelmProcesses;
 
   bool in_agent() const { return settle_guard != nullptr; }
+};
+
+// An action that `spec` asks for on one release. It refers to its context, caller and spec.
+template <typename Spec>
+class ReleaseAction : public Action {
+ public:
+  ReleaseAction(Context& context, const Caller& caller, ReleaseKey key, const Spec& spec)
+      : context_(context), caller_(caller), key_(std::move(key)), spec_(spec) {}
+
+ protected:
+  Context& context_;
+  const Caller& caller_;
+  const ReleaseKey key_;
+  const Spec& spec_;
 };
 
 struct Right {

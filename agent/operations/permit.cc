@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include "agent/admission/parameter.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/consent.h"
+#include "agent/core/history.h"
 #include "agent/kube/object.h"
 #include "agent/operations/records.h"
 
@@ -51,31 +54,26 @@ absl::Status LiftPolicy(Context& context, const Caller& caller, const Permit& pe
                      "the permit exists, but with no agent the admission policy must be told of it too");
 }
 
-class PermitAction final : public Action {
+class PermitAction final : public ReleaseAction<v1::PermitSpec> {
  public:
-  PermitAction(Context& context, const Caller& caller, ReleaseKey key, v1::PermitSpec spec)
-      : context_(context),
-        caller_(caller),
-        spec_(std::move(spec)),
-        permit_{.release = std::move(key), .reason = spec_.reason()} {
-    for (const v1::ObjectRef& ref : spec_.objects())
-      permit_.objects.push_back({ref.kind(), ref.namespace_(), ref.name()});
-  }
+  using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
-    const ReleaseKey& key = permit_.release;
+    permit_ = {.release = key_, .reason = spec_.reason()};
+    for (const v1::ObjectRef& ref : spec_.objects())
+      permit_.objects.push_back({ref.kind(), ref.namespace_(), ref.name()});
     const Seconds duration(spec_.duration().seconds());
     if (duration < Seconds(1) || duration > kLongestPermit) {
       return absl::InvalidArgumentError("a permit lasts from a second to 30 days");
     }
-    BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", key.ns}));
-    BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key));
-    const std::shared_ptr<const Release> release = context_.inventory.Known(key);
+    BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", key_.ns}));
+    BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
+    const std::shared_ptr<const Release> release = context_.inventory.Known(key_);
     BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context_, caller_, permit_));
 
     v1::Plan plan;
     plan.set_summary(
-        fmt::format("permit {} {}", objects.empty() ? "the removal of" : "deletions from", ToString(key)));
+        fmt::format("permit {} {}", objects.empty() ? "the removal of" : "deletions from", ToString(key_)));
     AddStep(
         plan,
         fmt::format("create a DeletePermit that lasts {}", absl::FormatDuration(absl::FromChrono(duration))),
@@ -110,16 +108,12 @@ class PermitAction final : public Action {
   }
 
  private:
-  Context& context_;
-  const Caller& caller_;
-  const v1::PermitSpec spec_;
   Permit permit_;
 };
 
-class LetGo final : public Action {
+class LetGo final : public ReleaseAction<v1::LetGoSpec> {
  public:
-  LetGo(Context& context, const Caller& caller, ReleaseKey key, v1::LetGoSpec spec)
-      : context_(context), caller_(caller), key_(std::move(key)), spec_(std::move(spec)) {}
+  using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"delete", "", "secrets", key_.ns}));
@@ -128,8 +122,8 @@ class LetGo final : public Action {
     v1::Plan plan;
     plan.set_summary(
         fmt::format("let go of {}: Helm forgets it, and its objects go on running", ToString(key_)));
-    for (const Revision* revision : Records()) {
-      AddStep(plan, fmt::format("delete the record of revision {}", revision->record.revision),
+    for (const Revision& revision : release.revisions | std::views::filter(core::HasSecret)) {
+      AddStep(plan, fmt::format("delete the record of revision {}", revision.record.revision),
               "the journal keeps a copy");
     }
     if (!release.HasRecords() && !release.removal)
@@ -148,42 +142,29 @@ class LetGo final : public Action {
         Decide(context_, key_,
                core::decision::Authorize{core::VersionOf(*snapshot_.release),
                                          Authority{Authority::Kind::kLetGo, spec_.reason()}, caller_.name}));
-    for (const Revision* revision : Records()) {
-      BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision->record));
-      execution.Say(fmt::format("deleted the record of revision {}", revision->record.revision));
+    // Oldest first, so that an interruption leaves the release as Helm last had it.
+    for (const Revision& revision : snapshot_.release->revisions | std::views::filter(core::HasSecret)) {
+      BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision.record));
+      execution.Say(fmt::format("deleted the record of revision {}", revision.record.revision));
     }
     execution.SetResult(fmt::format("Helm has forgotten {}; its objects are untouched", ToString(key_)));
     return context_.inventory.Refresh(key_);
   }
 
  private:
-  // Oldest first, so that an interruption leaves the release as Helm last had it.
-  std::vector<const Revision*> Records() const {
-    std::vector<const Revision*> records;
-    for (const Revision& revision : snapshot_.release->revisions) {
-      if (revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt)
-        records.push_back(&revision);
-    }
-    return records;
-  }
-
-  Context& context_;
-  const Caller& caller_;
-  const ReleaseKey key_;
-  const v1::LetGoSpec spec_;
   ReleaseSnapshot snapshot_;
 };
 
 }  // namespace
 
 std::unique_ptr<Action> MakePermit(Context& context, const Caller& caller, ReleaseKey key,
-                                   v1::PermitSpec spec) {
-  return std::make_unique<PermitAction>(context, caller, std::move(key), std::move(spec));
+                                   const v1::PermitSpec& spec) {
+  return std::make_unique<PermitAction>(context, caller, std::move(key), spec);
 }
 
 std::unique_ptr<Action> MakeLetGo(Context& context, const Caller& caller, ReleaseKey key,
-                                  v1::LetGoSpec spec) {
-  return std::make_unique<LetGo>(context, caller, std::move(key), std::move(spec));
+                                  const v1::LetGoSpec& spec) {
+  return std::make_unique<LetGo>(context, caller, std::move(key), spec);
 }
 
 absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit permit) {

@@ -16,18 +16,17 @@
 namespace belay::operations {
 namespace {
 
-class Recover final : public Action {
+class Recover final : public ReleaseAction<v1::WriterEvidence> {
  public:
-  Recover(Context& context, const Caller& caller, ReleaseKey key, v1::WriterEvidence writer)
-      : context_(context), caller_(caller), key_(std::move(key)), writer_(std::move(writer)) {}
+  using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
     BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
     const std::shared_ptr<const Catalog> catalog = context_.discovery.Get();
     BELAY_ASSIGN_OR_RETURN(core::Evidence evidence,
-                           GatherEvidence(context_, caller_.client, snapshot_, writer_));
-    if (writer_.gone()) snapshot_.desired.working = false;
+                           GatherEvidence(context_, caller_.client, snapshot_, spec_));
+    if (spec_.gone()) snapshot_.desired.working = false;
     evidence.requested = !caller_.automatic;
     repair_ = core::PlanRecovery(snapshot_, evidence, *catalog);
 
@@ -158,10 +157,6 @@ class Recover final : public Action {
                     : absl::OkStatus();
   }
 
-  Context& context_;
-  const Caller& caller_;
-  const ReleaseKey key_;
-  const v1::WriterEvidence writer_;
   ReleaseSnapshot snapshot_;
   RecoveryPlan repair_;
   Execution* execution_ = nullptr;
@@ -170,8 +165,8 @@ class Recover final : public Action {
 }  // namespace
 
 std::unique_ptr<Action> MakeRecover(Context& context, const Caller& caller, ReleaseKey key,
-                                    v1::WriterEvidence writer) {
-  return std::make_unique<Recover>(context, caller, std::move(key), std::move(writer));
+                                    const v1::WriterEvidence& writer) {
+  return std::make_unique<Recover>(context, caller, std::move(key), writer);
 }
 
 }  // namespace belay::operations

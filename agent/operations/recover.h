@@ -11,6 +11,6 @@ namespace belay::operations {
 
 // Its plan has no steps for a sound release, and REASON_RELEASE_STUCK for one that it cannot free yet.
 std::unique_ptr<Action> MakeRecover(Context& context, const Caller& caller, ReleaseKey key,
-                                    v1::WriterEvidence writer);
+                                    const v1::WriterEvidence& writer);
 
 }  // namespace belay::operations

@@ -12,10 +12,9 @@ namespace {
 
 constexpr int kDefaultHistoryMax = 10;
 
-class Apply final : public Action {
+class Apply final : public ReleaseAction<v1::ApplySpec> {
  public:
-  Apply(Context& context, const Caller& caller, ReleaseKey key, const v1::ApplySpec& spec)
-      : context_(context), caller_(caller), key_(std::move(key)), spec_(spec) {}
+  using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
     if (spec_.history_max() < 0) return absl::InvalidArgumentError("the history limit cannot be negative");
@@ -146,11 +145,6 @@ class Apply final : public Action {
     BELAY_ASSIGN_OR_RETURN(const v1::Plan plan, rollback->Plan());
     return plan.has_refusal() ? ToStatus(plan.refusal()) : rollback->Run(execution);
   }
-
-  Context& context_;
-  const Caller& caller_;
-  const ReleaseKey key_;
-  const v1::ApplySpec& spec_;
 
   std::vector<std::string> wait_flags_;
   std::optional<HelmProgram> helm_;

@@ -13,7 +13,6 @@
 
 namespace belay::operations {
 
-// An action refers to its context, caller and spec, which must outlive it.
 std::unique_ptr<Action> MakeApply(Context& context, const Caller& caller, ReleaseKey key,
                                   const v1::ApplySpec& spec);
 std::unique_ptr<Action> MakeRollback(Context& context, const Caller& caller, ReleaseKey key,

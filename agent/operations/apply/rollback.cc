@@ -15,10 +15,9 @@
 namespace belay::operations {
 namespace {
 
-class Rollback final : public Action {
+class Rollback final : public ReleaseAction<v1::RollbackSpec> {
  public:
-  Rollback(Context& context, const Caller& caller, ReleaseKey key, const v1::RollbackSpec& spec)
-      : context_(context), caller_(caller), key_(std::move(key)), spec_(spec) {}
+  using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
     if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
@@ -177,11 +176,6 @@ class Rollback final : public Action {
     records_.push_back(std::move(bridge));
     return absl::OkStatus();
   }
-
-  Context& context_;
-  const Caller& caller_;
-  const ReleaseKey key_;
-  const v1::RollbackSpec& spec_;
 
   std::vector<std::string> wait_flags_;
   Content target_;

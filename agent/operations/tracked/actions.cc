@@ -15,10 +15,9 @@ namespace {
 constexpr Seconds kDefaultTimeout = std::chrono::minutes(5);
 constexpr Seconds kPollInterval{1};
 
-class Rollback final : public Action {
+class Rollback final : public ReleaseAction<v1::RollbackSpec> {
  public:
-  Rollback(Context& context, const Caller& caller, ReleaseKey key, const v1::RollbackSpec& spec)
-      : context_(context), caller_(caller), key_(std::move(key)), spec_(spec) {}
+  using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
     if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
@@ -117,10 +116,6 @@ class Rollback final : public Action {
     return absl::OkStatus();
   }
 
-  Context& context_;
-  const Caller& caller_;
-  const ReleaseKey key_;
-  const v1::RollbackSpec& spec_;
   ReleaseSnapshot snapshot_;
   nlohmann::json source_;
 };

@@ -44,6 +44,15 @@ absl::Status RequireReadable(const Context& context, const Caller& caller, const
   return Require(context, caller, ReadRight(key.ns));
 }
 
+Event EventOf(const ReleaseKey& key, const Caller& caller, std::string_view kind, std::string what,
+              std::string why) {
+  return {.release = key,
+          .kind = std::string(kind),
+          .who = caller.name,
+          .what = std::move(what),
+          .why = std::move(why)};
+}
+
 absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision decision) {
   absl::Status status = context.inventory.Decide(key, std::move(decision));
   if (absl::IsAborted(status)) return Refusal(v1::REASON_PLAN_CHANGED, Message(status));

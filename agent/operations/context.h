@@ -73,6 +73,9 @@ inline Right ReadRight(const std::string& ns) { return {"list", "", "secrets", n
 // InvalidArgument for a name that no release can have; then as Require with ReadRight.
 absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key);
 
+Event EventOf(const ReleaseKey& key, const Caller& caller, std::string_view kind, std::string what,
+              std::string why);
+
 // Journals a decision, which then takes effect. A refusal when the core will not have it.
 absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision decision);
 

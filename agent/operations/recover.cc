@@ -3,18 +3,83 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "agent/base/status.h"
 #include "agent/base/time.h"
+#include "agent/core/classify.h"
 #include "agent/core/diagnose.h"
+#include "agent/core/history.h"
+#include "agent/core/recover.h"
 #include "agent/helm/edit.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
-#include "agent/operations/evidence.h"
+#include "agent/kube/object.h"
 #include "agent/operations/hook_jobs.h"
 #include "agent/operations/records.h"
 
 namespace belay::operations {
 namespace {
+
+absl::StatusOr<std::vector<HookRun>> ReadHookRuns(const kube::Client& client, const Release& release,
+                                                  const Record& record) {
+  std::vector<HookRun> runs;
+  for (const Hook& hook : record.contents.hooks) {
+    const ObjectRef& ref = hook.object.ref;
+    // A record can name anyone's Job.
+    if ((!IsJob(ref) && !IsPod(ref)) || !core::HasFoothold(release, ref.ns)) continue;
+    BELAY_ASSIGN_OR_RETURN(std::optional<HookRun> run, ReadHookRun(client, ref));
+    if (run) runs.push_back(*std::move(run));
+  }
+  return runs;
+}
+
+// An object that cannot be read counts as missing, which can only make the repair more modest.
+std::vector<ObjectRef> FindMissing(const kube::Client& client, const Catalog& catalog, const Record& record) {
+  std::vector<ObjectRef> missing;
+  for (const ManifestObject& object : record.contents.objects) {
+    const auto live = kube::ReadLiveObject(client, catalog, object.ref);
+    if (!live.ok() || !*live || (*live)->terminating || (*live)->mark != record.release)
+      missing.push_back(object.ref);
+  }
+  return missing;
+}
+
+bool AreLive(const kube::Client& client, const Catalog& catalog, const std::vector<Sighting>& sightings) {
+  return !sightings.empty() && std::ranges::all_of(sightings, [&](const Sighting& seen) {
+    const auto live = kube::ReadLiveObject(client, catalog, seen.ref);
+    return live.ok() && *live && (*live)->uid == seen.uid && !(*live)->terminating;
+  });
+}
+
+// What core::PlanRecovery weighs.
+absl::StatusOr<core::Evidence> GatherEvidence(const Context& context, const kube::Client& client,
+                                              const ReleaseSnapshot& snapshot,
+                                              const v1::WriterEvidence& writer) {
+  const Release& release = *snapshot.release;
+  const std::shared_ptr<const Catalog> catalog = context.discovery.Get();
+  const Revision* newest = release.Newest();
+  const HelmStatus status = newest == nullptr ? HelmStatus::kUnknown : newest->record.status;
+  core::Evidence evidence;
+  if (IsPending(status) || status == HelmStatus::kUninstalling) {
+    BELAY_ASSIGN_OR_RETURN(evidence.hooks, ReadHookRuns(client, release, newest->record));
+    if (!writer.gone()) {
+      evidence.signs_of_life = context.find_helm_processes(release.key);
+      for (const std::string& sign : writer.signs_of_life()) {
+        if (std::ranges::find(evidence.signs_of_life, sign) == evidence.signs_of_life.end())
+          evidence.signs_of_life.push_back(sign);
+      }
+    }
+  }
+  if (status == HelmStatus::kUninstalling) {
+    evidence.missing = FindMissing(client, *catalog, newest->record);
+  } else if (const auto restorable = core::Restorable(release); !restorable.empty()) {
+    const Revision* good = release.LastGood();
+    evidence.missing = FindMissing(client, *catalog, (good == nullptr ? restorable.back() : good)->record);
+    evidence.sightings_live = AreLive(client, *catalog, release.sightings);
+  }
+  return evidence;
+}
 
 class Recover final : public ReleaseAction<v1::WriterEvidence> {
  public:
@@ -48,10 +113,11 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     for (const RecoveryStep& step : repair_.steps) {
       if (execution.stop().stop_requested()) return absl::CancelledError("stopped before: " + step.what);
       BELAY_RETURN_IF_ERROR(
-          context_.inventory.Decide(key_, EventOf(event_kind::kRepair, step.what, step.why)));
+          context_.inventory.Decide(key_, EventOf(key_, caller_, event_kind::kRepair, step.what, step.why)));
       const absl::Status status = std::visit([this](const auto& action) { return Do(action); }, step.action);
       if (!status.ok()) {
-        context_.inventory.Note(EventOf(event_kind::kRepair, "failed to " + step.what, Message(status)));
+        context_.inventory.Note(
+            EventOf(key_, caller_, event_kind::kRepair, "failed to " + step.what, Message(status)));
         context_.metrics.CountRepair(telemetry::RepairResult::kFailed);
         return WithContext(status, "cannot " + step.what);
       }
@@ -69,21 +135,11 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
   }
 
  private:
-  Event EventOf(std::string_view kind, std::string what, std::string why) const {
-    return {.release = key_,
-            .kind = std::string(kind),
-            .who = caller_.name,
-            .what = std::move(what),
-            .why = std::move(why)};
-  }
-
   // The record with this number that the plan was made from.
   const Record& Planned(int revision) const {
     const auto& revisions = snapshot_.release->revisions;
-    const auto live = std::ranges::find_if(revisions, [&](const Revision& r) {
-      return r.record.revision == revision &&
-             (r.presence == Presence::kLive || r.presence == Presence::kCorrupt);
-    });
+    const auto live = std::ranges::find_if(
+        revisions, [&](const Revision& r) { return r.record.revision == revision && core::HasSecret(r); });
     return (live == revisions.end() ? *snapshot_.release->Find(revision) : *live).record;
   }
 
@@ -92,8 +148,8 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
   absl::Status Do(const repair::RetireHook& step) {
     const LiveObject& job = step.job.object;
     if (const std::string logs = ReadHookLogs(caller_.client, job); !logs.empty()) {
-      BELAY_RETURN_IF_ERROR(
-          context_.inventory.Decide(key_, EventOf(event_kind::kHookLog, ToString(job.ref), logs)));
+      BELAY_RETURN_IF_ERROR(context_.inventory.Decide(
+          key_, EventOf(key_, caller_, event_kind::kHookLog, ToString(job.ref), logs)));
     }
     BELAY_ASSIGN_OR_RETURN(const bool ended, FailJob(caller_.client, step.job, execution_->stop()));
     if (ended) return DeleteJob(caller_.client, job);

@@ -109,8 +109,7 @@ void ReleaseReconciler::Report(const Perform& perform, std::string_view kind, co
                                const std::string& why) {
   const ReleaseKey& key = perform.snapshot.release->key;
   spdlog::warn("{}: {}: {}", ToString(key), what, why);
-  context_.inventory.Note(
-      {.release = key, .kind = std::string(kind), .who = "belay", .what = what, .why = why});
+  context_.inventory.Note(EventOf(key, belay_, kind, what, why));
 }
 
 }  // namespace belay::operations

@@ -283,13 +283,8 @@ void Runner::Finish(const Job& job, const absl::Status& status) {
   // An error can quote a chart's values, so its text stays with the operation.
   const std::string why = status.ok() ? state.result() : absl::StatusCodeToString(status.code());
   spdlog::info("{}: {} for {}: {}", ToString(key), what, job.caller.name, why);
-  if (context_.inventory.Known(key)->IsKnown()) {
-    context_.inventory.Note({.release = key,
-                             .kind = std::string(event_kind::kOperation),
-                             .who = job.caller.name,
-                             .what = what,
-                             .why = why});
-  }
+  if (context_.inventory.Known(key)->IsKnown())
+    context_.inventory.Note(EventOf(key, job.caller, event_kind::kOperation, what, why));
   context_.metrics.CountOperation(MetricOf(job.request), MetricOf(status));
   job.operation->Finish(status);
   ForgetOld(key);

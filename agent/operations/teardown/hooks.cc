@@ -216,11 +216,7 @@ class HookRunner {
   }
 
   void Note(std::string_view kind, const std::string& what, const std::string& why) const {
-    run_.context.inventory.Note({.release = run_.release,
-                                 .kind = std::string(kind),
-                                 .who = run_.caller.name,
-                                 .what = what,
-                                 .why = why});
+    run_.context.inventory.Note(EventOf(run_.release, run_.caller, kind, what, why));
   }
 
   const Run& run_;

@@ -18,8 +18,6 @@ Plan PlanTeardown(const Survey& survey, const Options& options);
 std::vector<Sighting> ObjectsToTrace(const Survey& survey, const Plan& plan);
 Part PartOf(const Sighting& traced);
 
-// "A, B, C and 4 more"
-std::string NameSome(const std::vector<ObjectRef>& refs);
 // It names no dependant, since those come and go while a person reads the plan.
 std::string DescribeWave(const Wave& wave);
 

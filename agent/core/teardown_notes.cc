@@ -34,14 +34,6 @@ Part PartOf(const Sighting& traced) {
   return {traced.ref, traced.uid.empty() ? Source::kEarlierDependant : Source::kEarlierPlan, traced.uid};
 }
 
-std::string NameSome(const std::vector<ObjectRef>& refs) {
-  constexpr std::size_t kNamed = 3;
-  std::vector<std::string> names;
-  for (std::size_t i = 0; i < std::min(refs.size(), kNamed); ++i) names.push_back(ToString(refs[i]));
-  const std::size_t more = refs.size() - names.size();
-  return fmt::format("{}{}", fmt::join(names, ", "), more == 0 ? "" : fmt::format(" and {} more", more));
-}
-
 std::string DescribeWave(const Wave& wave) {
   std::vector<ObjectRef> refs;
   refs.reserve(wave.deletes.size());

@@ -12,6 +12,12 @@ std::string ToString(const ObjectRef& ref) {
   return ref.kind + " " + (ref.ns.empty() ? "" : ref.ns + "/") + ref.name;
 }
 
+std::string NameSome(const std::vector<ObjectRef>& refs, std::size_t most) {
+  std::string names;
+  for (std::size_t i = 0; i < refs.size() && i < most; ++i) names += (i == 0 ? "" : ", ") + ToString(refs[i]);
+  return refs.size() > most ? names + " and " + std::to_string(refs.size() - most) + " more" : names;
+}
+
 bool SameObject(const ObjectRef& a, const ObjectRef& b) {
   return a.name == b.name && a.kind == b.kind && a.group == b.group &&
          (a.ns == b.ns || a.ns.empty() || b.ns.empty());

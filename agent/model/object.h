@@ -84,6 +84,8 @@ struct LiveObject {
 std::string ToString(const ReleaseKey& key);
 // "Kind namespace/name", or "Kind name" with no namespace.
 std::string ToString(const ObjectRef& ref);
+// "A, B, C and 4 more"
+std::string NameSome(const std::vector<ObjectRef>& refs, std::size_t most = 3);
 
 // A manifest cannot show that a custom kind is cluster-scoped, so an empty namespace matches any.
 bool SameObject(const ObjectRef& a, const ObjectRef& b);

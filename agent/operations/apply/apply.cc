@@ -39,14 +39,12 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
   }
 
   absl::Status Run(Execution& execution) override {
-    if (mending_) {
-      BELAY_RETURN_IF_ERROR(RunWithin(*mending_, execution));
-      // Only now can Helm try the real upgrade.
+    // Only once it is mended can Helm try the real upgrade.
+    const auto plan_again = [this](v1::Plan& plan) -> absl::Status {
       BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
-      v1::Plan now;
-      BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, false, now));
-      BELAY_RETURN_IF_ERROR(CheckStillAgreed(plan_, now));
-    }
+      return PlanRevision(snapshot, false, plan);
+    };
+    if (mending_) BELAY_RETURN_IF_ERROR(Mend(*mending_, execution, plan_, plan_again));
     const Outcome outcome = RunAttempt(context_, caller_, key_, *helm_, Call(), execution);
     if (outcome.status.ok() || outcome.revision == 0 || fallback_ == 0 || execution.stop().stop_requested()) {
       return outcome.status;
@@ -87,9 +85,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
       WarnOfUpgrade(release, *base, next, plan);
       PlanFallback(release, next.record, plan);
     }
-    BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, snapshot, base, next, plan));
-    CheckSize(next.record.stored_bytes, plan);
-    return absl::OkStatus();
+    return Preflight(context_, caller_, snapshot, base, next, plan);
   }
 
   void WarnOfUpgrade(const Release& release, const Revision& base, const Content& next,

@@ -40,18 +40,32 @@ class Part final : public Execution {
 };
 
 // Brings the journal up to date after Helm has ended, and unlocks its revision. A cancelled operation needs
-// this most, so nothing here can be stopped.
-class Settlement {
+// this most, so nothing here can be stopped. As an action, it is the sequel after a crash.
+class Settlement final : public Action {
  public:
   Settlement(Context& context, Caller caller, ReleaseKey key, core::Attempt attempt)
       : context_(context), caller_(std::move(caller)), key_(std::move(key)), attempt_(std::move(attempt)) {
     caller_.client = caller_.client.WithStop({});
   }
 
+  absl::StatusOr<v1::Plan> Plan() override {
+    v1::Plan plan;
+    plan.set_summary("close an interrupted run of Helm");
+    AddStep(plan, fmt::format("mark revision {} failed if that run left it pending", attempt_.revision));
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    BELAY_ASSIGN_OR_RETURN(const std::optional<Record> own, Settle(execution));
+    if (!own || !IsPending(own->status)) return absl::OkStatus();
+    return Refusal(v1::REASON_RELEASE_STUCK, fmt::format("revision {} is still locked", own->revision));
+  }
+
   // The attempt's revision as it then stands; empty if Helm made none.
   absl::StatusOr<std::optional<Record>> Settle(Execution& execution) {
     BELAY_ASSIGN_OR_RETURN(std::optional<Record> own, ReadOwn());
-    if (own && IsPending(own->status) && IsNewest()) {
+    const std::shared_ptr<const Release> release = context_.inventory.Known(key_);
+    if (own && IsPending(own->status) && release->Newest() == release->Find(attempt_.revision)) {
       context_.inventory.Post(key_, core::input::WriterGone{own->revision});
       const absl::Status unlocked = Unlock(execution);
       BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
@@ -71,11 +85,6 @@ class Settlement {
     const Revision* revision = snapshot.release->Find(attempt_.revision);
     if (revision == nullptr || revision->presence != Presence::kLive) return std::nullopt;
     return revision->record;
-  }
-
-  bool IsNewest() const {
-    const ReleaseSnapshot snapshot = context_.inventory.Get(key_);
-    return snapshot.release->Newest() == snapshot.release->Find(attempt_.revision);
   }
 
   absl::StatusOr<std::optional<Record>> ReadOwn() {
@@ -106,35 +115,6 @@ class Settlement {
   Caller caller_;
   const ReleaseKey key_;
   const core::Attempt attempt_;
-};
-
-class Sequel final : public Action {
- public:
-  Sequel(Context& context, const Caller& caller, ReleaseKey key, const nlohmann::json& checkpoint)
-      : attempt_{.revision = static_cast<int>(kube::Number(checkpoint, "/revision")),
-                 .rollback_to = static_cast<int>(kube::Number(checkpoint, "/rollbackTo")),
-                 .operation = kube::Text(checkpoint, "/operation"),
-                 .started = Time(Seconds(kube::Number(checkpoint, "/started")))},
-
-        settlement_(context, caller, std::move(key), attempt_) {}
-
-  absl::StatusOr<v1::Plan> Plan() override {
-    v1::Plan plan;
-    plan.set_summary("close an interrupted run of Helm");
-    AddStep(plan, fmt::format("mark revision {} failed if that run left it pending", attempt_.revision));
-    return plan;
-  }
-
-  absl::Status Run(Execution& execution) override {
-    BELAY_ASSIGN_OR_RETURN(const std::optional<Record> own, settlement_.Settle(execution));
-    if (!own || !IsPending(own->status)) return absl::OkStatus();
-    return Refusal(v1::REASON_RELEASE_STUCK, fmt::format("revision {} is still locked", own->revision));
-  }
-
- private:
-  const core::Attempt attempt_;
-
-  Settlement settlement_;
 };
 
 // With no record left, only objects that still run tell lost history from an uninstall that belay never saw.
@@ -189,12 +169,12 @@ absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Call
   return recover;
 }
 
-absl::Status RunWithin(Action& action, Execution& execution) {
+absl::Status Mend(Action& mending, Execution& execution, const v1::Plan& agreed,
+                  absl::FunctionRef<absl::Status(v1::Plan&)> plan_again) {
   Part part(execution, execution.stop());
-  return action.Run(part);
-}
-
-absl::Status CheckStillAgreed(const v1::Plan& agreed, const v1::Plan& now) {
+  BELAY_RETURN_IF_ERROR(mending.Run(part));
+  v1::Plan now;
+  BELAY_RETURN_IF_ERROR(plan_again(now));
   if (now.has_refusal()) return ToStatus(now.refusal());
   std::set<ObjectRef> removed;
   for (const v1::ObjectChange& change : agreed.changes()) {
@@ -258,8 +238,12 @@ Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key
 
 std::unique_ptr<Action> MakeHelmSequel(Context& context, const Caller& caller, ReleaseKey key,
                                        const nlohmann::json& checkpoint) {
-  if (kube::Number(checkpoint, "/revision") == 0) return nullptr;
-  return std::make_unique<Sequel>(context, caller, std::move(key), checkpoint);
+  const core::Attempt attempt{.revision = static_cast<int>(kube::Number(checkpoint, "/revision")),
+                              .rollback_to = static_cast<int>(kube::Number(checkpoint, "/rollbackTo")),
+                              .operation = kube::Text(checkpoint, "/operation"),
+                              .started = Time(Seconds(kube::Number(checkpoint, "/started")))};
+  if (attempt.revision == 0) return nullptr;
+  return std::make_unique<Settlement>(context, caller, std::move(key), attempt);
 }
 
 }  // namespace belay::operations

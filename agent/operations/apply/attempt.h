@@ -1,6 +1,7 @@
 // What surrounds a run of Helm that changes a release: mending before it, and unlocking after it.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <google/protobuf/duration.pb.h>
 
@@ -20,11 +21,10 @@ absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Call
                                                     const ReleaseSnapshot& snapshot,
                                                     const v1::WriterEvidence& writer, v1::Plan& plan);
 
-// Runs `action` as a part of `execution`, which keeps its own result and checkpoint.
-absl::Status RunWithin(Action& action, Execution& execution);
-
-// A refusal when `now`, a plan made after mending, removes an object that `agreed` did not, or is refused.
-absl::Status CheckStillAgreed(const v1::Plan& agreed, const v1::Plan& now);
+// Runs `mending` as a part of `execution`, which keeps its own result and checkpoint. A refusal when the plan
+// that is then made removes an object that `agreed` did not, or is refused.
+absl::Status Mend(Action& mending, Execution& execution, const v1::Plan& agreed,
+                  absl::FunctionRef<absl::Status(v1::Plan&)> plan_again);
 
 absl::StatusOr<std::vector<std::string>> WaitFlags(bool wait, const google::protobuf::Duration& timeout);
 

@@ -16,6 +16,7 @@
 namespace belay::operations {
 namespace {
 
+constexpr std::size_t kMaxRecordBytes = std::size_t{1} << 20;
 constexpr std::size_t kWarnAtPercent = 80;
 constexpr std::size_t kHooksNamed = 5;
 
@@ -28,6 +29,21 @@ absl::Status ReadClaims(Context& context, const std::string& ns) {
   index.Replace(*claims);
   context.inventory.SetClaims(index.Build(context.client, *context.discovery.Get()));
   return absl::OkStatus();
+}
+
+// Warns of a record near the limit, and refuses one past it.
+void CheckSize(std::size_t stored_bytes, v1::Plan& plan) {
+  const std::size_t percent = stored_bytes * 100 / kMaxRecordBytes;
+  if (percent < kWarnAtPercent) return;
+  const std::string text = fmt::format(
+      "Helm's record would take about {} KiB, {}% of a Secret's limit of 1 MiB. It holds the chart's files, "
+      "the values and the manifest; .helmignore leaves files out.",
+      stored_bytes >> 10, percent);
+  if (stored_bytes > kMaxRecordBytes) {
+    Refuse(plan, v1::REASON_RECORD_TOO_LARGE, text);
+  } else {
+    plan.add_warnings(text);
+  }
 }
 
 class Changes {
@@ -135,37 +151,19 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
   }
   const core::Verdict verdict = core::AdmitRevision(snapshot, next.record, dropped);
   if (!verdict.allowed()) Refuse(plan, v1::REASON_DATA_AT_RISK, ToString(*verdict.denial));
+  CheckSize(next.record.stored_bytes, plan);
   return absl::OkStatus();
-}
-
-void CheckSize(std::size_t stored_bytes, v1::Plan& plan) {
-  const std::size_t percent = stored_bytes * 100 / kMaxRecordBytes;
-  if (percent < kWarnAtPercent) return;
-  const std::string text = fmt::format(
-      "Helm's record would take about {} KiB, {}% of a Secret's limit of 1 MiB. It holds the chart's files, "
-      "the "
-      "values and the manifest; .helmignore leaves files out.",
-      stored_bytes >> 10, percent);
-  if (stored_bytes > kMaxRecordBytes) {
-    Refuse(plan, v1::REASON_RECORD_TOO_LARGE, text);
-  } else {
-    plan.add_warnings(text);
-  }
 }
 
 std::string ChartOf(const Record& record) { return record.chart + "-" + record.chart_version; }
 
 std::string DescribeHooks(const Record& record, const std::string& event) {
-  std::vector<std::string> names;
+  std::vector<ObjectRef> refs;
   for (const Hook& hook : record.contents.hooks) {
-    if (hook.Serves("pre-" + event) || hook.Serves("post-" + event))
-      names.push_back(ToString(hook.object.ref));
+    if (hook.Serves("pre-" + event) || hook.Serves("post-" + event)) refs.push_back(hook.object.ref);
   }
-  if (names.empty()) return "";
-  const std::size_t all = names.size();
-  names.resize(std::min(all, kHooksNamed));
-  return fmt::format("with the hook{} {}{}", all == 1 ? "" : "s", fmt::join(names, ", "),
-                     all > kHooksNamed ? fmt::format(" and {} more", all - kHooksNamed) : "");
+  if (refs.empty()) return "";
+  return fmt::format("with the hook{} {}", refs.size() == 1 ? "" : "s", NameSome(refs, kHooksNamed));
 }
 
 absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context,

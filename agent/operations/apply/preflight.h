@@ -14,8 +14,6 @@
 
 namespace belay::operations {
 
-inline constexpr std::size_t kMaxRecordBytes = std::size_t{1} << 20;
-
 // One revision, with its texts read.
 struct Content {
   helm::Secret secret;
@@ -36,12 +34,10 @@ std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
                                    const std::vector<ManifestObject>& objects);
 
 // Adds to `plan` the changes from `base` (null for an install) to `next`, whose status is the pending one
-// that Helm would store, and a refusal if data would go. `snapshot` has the release as Helm will find it.
+// that Helm would store, and a refusal if data would go or the record is too large. `snapshot` has the
+// release as Helm will find it.
 absl::Status Preflight(const Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
                        const Revision* base, const Content& next, v1::Plan& plan);
-
-// Warns of a record near the limit, and refuses one past it.
-void CheckSize(std::size_t stored_bytes, v1::Plan& plan);
 
 // "chart-1.2.3"
 std::string ChartOf(const Record& record);

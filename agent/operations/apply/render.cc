@@ -10,7 +10,6 @@
 #include "agent/kube/object.h"
 #include "agent/kube/yaml.h"
 #include "agent/operations/apply/chart.h"
-#include "agent/operations/apply/schema.h"
 
 namespace belay::operations {
 namespace {
@@ -146,8 +145,7 @@ absl::StatusOr<Inputs> PrepareInputs(const Context& context, HelmProgram& helm, 
     inputs.flags.emplace_back("--skip-schema-validation");
     inputs.warnings.emplace_back(
         "The values are not checked against the chart's values.schema.json: it refers to other files, which "
-        "the "
-        "agent does not read.");
+        "the agent does not read.");
   }
   return inputs;
 }

@@ -1,5 +1,4 @@
-
-
+// Rolls a Helm release back, even to a revision that only the journal still has.
 #include <fmt/format.h>
 
 #include "agent/base/status.h"
@@ -55,13 +54,11 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
   }
 
   absl::Status Run(Execution& execution) override {
-    if (mending_) {
-      BELAY_RETURN_IF_ERROR(RunWithin(*mending_, execution));
+    const auto plan_again = [this](v1::Plan& plan) -> absl::Status {
       BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
-      v1::Plan now;
-      BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, now));
-      BELAY_RETURN_IF_ERROR(CheckStillAgreed(plan_, now));
-    }
+      return PlanRevision(snapshot, plan);
+    };
+    if (mending_) BELAY_RETURN_IF_ERROR(Mend(*mending_, execution, plan_, plan_again));
     BELAY_ASSIGN_OR_RETURN(HelmProgram helm, HelmProgram::Create(context_.helm));
     for (std::string& value : SecretValues(target_.objects)) helm.Conceal(std::move(value));
     for (const helm::Secret& secret : records_) {
@@ -107,7 +104,6 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
             DescribeHooks(target_.record, "rollback"));
     snapshot.release = std::make_shared<const Release>(std::move(release));
     BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, snapshot, &base, target_, plan));
-    CheckSize(target_.record.stored_bytes, plan);
 
     if (left.empty()) return absl::OkStatus();
     const std::string crossing = fmt::format(

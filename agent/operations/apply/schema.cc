@@ -1,4 +1,3 @@
-#include "agent/operations/apply/schema.h"
 
 #include <fmt/format.h>
 #include <libdeflate.h>

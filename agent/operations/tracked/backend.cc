@@ -146,7 +146,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
         v1::REASON_TEARDOWN_BLOCKED,
         fmt::format("{} must go in order, and the agent may not delete objects. Turn on the chart's "
                     "features.unattended, or run: belay delete {} -n {}",
-                    teardown::NameSome(delicate), key_.name, key_.ns));
+                    NameSome(delicate), key_.name, key_.ns));
   }
 
   // A permit is for the release. It says nothing of users' resources, and lends no tenant the agent's rights.
@@ -164,7 +164,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
         v1::REASON_DATA_AT_RISK,
         fmt::format("{} would have to go too, which {} does not list. Set teardown.unattended in a "
                     "ReleasePolicy, or run: belay delete {} -n {}",
-                    teardown::NameSome(beyond), snapshot_.desired.source, key_.name, key_.ns));
+                    NameSome(beyond), snapshot_.desired.source, key_.name, key_.ns));
   }
 
   json Checkpoint() const override { return {{"incarnation", tracking_.install}}; }

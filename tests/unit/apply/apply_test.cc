@@ -6,7 +6,6 @@
 #include "agent/core/revise.h"
 #include "agent/operations/apply/changes.h"
 #include "agent/operations/apply/chart.h"
-#include "agent/operations/apply/schema.h"
 
 namespace belay::operations {
 namespace {

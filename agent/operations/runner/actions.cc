@@ -52,24 +52,12 @@ std::unique_ptr<teardown::TeardownBackend> MakeBackend(const teardown::Deletion&
 }  // namespace
 
 std::string_view KindOf(const v1::PlanRequest& request) {
-  switch (request.action_case()) {
-    case v1::PlanRequest::kApply:
-      return "apply";
-    case v1::PlanRequest::kRollback:
-      return "rollback";
-    case v1::PlanRequest::kRecover:
-      return "recover";
-    case v1::PlanRequest::kPermit:
-      return "permit";
-    case v1::PlanRequest::kLetGo:
-      return "let-go";
-    case v1::PlanRequest::kTeardown:
-      return "delete";
-    case v1::PlanRequest::kRender:
-    case v1::PlanRequest::ACTION_NOT_SET:
-      break;
-  }
-  return "";
+  if (request.has_apply()) return "apply";
+  if (request.has_rollback()) return "rollback";
+  if (request.has_recover()) return "recover";
+  if (request.has_permit()) return "permit";
+  if (request.has_let_go()) return "let-go";
+  return request.has_teardown() ? "delete" : "";
 }
 
 absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Caller& caller,
@@ -83,6 +71,7 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   }
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
   const bool tracked = IsTracked(context, key);
+  if (KindOf(request).empty()) return absl::InvalidArgumentError("the request names no action");
   if (request.has_permit()) return MakePermit(context, caller, key, request.permit());
   if (tracked && request.has_teardown())
     return MakeDelete(context, caller, key, request.teardown(), MakeBackend);
@@ -93,23 +82,12 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
     return std::make_unique<EngineCheck>(context, key, std::move(action), command,
                                          request.rollback().revision());
   };
-  switch (request.action_case()) {
-    case v1::PlanRequest::kApply:
-      return checked(kApply, MakeApply(context, caller, key, request.apply()));
-    case v1::PlanRequest::kRollback:
-      return checked(kRollback, MakeRollback(context, caller, key, request.rollback()));
-    case v1::PlanRequest::kRecover:
-      return MakeRecover(context, caller, key, request.recover().writer());
-    case v1::PlanRequest::kLetGo:
-      return checked(kLetGo, MakeLetGo(context, caller, key, request.let_go()));
-    case v1::PlanRequest::kTeardown:
-      return checked(kDelete, MakeDelete(context, caller, key, request.teardown(), MakeBackend));
-    case v1::PlanRequest::kPermit:
-    case v1::PlanRequest::kRender:
-    case v1::PlanRequest::ACTION_NOT_SET:
-      break;
-  }
-  return absl::InvalidArgumentError("the request names no action");
+  if (request.has_apply()) return checked(kApply, MakeApply(context, caller, key, request.apply()));
+  if (request.has_rollback())
+    return checked(kRollback, MakeRollback(context, caller, key, request.rollback()));
+  if (request.has_let_go()) return checked(kLetGo, MakeLetGo(context, caller, key, request.let_go()));
+  if (request.has_recover()) return MakeRecover(context, caller, key, request.recover().writer());
+  return checked(kDelete, MakeDelete(context, caller, key, request.teardown(), MakeBackend));
 }
 
 v1::PlanRequest WithoutPayload(const v1::PlanRequest& request) {

@@ -3,7 +3,6 @@
 #include <absl/strings/escaping.h>
 #include <spdlog/spdlog.h>
 
-#include <absl/cleanup/cleanup.h>
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
@@ -84,16 +83,7 @@ int Operation::WaitForChange(int version, std::chrono::milliseconds timeout) con
 }
 
 absl::Status Operation::Save() {
-  {
-    const MutexLock lock(mutex_);
-    changed_.Wait(mutex_, [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return !saving_; });
-    saving_ = true;
-  }
-  const absl::Cleanup saved = [this] {
-    const MutexLock lock(mutex_);
-    saving_ = false;
-    changed_.NotifyAll();
-  };
+  const auto turn = saves_.Take();
   nlohmann::json fields = {{"operation", absl::Base64Escape(snapshot().SerializeAsString())},
                            {"request", absl::Base64Escape(ticket_.request.SerializeAsString())},
                            {"requestDigest", ticket_.request_digest},

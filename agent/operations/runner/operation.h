@@ -7,8 +7,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include "agent/base/scheduler.h"
+#include "agent/base/turns.h"
 #include "agent/journal/journal.h"
 #include "agent/kube/config.h"
 #include "agent/operations/action.h"
@@ -61,9 +63,9 @@ class Operation final : public Execution {
   const ReleaseKey key_;
   const Ticket ticket_;
   std::stop_source stop_;
+  Turns<std::monostate> saves_;  // So that an older one never follows a newer.
   mutable Mutex mutex_;
   mutable Condition changed_;
-  bool saving_ ABSL_GUARDED_BY(mutex_) = false;  // Saves take turns, so that an older never follows a newer.
   int version_ ABSL_GUARDED_BY(mutex_) = 1;
   v1::Operation state_ ABSL_GUARDED_BY(mutex_);
   nlohmann::json checkpoint_ ABSL_GUARDED_BY(mutex_);

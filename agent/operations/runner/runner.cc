@@ -6,12 +6,12 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <ranges>
 
 #include "agent/base/crypto.h"
+#include "agent/base/descriptor.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/operations/runner/actions.h"
@@ -64,14 +64,14 @@ absl::Status Interrupted(const std::string& outcome) {
                     v1::REASON_INTERRUPTED);
 }
 
-// Returns the descriptor that holds the lock.
-absl::StatusOr<int> Lock(const std::filesystem::path& file) {
+// The lock on a release lasts as long as the result.
+absl::StatusOr<Descriptor> Lock(const std::filesystem::path& dir, const ReleaseKey& key) {
   std::error_code ignored;
-  std::filesystem::create_directories(file.parent_path(), ignored);
-  const int fd = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (fd < 0) return absl::ErrnoToStatus(errno, "cannot open " + file.string());
-  if (flock(fd, LOCK_EX | LOCK_NB) == 0) return fd;
-  close(fd);
+  std::filesystem::create_directories(dir, ignored);
+  const std::filesystem::path file = dir / (key.ns + "_" + key.name);
+  Descriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!lock.valid()) return absl::ErrnoToStatus(errno, "cannot open " + file.string());
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
   return Refusal(v1::REASON_RELEASE_STUCK, "another belay on this machine is changing the release");
 }
 
@@ -93,10 +93,8 @@ absl::Status Runner::Load() {
   for (const journal::Operation& entry : stored) {
     BELAY_ASSIGN_OR_RETURN(const auto operation, Operation::Restore(context_.journal, entry));
     if (!operation->done() && !context_.in_agent()) {
-      if (const auto fd = Lock(lock_dir_ / (entry.key.ns + "_" + entry.key.name)); fd.ok()) {
+      if (const auto turn = Lock(lock_dir_, entry.key); turn.ok())
         operation->Finish(Interrupted("run the command again"));
-        close(*fd);
-      }
     }
     const MutexLock lock(mutex_);
     operations_.push_back(operation);
@@ -239,12 +237,8 @@ void Runner::RunNext(const ReleaseKey& key) {
 }
 
 absl::Status Runner::Perform(const Job& job) {
-  const ReleaseKey& key = job.operation->key();
-  BELAY_ASSIGN_OR_RETURN(const int fd,
-                         context_.in_agent() ? -1 : Lock(lock_dir_ / (key.ns + "_" + key.name)));
-  const absl::Cleanup unlock = [fd] {
-    if (fd >= 0) close(fd);
-  };
+  BELAY_ASSIGN_OR_RETURN(const Descriptor turn,
+                         context_.in_agent() ? Descriptor() : Lock(lock_dir_, job.operation->key()));
   BELAY_ASSIGN_OR_RETURN(const std::unique_ptr<Action> action, MakeAction(context_, job.caller, job.request));
   return CarryOut(*action, *job.operation, job.plan_digest);
 }

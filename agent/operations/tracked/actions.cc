@@ -178,8 +178,6 @@ absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, cons
         key, fmt::format("{} still exists. To leave its objects running, remove its finalizers and delete it",
                          source));
   }
-  if (request.action_case() == v1::PlanRequest::ACTION_NOT_SET)
-    return absl::InvalidArgumentError("the request names no action");
   return Decline(key, fmt::format("the name belongs to {}, which has no Helm records. Change it in {}",
                                   source, context.inventory.Get(key).desired.engine));
 }

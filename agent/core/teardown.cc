@@ -273,7 +273,7 @@ class Planner {
       Wave& wave = waves[decision.place];
       wave.stage = decision.place.first;
       (decision.fate == Fate::kDeleted ? wave.deletes : wave.awaited)
-          .push_back({*decision.found, decision.why, decision.operated, decision.listed});
+          .push_back({*decision.found, decision.why, decision.operated, decision.listed, wave.stage});
     }
     for (auto& [place, wave] : waves) plan_.waves.push_back(std::move(wave));
     for (const auto& [kind, why] : survey_.unread) {

@@ -21,6 +21,9 @@ Part PartOf(const Sighting& traced);
 // It names no dependant, since those come and go while a person reads the plan.
 std::string DescribeWave(const Wave& wave);
 
+// Whether its deletion can lose data.
+bool IsData(const Item& item, const Release& release);
+
 // Why a stage comes where it does.
 std::string_view ReasonFor(Stage stage);
 
@@ -30,8 +33,7 @@ bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std:
 // Whether `found` is a webhook configuration or an APIService that calls nothing but `services`.
 bool CallsOnly(const Found& found, const std::set<ObjectRef>& services);
 
-// The control plane clears these, with no help from any release.
-bool IsBuiltInFinalizer(std::string_view finalizer);
+// One that the control plane does not clear by itself.
 bool HasCustomFinalizer(const LiveObject& object);
 
 bool IsBuiltInGroup(const std::string& group);

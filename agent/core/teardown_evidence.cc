@@ -18,6 +18,12 @@ bool IsAccess(const ObjectRef& ref) {
   return ref.group == "rbac.authorization.k8s.io" || IsCore(ref, "ServiceAccount");
 }
 
+bool IsBuiltInFinalizer(std::string_view finalizer) {
+  const std::string_view domain = finalizer.substr(0, finalizer.find('/'));
+  return domain == "kubernetes.io" || domain.ends_with(".kubernetes.io") || domain == "foregroundDeletion" ||
+         domain == "orphan" || domain == "customresourcecleanup.apiextensions.k8s.io";
+}
+
 bool IsSystemNamespace(const ObjectRef& ref) {
   static const std::set<std::string_view> kNames = {"default", "kube-system", "kube-public",
                                                     "kube-node-lease", kSystemNamespace};
@@ -88,12 +94,6 @@ std::string Evidence(Source source) {
 }
 
 }  // namespace
-
-bool IsBuiltInFinalizer(std::string_view finalizer) {
-  const std::string_view domain = finalizer.substr(0, finalizer.find('/'));
-  return domain == "kubernetes.io" || domain.ends_with(".kubernetes.io") || domain == "foregroundDeletion" ||
-         domain == "orphan" || domain == "customresourcecleanup.apiextensions.k8s.io";
-}
 
 bool HasCustomFinalizer(const LiveObject& object) {
   return !std::ranges::all_of(object.finalizers, IsBuiltInFinalizer);
@@ -176,6 +176,11 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
     return Judgement{Fate::kWithheld, "namespaces go only with --namespaces"};
   }
   return Judgement{Fate::kDeleted, confirmed ? "it was confirmed" : Evidence(part.source)};
+}
+
+bool IsData(const Item& item, const Release& release) {
+  return IsDataKind(item.ref()) || item.stage == Stage::kDependants ||
+         release.FindData(item.ref()) != nullptr;
 }
 
 bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std::string>& going) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
 #include <vector>
@@ -112,6 +113,9 @@ struct Item {
   std::string why;
   bool operated = false;  // Its finalizers are for the release's own controller to clear.
   bool listed = false;    // The manifest or the hooks name it, so that it can always be found again.
+  Stage stage = Stage::kRest;
+
+  const ObjectRef& ref() const { return found.object.ref; }
 };
 
 // Objects that do not depend on each other. All are gone before the next wave begins.
@@ -134,6 +138,8 @@ struct Plan {
   std::set<ObjectRef> services;     // Those that go. A webhook that calls only these must not outlive them.
   std::set<ObjectRef> controllers;  // The release's workloads, live or not.
   std::set<std::string> going;      // The UID of every object that goes, by whoever's hand.
+
+  auto deletes() const { return waves | std::views::transform(&Wave::deletes) | std::views::join; }
 };
 
 }  // namespace belay::teardown

@@ -33,10 +33,7 @@ void AddWaves(v1::Plan& plan, const Plan& teardown, const Release& release, Stag
     if (wave.stage < first || wave.stage > last) continue;
     AddStep(plan, DescribeWave(wave), std::string(ReasonFor(wave.stage)));
     for (const Item& item : wave.deletes) {
-      const ObjectRef& ref = item.found.object.ref;
-      const bool data =
-          IsDataKind(ref) || wave.stage == Stage::kDependants || release.FindData(ref) != nullptr;
-      AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, data, item.why);
+      AddChange(plan, item.ref(), v1::ObjectChange::KIND_REMOVED, IsData(item, release), item.why);
       operations::Pin(plan, item.found.object.uid);
     }
   }
@@ -46,17 +43,15 @@ void AddWaves(v1::Plan& plan, const Plan& teardown, const Release& release, Stag
 absl::Status RequireDeletes(const operations::Context& context, const operations::Caller& caller,
                             const Reader& reader, const Plan& plan) {
   std::map<std::pair<GroupKind, std::string>, bool> whole_kind;
-  for (const Wave& wave : plan.waves) {
-    for (const Item& item : wave.deletes) {
-      const ObjectRef& ref = item.found.object.ref;
-      BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader.TargetOf(ref));
-      // A request on a Namespace counts as made within it.
-      operations::Right right{"delete", ref.group, target.plural, IsNamespace(ref) ? ref.name : ref.ns};
-      const auto [known, is_new] = whole_kind.emplace(std::pair(ref.group_kind(), right.ns), false);
-      if (is_new) known->second = Require(context, caller, right).ok();
-      right.name = ref.name;
-      if (!known->second) BELAY_RETURN_IF_ERROR(Require(context, caller, right));
-    }
+  for (const Item& item : plan.deletes()) {
+    const ObjectRef& ref = item.ref();
+    BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader.TargetOf(ref));
+    // A request on a Namespace counts as made within it.
+    operations::Right right{"delete", ref.group, target.plural, IsNamespace(ref) ? ref.name : ref.ns};
+    const auto [known, is_new] = whole_kind.emplace(std::pair(ref.group_kind(), right.ns), false);
+    if (is_new) known->second = Require(context, caller, right).ok();
+    right.name = ref.name;
+    if (!known->second) BELAY_RETURN_IF_ERROR(Require(context, caller, right));
   }
   return absl::OkStatus();
 }

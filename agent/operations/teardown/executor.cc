@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
@@ -55,14 +56,9 @@ Progress ToProgress(const json& saved) {
 
 std::string KeyOf(const ObjectRef& ref) { return ref.group + " " + ToString(ref); }
 
-// Objects that no record of the release names, and that may hold a user's data.
-std::vector<const Item*> UsersResources(const Plan& plan) {
-  std::vector<const Item*> items;
-  for (const Wave& wave : plan.waves) {
-    if (wave.stage != Stage::kDependants && wave.stage != Stage::kListed) continue;
-    for (const Item& item : wave.deletes) items.push_back(&item);
-  }
-  return items;
+// No record of the release names it, and it may hold a user's data.
+bool IsUsersResource(const Item& item) {
+  return item.stage == Stage::kDependants || item.stage == Stage::kListed;
 }
 
 void AddRemaining(v1::TeardownReport::Remaining& entry, const ObjectRef& ref, const std::string& why) {
@@ -91,7 +87,8 @@ class Executor::Pass {
              [this] { return backend_.Confirm().status(); }} {
     if (!saved.is_null()) return;
     progress_.data = executor.Data();
-    for (const Item* item : UsersResources(first_)) progress_.approved.insert(KeyOf(item->found.object.ref));
+    for (const Item& item : first_.deletes() | std::views::filter(IsUsersResource))
+      progress_.approved.insert(KeyOf(item.ref()));
   }
 
   absl::Status CarryOut() {
@@ -178,10 +175,9 @@ class Executor::Pass {
       BELAY_RETURN_IF_ERROR(Trace());
     }
     std::vector<ObjectRef> unapproved;
-    for (const Item* item : UsersResources(plan())) {
-      const LiveObject& object = item->found.object;
-      if (!object.terminating && !progress_.approved.contains(KeyOf(object.ref)))
-        unapproved.push_back(object.ref);
+    for (const Item& item : plan().deletes() | std::views::filter(IsUsersResource)) {
+      if (!item.found.object.terminating && !progress_.approved.contains(KeyOf(item.ref())))
+        unapproved.push_back(item.ref());
     }
     for (const Sighting& found : executor_.Data()) {
       const auto confirmed = std::ranges::find(progress_.data, found.ref, &Sighting::ref);
@@ -237,10 +233,8 @@ class Executor::Pass {
   absl::Status Verify() {
     BELAY_RETURN_IF_ERROR(Refresh());
     std::vector<ObjectRef> back;
-    for (const Wave& wave : plan().waves) {
-      for (const Item& item : wave.deletes) {
-        if (wave.stage != Stage::kHome) back.push_back(item.found.object.ref);
-      }
+    for (const Item& item : plan().deletes()) {
+      if (item.stage != Stage::kHome) back.push_back(item.ref());
     }
     if (back.empty()) return absl::OkStatus();
     for (const ObjectRef& ref : back) blocked_[ref] = "something creates it again";
@@ -254,11 +248,8 @@ class Executor::Pass {
 
   void Report(bool finished) {
     // Hooks and controllers delete things too.
-    for (const Wave& wave : first_.waves) {
-      for (const Item& item : wave.deletes) {
-        const ObjectRef& ref = item.found.object.ref;
-        if (finished && !gone_.contains(ref) && IsAbsent(ref)) gone_.insert(ref);
-      }
+    for (const Item& item : first_.deletes()) {
+      if (finished && !gone_.contains(item.ref()) && IsAbsent(item.ref())) gone_.insert(item.ref());
     }
     std::map<ObjectRef, std::string> kept;
     for (const Kept& each : plan().kept) kept.emplace(each.ref, each.why);
@@ -303,13 +294,8 @@ absl::Status Executor::Prepare() {
 std::vector<Sighting> Executor::Data() const {
   const std::shared_ptr<const Release> release = context_.inventory.Known(composition_.release);
   std::vector<Sighting> data;
-  for (const Wave& wave : plan_.waves) {
-    for (const Item& item : wave.deletes) {
-      const LiveObject& object = item.found.object;
-      if (IsDataKind(object.ref) || wave.stage == Stage::kDependants ||
-          release->FindData(object.ref) != nullptr)
-        data.push_back({object.ref, object.uid});
-    }
+  for (const Item& item : plan_.deletes()) {
+    if (IsData(item, *release)) data.push_back({item.ref(), item.found.object.uid});
   }
   return data;
 }

@@ -81,10 +81,8 @@ class HelmBackend final : public TeardownBackend {
   }
 
   absl::Status Describe(Executor& executor, v1::Plan& plan) override {
-    const bool running = std::ranges::any_of(executor.plan().waves, [&](const Wave& wave) {
-      return std::ranges::any_of(wave.deletes, [&](const Item& item) {
-        return item.listed && item.found.object.mark == key_ && !item.found.object.terminating;
-      });
+    const bool running = std::ranges::any_of(executor.plan().deletes(), [&](const Item& item) {
+      return item.listed && item.found.object.mark == key_ && !item.found.object.terminating;
     });
     // Records that went unseen were lost if the objects still run, and otherwise purged by an uninstall.
     if (!release_.HasRecords() && !running) executor.DropHooks();

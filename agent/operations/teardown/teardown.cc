@@ -87,9 +87,7 @@ absl::StatusOr<std::vector<ObjectRef>> FindLeftovers(Context& context, const Cal
   BELAY_ASSIGN_OR_RETURN(teardown::Terms terms, teardown::TermsOf({}, snapshot.settings.teardown));
   Executor executor(context, caller, std::move(composition), std::move(terms));
   BELAY_RETURN_IF_ERROR(executor.Prepare());
-  for (const teardown::Wave& wave : executor.plan().waves) {
-    for (const teardown::Item& item : wave.deletes) leftovers.push_back(item.found.object.ref);
-  }
+  for (const teardown::Item& item : executor.plan().deletes()) leftovers.push_back(item.ref());
   return leftovers;
 }
 

@@ -153,11 +153,9 @@ class TrackedBackend final : public teardown::TeardownBackend {
   absl::Status Overreach(const teardown::Plan& plan) const {
     if (!caller_.automatic || snapshot_.settings.teardown.unattended.value_or(false)) return absl::OkStatus();
     std::vector<ObjectRef> beyond;
-    for (const teardown::Wave& wave : plan.waves) {
-      for (const teardown::Item& item : wave.deletes) {
-        const bool others = wave.stage == teardown::Stage::kDependants || !tracking_.trusted;
-        if (others && !item.listed) beyond.push_back(item.found.object.ref);
-      }
+    for (const teardown::Item& item : plan.deletes()) {
+      const bool others = item.stage == teardown::Stage::kDependants || !tracking_.trusted;
+      if (others && !item.listed) beyond.push_back(item.ref());
     }
     if (beyond.empty()) return absl::OkStatus();
     return Refusal(

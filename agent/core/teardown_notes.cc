@@ -35,9 +35,8 @@ Part PartOf(const Sighting& traced) {
 }
 
 std::string DescribeWave(const Wave& wave) {
-  std::vector<ObjectRef> refs;
-  refs.reserve(wave.deletes.size());
-  for (const Item& item : wave.deletes) refs.push_back(item.found.object.ref);
+  std::vector<ObjectRef> refs(wave.deletes.size());
+  std::ranges::transform(wave.deletes, refs.begin(), &Item::ref);
   return refs.empty() ? "wait for the dependants of what was deleted earlier" : "delete " + NameSome(refs);
 }
 

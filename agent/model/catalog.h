@@ -29,6 +29,13 @@ struct Catalog {
     const auto found = resources.find(kind);
     return found == resources.end() ? nullptr : &found->second;
   }
+
+  const Resource* DefinedBy(const std::string& crd_name) const {
+    for (const auto& [kind, resource] : resources) {
+      if (crd_name == resource.plural + "." + resource.group) return &resource;
+    }
+    return nullptr;
+  }
 };
 
 }  // namespace belay

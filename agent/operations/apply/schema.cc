@@ -1,4 +1,4 @@
-
+// Finds the references of a chart's values.schema.json files, wherever Helm would find such a file.
 #include <fmt/format.h>
 #include <libdeflate.h>
 

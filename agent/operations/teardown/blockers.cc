@@ -9,7 +9,7 @@
 #include "agent/operations/teardown/composition.h"
 #include "agent/operations/teardown/executor.h"
 #include "agent/operations/teardown/pods.h"
-#include "agent/operations/teardown/remover.h"
+#include "agent/operations/teardown/run.h"
 #include "agent/operations/teardown/teardown.h"
 
 namespace belay::operations {

@@ -58,12 +58,7 @@ void AddDetails(Composition& composition, const std::string& manifest) {
                           (part.ref.ns.empty() || part.ref.ns == ns);
         part.keep = part.keep || (same && listed.keep);
       }
-      if (listed.ref.kind != "StatefulSet") continue;
-      for (const json& claim : At(object, "/spec/volumeClaimTemplates")) {
-        composition.claim_prefixes.push_back(
-            {"", "PersistentVolumeClaim", ns,
-             fmt::format("{}-{}-", Text(claim, "/metadata/name"), listed.ref.name)});
-      }
+      if (listed.ref.kind == "StatefulSet") AddClaimPrefixes(composition, ns, object);
     }
   }
 }
@@ -129,13 +124,19 @@ absl::Status AddShared(operations::Context& context, Composition& composition) {
 
 }  // namespace
 
-std::vector<Part> JournaledParts(const Release& release) {
-  std::vector<Part> parts;
-  parts.reserve(release.made_by_hooks.size());
+void AddClaimPrefixes(Composition& composition, const std::string& ns, const json& stateful_set) {
+  for (const json& claim : At(stateful_set, "/spec/volumeClaimTemplates")) {
+    const std::string prefix =
+        Text(claim, "/metadata/name") + "-" + Text(stateful_set, "/metadata/name") + "-";
+    composition.claim_prefixes.push_back({"", "PersistentVolumeClaim", ns, prefix});
+  }
+}
+
+void AddJournaledParts(Composition& composition, const Release& release) {
   for (const Sighting& made : release.made_by_hooks)
-    parts.push_back({made.ref, Source::kMadeByHook, made.uid});
-  if (release.removal) std::ranges::transform(release.removal->traced, std::back_inserter(parts), PartOf);
-  return parts;
+    composition.parts.push_back({made.ref, Source::kMadeByHook, made.uid});
+  if (release.removal)
+    std::ranges::transform(release.removal->traced, std::back_inserter(composition.parts), PartOf);
 }
 
 absl::StatusOr<Composition> Compose(operations::Context& context, const operations::Caller& caller,
@@ -166,7 +167,7 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
   }
   AddDetails(composition, documents.manifest);
   AddHooks(composition, record, documents);
-  std::ranges::copy(JournaledParts(release), std::back_inserter(composition.parts));
+  AddJournaledParts(composition, release);
   composition.parts.push_back({{"", "Namespace", "", release.key.ns}, Source::kHome});
 
   if (live) {

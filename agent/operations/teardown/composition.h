@@ -19,7 +19,8 @@ inline constexpr std::string_view kRemovingObjects = "Deletion by belay in progr
 absl::StatusOr<Composition> Compose(operations::Context& context, const operations::Caller& caller,
                                     const Release& release);
 
+void AddClaimPrefixes(Composition& composition, const std::string& ns, const nlohmann::json& stateful_set);
 // What hooks were seen to create, and what earlier teardowns traced.
-std::vector<Part> JournaledParts(const Release& release);
+void AddJournaledParts(Composition& composition, const Release& release);
 
 }  // namespace belay::teardown

@@ -6,8 +6,8 @@
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
 #include "agent/operations/teardown/executor.h"
-#include "agent/operations/teardown/hooks.h"
 #include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
 namespace {

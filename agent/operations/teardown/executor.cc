@@ -9,9 +9,8 @@
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 #include "agent/operations/teardown/composition.h"
-#include "agent/operations/teardown/hooks.h"
 #include "agent/operations/teardown/pods.h"
-#include "agent/operations/teardown/remover.h"
+#include "agent/operations/teardown/run.h"
 #include "agent/operations/teardown/survey.h"
 
 namespace belay::teardown {
@@ -165,8 +164,7 @@ class Executor::Pass {
     if (std::exchange(stale_, false)) {
       std::vector<Part>& parts = executor_.composition_.parts;
       const std::size_t size = parts.size();
-      std::ranges::copy(JournaledParts(*run_.context.inventory.Known(run_.release)),
-                        std::back_inserter(parts));
+      AddJournaledParts(executor_.composition_, *run_.context.inventory.Known(run_.release));
       const absl::Status prepared = executor_.Prepare();
       parts.resize(size);
       BELAY_RETURN_IF_ERROR(prepared);

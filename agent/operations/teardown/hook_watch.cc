@@ -1,5 +1,4 @@
-#include "agent/operations/teardown/hook_watch.h"
-
+// Follows one hook's Job or Pod to its end.
 #include <algorithm>
 
 #include "agent/base/status.h"
@@ -7,6 +6,7 @@
 #include "agent/kube/watch.h"
 #include "agent/operations/hook_jobs.h"
 #include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
 namespace {

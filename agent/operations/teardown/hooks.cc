@@ -1,5 +1,4 @@
-#include "agent/operations/teardown/hooks.h"
-
+// Runs delete hooks as Helm does, within deadlines.
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
@@ -11,8 +10,8 @@
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
 #include "agent/operations/hook_jobs.h"
-#include "agent/operations/teardown/hook_watch.h"
 #include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
 namespace {

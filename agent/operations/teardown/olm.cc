@@ -1,5 +1,4 @@
-#include "agent/operations/teardown/olm.h"
-
+// Follows the Operator Lifecycle Manager's records from a Subscription to what it installed.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
+#include "agent/operations/teardown/survey.h"
 
 namespace belay::teardown {
 namespace {

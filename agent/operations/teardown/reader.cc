@@ -109,13 +109,6 @@ absl::StatusOr<kube::Target> Reader::TargetOf(const ObjectRef& ref) const {
   return absl::NotFoundError("the cluster does not serve the kind " + ref.kind);
 }
 
-const Resource* Reader::DefinedBy(const std::string& crd_name) const {
-  for (const auto& [kind, resource] : catalog_->resources) {
-    if (crd_name == resource.plural + "." + resource.group) return &resource;
-  }
-  return nullptr;
-}
-
 absl::StatusOr<json> Reader::Get(const ObjectRef& ref) const {
   const absl::StatusOr<kube::Target> target = TargetOf(ref);
   absl::StatusOr<json> object = target.ok() ? client_.Get(*target) : target.status();
@@ -129,7 +122,7 @@ absl::StatusOr<std::optional<Found>> Reader::Find(const ObjectRef& ref) const {
   BELAY_RETURN_IF_ERROR(target.status());
   if (ref.name.empty() || !kube::PathOf(*target).ok())
     return std::nullopt;  // No object can have such a name.
-  if (const Resource* defined = IsCrd(ref) ? DefinedBy(ref.name) : nullptr) {
+  if (const Resource* defined = IsCrd(ref) ? catalog_->DefinedBy(ref.name) : nullptr) {
     // A CRD's schema can run to megabytes, and only one with a conversion webhook has more to tell.
     const absl::StatusOr<json> metadata = client_.GetMetadata(*target);
     if (metadata.ok() && !HasConversionWebhook(*metadata)) {
@@ -144,8 +137,8 @@ absl::StatusOr<std::optional<Found>> Reader::Find(const ObjectRef& ref) const {
   return ToFound(*object, ref.group_kind());
 }
 
-absl::StatusOr<std::vector<Found>> Reader::ListWhere(const GroupKind& kind, const std::string& ns,
-                                                     const std::string& labels, bool owned_only) const {
+absl::StatusOr<std::vector<Found>> Reader::List(const GroupKind& kind, const std::string& ns,
+                                                const std::string& labels, bool owned_only) const {
   std::vector<Found> objects;
   const auto add = [&](std::string_view item) {
     if (owned_only && item.find("\"ownerReferences\"") == std::string_view::npos) return;
@@ -156,15 +149,6 @@ absl::StatusOr<std::vector<Found>> Reader::ListWhere(const GroupKind& kind, cons
   absl::Status status = target.ok() ? kube::List(client_, *target, options, add).status() : target.status();
   if (!status.ok() && !absl::IsNotFound(status)) return status;
   return objects;
-}
-
-absl::StatusOr<std::vector<Found>> Reader::List(const GroupKind& kind, const std::string& ns,
-                                                const std::string& labels) const {
-  return ListWhere(kind, ns, labels, false);
-}
-
-absl::StatusOr<std::vector<Found>> Reader::ListOwned(const GroupKind& kind, const std::string& ns) const {
-  return ListWhere(kind, ns, "", true);
 }
 
 absl::StatusOr<std::vector<json>> Reader::ListWhole(const GroupKind& kind, const std::string& ns,

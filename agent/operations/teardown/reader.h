@@ -46,9 +46,7 @@ class Reader {
   absl::StatusOr<std::optional<Found>> Find(const ObjectRef& ref) const;
   // In every namespace when `ns` is empty. A kind that is not served has no objects.
   absl::StatusOr<std::vector<Found>> List(const GroupKind& kind, const std::string& ns = "",
-                                          const std::string& labels = "") const;
-  // Of those, only the ones that have an owner.
-  absl::StatusOr<std::vector<Found>> ListOwned(const GroupKind& kind, const std::string& ns) const;
+                                          const std::string& labels = "", bool owned_only = false) const;
   absl::StatusOr<std::vector<nlohmann::json>> ListWhole(const GroupKind& kind, const std::string& ns = "",
                                                         const std::string& labels = "") const;
 
@@ -61,9 +59,6 @@ class Reader {
 
  private:
   Found ToFound(const nlohmann::json& object, const GroupKind& kind) const;
-  const Resource* DefinedBy(const std::string& crd_name) const;
-  absl::StatusOr<std::vector<Found>> ListWhere(const GroupKind& kind, const std::string& ns,
-                                               const std::string& labels, bool owned_only) const;
 
   kube::Client client_;
   std::shared_ptr<const Catalog> catalog_;

@@ -1,5 +1,4 @@
-#include "agent/operations/teardown/remover.h"
-
+// Deletes one wave of objects, and waits until they have gone or are shown to be blocked.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
 #include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
 namespace {
@@ -48,7 +48,9 @@ class Remover {
       Advance();
       if (waited.ok() || pending_.empty()) continue;
       if (!std::exchange(announced, true)) {
-        run_.execution.Say("waiting for " + NameSome(RefsOf(pending_)));
+        std::vector<ObjectRef> refs(pending_.size());
+        std::ranges::transform(pending_, refs.begin(), &Item::ref, &Pending::item);
+        run_.execution.Say("waiting for " + NameSome(refs));
       }
       if (GiveUp()) break;
     }
@@ -56,13 +58,6 @@ class Remover {
   }
 
  private:
-  static std::vector<ObjectRef> RefsOf(const std::vector<Pending>& pending) {
-    std::vector<ObjectRef> refs;
-    refs.reserve(pending.size());
-    for (const Pending& each : pending) refs.push_back(each.now.object.ref);
-    return refs;
-  }
-
   bool IsOver(const Pending& pending, const LiveObject* live) const {
     if (live == nullptr || live->uid != pending.now.object.uid) return true;
     const std::vector<OwnerRef>& owners = pending.item->found.object.owners;

@@ -1,19 +1,23 @@
-// What the parts of a running teardown share.
+// The steps of a running teardown, which are hooks and waves of deletes, and what they share.
 #pragma once
 
 #include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include <chrono>
 #include <functional>
 #include <set>
+#include <stop_token>
 #include <string>
 #include <vector>
 
 #include "agent/base/scheduler.h"
+#include "agent/core/teardown_waits.h"
 #include "agent/model/policy.h"
 #include "agent/model/teardown.h"
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
+#include "agent/operations/teardown/reader.h"
 
 namespace belay::teardown {
 
@@ -47,5 +51,47 @@ struct Run {
   std::function<absl::Status()> save;     // Makes `progress` durable.
   std::function<absl::Status()> confirm;  // As in TeardownBackend.
 };
+
+struct HookResult {
+  HookOutcome outcome = HookOutcome::kSucceeded;
+  std::string why;
+  std::string logs;
+};
+
+// Follows one hook's Job or Pod to its end. Never gives kWaiting.
+absl::StatusOr<HookResult> WatchHook(const Reader& reader, const LiveObject& hook, Clock::time_point deadline,
+                                     const std::stop_token& stop);
+
+// Runs delete hooks as Helm does: in order, those that are not done yet. A REASON_HOOK_FAILED or
+// REASON_HOOK_UNRUNNABLE refusal when one stops the teardown. However it ends, no Job or Pod of theirs is
+// left.
+absl::Status RunHooks(const Run& run, const Reader& reader, const std::string& event,
+                      const std::vector<DeleteHook>& hooks);
+
+// Deletes what this teardown's hooks added, except for data, and forgets that they ran.
+absl::Status UndoHooks(const Run& run, const Reader& reader);
+
+// Whether the hook needs a node.
+bool RunsPod(const DeleteHook& hook);
+
+struct Blocked {
+  LiveObject object;
+  std::string why;
+  bool abandoned = false;  // The teardown goes on without it.
+  bool abandonable = false;
+};
+
+struct WaveResult {
+  std::vector<ObjectRef> gone;
+  std::vector<Blocked> blocked;
+};
+
+// Deletes one wave, and waits until its objects have gone or are shown to be blocked.
+// Adds to `result` as it goes, so that an error loses nothing.
+absl::Status RemoveWave(const Run& run, const Reader& reader, const Plan& plan, const Wave& wave,
+                        WaveResult& result);
+
+// Such as "finalizer example.com/x (set by operator)".
+std::string NameFinalizers(const Found& found);
 
 }  // namespace belay::teardown

@@ -8,7 +8,6 @@
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
-#include "agent/operations/teardown/olm.h"
 #include "agent/operations/teardown/pods.h"
 
 namespace belay::teardown {
@@ -72,8 +71,7 @@ class Surveyor {
     const Reader reader = reader_.WithTimeout(kListTimeout);
     Scheduler::Current().ForEach(listings.size(), [&](std::size_t index) {
       Listing& listing = listings[index];
-      listing.objects =
-          owned_only ? reader.ListOwned(listing.kind, listing.ns) : reader.List(listing.kind, listing.ns);
+      listing.objects = reader.List(listing.kind, listing.ns, "", owned_only);
     });
   }
 

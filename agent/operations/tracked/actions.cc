@@ -6,7 +6,6 @@
 #include "agent/kube/object.h"
 #include "agent/operations/apply/preflight.h"
 #include "agent/operations/permit.h"
-#include "agent/operations/tracked/objects.h"
 #include "agent/operations/tracked/tracked.h"
 
 namespace belay::operations {

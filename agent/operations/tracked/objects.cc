@@ -1,5 +1,4 @@
-#include "agent/operations/tracked/objects.h"
-
+// Reads the live objects of a tracked release.
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
@@ -12,6 +11,7 @@
 #include "agent/kube/object.h"
 #include "agent/operations/teardown/composition.h"
 #include "agent/operations/teardown/reader.h"
+#include "agent/operations/tracked/tracked.h"
 
 namespace belay::operations {
 namespace {
@@ -31,14 +31,6 @@ std::set<ObjectRef> EverListed(const Release& release) {
     if (!IsCrd(data.ref)) refs.insert(data.ref);
   }
   return refs;
-}
-
-void AddClaimPrefixes(teardown::Composition& composition, const ObjectRef& ref, const json& object) {
-  if (ref.group != "apps" || ref.kind != "StatefulSet") return;
-  for (const json& claim : At(object, "/spec/volumeClaimTemplates")) {
-    composition.claim_prefixes.push_back({"", "PersistentVolumeClaim", ref.ns,
-                                          fmt::format("{}-{}-", Text(claim, "/metadata/name"), ref.name)});
-  }
 }
 
 // Marks settle whose an object is, except for a CRD, and for a Namespace that several releases list.
@@ -128,9 +120,9 @@ absl::StatusOr<teardown::Composition> ComposeTracked(Context& context, const Cal
     if (IsCrd(ref) ? !with_crds : !marks.tracked || !live.owners.empty()) continue;
     composition.parts.push_back(
         {.ref = ref, .uid = live.uid, .keep = marks.kept || (marks.needs_person && !confirmed)});
-    AddClaimPrefixes(composition, ref, object);
+    if (ref.group == "apps" && ref.kind == "StatefulSet") AddClaimPrefixes(composition, ref.ns, object);
   }
-  std::ranges::copy(teardown::JournaledParts(release), std::back_inserter(composition.parts));
+  AddJournaledParts(composition, release);
   AddShared(context, composition);
   return composition;
 }

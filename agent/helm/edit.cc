@@ -1,5 +1,4 @@
-#include "agent/helm/edit.h"
-
+// Changes a record by replacing single values in its JSON.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,7 +6,8 @@
 #include <vector>
 
 #include "agent/base/status.h"
-#include "agent/helm/payload.h"
+#include "agent/helm/json.h"
+#include "agent/helm/record.h"
 
 namespace belay::helm {
 namespace {

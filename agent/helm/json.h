@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/helm/secret.h"
+
 namespace belay::helm {
 
 inline constexpr std::size_t kMaxJsonDepth = 500;
@@ -41,5 +43,10 @@ struct JsonDocument {
 // `text` must be an object. Below it, only members named in `opened`, and their elements, get children.
 // Numbers are never converted, so they may have any size.
 absl::StatusOr<JsonDocument> ParseJson(std::string text, std::initializer_list<std::string_view> opened);
+
+// Refuses a record that is empty, corrupt, too large or forged. Does not read its manifests.
+absl::StatusOr<JsonDocument> OpenPayload(const Secret& secret);
+
+std::string Gzip(std::string_view text);
 
 }  // namespace belay::helm

@@ -3,12 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <nlohmann/json.hpp>
 
 #include "agent/base/status.h"
-#include "agent/helm/crd_head.h"
-#include "agent/helm/index.h"
 #include "agent/helm/yaml.h"
 
 namespace belay::helm {
@@ -16,8 +15,9 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kSeparator = "---";
-constexpr std::size_t kMaxIdentityBytes =
-    1024;  // Of an object's apiVersion, kind, namespace and name together.
+constexpr std::array<std::string_view, 4> kOtherLineBreaks = {"\r", "\u0085", "\u2028", "\u2029"};
+// Of an object's apiVersion, kind, namespace and name together.
+constexpr std::size_t kMaxIdentityBytes = 1024;
 
 // An object in a document.
 struct Item {
@@ -94,6 +94,30 @@ void Flatten(const YamlDocument& document, const YamlNode& node, const Item& lis
   }
 }
 
+bool MayHaveAnotherKey(std::string_view tail) {
+  if (std::ranges::any_of(kOtherLineBreaks, [&](std::string_view b) { return tail.find(b) != tail.npos; }))
+    return true;
+  for (std::size_t end = tail.find('\n'); end < tail.size() - 1; end = tail.find('\n', end + 1)) {
+    const std::string_view rest = tail.substr(end + 1);
+    if (rest[0] != ' ' && rest[0] != '\n' && rest[0] != '#' && !rest.starts_with("status:\n")) return true;
+  }
+  return false;
+}
+
+// The lines before `spec:`, if `document` looks like a CRD in block style and no key but `status` follows.
+// Where those lines parse on their own, they have the keys and values that the whole has, less these two.
+std::optional<std::string_view> CrdHead(std::string_view document) {
+  const std::size_t spec = document.find("\nspec:\n");
+  if (spec == std::string_view::npos) return std::nullopt;
+  const std::string_view head = document.substr(0, spec + 1);
+  if (head.find("CustomResourceDefinition") == std::string_view::npos ||
+      MayHaveAnotherKey(document.substr(spec + 1))) {
+    return std::nullopt;
+  }
+  return head;
+}
+
+// Schemas are most of a large chart, and libyaml is slow.
 absl::StatusOr<YamlDocument> ParseDocument(std::string_view text, YamlBudget& budget, Schemas schemas) {
   if (const auto head = schemas == Schemas::kSkip ? CrdHead(text) : std::nullopt) {
     YamlBudget tried = budget;

@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
@@ -20,9 +21,33 @@ inline constexpr std::size_t kMaxYamlBytes = std::size_t{128} << 20;  // Of scal
 inline constexpr std::size_t kMaxYamlAliases = 50'000;
 inline constexpr std::size_t kMaxObjects = 20'000;
 
+// What the documents of one manifest or record have used of those limits.
+struct YamlBudget {
+  std::size_t nodes = 0;
+  std::size_t bytes = 0;
+  std::size_t aliases = 0;
+  std::size_t objects = 0;
+  bool exceeded = false;
+
+  // Sets `exceeded`, and returns the error that names the limit.
+  absl::Status Exceed(std::size_t limit, std::string_view unit);
+};
+
 // The objects in order, with lists flattened. Those without a kind or a name are left out.
 absl::StatusOr<std::vector<ManifestObject>> IndexManifest(std::string_view manifest,
                                                           std::string_view default_ns);
+
+enum class Schemas : std::uint8_t {
+  kCheck,
+  kSkip,  // A CRD's spec may go unread, and so unchecked.
+};
+
+// Like IndexManifest, but keeps objects without a name: a hook may have a generateName instead.
+absl::StatusOr<std::vector<ManifestObject>> IndexObjects(std::string_view manifest,
+                                                         std::string_view default_ns, YamlBudget& budget,
+                                                         Schemas schemas = Schemas::kCheck);
+
+inline bool IsUnnamed(const ManifestObject& object) { return object.ref.name.empty(); }
 
 // The texts between `---` lines, as views of `manifest`. Blank and comment-only ones are left out.
 std::vector<std::string_view> SplitManifest(std::string_view manifest);

@@ -1,5 +1,4 @@
-#include "agent/helm/payload.h"
-
+// A Secret's payload as JSON, and back.
 #include <fmt/format.h>
 #include <libdeflate.h>
 
@@ -7,6 +6,7 @@
 #include <new>
 
 #include "agent/base/status.h"
+#include "agent/helm/json.h"
 #include "agent/helm/record.h"
 
 namespace belay::helm {

@@ -14,9 +14,9 @@
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/helm/index.h"
+#include "agent/helm/json.h"
 #include "agent/helm/manifest.h"
-#include "agent/helm/payload.h"
+#include "agent/helm/yaml.h"
 
 namespace belay::helm {
 namespace {

@@ -1,5 +1,4 @@
 #include "agent/helm/yaml.h"
-#include "agent/helm/manifest.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
@@ -13,6 +12,8 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 #include <vector>
+
+#include "agent/helm/manifest.h"
 
 namespace belay::helm {
 namespace {

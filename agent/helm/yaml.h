@@ -12,21 +12,11 @@
 #include <string>
 #include <string_view>
 
+#include "agent/helm/manifest.h"
+
 namespace belay::helm {
 
 inline bool IsContinuationByte(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; }
-
-// What the documents of one manifest or record have used of the limits in manifest.h.
-struct YamlBudget {
-  std::size_t nodes = 0;
-  std::size_t bytes = 0;
-  std::size_t aliases = 0;
-  std::size_t objects = 0;
-  bool exceeded = false;
-
-  // Sets `exceeded`, and returns the error that names the limit.
-  absl::Status Exceed(std::size_t limit, std::string_view unit);
-};
 
 struct YamlNode {
   enum class Type : std::uint8_t { kNull, kScalar, kSequence, kMapping, kAlias };

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "agent/base/status.h"
-#include "agent/helm/edit.h"
+#include "agent/helm/record.h"
 #include "agent/runtime/resources.h"
 
 namespace belay::operations {

@@ -11,7 +11,6 @@
 #include "agent/core/diagnose.h"
 #include "agent/core/history.h"
 #include "agent/core/recover.h"
-#include "agent/helm/edit.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"

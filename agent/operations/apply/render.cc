@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include "agent/base/status.h"
-#include "agent/helm/edit.h"
 #include "agent/helm/manifest.h"
+#include "agent/helm/record.h"
 #include "agent/kube/object.h"
 #include "agent/kube/yaml.h"
 #include "agent/operations/apply/chart.h"

@@ -4,7 +4,6 @@
 #include "agent/base/status.h"
 #include "agent/core/removed_apis.h"
 #include "agent/core/revise.h"
-#include "agent/helm/edit.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
 #include "agent/operations/apply/apply.h"

@@ -4,7 +4,6 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "agent/helm/index.h"
 #include "agent/kube/object.h"
 #include "tests/fuzz/targets/targets.h"
 

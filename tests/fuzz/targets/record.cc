@@ -4,8 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/helm/edit.h"
-#include "agent/helm/payload.h"
+#include "agent/helm/json.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace belay::fuzz {

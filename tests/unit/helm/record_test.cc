@@ -11,9 +11,8 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/base/status.h"
-#include "agent/helm/edit.h"
+#include "agent/helm/json.h"
 #include "agent/helm/manifest.h"
-#include "agent/helm/payload.h"
 
 namespace belay::helm {
 namespace {

@@ -9,10 +9,12 @@
 #include <set>
 #include <utility>
 
+#include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/journal/merge.h"
 #include "agent/journal/release_codec.h"
+#include "agent/journal/store.h"
 
 namespace belay::journal {
 namespace {
@@ -29,6 +31,14 @@ absl::Status Bad(const std::string& why) { return absl::InvalidArgumentError(why
 absl::Status LineTooLong() {
   return Bad(fmt::format("a line is longer than {} MiB", kMaxExportLineBytes >> 20));
 }
+
+// What a trailer says of the lines before it.
+struct Tally {
+  std::int64_t releases = 0;
+  std::int64_t bodies = 0;
+  std::int64_t events = 0;
+  Sha256 digest;
+};
 
 Json Trailer(Tally& tally) {
   return {{"releases", tally.releases},
@@ -170,42 +180,45 @@ class ExportReader {
   std::set<std::string> awaited_;  // The bodies that its release names and that have not come yet.
 };
 
-}  // namespace
-
-absl::Status ExportWriter::Begin(const std::string& journal_id, Time now) {
-  const Json header = {{"format", kFormat},
-                       {"version", kFormatVersion},
-                       {"journal", journal_id},
-                       {"exported", FormatTime(now)}};
-  return Write("header", header.dump());
-}
-
-absl::Status ExportWriter::Add(const Release& release) {
-  ++tally_.releases;
-  return Write("release", Encode(release));
-}
-
-absl::Status ExportWriter::Add(const Body& body) {
-  ++tally_.bodies;
-  return Write("body",
-               fmt::format(R"({{"id":"{}","base64":"{}"}})", body.id, absl::Base64Escape(body.bytes)));
-}
-
-absl::Status ExportWriter::Add(const Event& event) {
-  ++tally_.events;
-  return Write("event", Encode(event));
-}
-
-absl::Status ExportWriter::End() {
-  return sink_(fmt::format("{{\"trailer\":{}}}\n", Trailer(tally_).dump()));
-}
-
-absl::Status ExportWriter::Write(std::string_view kind, std::string_view json) {
+absl::Status WriteLine(std::string_view kind, std::string_view json, Tally& tally, const Sink& sink) {
   const std::string line = fmt::format("{{\"{}\":{}}}\n", kind, json);
   // An export that cannot be imported must not pass for a backup.
   BELAY_RETURN_IF_ERROR(line.size() > kMaxExportLineBytes ? LineTooLong() : CheckShape(line));
-  tally_.digest.Update(line);
-  return sink_(line);
+  tally.digest.Update(line);
+  return sink(line);
+}
+
+absl::Status WriteKey(Store& store, const ReleaseKey& key, Tally& tally, const Sink& sink) {
+  BELAY_ASSIGN_OR_RETURN(const std::optional<Release> release, store.FindRelease(key));
+  if (release) {
+    ++tally.releases;
+    BELAY_RETURN_IF_ERROR(WriteLine("release", Encode(*release), tally, sink));
+    for (const std::string& id : BodyIds(*release)) {
+      const auto bytes = store.ReadBody(key, id);
+      if (!bytes.ok()) return absl::DataLossError(Message(bytes.status()));
+      const std::string body = fmt::format(R"({{"id":"{}","base64":"{}"}})", id, absl::Base64Escape(*bytes));
+      ++tally.bodies;
+      BELAY_RETURN_IF_ERROR(WriteLine("body", body, tally, sink));
+    }
+  }
+  BELAY_ASSIGN_OR_RETURN(const std::vector<Event> events, store.Events(key));
+  tally.events += std::ssize(events);
+  for (const Event& event : events) BELAY_RETURN_IF_ERROR(WriteLine("event", Encode(event), tally, sink));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status WriteExport(Store& store, const Sink& sink) {
+  const Json header = {{"format", kFormat},
+                       {"version", kFormatVersion},
+                       {"journal", store.id()},
+                       {"exported", FormatTime(Now())}};
+  Tally tally;
+  BELAY_RETURN_IF_ERROR(WriteLine("header", header.dump(), tally, sink));
+  for (const ReleaseKey& key : store.Keys())
+    BELAY_RETURN_IF_ERROR(WithContext(WriteKey(store, key, tally, sink), "exporting " + ToString(key)));
+  return sink(fmt::format("{{\"trailer\":{}}}\n", Trailer(tally).dump()));
 }
 
 absl::StatusOr<std::optional<std::string>> ReadLine(std::istream& input) {

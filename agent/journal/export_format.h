@@ -10,38 +10,14 @@
 #include <string>
 #include <string_view>
 
-#include "agent/base/crypto.h"
 #include "agent/journal/journal.h"
 
 namespace belay::journal {
 
 inline constexpr std::uint64_t kMaxExportBytes = std::uint64_t{8} << 30;
 
-// What a trailer says of the lines before it.
-struct Tally {
-  std::int64_t releases = 0;
-  std::int64_t bodies = 0;
-  std::int64_t events = 0;
-  Sha256 digest;
-};
-
-// Call Begin, then Add for each key in rising order (release, bodies, events), then End.
-class ExportWriter {
- public:
-  explicit ExportWriter(Sink sink) : sink_(std::move(sink)) {}
-
-  absl::Status Begin(const std::string& journal_id, Time now);
-  absl::Status Add(const Release& release);
-  absl::Status Add(const Body& body);
-  absl::Status Add(const Event& event);
-  absl::Status End();
-
- private:
-  absl::Status Write(std::string_view kind, std::string_view json);
-
-  Sink sink_;
-  Tally tally_;
-};
+// Call it inside Store::Read.
+absl::Status WriteExport(Store& store, const Sink& sink);
 
 // The next line without its ending, or nothing at the end of the input.
 using LineSource = std::function<absl::StatusOr<std::optional<std::string>>()>;

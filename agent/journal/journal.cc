@@ -63,21 +63,6 @@ void VerifyKey(Store& store, const ReleaseKey& key, VerifyReport& report) {
   for (const std::string& id : BodyIds(*release)) sound(store.ReadBody(key, id).status());
 }
 
-absl::Status ExportKey(Store& store, const ReleaseKey& key, ExportWriter& writer) {
-  BELAY_ASSIGN_OR_RETURN(const std::optional<Release> release, store.FindRelease(key));
-  if (release) {
-    BELAY_RETURN_IF_ERROR(writer.Add(*release));
-    for (const std::string& id : BodyIds(*release)) {
-      auto bytes = store.ReadBody(key, id);
-      if (!bytes.ok()) return absl::DataLossError(Message(bytes.status()));
-      BELAY_RETURN_IF_ERROR(writer.Add(Body{.id = id, .bytes = *std::move(bytes)}));
-    }
-  }
-  BELAY_ASSIGN_OR_RETURN(const std::vector<Event> events, store.Events(key));
-  for (const Event& event : events) BELAY_RETURN_IF_ERROR(writer.Add(event));
-  return absl::OkStatus();
-}
-
 absl::Status ImportKey(Store& store, const ReleaseKey& key, const Change& imported, ImportReport& report) {
   bool touched = false;
   if (imported.release) {
@@ -113,10 +98,8 @@ absl::StatusOr<Spool> CheckAndPark(std::istream& input, const std::filesystem::p
 
 }  // namespace
 
-struct Journal::Files : Folder {};
-
-Journal::Journal(std::unique_ptr<Files> files, std::unique_ptr<Store> store)
-    : files_(std::move(files)), id_(store->id()), store_(std::move(store)) {}
+Journal::Journal(Folder folder, std::unique_ptr<Store> store)
+    : folder_(std::make_unique<Folder>(std::move(folder))), id_(store->id()), store_(std::move(store)) {}
 
 Journal::Journal() : store_(nullptr) {}
 Journal::~Journal() = default;
@@ -127,15 +110,14 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Options& options) {
   const absl::Status status =
       store.ok() ? (*store)->Read([&] { return (*store)->CheckStructure(); }) : store.status();
   BELAY_RETURN_IF_ERROR(WithContext(status, folder.database.string()));
-  return std::unique_ptr<Journal>(
-      new Journal(std::make_unique<Files>(Files{std::move(folder)}), *std::move(store)));
+  return std::unique_ptr<Journal>(new Journal(std::move(folder), *std::move(store)));
 }
 
 std::uint64_t Journal::SizeBytes() const {
   std::uint64_t total = 0;
   for (const char* suffix : {"", "-wal"}) {
     std::error_code absent;
-    const std::uintmax_t size = std::filesystem::file_size(files_->database.string() + suffix, absent);
+    const std::uintmax_t size = std::filesystem::file_size(folder_->database.string() + suffix, absent);
     if (!absent) total += size;
   }
   return total;
@@ -186,7 +168,7 @@ absl::Status Journal::DeleteOperation(std::string_view id) {
 }
 
 absl::StatusOr<VerifyReport> Journal::Verify() {
-  BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(files_->database, files_->key));
+  BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(folder_->database, folder_->key));
   VerifyReport report;
   absl::Status status = store->Read([&] {
     BELAY_RETURN_IF_ERROR(store->CheckStructure());
@@ -199,20 +181,15 @@ absl::StatusOr<VerifyReport> Journal::Verify() {
 }
 
 absl::Status Journal::Export(const Sink& sink) {
-  BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(files_->database, files_->key));
+  BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(folder_->database, folder_->key));
   return store->Read([&] {
     BELAY_RETURN_IF_ERROR(store->CheckStructure());
-    ExportWriter writer(sink);
-    BELAY_RETURN_IF_ERROR(writer.Begin(id(), Now()));
-    for (const ReleaseKey& key : store->Keys()) {
-      BELAY_RETURN_IF_ERROR(WithContext(ExportKey(*store, key, writer), "exporting " + ToString(key)));
-    }
-    return writer.End();
+    return WriteExport(*store, sink);
   });
 }
 
 absl::StatusOr<ImportReport> Journal::Import(std::istream& input) {
-  BELAY_ASSIGN_OR_RETURN(Spool spool, CheckAndPark(input, files_->database.parent_path()));
+  BELAY_ASSIGN_OR_RETURN(Spool spool, CheckAndPark(input, folder_->database.parent_path()));
   ImportReport report;
   const auto store = store_.Take();
   const Take merge = [&](const ReleaseKey& key, const Change& imported) {

@@ -65,6 +65,7 @@ struct ImportReport {
 // Takes one line, with its "\n". An error stops the export.
 using Sink = std::function<absl::Status(std::string_view line)>;
 
+struct Folder;
 class Store;
 
 // Thread-safe, and several processes may open one journal. A write that returned OK is on disk; one that
@@ -116,10 +117,9 @@ class Journal {
   Journal();
 
  private:
-  struct Files;
-  Journal(std::unique_ptr<Files> files, std::unique_ptr<Store> store);
+  Journal(Folder folder, std::unique_ptr<Store> store);
 
-  const std::unique_ptr<Files> files_;
+  const std::unique_ptr<Folder> folder_;
   const std::string id_;
   Turns<Store> store_;
 };

@@ -1,11 +1,11 @@
-#include "agent/api/doctor.h"
-
+// The checks behind `belay doctor`.
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
 #include "agent/admission/manifests.h"
 #include "agent/admission/setup.h"
 #include "agent/api/endpoint.h"
+#include "agent/api/reads.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/core/engine.h"

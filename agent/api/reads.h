@@ -1,4 +1,4 @@
-// The calls that read releases, apart from gRPC.
+// The calls that change nothing, apart from gRPC.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -42,5 +42,8 @@ absl::StatusOr<v1::GetHistoryResponse> GetHistory(operations::Context& context,
 absl::Status WatchReleases(operations::Context& context, const operations::Caller& caller,
                            const std::string& ns, const std::function<void(v1::Release)>& send,
                            const std::function<bool()>& cancelled);
+
+v1::DiagnoseResponse Diagnose(operations::Context& context, const operations::Caller& caller,
+                              const v1::DiagnoseRequest& request);
 
 }  // namespace belay::api

@@ -5,7 +5,6 @@
 #include <fstream>
 #include <ranges>
 
-#include "agent/api/doctor.h"
 #include "agent/api/endpoint.h"
 #include "agent/api/reads.h"
 #include "agent/base/files.h"
@@ -74,31 +73,22 @@ class Service final : public v1::BelayService::Service {
 
   grpc::Status ListReleases(ServerContext* call, const v1::ListReleasesRequest* request,
                             v1::ListReleasesResponse* response) override {
-    return Serve(*call, [&](const Caller& caller) {
-      return Reply(api::ListReleases(context_, caller, *request), response);
-    });
+    return Read(*call, api::ListReleases, *request, response);
   }
 
   grpc::Status GetRelease(ServerContext* call, const v1::GetReleaseRequest* request,
                           v1::GetReleaseResponse* response) override {
-    return Serve(*call, [&](const Caller& caller) {
-      return Reply(api::GetRelease(context_, caller, *request), response);
-    });
+    return Read(*call, api::GetRelease, *request, response);
   }
 
   grpc::Status GetHistory(ServerContext* call, const v1::GetHistoryRequest* request,
                           v1::GetHistoryResponse* response) override {
-    return Serve(*call, [&](const Caller& caller) {
-      return Reply(api::GetHistory(context_, caller, *request), response);
-    });
+    return Read(*call, api::GetHistory, *request, response);
   }
 
   grpc::Status DiffRevisions(ServerContext* call, const v1::DiffRevisionsRequest* request,
                              v1::DiffRevisionsResponse* response) override {
-    return Serve(*call, [&](const Caller& caller) {
-      BELAY_RETURN_IF_ERROR(RequireReadable(context_, caller, {request->namespace_(), request->name()}));
-      return Reply(operations::DiffRevisions(context_, *request), response);
-    });
+    return Read(*call, operations::DiffRevisions, *request, response);
   }
 
   grpc::Status WatchReleases(ServerContext* call, const v1::WatchReleasesRequest* request,
@@ -255,10 +245,7 @@ class Service final : public v1::BelayService::Service {
 
   grpc::Status Diagnose(ServerContext* call, const v1::DiagnoseRequest* request,
                         v1::DiagnoseResponse* response) override {
-    return Serve(*call, [&](const Caller& caller) {
-      *response = api::Diagnose(context_, caller, *request);
-      return absl::OkStatus();
-    });
+    return Read(*call, api::Diagnose, *request, response);
   }
 
  private:
@@ -271,6 +258,13 @@ class Service final : public v1::BelayService::Service {
       call.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(reason));
     }
     return {static_cast<grpc::StatusCode>(status.raw_code()), Message(status).substr(0, kMaxStatusBytes)};
+  }
+
+  template <typename Response>
+  grpc::Status Read(ServerContext& call, auto read, const auto& request, Response* response) {
+    return Serve(call, [&](const Caller& caller) {
+      return Reply<Response>(read(context_, caller, request), response);
+    });
   }
 
   template <typename Request, typename Spec, typename Response>

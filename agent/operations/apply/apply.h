@@ -22,8 +22,8 @@ std::unique_ptr<Action> MakeRollback(Context& context, const Caller& caller, Rel
 std::unique_ptr<Action> MakeHelmSequel(Context& context, const Caller& caller, ReleaseKey key,
                                        const nlohmann::json& checkpoint);
 
-// Compares the journal's copies of two revisions. The caller's right to read them is not checked here.
-absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context,
+// Compares the journal's copies of two revisions.
+absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context, const Caller& caller,
                                                         const v1::DiffRevisionsRequest& request);
 
 }  // namespace belay::operations

@@ -166,10 +166,11 @@ std::string DescribeHooks(const Record& record, const std::string& event) {
   return fmt::format("with the hook{} {}", refs.size() == 1 ? "" : "s", NameSome(refs, kHooksNamed));
 }
 
-absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context,
+absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context, const Caller& caller,
                                                         const v1::DiffRevisionsRequest& request) {
-  BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot,
-                         ReadKnown(context, {request.namespace_(), request.name()}));
+  const ReleaseKey key{request.namespace_(), request.name()};
+  BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
+  BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, ReadKnown(context, key));
   const Release& release = *snapshot.release;
   const auto read = [&](int number) -> absl::StatusOr<Content> {
     const Revision* revision = release.Find(number);

@@ -108,7 +108,7 @@ class ArgoCd final : public runtime::Tracker {
   absl::StatusOr<std::map<ReleaseKey, std::string>> Versions() const override {
     BELAY_ASSIGN_OR_RETURN(const auto items, Remembered());
     const Settings settings = SettingsIn(settings_.Cached()).value_or(Settings());
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::map<std::string, Item> latest;
     std::map<ReleaseKey, std::string> versions;
     for (const auto& [name, item] : *items) {
@@ -242,8 +242,9 @@ class ArgoCd final : public runtime::Tracker {
   Mirror<Item> applications_;
   Mirror<Settings> settings_;
   std::atomic<bool> following_ = false;
-  mutable std::mutex mutex_;
-  mutable std::map<std::string, Item> latest_;  // The first reading of each Application as it is now.
+  mutable Mutex mutex_;
+  // The first reading of each Application as it is now.
+  mutable std::map<std::string, Item> latest_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -11,7 +11,7 @@
 
 namespace belay::adapters::argocd {
 
-// The result is an runtime::Tracker. Makes no request.
+// The result is a runtime::Tracker. Makes no request.
 absl::StatusOr<std::unique_ptr<runtime::Adapter>> MakeAdapter(const kube::Client& guarded,
                                                               const Options& options);
 

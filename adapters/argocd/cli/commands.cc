@@ -4,8 +4,7 @@
 #include <unistd.h>
 
 #include "adapters/argocd/marks.h"
-#include "adapters/argocd/plugin/annotate.h"
-#include "adapters/argocd/plugin/render.h"
+#include "adapters/argocd/plugin/plugin.h"
 #include "agent/base/status.h"
 #include "agent/cli/connection.h"
 #include "agent/cli/progress.h"

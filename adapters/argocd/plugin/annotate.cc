@@ -1,5 +1,4 @@
-#include "adapters/argocd/plugin/annotate.h"
-
+// Adds the annotations by which Argo CD keeps a safe order.
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include <set>
 
 #include "adapters/argocd/marks.h"
+#include "adapters/argocd/plugin/plugin.h"
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 

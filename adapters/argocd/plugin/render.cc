@@ -1,11 +1,11 @@
-#include "adapters/argocd/plugin/render.h"
-
+// Renders an Application's folder.
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
 
+#include "adapters/argocd/plugin/plugin.h"
 #include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"

@@ -1,4 +1,5 @@
-#include "adapters/argocd/plugin/request.h"
+// Reads Argo CD's request from the environment that it sets.
+#include "adapters/argocd/plugin/plugin.h"
 
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>

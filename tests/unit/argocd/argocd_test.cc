@@ -3,7 +3,7 @@
 
 #include "adapters/argocd/application.h"
 #include "adapters/argocd/marks.h"
-#include "adapters/argocd/plugin/annotate.h"
+#include "adapters/argocd/plugin/plugin.h"
 #include "agent/core/consent.h"
 #include "agent/core/tracked.h"
 #include "agent/kube/object.h"

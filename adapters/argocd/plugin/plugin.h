@@ -1,13 +1,16 @@
-// What Argo CD asks of the plugin, from the environment that it sets.
+// The plugin's three steps: it reads Argo CD's request from the environment, renders, and annotates.
 #pragma once
 
 #include <absl/status/statusor.h>
 
 #include <filesystem>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "agent/model/object.h"
 
 namespace belay::adapters::argocd {
 
@@ -47,5 +50,21 @@ absl::StatusOr<Request> ReadRequest(const Environment& environment, const std::f
 
 // Replaces $NAME and ${NAME} as Argo CD does, from its build variables alone. "$$" is a dollar.
 std::string Substitute(std::string_view text, const Environment& environment);
+
+struct Programs {
+  std::string helm;
+  std::string kustomize;
+};
+
+// Renders the folder as Argo CD itself would: a Helm chart, a kustomization or plain manifests.
+// An empty render is an error, since Argo CD would prune everything.
+absl::StatusOr<std::vector<nlohmann::json>> Render(const Request& request, const Programs& programs);
+
+// `ns` stands in for a missing namespace.
+ObjectRef RefOf(const nlohmann::json& object, const std::string& ns);
+
+// Adds the annotations by which Argo CD itself keeps a safe order, and asks before it deletes data.
+// What the user has set stays, and hooks are left alone.
+void Annotate(std::vector<nlohmann::json>& objects, const Parameters& parameters);
 
 }  // namespace belay::adapters::argocd

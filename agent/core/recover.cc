@@ -229,14 +229,8 @@ class Planner {
 
   void NoteMissingObjects() {
     if (evidence_.missing.empty()) return;
-    std::vector<std::string> names;
-    for (const ObjectRef& ref : evidence_.missing) {
-      if (names.size() < kMissingObjectsNamed) names.push_back(ToString(ref));
-    }
-    const std::size_t unnamed = evidence_.missing.size() - names.size();
-    plan_.notes.push_back(fmt::format("Missing until the next upgrade or rollback: {}{}.",
-                                      fmt::join(names, ", "),
-                                      unnamed == 0 ? "" : fmt::format(" and {} more", unnamed)));
+    plan_.notes.push_back("Missing until the next upgrade or rollback: " +
+                          NameSome(evidence_.missing, kMissingObjectsNamed) + ".");
   }
 
   const ReleaseSnapshot& snapshot_;

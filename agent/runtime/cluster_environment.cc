@@ -109,12 +109,10 @@ std::unique_ptr<Environment> MakeEnvironment(kube::Client client, kube::Discover
 
 std::optional<int> CountInstances(const kube::Client& client, const Catalog& catalog,
                                   const std::string& crd_name) {
-  for (const auto& [kind, resource] : catalog.resources) {
-    if (resource.plural + "." + resource.group != crd_name) continue;
-    if (const auto count = kube::Count(client, kube::TargetFor(resource)); count.ok())
-      return static_cast<int>(*count);
-  }
-  return std::nullopt;
+  const Resource* resource = catalog.DefinedBy(crd_name);
+  if (resource == nullptr) return std::nullopt;
+  const auto count = kube::Count(client, kube::TargetFor(*resource));
+  return count.ok() ? std::optional(static_cast<int>(*count)) : std::nullopt;
 }
 
 }  // namespace belay::runtime

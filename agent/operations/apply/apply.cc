@@ -5,7 +5,7 @@
 #include "agent/base/status.h"
 #include "agent/core/revise.h"
 #include "agent/operations/apply/attempt.h"
-#include "agent/operations/apply/render.h"
+#include "agent/operations/apply/preflight.h"
 
 namespace belay::operations {
 namespace {

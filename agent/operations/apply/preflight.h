@@ -10,7 +10,9 @@
 #include "agent/helm/secret.h"
 #include "agent/operations/action.h"
 #include "agent/operations/apply/changes.h"
+#include "agent/operations/apply/helm_program.h"
 #include "agent/operations/context.h"
+#include "belay/v1/action.pb.h"
 
 namespace belay::operations {
 
@@ -43,5 +45,21 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
 std::string ChartOf(const Record& record);
 // Names the hooks of pre-`event` and post-`event`, or is empty.
 std::string DescribeHooks(const Record& record, const std::string& event);
+
+// What every call of Helm for one apply is given.
+struct Inputs {
+  std::vector<std::string> flags;
+  std::string chart;
+  bool has_values = false;  // Without any, Helm keeps the release's present values.
+  std::vector<std::string> warnings;
+};
+
+absl::StatusOr<Inputs> PrepareInputs(const Context& context, HelmProgram& helm, const v1::ApplySpec& spec);
+
+// The record that Helm would store after `base`, which is null for an install. Helm refuses to try an
+// upgrade of a release that is `stuck`, so that is rendered as an install.
+absl::StatusOr<Content> Render(const Context& context, const Caller& caller, const ReleaseKey& key,
+                               const HelmProgram& helm, const Inputs& inputs, const Revision* base,
+                               bool stuck, v1::Plan& plan);
 
 }  // namespace belay::operations

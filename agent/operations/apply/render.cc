@@ -1,5 +1,4 @@
-#include "agent/operations/apply/render.h"
-
+// A chart and its values in Helm's private folder, rendered without changing the cluster.
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
@@ -10,12 +9,16 @@
 #include "agent/kube/object.h"
 #include "agent/kube/yaml.h"
 #include "agent/operations/apply/chart.h"
+#include "agent/operations/apply/preflight.h"
 
 namespace belay::operations {
 namespace {
 
 using nlohmann::json;
 
+constexpr std::size_t kMaxValuesBytes = std::size_t{8} << 20;
+constexpr std::size_t kMaxSetBytes = std::size_t{100} << 10;
+constexpr std::size_t kMaxValuesSources = 1000;
 constexpr std::chrono::minutes kRenderTimeout{2};
 
 absl::Status CheckValues(const v1::ApplySpec& spec) {

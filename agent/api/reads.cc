@@ -1,7 +1,5 @@
 #include "agent/api/reads.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 
 #include "agent/api/views.h"

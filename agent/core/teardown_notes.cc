@@ -1,5 +1,4 @@
 // What is said and remembered of a teardown's plan.
-#include <fmt/format.h>
 
 #include <algorithm>
 

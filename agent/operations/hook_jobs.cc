@@ -1,7 +1,5 @@
 #include "agent/operations/hook_jobs.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "agent/base/scheduler.h"

@@ -7,7 +7,6 @@
 #include "agent/admission/parameter.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/core/consent.h"
 #include "agent/core/history.h"
 #include "agent/kube/object.h"
 #include "agent/operations/records.h"

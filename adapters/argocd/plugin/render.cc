@@ -2,7 +2,6 @@
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
 
 #include "adapters/argocd/plugin/plugin.h"

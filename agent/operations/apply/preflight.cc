@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
 #include "agent/helm/record.h"

@@ -3,12 +3,10 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstddef>
 #include <string>
 #include <vector>
 
 #include "agent/helm/secret.h"
-#include "agent/operations/action.h"
 #include "agent/operations/apply/changes.h"
 #include "agent/operations/apply/helm_program.h"
 #include "agent/operations/context.h"

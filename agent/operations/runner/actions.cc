@@ -1,7 +1,5 @@
 #include "agent/operations/runner/actions.h"
 
-#include <fmt/format.h>
-
 #include "agent/base/status.h"
 #include "agent/core/engine.h"
 #include "agent/operations/apply/apply.h"

@@ -1,8 +1,6 @@
 // The part of `belay doctor` that explains what is stuck.
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "agent/base/status.h"
 #include "agent/core/history.h"
 #include "agent/core/teardown.h"

@@ -1,9 +1,6 @@
 #include "agent/operations/teardown/composition.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <ranges>
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"

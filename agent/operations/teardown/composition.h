@@ -4,7 +4,6 @@
 #include <absl/status/statusor.h>
 
 #include <string_view>
-#include <vector>
 
 #include "agent/model/release.h"
 #include "agent/model/teardown.h"

@@ -3,7 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <vector>

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"

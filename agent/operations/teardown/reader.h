@@ -4,8 +4,6 @@
 #include <absl/status/statusor.h>
 
 #include <chrono>
-#include <cstddef>
-#include <functional>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>

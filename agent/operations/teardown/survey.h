@@ -5,7 +5,6 @@
 #include <absl/status/statusor.h>
 
 #include <set>
-#include <vector>
 
 #include "agent/model/policy.h"
 #include "agent/operations/teardown/reader.h"

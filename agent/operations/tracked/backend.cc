@@ -8,7 +8,6 @@
 #include "agent/base/time.h"
 #include "agent/core/consent.h"
 #include "agent/core/teardown.h"
-#include "agent/core/tracked.h"
 #include "agent/kube/object.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/teardown/executor.h"

@@ -1,13 +1,10 @@
 // Reads the live objects of a tracked release.
-#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
 
 #include "agent/base/status.h"
-#include "agent/core/consent.h"
-#include "agent/core/tracked.h"
 #include "agent/kube/object.h"
 #include "agent/operations/teardown/composition.h"
 #include "agent/operations/teardown/reader.h"

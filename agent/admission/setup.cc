@@ -26,11 +26,7 @@ absl::StatusOr<std::optional<std::string>> ReadProbe(const absl::Status& answer,
 }
 
 bool IsEstablished(const nlohmann::json* crd) {
-  return crd != nullptr &&
-         std::ranges::any_of(kube::At(*crd, "/status/conditions"), [](const auto& condition) {
-           return kube::Text(condition, "/type") == "Established" &&
-                  kube::Text(condition, "/status") == "True";
-         });
+  return crd != nullptr && kube::HasCondition(*crd, "Established");
 }
 
 }  // namespace

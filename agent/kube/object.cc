@@ -115,6 +115,20 @@ std::string Annotation(const json& object, std::string_view key) {
   return Text(Child(At(object, "/metadata/annotations"), std::string(key)), "");
 }
 
+bool HasCondition(const json& object, std::string_view type) {
+  return std::ranges::any_of(At(object, "/status/conditions"), [&](const json& condition) {
+    return Text(condition, "/type") == type && Text(condition, "/status") == "True";
+  });
+}
+
+ObjectRef RefOf(const json& object, const std::string& ns) {
+  ObjectRef ref{GroupOf(Text(object, "/apiVersion")), Text(object, "/kind"),
+                Text(object, "/metadata/namespace"), Text(object, "/metadata/name")};
+  if (ref.ns.empty()) ref.ns = ns;
+  if (IsBuiltInClusterScoped(ref.group_kind())) ref.ns.clear();
+  return ref;
+}
+
 absl::StatusOr<json> ParseJson(std::string_view text) {
   if (NestsTooDeep(text))
     return absl::InvalidArgumentError(fmt::format("the JSON nests deeper than {} levels", kMaxJsonLevels));

@@ -29,6 +29,10 @@ std::vector<std::string> Texts(const nlohmann::json& root, std::string_view poin
 std::map<std::string, std::string> TextMap(const nlohmann::json& root, std::string_view pointer);
 std::string Label(const nlohmann::json& object, std::string_view key);
 std::string Annotation(const nlohmann::json& object, std::string_view key);
+// Whether its status has a condition of this type that is True.
+bool HasCondition(const nlohmann::json& object, std::string_view type);
+// Of an object in a manifest. `ns` stands in for a missing namespace.
+ObjectRef RefOf(const nlohmann::json& object, const std::string& ns);
 
 // InvalidArgument, with none of the text in its message, for anything but JSON.
 absl::StatusOr<nlohmann::json> ParseJson(std::string_view text);

@@ -13,6 +13,7 @@ namespace belay::operations {
 namespace {
 
 using kube::At;
+using kube::HasCondition;
 using kube::Number;
 using kube::Text;
 using nlohmann::json;
@@ -22,12 +23,6 @@ constexpr std::size_t kMaxLogBytes = 8192;
 
 kube::Target JobTarget(const ObjectRef& ref) { return {"batch", "v1", "jobs", ref.ns, ref.name}; }
 kube::Target Pods(const std::string& ns) { return {"", "v1", "pods", ns}; }
-
-bool HasCondition(const json& job, std::string_view type) {
-  return std::ranges::any_of(At(job, "/status/conditions"), [&](const json& condition) {
-    return Text(condition, "/type") == type && Text(condition, "/status") == "True";
-  });
-}
 
 // Once a Pod has a node, its status can lag behind its containers.
 bool MayHaveStarted(const json& pod) { return !Text(pod, "/spec/nodeName").empty(); }

@@ -11,6 +11,7 @@
 #include "agent/cli/render.h"
 #include "agent/cli/terminal.h"
 #include "agent/helm/manifest.h"
+#include "agent/kube/object.h"
 #include "agent/operations/action.h"
 
 namespace belay::adapters::argocd {
@@ -70,7 +71,8 @@ absl::Status CheckWithAgent(const cli::Options& options, const Flags& flags, con
                             const std::vector<nlohmann::json>& objects) {
   v1::PlanRequest request = RequestFor(source.application, options);
   for (const nlohmann::json& object : objects)
-    *request.mutable_render()->add_objects() = operations::ToProto(RefOf(object, source.destination_ns));
+    *request.mutable_render()->add_objects() =
+        operations::ToProto(kube::RefOf(object, source.destination_ns));
   const absl::StatusOr<v1::Plan> plan = AskAgent(options, request);
   if (absl::IsUnavailable(plan.status()) && flags.if_unreachable == "render") {
     Warn("this render is not checked: " + Message(plan.status()));

@@ -15,6 +15,7 @@ namespace {
 
 using kube::Annotation;
 using kube::At;
+using kube::RefOf;
 using kube::Text;
 using nlohmann::json;
 
@@ -99,16 +100,6 @@ void AskFirst(json& object) {
 }
 
 }  // namespace
-
-ObjectRef RefOf(const json& object, const std::string& ns) {
-  const std::string version = Text(object, "/apiVersion");
-  const std::size_t slash = version.find('/');
-  ObjectRef ref{slash == std::string::npos ? "" : version.substr(0, slash), Text(object, "/kind"),
-                Text(object, "/metadata/namespace"), Text(object, "/metadata/name")};
-  if (ref.ns.empty()) ref.ns = ns;
-  if (IsBuiltInClusterScoped(ref.group_kind())) ref.ns.clear();
-  return ref;
-}
 
 void Annotate(std::vector<json>& objects, const Parameters& parameters) {
   const Waves waves(objects);

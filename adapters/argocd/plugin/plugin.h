@@ -10,8 +10,6 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/model/object.h"
-
 namespace belay::adapters::argocd {
 
 using Environment = std::map<std::string, std::string>;
@@ -59,9 +57,6 @@ struct Programs {
 // Renders the folder as Argo CD itself would: a Helm chart, a kustomization or plain manifests.
 // An empty render is an error, since Argo CD would prune everything.
 absl::StatusOr<std::vector<nlohmann::json>> Render(const Request& request, const Programs& programs);
-
-// `ns` stands in for a missing namespace.
-ObjectRef RefOf(const nlohmann::json& object, const std::string& ns);
 
 // Adds the annotations by which Argo CD itself keeps a safe order, and asks before it deletes data.
 // What the user has set stays, and hooks are left alone.

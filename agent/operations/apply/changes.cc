@@ -176,12 +176,7 @@ absl::StatusOr<Objects> ReadObjects(std::string_view manifest, const std::string
   BELAY_ASSIGN_OR_RETURN(std::vector<json> documents, helm::DocumentToJson(manifest));
   Objects objects;
   for (json& object : documents) {
-    const std::string api_version = kube::Text(object, "/apiVersion");
-    const std::size_t slash = api_version.find('/');
-    ObjectRef ref{slash == std::string::npos ? "" : api_version.substr(0, slash), kube::Text(object, "/kind"),
-                  kube::Text(object, "/metadata/namespace"), kube::Text(object, "/metadata/name")};
-    if (ref.ns.empty()) ref.ns = ns;
-    if (IsBuiltInClusterScoped(ref.group_kind())) ref.ns.clear();
+    const ObjectRef ref = kube::RefOf(object, ns);
     if (!ref.kind.empty() && !ref.name.empty()) objects[ref] = std::move(object);
   }
   return objects;

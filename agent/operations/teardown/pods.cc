@@ -63,11 +63,7 @@ Nodes ReadNodes(const Reader& reader) {
   std::set<std::string> ready;
   const auto add = [&](std::string_view item) {
     const json node = kube::ParseJson(item).value_or(json());
-    for (const json& condition : At(node, "/status/conditions")) {
-      if (Text(condition, "/type") == "Ready" && Text(condition, "/status") == "True") {
-        ready.insert(Text(node, "/metadata/name"));
-      }
-    }
+    if (kube::HasCondition(node, "Ready")) ready.insert(Text(node, "/metadata/name"));
   };
   if (!kube::List(reader.client(), {"", "v1", "nodes"}, {}, add).ok()) return {};
   return {std::move(ready)};

@@ -13,7 +13,6 @@
 namespace belay::operations {
 namespace {
 
-using kube::At;
 using kube::Text;
 using nlohmann::json;
 using teardown::Reader;
@@ -47,14 +46,6 @@ void AddShared(const Context& context, teardown::Composition& composition) {
       share(newest->record.contents.crds);
     }
   }
-}
-
-bool HasSucceeded(const json& runner) {
-  const json& conditions = At(runner, "/status/conditions");
-  return Text(runner, "/status/phase") == "Succeeded" ||
-         std::any_of(conditions.begin(), conditions.end(), [](const json& each) {
-           return Text(each, "/type") == "Complete" && Text(each, "/status") == "True";
-         });
 }
 
 }  // namespace
@@ -149,7 +140,7 @@ absl::StatusOr<std::string> AwaitedByEngine(Context& context, const Release& rel
         continue;
       }
       BELAY_ASSIGN_OR_RETURN(const json whole, reader.Get(hook.ref));
-      if (!HasSucceeded(whole))
+      if (Text(whole, "/status/phase") != "Succeeded" && !kube::HasCondition(whole, "Complete"))
         return fmt::format("the delete hook {} has not succeeded", ToString(hook.ref));
     }
   }

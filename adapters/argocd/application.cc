@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "adapters/argocd/marks.h"
+#include "agent/base/text.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
 
@@ -25,13 +26,7 @@ Time TimeAt(const json& object, std::string_view pointer) {
   return ParseTime(Text(object, pointer)).value_or(Time{});
 }
 
-// Never cuts a UTF-8 character in two.
-std::string Start(std::string text) {
-  std::size_t size = std::min(text.size(), kMaxTextBytes);
-  while (size > 0 && size < text.size() && (static_cast<unsigned char>(text[size]) & 0xc0U) == 0x80U) --size;
-  text.resize(size);
-  return text;
-}
+std::string Start(std::string_view text) { return Truncate(text, kMaxTextBytes); }
 
 std::vector<std::string> RevisionsOf(const json& holder) {
   std::vector<std::string> revisions = Texts(holder, "/revisions");

@@ -14,6 +14,7 @@
 #include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
+#include "agent/base/text.h"
 #include "agent/cli/terminal.h"
 #include "agent/kube/yaml.h"
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
+#include "agent/base/text.h"
 #include "agent/cli/terminal.h"
 #include "agent/cli/words.h"
 

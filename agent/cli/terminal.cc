@@ -120,15 +120,6 @@ sem_t interrupted;
 
 }  // namespace
 
-bool IsUtf8(std::string_view text) {
-  while (!text.empty()) {
-    const std::size_t size = FirstRune(text).size;
-    if (size == 0) return false;
-    text.remove_prefix(size);
-  }
-  return true;
-}
-
 std::string Printable(std::string_view text) { return Escape(text, false); }
 
 std::string Indented(std::string_view text, std::string_view indent) {

@@ -17,7 +17,6 @@ class Message;
 
 namespace belay::cli {
 
-bool IsUtf8(std::string_view text);
 // Escapes control characters, marks that reorder text, and bytes that are not UTF-8. The result is one line.
 std::string Printable(std::string_view text);
 // The same, but tabs and line breaks stay. Every line begins with `indent` and ends with a newline.

@@ -13,10 +13,10 @@
 
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
+#include "agent/base/text.h"
 #include "agent/base/time.h"
 #include "agent/helm/json.h"
 #include "agent/helm/manifest.h"
-#include "agent/helm/yaml.h"
 
 namespace belay::helm {
 namespace {
@@ -24,16 +24,10 @@ namespace {
 constexpr std::size_t kMaxHookWords = 32;  // Helm knows nine events and three delete policies.
 constexpr std::size_t kMaxHookWordBytes = 32;
 
-// Never cuts a UTF-8 character in two.
-std::string Start(std::string_view text, std::size_t limit) {
-  while (limit > 0 && limit < text.size() && IsContinuationByte(text[limit])) --limit;
-  return std::string(text.substr(0, limit));
-}
-
 absl::StatusOr<std::vector<std::string>> HookWords(const JsonValue& array) {
   std::vector<std::string> words;
   for (const JsonValue& element : array.children) {
-    std::string word = Start(element.text, kMaxHookWordBytes);
+    std::string word = Truncate(element.text, kMaxHookWordBytes);
     if (std::ranges::count(words, word) == 0) words.push_back(std::move(word));
     if (words.size() > kMaxHookWords) {
       return absl::InvalidArgumentError(
@@ -67,7 +61,7 @@ absl::Status AddHook(const JsonValue& stored, std::string_view ns, YamlBudget& b
                      std::vector<Hook>& hooks) {
   const auto objects = IndexObjects(stored["manifest"].text, ns, budget);
   BELAY_RETURN_IF_ERROR(WithContext(objects.status(), "a hook's manifest"));
-  Hook hook{.weight = Weight(stored), .phase = Start(stored["last_run"]["phase"].text, kMaxHookWordBytes)};
+  Hook hook{.weight = Weight(stored), .phase = Truncate(stored["last_run"]["phase"].text, kMaxHookWordBytes)};
   BELAY_ASSIGN_OR_RETURN(hook.events, HookWords(stored["events"]));
   BELAY_ASSIGN_OR_RETURN(hook.delete_policies, HookWords(stored["delete_policies"]));
   for (const ManifestObject& object : *objects) {
@@ -182,20 +176,20 @@ absl::StatusOr<Record> DecodeRecord(const Secret& secret) {
   Record record{.release = {secret.ns, std::string(root["name"].text)},
                 .revision = ParseRecordName(secret.name).value_or(RecordId{}).revision,
                 .status = ParseHelmStatus(info["status"].text),
-                .description = Start(info["description"].text, kMaxDescriptionBytes),
-                .chart = Start(chart["name"].text, kMaxNameBytes),
-                .chart_version = Start(chart["version"].text, kMaxNameBytes),
-                .app_version = Start(chart["appVersion"].text, kMaxNameBytes),
+                .description = Truncate(info["description"].text, kMaxDescriptionBytes),
+                .chart = Truncate(chart["name"].text, kMaxNameBytes),
+                .chart_version = Truncate(chart["version"].text, kMaxNameBytes),
+                .app_version = Truncate(chart["appVersion"].text, kMaxNameBytes),
                 .deployed_at = ParseTime(info["last_deployed"].text).value_or(Time{}),
                 .uid = secret.uid,
                 .resource_version = secret.resource_version,
                 .created = secret.created,
                 .stored_bytes = StoredBytes(secret),
-                .manager = Start(secret.manager, kMaxNameBytes)};
+                .manager = Truncate(secret.manager, kMaxNameBytes)};
   record.written = std::max(record.deployed_at, ModifiedAt(secret));
   for (const JsonValue& annotation : chart["annotations"].children | std::views::take(kMaxAnnotations)) {
-    record.chart_annotations[Start(annotation.key, kMaxNameBytes)] =
-        Start(annotation.text, kMaxAnnotationBytes);
+    record.chart_annotations[Truncate(annotation.key, kMaxNameBytes)] =
+        Truncate(annotation.text, kMaxAnnotationBytes);
   }
   BELAY_ASSIGN_OR_RETURN(record.install, Incarnation(info["first_deployed"].text));
   BELAY_ASSIGN_OR_RETURN(const auto hooks, HooksInOrder(root));

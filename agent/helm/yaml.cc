@@ -13,6 +13,7 @@
 #include <ranges>
 #include <vector>
 
+#include "agent/base/text.h"
 #include "agent/helm/manifest.h"
 
 namespace belay::helm {

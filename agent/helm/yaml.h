@@ -15,8 +15,6 @@
 
 namespace belay::helm {
 
-inline bool IsContinuationByte(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; }
-
 struct YamlNode {
   enum class Type : std::uint8_t { kNull, kScalar, kSequence, kMapping, kAlias };
 

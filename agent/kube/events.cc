@@ -8,6 +8,7 @@
 
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
+#include "agent/base/text.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
 
@@ -21,17 +22,11 @@ constexpr std::size_t kMaxMessageBytes = 1024;
 constexpr int kBurst = 25;
 constexpr std::chrono::milliseconds kInterval{200};
 
-void CutBetweenCharacters(std::string& text, std::size_t limit) {
-  if (text.size() <= limit) return;
-  while (limit > 0 && (static_cast<unsigned char>(text[limit]) & 0xC0U) == 0x80U) --limit;
-  text.resize(limit);
-}
-
 }  // namespace
 
-void EventRecorder::Record(EventSubject subject, EventType type, std::string reason, std::string message) {
-  CutBetweenCharacters(message, kMaxMessageBytes);
-  const Entry entry{std::move(subject), type, std::move(reason), std::move(message)};
+void EventRecorder::Record(EventSubject subject, EventType type, std::string reason,
+                           const std::string& message) {
+  const Entry entry{std::move(subject), type, std::move(reason), Truncate(message, kMaxMessageBytes)};
   const MutexLock lock(mutex_);
   if (repeats_.size() >= kMaxWaiting && !repeats_.contains(entry)) return;
   if (++repeats_[entry] == 1) tasks_.Post([this, entry] { PostInTurn(entry); });

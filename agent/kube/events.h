@@ -29,7 +29,7 @@ class EventRecorder {
   explicit EventRecorder(Client client) : client_(std::move(client)) {}
 
   // Messages are cut to 1,024 bytes.
-  void Record(EventSubject subject, EventType type, std::string reason, std::string message);
+  void Record(EventSubject subject, EventType type, std::string reason, const std::string& message);
 
  private:
   struct Entry {

@@ -10,6 +10,7 @@
 
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
+#include "agent/base/text.h"
 #include "agent/kube/object.h"
 
 namespace belay::operations {
@@ -110,8 +111,7 @@ std::string HelmProgram::Explain(std::string_view errors) const {
     text.replace(dump, closed ? end + 2 - dump : std::string::npos, "Invalid value");
   }
   if (text.size() > kMaxErrorBytes) text = text.substr(0, kMaxErrorBytes) + "...";
-  // A message must be UTF-8.
-  return nlohmann::json::parse(kube::DumpJson(text)).get<std::string>();
+  return AsUtf8(text);
 }
 
 absl::StatusOr<std::string> HelmProgram::Run(const HelmCall& call) const {

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "agent/base/status.h"
+#include "agent/base/text.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
 
@@ -11,11 +12,6 @@ namespace belay::operations {
 namespace {
 
 constexpr int kMaxProgressLines = 5000;
-
-// Protocol Buffers refuse text that is not UTF-8, which a hook's log need not be.
-std::string AsUtf8(const std::string& text) {
-  return nlohmann::json::parse(kube::DumpJson(text)).get<std::string>();
-}
 
 bool ParseField(const nlohmann::json& stored, std::string_view pointer, google::protobuf::Message& message) {
   std::string bytes;

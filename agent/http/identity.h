@@ -3,7 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -24,8 +23,6 @@ struct KeyPair {
 // For one thread at a time.
 class ServerIdentity {
  public:
-  static constexpr Seconds kDefaultLifetime = std::chrono::days(90);
-
   // Loads the identity kept in `dir`, or makes one, and renews what is due. `hosts` are DNS names or IP
   // addresses. `lifetime` is that of a serving certificate, at least 3 s; a CA lives ten times as long.
   static absl::StatusOr<std::unique_ptr<ServerIdentity>> Open(const std::filesystem::path& dir,

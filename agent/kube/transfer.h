@@ -1,10 +1,13 @@
 // One HTTP request, set up for libcurl. For the transport only.
 #pragma once
 
+#include <absl/status/statusor.h>
 #include <curl/curl.h>
 
 #include <array>
+#include <string>
 
+#include "agent/base/descriptor.h"
 #include "agent/kube/transport.h"
 
 namespace belay::kube {
@@ -42,5 +45,9 @@ class Transfer {
   std::vector<Lines> lines_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{curl_easy_init(), curl_easy_cleanup};
 };
+
+// Sends `head` on a CURLOPT_CONNECT_ONLY connection. After a 101 it copies bytes both ways until either side
+// closes, and reports 200. Any other answer is returned as it is.
+absl::StatusOr<Response> UpgradeAndRelay(CURL* connection, const std::string& head, const Descriptor& local);
 
 }  // namespace belay::kube

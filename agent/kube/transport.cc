@@ -6,12 +6,12 @@
 
 #include <algorithm>
 #include <climits>
+#include <map>
 #include <utility>
 
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
 #include "agent/kube/transfer.h"
-#include "agent/kube/upgrade.h"
 
 namespace belay::kube {
 namespace {
@@ -24,29 +24,13 @@ constexpr std::chrono::seconds kRestAfter{1};
 
 absl::StatusCode CodeFor(int code, const std::string& reason) {
   using enum absl::StatusCode;
-  switch (code) {
-    case 400:
-    case 406:
-    case 415:
-    case 422:
-      return kInvalidArgument;
-    case 401:
-      return kUnauthenticated;
-    case 403:
-      return kPermissionDenied;
-    case 404:
-      return kNotFound;
-    case 405:
-      return kUnimplemented;
-    case 409:
-      return reason == "AlreadyExists" ? kAlreadyExists : kAborted;
-    case 410:
-      return kOutOfRange;
-    case 413:
-      return kResourceExhausted;
-    default:
-      return code == 408 || code == 429 || code >= 500 ? kUnavailable : kUnknown;
-  }
+  static const std::map<int, absl::StatusCode> kCodes = {
+      {400, kInvalidArgument},   {401, kUnauthenticated}, {403, kPermissionDenied}, {404, kNotFound},
+      {405, kUnimplemented},     {406, kInvalidArgument}, {408, kUnavailable},      {410, kOutOfRange},
+      {413, kResourceExhausted}, {415, kInvalidArgument}, {422, kInvalidArgument},  {429, kUnavailable}};
+  if (code == 409) return reason == "AlreadyExists" ? kAlreadyExists : kAborted;
+  if (kCodes.contains(code)) return kCodes.at(code);
+  return code >= 500 ? kUnavailable : kUnknown;
 }
 
 absl::StatusOr<Response> Perform(CURLM* multi, Transfer& transfer, const Request& request,

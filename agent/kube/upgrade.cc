@@ -1,9 +1,10 @@
-#include "agent/kube/upgrade.h"
-
+// An HTTP upgrade, which libcurl leaves to its caller.
 #include <absl/strings/numbers.h>
 #include <poll.h>
 
 #include <array>
+
+#include "agent/kube/transfer.h"
 
 namespace belay::kube {
 namespace {

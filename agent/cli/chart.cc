@@ -16,12 +16,14 @@
 #include "agent/base/subprocess.h"
 #include "agent/base/text.h"
 #include "agent/cli/terminal.h"
+#include "agent/kube/object.h"
 #include "agent/kube/yaml.h"
 
 namespace belay::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using kube::Text;
 using nlohmann::json;
 
 constexpr std::size_t kMaxConfigBytes = std::size_t{1} << 20;
@@ -41,17 +43,6 @@ absl::StatusOr<std::string> ReadStandardInput(std::size_t max_bytes) {
     return absl::ResourceExhaustedError(fmt::format("standard input is longer than {} bytes", max_bytes));
   if (std::ferror(stdin) != 0) return absl::InvalidArgumentError("cannot read standard input");
   return bytes;
-}
-
-const json& Member(const json& object, const std::string& key) {
-  static const json absent;
-  const auto found = object.find(key);
-  return found == object.end() ? absent : *found;
-}
-
-std::string Text(const json& object, const std::string& key) {
-  const json& value = Member(object, key);
-  return value.is_string() ? value.get<std::string>() : "";
 }
 
 class IgnoreRules {
@@ -145,7 +136,7 @@ absl::StatusOr<v1::Chart> LoadFolder(const ChartOptions& options) {
   if (!metadata.ok()) return WithContext(metadata.status(), options.chart + " is not a chart");
   if (!options.version.empty()) {
     const absl::StatusOr<json> fields = kube::ParseKubeconfigYaml(*metadata);
-    if (fields.ok() && Text(*fields, "version") != options.version) return NotThatVersion(options);
+    if (fields.ok() && Text(*fields, "/version") != options.version) return NotThatVersion(options);
   }
   BELAY_ASSIGN_OR_RETURN(const std::string ignored, ReadConfig(root / ".helmignore"));
   BELAY_ASSIGN_OR_RETURN(const IgnoreRules rules, IgnoreRules::Parse(ignored));
@@ -199,23 +190,24 @@ absl::StatusOr<v1::SourceAccess> RegistryLogin(const std::string& host, const fs
   if (!config.is_object()) return absl::InvalidArgumentError(file.string() + " is not a JSON object");
   const bool hub = host == "docker.io" || host == "registry-1.docker.io";
   const std::string key = hub ? "https://index.docker.io/v1/" : host;
-  const json& auths = Member(config, "auths");
-  const json& entry = Member(auths, auths.contains(key) ? key : "https://" + key);
+  const json& auths = kube::At(config, "/auths");
+  const json entry =
+      auths.is_object() ? auths.value(auths.contains(key) ? key : "https://" + key, json()) : json();
 
-  if (std::string login; absl::Base64Unescape(Text(entry, "auth"), &login) && !login.empty()) {
+  if (std::string login; absl::Base64Unescape(Text(entry, "/auth"), &login) && !login.empty()) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(login, absl::MaxSplits(':', 1));
     access.set_username(parts.first);
     access.set_password(parts.second);
     return access;
   }
-  std::string helper = Text(Member(config, "credHelpers"), key);
-  if (helper.empty()) helper = Text(config, "credsStore");
+  std::string helper = kube::TextMap(config, "/credHelpers")[key];
+  if (helper.empty()) helper = Text(config, "/credsStore");
   if (helper.empty()) return access;
   BELAY_ASSIGN_OR_RETURN(const CommandResult stored,
                          Run({.argv = {"docker-credential-" + helper, "get"}, .input = key}));
   const json login = json::parse(stored.out, nullptr, /*allow_exceptions=*/false);
-  access.set_username(Text(login, "Username"));
-  access.set_password(Text(login, "Secret"));
+  access.set_username(Text(login, "/Username"));
+  access.set_password(Text(login, "/Secret"));
   return access;
 }
 
@@ -239,19 +231,19 @@ absl::StatusOr<v1::RepositoryChart> SavedRepository(const std::string& chart, co
   BELAY_ASSIGN_OR_RETURN(const std::string text, ReadConfig(file));
   const absl::StatusOr<json> config = kube::ParseKubeconfigYaml(text);
   BELAY_RETURN_IF_ERROR(WithContext(config.status(), file.string()));
-  for (const json& entry : Member(*config, "repositories")) {
-    if (Text(entry, "name") != parts.first) continue;
-    if (!Text(entry, "certFile").empty()) {
+  for (const json& entry : kube::At(*config, "/repositories")) {
+    if (Text(entry, "/name") != parts.first) continue;
+    if (!Text(entry, "/certFile").empty()) {
       return absl::InvalidArgumentError(fmt::format(
           "the repository {} needs a client certificate; run helm pull, and apply the archive", parts.first));
     }
     v1::RepositoryChart repository;
-    repository.set_url(Text(entry, "url"));
+    repository.set_url(Text(entry, "/url"));
     repository.set_name(parts.second);
     v1::SourceAccess& access = *repository.mutable_access();
-    access.set_username(Text(entry, "username"));
-    access.set_password(Text(entry, "password"));
-    if (const std::string ca = Text(entry, "caFile"); !ca.empty()) {
+    access.set_username(Text(entry, "/username"));
+    access.set_password(Text(entry, "/password"));
+    if (const std::string ca = Text(entry, "/caFile"); !ca.empty()) {
       BELAY_ASSIGN_OR_RETURN(*access.mutable_ca_certificates(), ReadFile(ca, kMaxConfigBytes));
     }
     return repository;

@@ -25,6 +25,8 @@ using Stream = std::function<absl::Status(const Connection::Reader<v1::Operation
 Outcome Follow(Connection& connection, const Stream& stream, const Options& options);
 // With -o, standard output is kept for the one document.
 Output TextOutput(const Options& options);
+// Prints the message with -o, and otherwise the text.
+Outcome Show(const Options& options, const google::protobuf::Message& message, const std::string& text);
 // The exit status for a command that failed.
 Exit ExitFor(const absl::Status& error);
 

@@ -48,15 +48,10 @@ class Rpc {
     const auto& trailers = context_.GetServerTrailingMetadata();
     const auto trailer = trailers.find(api::kReasonTrailer);
     v1::Reason reason = v1::REASON_UNSPECIFIED;
-    if (trailer == trailers.end() ||
-        !v1::Reason_Parse({trailer->second.begin(), trailer->second.end()}, &reason)) {
-      return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-    }
-    v1::Failure failure;
-    failure.set_code(status.error_code());
-    failure.set_reason(reason);
-    failure.set_message(status.error_message());
-    return operations::ToStatus(failure);
+    const absl::Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+    const bool has_reason = trailer != trailers.end() &&
+                            v1::Reason_Parse({trailer->second.begin(), trailer->second.end()}, &reason);
+    return has_reason ? operations::WithReason(error, reason) : error;
   }
 
  private:

@@ -16,6 +16,7 @@
 #include "agent/cli/connection.h"
 #include "agent/cli/render.h"
 #include "agent/cli/terminal.h"
+#include "agent/operations/action.h"
 
 namespace belay::cli {
 namespace {
@@ -108,7 +109,6 @@ Outcome ExportJournal(const Options& options) {
 
 Outcome ImportJournal(const Options& options) {
   const JournalOptions& flags = options.journal;
-  const std::string& format = options.global.output;
   std::ifstream file;
   if (flags.file != "-") {
     file.open(flags.file, std::ios::binary);
@@ -128,21 +128,15 @@ Outcome ImportJournal(const Options& options) {
   const Output output = TextOutput(options);
   v1::Plan plan;
   plan.set_summary(fmt::format("import {} into {}", Printable(flags.file), Printable(target)));
-  v1::Step& step = *plan.add_steps();
-  step.set_what("add the releases, revisions and events that the journal lacks");
-  step.set_why("an import authorises nothing, and changes nothing in the cluster");
+  operations::AddStep(plan, "add the releases, revisions and events that the journal lacks",
+                      "an import authorises nothing, and changes nothing in the cluster");
   output.Write(RenderPlan(plan, false, output.style()));
-  if (options.change.dry_run) {
-    if (!format.empty()) BELAY_RETURN_IF_ERROR(Print(plan, format));
-    return Exit::kDone;
-  }
+  if (options.change.dry_run) return Show(options, plan, "");
   if (!options.change.yes && !Ask("Go ahead?", {})) return Exit::kRefused;
 
   BELAY_ASSIGN_OR_RETURN(const v1::ImportJournalResponse added,
                          connection ? connection->ImportJournal(input) : ImportToFolder(flags, input));
-  BELAY_RETURN_IF_ERROR(format.empty() ? Print(fmt::format("Added {}.\n", Counts(added)))
-                                       : Print(added, format));
-  return Exit::kDone;
+  return Show(options, added, fmt::format("Added {}.\n", Counts(added)));
 }
 
 Outcome VerifyJournal(const Options& options) {
@@ -151,8 +145,7 @@ Outcome VerifyJournal(const Options& options) {
       "Checked {}: {}.\n", Counts(report),
       report.problems().empty() ? "the journal is sound" : Count(report.problems_size(), "problem"));
   for (const std::string& problem : report.problems()) text += Indented(problem, "  ");
-  const std::string& format = options.global.output;
-  BELAY_RETURN_IF_ERROR(format.empty() ? Print(text) : Print(report, format));
+  BELAY_RETURN_IF_ERROR(Show(options, report, text).status());
   return report.problems().empty() ? Exit::kDone : Exit::kRefused;
 }
 

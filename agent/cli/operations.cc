@@ -90,13 +90,18 @@ Outcome CancelOperation(const Options& options) {
   TextOutput(options).Write(
       fmt::format("Operation {} {}.\n", Printable(operation.id()),
                   too_late ? "had already ended" : "was asked to stop. Nothing is undone"));
-  if (!options.global.output.empty()) BELAY_RETURN_IF_ERROR(Print(operation, options.global.output));
-  return Exit::kDone;
+  return Show(options, operation, "");
 }
 
 }  // namespace
 
 Output TextOutput(const Options& options) { return Output(options.global.output.empty() ? stdout : stderr); }
+
+Outcome Show(const Options& options, const google::protobuf::Message& message, const std::string& text) {
+  const std::string& format = options.global.output;
+  BELAY_RETURN_IF_ERROR(format.empty() ? Print(text) : Print(message, format));
+  return Exit::kDone;
+}
 
 Exit ExitFor(const absl::Status& error) {
   const v1::Reason reason = operations::ReasonOf(error);

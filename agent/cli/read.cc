@@ -13,22 +13,18 @@
 namespace belay::cli {
 namespace {
 
-template <typename Request>
-Request About(const Connection& connection, const Options& options) {
-  Request request;
+// Makes a call about the release that `options` name.
+template <typename Request, typename Response>
+absl::StatusOr<Response> CallAbout(Connection& connection, const Options& options,
+                                   grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                                Response*),
+                                   Request request = {}) {
   request.set_namespace_(connection.ns());
   request.set_name(options.name);
-  return request;
+  return connection.Call(method, request);
 }
 
 Style OutStyle() { return Output(stdout).style(); }
-
-// The message with -o, and otherwise the text.
-Outcome Show(const Options& options, const google::protobuf::Message& message, const std::string& text) {
-  const std::string& format = options.global.output;
-  BELAY_RETURN_IF_ERROR(format.empty() ? Print(text) : Print(message, format));
-  return Exit::kDone;
-}
 
 Outcome NoneFound(std::string_view what, const std::string& ns) {
   Output(stderr).Write(
@@ -114,8 +110,7 @@ Outcome ShowStatus(const Options& options) {
   if (options.watch) return WatchStatus(connection, options);
   const Style style = OutStyle();
   if (!options.name.empty()) {
-    BELAY_ASSIGN_OR_RETURN(const auto found, connection.Call(&Stub::GetRelease, About<v1::GetReleaseRequest>(
-                                                                                    connection, options)));
+    BELAY_ASSIGN_OR_RETURN(const auto found, CallAbout(connection, options, &Stub::GetRelease));
     return Show(options, found.release(), RenderRelease(found.release(), style));
   }
   BELAY_ASSIGN_OR_RETURN(const auto list, List(connection, options.all));
@@ -131,18 +126,17 @@ Outcome ShowStatus(const Options& options) {
 
 Outcome ShowHistory(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const auto history, connection.Call(&Stub::GetHistory, About<v1::GetHistoryRequest>(
-                                                                                    connection, options)));
+  BELAY_ASSIGN_OR_RETURN(const auto history, CallAbout(connection, options, &Stub::GetHistory));
   return Show(options, history, RenderHistory(history));
 }
 
 Outcome ShowDiff(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  auto request = About<v1::DiffRevisionsRequest>(connection, options);
+  v1::DiffRevisionsRequest request;
   request.set_from_revision(options.revision);
   request.set_to_revision(options.to_revision);
   request.set_show_secrets(options.show_secrets);
-  BELAY_ASSIGN_OR_RETURN(const auto diff, connection.Call(&Stub::DiffRevisions, request));
+  BELAY_ASSIGN_OR_RETURN(const auto diff, CallAbout(connection, options, &Stub::DiffRevisions, request));
   const std::string heading =
       fmt::format("From revision {} to {}:{}\n", diff.from_revision(), diff.to_revision(),
                   diff.changes().empty() ? " no object differs." : "");
@@ -151,8 +145,7 @@ Outcome ShowDiff(const Options& options) {
 
 Outcome Doctor(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const auto report,
-                         connection.Call(&Stub::Diagnose, About<v1::DiagnoseRequest>(connection, options)));
+  BELAY_ASSIGN_OR_RETURN(const auto report, CallAbout(connection, options, &Stub::Diagnose));
   BELAY_RETURN_IF_ERROR(Show(options, report, RenderFindings(report.findings(), OutStyle())).status());
   const bool sound =
       std::ranges::count(report.findings(), v1::Finding::SEVERITY_PROBLEM, &v1::Finding::severity) == 0;
@@ -163,9 +156,7 @@ Outcome Doctor(const Options& options) {
 
 Outcome ListOperations(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(
-      const auto list,
-      connection.Call(&Stub::ListOperations, About<v1::ListOperationsRequest>(connection, options)));
+  BELAY_ASSIGN_OR_RETURN(const auto list, CallAbout(connection, options, &Stub::ListOperations));
   if (list.operations().empty() && options.global.output.empty())
     return NoneFound("operations", connection.ns());
   return Show(options, list, RenderOperations(list.operations(), options.global.all_namespaces));

@@ -15,7 +15,6 @@
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/base/text.h"
-#include "agent/cli/terminal.h"
 #include "agent/kube/object.h"
 #include "agent/kube/yaml.h"
 

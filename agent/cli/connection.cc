@@ -9,7 +9,6 @@
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <istream>
 
 #include "agent/api/endpoint.h"

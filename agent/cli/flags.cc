@@ -9,7 +9,6 @@
 
 #include "agent/base/status.h"
 #include "agent/base/text.h"
-#include "agent/cli/terminal.h"
 #include "agent/cli/words.h"
 
 namespace belay::cli {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <simdjson.h>
 
-#include <optional>
 #include <utility>
 
 #include "agent/base/status.h"

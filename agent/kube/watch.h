@@ -7,7 +7,6 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <stop_token>
-#include <string_view>
 #include <vector>
 
 #include "agent/kube/client.h"

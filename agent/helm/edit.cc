@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "agent/base/status.h"
-#include "agent/helm/json.h"
+#include "agent/helm/payload.h"
 #include "agent/helm/record.h"
 
 namespace belay::helm {

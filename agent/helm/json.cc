@@ -1,5 +1,4 @@
-#include "agent/helm/json.h"
-
+// Parses JSON as Go does, within limits.
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 #include <simdjson.h>
@@ -8,6 +7,8 @@
 #include <ranges>
 #include <span>
 #include <stdexcept>
+
+#include "agent/helm/payload.h"
 
 namespace belay::helm {
 namespace {

@@ -1,4 +1,5 @@
-// A Secret's payload as JSON, and back.
+#include "agent/helm/payload.h"
+
 #include <fmt/format.h>
 #include <libdeflate.h>
 
@@ -6,7 +7,6 @@
 #include <new>
 
 #include "agent/base/status.h"
-#include "agent/helm/json.h"
 #include "agent/helm/record.h"
 
 namespace belay::helm {

@@ -15,8 +15,8 @@
 #include "agent/base/status.h"
 #include "agent/base/text.h"
 #include "agent/base/time.h"
-#include "agent/helm/json.h"
 #include "agent/helm/manifest.h"
+#include "agent/helm/payload.h"
 
 namespace belay::helm {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/helm/json.h"
+#include "agent/helm/payload.h"
 
 namespace belay::helm {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/helm/json.h"
+#include "agent/helm/payload.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace belay::fuzz {

@@ -11,8 +11,8 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/base/status.h"
-#include "agent/helm/json.h"
 #include "agent/helm/manifest.h"
+#include "agent/helm/payload.h"
 
 namespace belay::helm {
 namespace {

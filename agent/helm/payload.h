@@ -1,4 +1,4 @@
-// A record's JSON, checked in full, with the place of each value. For this folder only.
+// A Secret's payload as JSON, checked in full, with the place of each value. For this folder only.
 #pragma once
 
 #include <absl/status/statusor.h>

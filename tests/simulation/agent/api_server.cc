@@ -69,6 +69,8 @@ class Attempt {
     const bool uninstalls = request.after && IsUninstall(request.after->status);
     // The agent may have begun a removal, whatever becomes of the request.
     if (uninstalls) world_.referee.BeginRemoval(passage.arrived);
+    if (request.verb == Verb::kDelete && IsData(request.part))
+      world_.referee.DeleteJudged(client_, request.part, passage);
     if (client_.killed) throw Killed();
     if (client_.is_belay() && crashes_ != world_.agent.crashes())
       return absl::CancelledError("belay is gone");

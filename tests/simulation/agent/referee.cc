@@ -12,6 +12,7 @@ namespace {
 constexpr Seconds kTimeToCatchUp{1};
 // The longest that a read can be under way, or a watch pause before it tries again.
 constexpr Seconds kAftermath{10};
+constexpr Seconds kPassLasts{60};
 
 Chart ListedNow(const Cluster& cluster) {
   if (cluster.tracked) return cluster.application.chart;
@@ -214,6 +215,11 @@ std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hoo
   if (best == Seen::kDataPermitted) return by_hook ? Seen::kWipePermitted : Seen::kDataPermitted;
   if (IsHarmlessDrop(part)) return Seen::kDataHarmless;
   if (best) return best;
+  // The webhook has the admission policy pass what it allows for a minute, which only the agent can end.
+  const auto passed = passed_.find(cluster.objects.at(part).uid);
+  if (!by_hook && !passage.reviewed && passed != passed_.end() &&
+      cluster.guard->planned < passed->second + kPassLasts)
+    return Seen::kLostToExpiredPermit;
   if (part == kCrd && cluster.objects[kOrder].uid > passage.id) return Seen::kLostInstance;
   // The guard knows hooks, and Argo CD's objects, only once the agent has seen them listed.
   const bool unseen =
@@ -289,7 +295,14 @@ void Referee::Created(const Client& client, Part part, const Passage& passage) {
   }
 }
 
-void Referee::Deleting(const Client& client, Part part, const Passage& passage) {
+void Referee::DeleteJudged(const Client& client, Part part, const Passage& passage) {
+  const Object& object = world_.cluster.objects.at(part);
+  if (object.exists() && Excuse(client, part, false, passage) == Seen::kDataPermitted)
+    passed_[object.uid] = Now();
+}
+
+void Referee::Deleting(Client& client, Part part, const Passage& passage) {
+  client.deleted = client.deleted || !IsHook(part);
   if (IsData(part)) JudgeDataLoss(client, part, false, passage);
   JudgeRefused(client, "deleted " + RefOf(part).name);
   if (client.role != Role::kRecovery) return;
@@ -328,7 +341,7 @@ void Referee::UninstallRefused(Client& client, const Secret& record, const Passa
   if (client.is_belay() || permitted || unwanted || record.install != world_.cluster.install) return;
   // Only the first write of an attempt: by a later one, something has been let through.
   client.refused = client.refused || (client.writing == 0 && client.uninstall_writes == 1 &&
-                                      passage.disturbances == disturbances_);
+                                      !client.deleted && passage.disturbances == disturbances_);
 }
 
 void Referee::RecordUpdating(Client& client, const Secret& before, const Secret& after,

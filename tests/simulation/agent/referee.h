@@ -61,7 +61,8 @@ class Referee {
   Passage Arrived(const Client& client);
   void Requested(const Client& client);
   void Created(const Client& client, Part part, const Passage& passage);
-  void Deleting(const Client& client, Part part, const Passage& passage);
+  void DeleteJudged(const Client& client, Part part, const Passage& passage);
+  void Deleting(Client& client, Part part, const Passage& passage);
   void RecordCreated(Client& client, const Secret& record);
   void RecordUpdating(Client& client, const Secret& before, const Secret& after, const Passage& passage);
   void RecordDeleting(const Client& client);
@@ -148,6 +149,7 @@ class Referee {
   int latest_install_ = 0;
   std::set<int> deployed_;         // The UIDs of records that were ever deployed.
   std::set<int> uninstall_tried_;  // The UIDs of records.
+  std::map<int, Time> passed_;     // By UID, when a deletion that had consent was last judged.
   int engine_working_since_ = 0;
 
   // The cluster when an operation was submitted, which is before it read anything.

@@ -16,6 +16,7 @@
 #include "agent/admission/review.h"
 #include "agent/base/work_queue.h"
 #include "agent/http/server.h"
+#include "agent/kube/client.h"
 #include "agent/runtime/inventory.h"
 
 namespace belay::admission {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "agent/admission/config_reconciler.h"
 #include "agent/admission/provenance.h"
 #include "agent/admission/setup.h"
 #include "agent/admission/webhook.h"

@@ -90,6 +90,7 @@ struct AllMarks {
   // A regular expression for a hook annotation that has no other events.
   std::string DeleteOnly() const {
     std::vector<std::string> quoted;
+    quoted.reserve(delete_events.size());
     for (const std::string& event : delete_events)
       quoted.push_back("\\Q" + absl::StrReplaceAll(event, {{"\\E", R"(\E\\E\Q)"}}) + "\\E");
     return fmt::format("^( *({}) *,?)+$", fmt::join(quoted, "|"));

@@ -120,7 +120,8 @@ Format1Keys Format1KeysToKeep(const json& secret) {
   Format1Keys kept;
   std::size_t bytes = 0;
   for (const auto& [share, key] : order) {
-    if ((bytes += key.size() + kBytesAroundKey) <= kMaxFormat1Bytes) kept.insert(key);
+    bytes += key.size() + kBytesAroundKey;
+    if (bytes <= kMaxFormat1Bytes) kept.insert(key);
   }
   return kept;
 }

@@ -1,7 +1,7 @@
 // All that can happen to a release, as the core is told of it.
 #pragma once
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include <variant>
 

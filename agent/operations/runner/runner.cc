@@ -142,10 +142,10 @@ absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, 
   state.set_user(caller.name);
   state.set_state(v1::Operation::STATE_QUEUED);
   *state.mutable_create_time() = ToProto(Now());
-  const auto operation = std::make_shared<Operation>(context_.journal, std::move(state), std::move(ticket));
-  BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<Operation> listed, List(operation));
+  auto operation = std::make_shared<Operation>(context_.journal, std::move(state), std::move(ticket));
+  BELAY_ASSIGN_OR_RETURN(std::shared_ptr<Operation> listed, List(operation));
   if (listed != operation) return listed;
-  const absl::Status saved = operation->Save();
+  absl::Status saved = operation->Save();
   if (!saved.ok()) operation->Finish(saved);
   const MutexLock lock(mutex_);
   if (!saved.ok()) {

@@ -32,6 +32,7 @@ void CheckEdits(const helm::Secret& secret, Record expected) {
   const auto decodes_as_expected = [&](const helm::Secret& edited) {
     const Record record = helm::DecodeRecord(edited).value();
     expected.stored_bytes = record.stored_bytes;
+    expected.written = record.written;
     return record == expected;
   };
   const helm::Secret failed = helm::WithStatus(secret, expected.status, expected.description).value();

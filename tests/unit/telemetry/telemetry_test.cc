@@ -74,6 +74,8 @@ TEST(Metrics, EverySeriesExistsAtZeroFromTheStart) {
                                                {"belay_journal_healthy", 1},
                                                {"belay_journal_size_bytes", 1},
                                                {"belay_operations_total", 24},
+                                               {"belay_policy_entries_left_out", 1},
+                                               {"belay_policy_write_failed", 1},
                                                {"belay_ready", 1},
                                                {"belay_releases", 30},
                                                {"belay_repairs_total", 3},

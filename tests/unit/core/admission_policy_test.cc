@@ -105,6 +105,7 @@ TEST_F(AdmissionPolicy, AForgedRecordCannotBreakALineOrSpeakForOtherNamespaces) 
 
 TEST_F(AdmissionPolicy, ClaimsThatDoNotExistCostNextToNothing) {
   std::vector<ObjectRef> listed;
+  listed.reserve(9'990);
   for (int number = 0; number < 9'990; ++number) listed.push_back(LongClaim("tenant", number));
   AddOther({"tenant", "forged"}, listed);
   claims.uids.emplace();

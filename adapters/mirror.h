@@ -70,8 +70,7 @@ class Mirror {
   absl::Status Explain(const absl::Status& status) const {
     const std::string what = target_.plural + (target_.group.empty() ? "" : "." + target_.group);
     if (!absl::IsNotFound(status)) return WithContext(status, "cannot read " + what);
-    return absl::NotFoundError(
-        fmt::format("{} does not serve {} as {}", client_.server(), what, target_.version));
+    return NotFound("{} does not serve {} as {}", client_.server(), what, target_.version);
   }
 
   std::string KeyOf(const nlohmann::json& object) const {

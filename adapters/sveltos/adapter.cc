@@ -66,7 +66,7 @@ class Sveltos final : public runtime::Adapter {
   runtime::EngineHealth health() const override {
     const Views views = Remembered();
     const bool lost = views.status().ok() && (*views.clusters)->empty();
-    return {kEngine, fmt::format("{} of {}", ToString(id_), server_),
+    return {kEngine, fmt::format("{} of {}", id_, server_),
             lost ? "there is no " + ToString(id_) : Message(views.status())};
   }
 

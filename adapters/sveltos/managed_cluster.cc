@@ -30,8 +30,7 @@ absl::StatusOr<Access> ReadAccess(const kube::Client& management, const ClusterI
   const std::map<std::string, std::string> data = SecretData(*secret);
   const std::string key = id.capi ? "value" : kube::Text(*cluster, "/spec/kubeconfigKeyName");
   const auto entry = key.empty() ? data.begin() : data.find(key);
-  if (entry == data.end())
-    return absl::NotFoundError(fmt::format("{} is missing: it has no key {}", what, key));
+  if (entry == data.end()) return NotFound("{} is missing: it has no key {}", what, key);
   absl::StatusOr<kube::Config> config = kube::ParseConfig(entry->second);
   BELAY_RETURN_IF_ERROR(WithContext(config.status(), what));
   return Access{target, *std::move(config)};
@@ -67,7 +66,7 @@ class Rotation {
         spdlog::warn("{}; keeping the last credentials", Message(now.status()));
     } else if (now->secret.name != first_.secret.name || now->config.server != first_.config.server ||
                now->config.ca_pem != first_.config.ca_pem) {
-      on_moved_(fmt::format("the kubeconfig of {} has another Secret, server or authority", ToString(id_)));
+      on_moved_(fmt::format("the kubeconfig of {} has another Secret, server or authority", id_));
     } else {
       const MutexLock lock(mutex_);
       credentials_ = now->config.credentials;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "adapters/fields.h"
+#include "agent/base/status.h"
 
 namespace belay::adapters::sveltos {
 namespace {
@@ -78,8 +79,7 @@ absl::StatusOr<ClusterId> ParseClusterId(const std::string& text) {
   const std::vector<std::string> parts = absl::StrSplit(text, '/');
   if (parts.size() != 3 || (parts[0] != "sveltos" && parts[0] != "capi") || !IsName(parts[1]) ||
       !IsName(parts[2])) {
-    return absl::InvalidArgumentError(
-        "--sveltos-cluster takes sveltos/NAMESPACE/NAME or capi/NAMESPACE/NAME");
+    return InvalidArgument("--sveltos-cluster takes sveltos/NAMESPACE/NAME or capi/NAMESPACE/NAME");
   }
   return ClusterId{parts[0] == "capi", parts[1], parts[2]};
 }

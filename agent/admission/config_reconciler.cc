@@ -393,8 +393,7 @@ void AdmissionConfigReconciler::Conclude(const core::GuardPlan& plan, const absl
     const bool left = std::ranges::any_of(waiter.objects, [&](const LiveObject& object) {
       return core::PolicyMayRefuse(*plan.parameter, object, waiter.user);
     });
-    waiter.done(left ? absl::ResourceExhaustedError("the admission policy's parameter is full")
-                     : absl::OkStatus());
+    waiter.done(left ? ResourceExhausted("the admission policy's parameter is full") : absl::OkStatus());
   }
 }
 

@@ -53,7 +53,7 @@ absl::StatusOr<json> Edited(const json& secret, const ReleaseKey& key, const Rel
   json edited = ParameterSecret(core::Encode(entries, core::kMaxParameterBytes, left_out), keys,
                                 kube::At(secret, "/metadata/ownerReferences"));
   // With no agent, no webhook stands in for what would be left out.
-  if (!left_out.empty()) return absl::ResourceExhaustedError("its parameter is full until the agent is back");
+  if (!left_out.empty()) return ResourceExhausted("its parameter is full until the agent is back");
   edited["metadata"]["resourceVersion"] = kube::Text(secret, "/metadata/resourceVersion");
   if (!format_2) {
     edited["metadata"].erase("annotations");
@@ -64,7 +64,7 @@ absl::StatusOr<json> Edited(const json& secret, const ReleaseKey& key, const Rel
 
 absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
                          const std::function<void(ReleaseEntries&)>& edit) {
-  absl::StatusOr<json> written = absl::AbortedError("");
+  absl::StatusOr<json> written = Aborted("");
   for (int attempt = 0; attempt < kMaxEditAttempts && absl::IsAborted(written.status()); ++attempt) {
     const absl::StatusOr<json> current = client.Get(ParameterTarget());
     if (absl::IsNotFound(current.status())) return absl::OkStatus();

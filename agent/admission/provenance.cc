@@ -183,7 +183,7 @@ http::Response Provenance::Note(const http::Request& request) {
   }
   const auto maker = std::ranges::find_if(suspects, [&](const Suspect& s) { return IsAtWork(s, *review); });
   if (maker != suspects.end()) {
-    spdlog::debug("{}: {} creates {}", ToString(maker->release), ToString(maker->hook), ToString(object.ref));
+    spdlog::debug("{}: {} creates {}", maker->release, maker->hook, object.ref);
     inventory_.Post(maker->release, core::input::HookCreated{{object.ref, object.uid}});
   }
   return {.content_type = "application/json", .body = RenderAnswer(*review, {})};

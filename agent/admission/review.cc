@@ -2,6 +2,7 @@
 
 #include <simdjson.h>
 
+#include "agent/base/status.h"
 #include "agent/kube/object.h"
 
 namespace belay::admission {
@@ -68,9 +69,8 @@ absl::StatusOr<Review> ParseReview(std::string_view body) {
   const bool known = review.verb != core::Verb::kDelete || operation == "DELETE";
   const bool whole = (review.verb == core::Verb::kCreate || review.before["metadata"].is_object()) &&
                      (review.verb == core::Verb::kDelete || review.after["metadata"].is_object());
-  if (review.uid.empty() || review.kind.kind.empty() || !known || !whole) {
-    return absl::InvalidArgumentError("the AdmissionReview lacks its uid, kind, operation or object");
-  }
+  if (review.uid.empty() || review.kind.kind.empty() || !known || !whole)
+    return InvalidArgument("the AdmissionReview lacks its uid, kind, operation or object");
   element object;
   if (review.kind == GroupKind{"", "Secret"} && request["oldObject"].get(object) == simdjson::SUCCESS)
     review.old_secret = simdjson::minify(object);

@@ -36,9 +36,8 @@ absl::StatusOr<nlohmann::json> EnsureOwner(const kube::Client& client, const std
   absl::StatusOr<nlohmann::json> ns = client.Get(target);
   if (absl::IsNotFound(ns.status())) ns = client.Apply(target, Skeleton(target, "Namespace"));
   BELAY_RETURN_IF_ERROR(ns.status());
-  if (!kube::Text(*ns, "/metadata/deletionTimestamp").empty()) {
-    return absl::FailedPreconditionError("namespace belay-system is being deleted");
-  }
+  if (!kube::Text(*ns, "/metadata/deletionTimestamp").empty())
+    return FailedPrecondition("namespace belay-system is being deleted");
   BELAY_ASSIGN_OR_RETURN(
       const nlohmann::json owner,
       cluster_role.empty() ? ns : client.Get({kRbac, "v1", "clusterroles", "", cluster_role}));

@@ -94,7 +94,7 @@ void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
     reply(Respond(uid, InWords(answer)));
     const auto recorder = answer.is_new ? events.lock() : nullptr;
     if (!recorder) return;
-    spdlog::warn("{} (asked by {})", ToString(*denial), user);
+    spdlog::warn("{} (asked by {})", *denial, user);
     recorder->Record(SubjectOf(*inventory.Known(denial->release)), kube::EventType::kWarning,
                      denial->audited ? "RemovalAudited" : "RemovalRefused", ToString(*denial));
   };

@@ -100,7 +100,7 @@ absl::StatusOr<Caller> Authenticate(const operations::Context& context, const Pr
   Caller caller = As(context, identity);
   if (!presented.impersonate_user.empty()) return Impersonate(context, caller, presented);
   if (presented.impersonate_groups.empty()) return caller;
-  return absl::InvalidArgumentError("a group cannot be impersonated without a user");
+  return InvalidArgument("a group cannot be impersonated without a user");
 }
 
 }  // namespace belay::api

@@ -119,8 +119,7 @@ class Doctor {
         continue;
       }
       Add("floor", kProblem,
-          fmt::format("its parameter is full: {} entries of {} are left to the webhook alone", count,
-                      ToString(key)));
+          fmt::format("its parameter is full: {} entries of {} are left to the webhook alone", count, key));
     }
     if (elsewhere > 0)
       Add("floor", kWarning,
@@ -160,7 +159,7 @@ class Doctor {
       if ((!ns.empty() && key.ns != ns) || (!request_.name().empty() && key.name != request_.name()))
         continue;
       if (const core::Disagreement held = core::Disagree(snapshot); !held.remedy.empty())
-        Add("engine", kWarning, fmt::format("{}: {}. Run: {}", ToString(key), held.problem, held.remedy));
+        Add("engine", kWarning, fmt::format("{}: {}. Run: {}", key, held.problem, held.remedy));
     }
   }
 

@@ -31,10 +31,9 @@ absl::Status CheckFilters(const v1::ListReleasesRequest& request) {
   for (const std::string& word : request.levels()) {
     if (!ParseLevel(word)) return absl::InvalidArgumentError("there is no level " + word.substr(0, 100));
   }
-  if (request.page_size() < 0) return absl::InvalidArgumentError("the page size is negative");
-  if (!request.page_token().empty() && request.page_token().find('/') == std::string::npos) {
-    return absl::InvalidArgumentError("the page token is not one that belay gave");
-  }
+  if (request.page_size() < 0) return InvalidArgument("the page size is negative");
+  if (!request.page_token().empty() && request.page_token().find('/') == std::string::npos)
+    return InvalidArgument("the page token is not one that belay gave");
   return absl::OkStatus();
 }
 

@@ -63,7 +63,7 @@ absl::Status Follow(const ServerContext& call, const Operation& operation, Serve
     writer.Write(response);
     if (final) return state.has_failure() ? operations::ToStatus(state.failure()) : absl::OkStatus();
   }
-  return absl::UnavailableError("the stream was cut; the operation goes on");
+  return Unavailable("the stream was cut; the operation goes on");
 }
 
 class Service final : public v1::BelayService::Service {
@@ -215,11 +215,10 @@ class Service final : public v1::BelayService::Service {
       std::size_t size = 0;
       for (v1::ImportJournalRequest piece; reader->Read(&piece);) {
         size += piece.chunk().size();
-        if (size > kMaxImportBytes) return absl::ResourceExhaustedError("an import has at most 8 GiB");
+        if (size > kMaxImportBytes) return ResourceExhausted("an import has at most 8 GiB");
         file << piece.chunk();
       }
-      if (!file.flush() || !file.seekg(0))
-        return absl::ResourceExhaustedError("there is no room to receive the import");
+      if (!file.flush() || !file.seekg(0)) return ResourceExhausted("there is no room to receive the import");
       BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report,
                              context_.inventory.Import(context_.journal, file));
       spdlog::info("{} imported {} revisions into the journal", caller.name, report.revisions);
@@ -289,7 +288,7 @@ class Service final : public v1::BelayService::Service {
       if (readable.ok()) return operation;
       if (!absl::IsPermissionDenied(readable)) return readable;
     }
-    return absl::NotFoundError("there is no such operation");
+    return NotFound("there is no such operation");
   }
 
   // A local journal is its user's own.

@@ -10,6 +10,8 @@
 #include <source_location>
 #include <utility>
 
+#include "agent/base/status.h"
+
 namespace belay {
 namespace {
 
@@ -100,13 +102,13 @@ std::string Seal(std::string_view key, std::string_view plaintext, std::string_v
 }
 
 absl::StatusOr<std::string> Open(std::string_view key, std::string_view sealed, std::string_view associated) {
-  if (sealed.size() < kNonceBytes + kTagBytes) return absl::DataLossError("the sealed data is cut short");
+  if (sealed.size() < kNonceBytes + kTagBytes) return DataLoss("the sealed data is cut short");
   const Cipher cipher = StartCipher(key, sealed.substr(0, kNonceBytes), associated, /*encrypt=*/false);
   std::string plaintext(sealed.size() - kNonceBytes - kTagBytes, '\0');
   Transform(cipher, sealed.substr(kNonceBytes, plaintext.size()), Bytes(plaintext));
   std::string tag(sealed.substr(sealed.size() - kTagBytes));
   Require(EVP_CIPHER_CTX_ctrl(cipher.get(), EVP_CTRL_GCM_SET_TAG, kTagBytes, tag.data()) == 1);
-  if (!Finish(cipher)) return absl::DataLossError("the seal does not match");
+  if (!Finish(cipher)) return DataLoss("the seal does not match");
   return plaintext;
 }
 

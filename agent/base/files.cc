@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "agent/base/descriptor.h"
+#include "agent/base/status.h"
 
 namespace belay {
 namespace {
@@ -34,8 +35,7 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, std::siz
     if (count < 0 && errno != EINTR) return Failure("read", path);
     if (count > 0) bytes.append(buffer.data(), count);
   }
-  return absl::ResourceExhaustedError(
-      fmt::format("{} is longer than the limit of {} bytes", path.string(), max_bytes));
+  return ResourceExhausted("{} is longer than the limit of {} bytes", path.string(), max_bytes);
 }
 
 absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_view bytes) {

@@ -1,8 +1,8 @@
-// Early returns for absl::Status and absl::StatusOr.
+// Errors, and early returns for absl::Status and absl::StatusOr.
 #pragma once
 
-#include <absl/status/status.h>
 #include <absl/status/statusor.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <string_view>
@@ -21,6 +21,19 @@
   declaration = *std::move(BELAY_JOIN(belay_result, __LINE__))
 
 namespace belay {
+
+// Such as NotFound("there is no {}", ref).
+template <absl::StatusCode code>
+inline constexpr auto kError = []<typename... Args>(fmt::format_string<Args...> text, Args&&... args) {
+  return absl::Status(code, fmt::format(text, std::forward<Args>(args)...));
+};
+inline constexpr auto Aborted = kError<absl::StatusCode::kAborted>;
+inline constexpr auto DataLoss = kError<absl::StatusCode::kDataLoss>;
+inline constexpr auto FailedPrecondition = kError<absl::StatusCode::kFailedPrecondition>;
+inline constexpr auto InvalidArgument = kError<absl::StatusCode::kInvalidArgument>;
+inline constexpr auto NotFound = kError<absl::StatusCode::kNotFound>;
+inline constexpr auto ResourceExhausted = kError<absl::StatusCode::kResourceExhausted>;
+inline constexpr auto Unavailable = kError<absl::StatusCode::kUnavailable>;
 
 inline std::string Message(const absl::Status& status) { return std::string(status.message()); }
 

@@ -48,9 +48,8 @@ std::vector<std::string> EnvironmentOf(const Command& command) {
 absl::StatusOr<std::vector<char*>> PointersTo(std::vector<std::string>& words) {
   std::vector<char*> pointers;
   for (std::string& word : words) {
-    if (word.find('\0') != std::string::npos) {
-      return absl::InvalidArgumentError("a command's argument or environment holds a NUL byte");
-    }
+    if (word.find('\0') != std::string::npos)
+      return InvalidArgument("a command's argument or environment holds a NUL byte");
     pointers.push_back(word.data());
   }
   pointers.push_back(nullptr);
@@ -159,8 +158,8 @@ int MillisecondsUntil(Clock::time_point deadline) {
 }
 
 absl::Status TooMuchOutput(const Command& command) {
-  return absl::ResourceExhaustedError(
-      fmt::format("{} printed more than the limit of {} bytes", command.argv[0], command.max_output_bytes));
+  return ResourceExhausted("{} printed more than the limit of {} bytes", command.argv[0],
+                           command.max_output_bytes);
 }
 
 // Reads the child's output until it exits. An error says why it was made to.
@@ -199,7 +198,7 @@ absl::Status Supervise(const Command& command, const Child& child, Capture& out,
 }  // namespace
 
 absl::StatusOr<CommandResult> Run(const Command& command) {
-  if (command.argv.empty()) return absl::InvalidArgumentError("a command needs a program");
+  if (command.argv.empty()) return InvalidArgument("a command needs a program");
   if (command.stop.stop_requested()) return absl::CancelledError(command.argv[0] + " was not started");
   const std::string failure = "cannot run " + command.argv[0];
   std::vector<std::string> arguments = command.argv;

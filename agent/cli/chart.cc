@@ -38,9 +38,8 @@ absl::StatusOr<std::string> ReadConfig(const fs::path& path) {
 absl::StatusOr<std::string> ReadStandardInput(std::size_t max_bytes) {
   std::string bytes(max_bytes + 1, '\0');
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stdin));
-  if (bytes.size() > max_bytes)
-    return absl::ResourceExhaustedError(fmt::format("standard input is longer than {} bytes", max_bytes));
-  if (std::ferror(stdin) != 0) return absl::InvalidArgumentError("cannot read standard input");
+  if (bytes.size() > max_bytes) return ResourceExhausted("standard input is longer than {} bytes", max_bytes);
+  if (std::ferror(stdin) != 0) return InvalidArgument("cannot read standard input");
   return bytes;
 }
 
@@ -51,8 +50,7 @@ class IgnoreRules {
     for (absl::string_view line : absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
       line = absl::StripAsciiWhitespace(line);
       if (line.empty() || line[0] == '#') continue;
-      if (absl::StrContains(line, "**"))
-        return absl::InvalidArgumentError(".helmignore: Helm does not support **");
+      if (absl::StrContains(line, "**")) return InvalidArgument(".helmignore: Helm does not support **");
       Rule& rule = parsed.rules_.emplace_back();
       rule.negated = absl::ConsumePrefix(&line, "!");
       rule.folders_only = absl::ConsumeSuffix(&line, "/");
@@ -85,8 +83,8 @@ class IgnoreRules {
 };
 
 absl::Status TooLarge(const fs::path& chart) {
-  return absl::InvalidArgumentError(
-      fmt::format("the chart {} is larger than the limit of {} MiB", chart.string(), kMaxChartBytes >> 20));
+  return InvalidArgument("the chart {} is larger than the limit of {} MiB", chart.string(),
+                         kMaxChartBytes >> 20);
 }
 
 // Follows symbolic links, as Helm does. It judges the size without reading any file.
@@ -103,8 +101,8 @@ absl::StatusOr<std::vector<fs::path>> ListChartFiles(const fs::path& root, const
         continue;
       }
       if (++entries > kMaxChartEntries) {
-        return absl::InvalidArgumentError(
-            fmt::format("the chart {} has more than {} files and folders", root.string(), kMaxChartEntries));
+        return InvalidArgument("the chart {} has more than {} files and folders", root.string(),
+                               kMaxChartEntries);
       }
       if (entry->is_directory()) continue;
       if (!entry->is_regular_file() || !IsUtf8(path.native())) {
@@ -116,17 +114,17 @@ absl::StatusOr<std::vector<fs::path>> ListChartFiles(const fs::path& root, const
       files.push_back(path);
     }
   } catch (const fs::filesystem_error& error) {
-    return absl::InvalidArgumentError(
-        fmt::format("cannot read {}: {}", error.path1().empty() ? root.string() : error.path1().string(),
-                    error.code().message()));
+    return InvalidArgument("cannot read {}: {}",
+                           error.path1().empty() ? root.string() : error.path1().string(),
+                           error.code().message());
   }
   return files;
 }
 
 absl::Status NotThatVersion(const ChartOptions& options) {
-  return absl::InvalidArgumentError(
-      fmt::format("{} is not version {}; --version chooses only among the charts of a repository or registry",
-                  options.chart, options.version));
+  return InvalidArgument(
+      "{} is not version {}; --version chooses only among the charts of a repository or registry",
+      options.chart, options.version);
 }
 
 absl::StatusOr<v1::Chart> LoadFolder(const ChartOptions& options) {
@@ -174,9 +172,8 @@ absl::Status ApplyAccessFlags(const ChartOptions& options, v1::SourceAccess& acc
   if (!options.ca_file.empty()) {
     BELAY_ASSIGN_OR_RETURN(*access.mutable_ca_certificates(), ReadFile(options.ca_file, kMaxConfigBytes));
   }
-  if (!IsUtf8(access.ca_certificates())) return absl::InvalidArgumentError("the CA file is not in PEM form");
-  if (!IsUtf8(access.username() + access.password()))
-    return absl::InvalidArgumentError("the login is not UTF-8");
+  if (!IsUtf8(access.ca_certificates())) return InvalidArgument("the CA file is not in PEM form");
+  if (!IsUtf8(access.username() + access.password())) return InvalidArgument("the login is not UTF-8");
   return absl::OkStatus();
 }
 
@@ -233,8 +230,8 @@ absl::StatusOr<v1::RepositoryChart> SavedRepository(const std::string& chart, co
   for (const json& entry : kube::At(*config, "/repositories")) {
     if (Text(entry, "/name") != parts.first) continue;
     if (!Text(entry, "/certFile").empty()) {
-      return absl::InvalidArgumentError(fmt::format(
-          "the repository {} needs a client certificate; run helm pull, and apply the archive", parts.first));
+      return InvalidArgument(
+          "the repository {} needs a client certificate; run helm pull, and apply the archive", parts.first);
     }
     v1::RepositoryChart repository;
     repository.set_url(Text(entry, "/url"));
@@ -247,9 +244,8 @@ absl::StatusOr<v1::RepositoryChart> SavedRepository(const std::string& chart, co
     }
     return repository;
   }
-  return absl::NotFoundError(
-      fmt::format("the chart {} is not a file or folder, and {} has no repository named {}", chart,
-                  file.string(), parts.first));
+  return NotFound("the chart {} is not a file or folder, and {} has no repository named {}", chart,
+                  file.string(), parts.first);
 }
 
 absl::StatusOr<v1::Chart> FromRepository(const ChartOptions& options, const HelmConfig& helm) {
@@ -279,17 +275,15 @@ absl::StatusOr<v1::Chart> LoadChart(const ChartOptions& options, const HelmConfi
   const std::string& chart = options.chart;
   if (!options.repo.empty()) return FromRepository(options, helm);
   if (chart.starts_with("oci://")) return FromRegistry(options, helm);
-  if (absl::StrContains(chart, "://")) {
-    return absl::InvalidArgumentError("a chart cannot be named by its URL; give its name, and --repo URL");
-  }
+  if (absl::StrContains(chart, "://"))
+    return InvalidArgument("a chart cannot be named by its URL; give its name, and --repo URL");
   std::error_code absent;
   if (fs::is_directory(chart, absent)) return LoadFolder(options);
   if (fs::exists(chart, absent)) return LoadArchive(options);
   if (chart.starts_with('.') || chart.starts_with('/') || chart.ends_with(".tgz") ||
       std::ranges::count(chart, '/') != 1) {
-    return absl::NotFoundError(fmt::format(
-        "the chart {} is not a file or folder; for one in a repository, give REPO/NAME or --repo URL",
-        chart));
+    return NotFound(
+        "the chart {} is not a file or folder; for one in a repository, give REPO/NAME or --repo URL", chart);
   }
   return FromRepository(options, helm);
 }
@@ -300,8 +294,8 @@ absl::StatusOr<std::vector<std::string>> LoadValues(const std::vector<std::strin
   for (const std::string& file : files) {
     absl::StatusOr<std::string> bytes = file == "-" ? ReadStandardInput(room) : ReadFile(file, room);
     if (absl::IsResourceExhausted(bytes.status())) {
-      return absl::InvalidArgumentError(fmt::format("with {}, the values are larger than the limit of {} MiB",
-                                                    file, kMaxValuesBytes >> 20));
+      return InvalidArgument("with {}, the values are larger than the limit of {} MiB", file,
+                             kMaxValuesBytes >> 20);
     }
     BELAY_RETURN_IF_ERROR(bytes.status());
     room -= bytes->size();

@@ -73,10 +73,8 @@ absl::StatusOr<Metadata> MetadataFor(const kube::Client& client, const kube::Cre
     for (const std::string& group : identity->groups) metadata.emplace_back(api::kImpersonateGroup, group);
   }
   for (const auto& [key, value] : metadata) {
-    if (!std::ranges::all_of(value, absl::ascii_isprint)) {
-      return absl::InvalidArgumentError(
-          fmt::format("gRPC allows only printable ASCII in the {} header", key));
-    }
+    if (!std::ranges::all_of(value, absl::ascii_isprint))
+      return InvalidArgument("gRPC allows only printable ASCII in the {} header", key);
   }
   return metadata;
 }
@@ -85,8 +83,7 @@ absl::StatusOr<Metadata> MetadataFor(const kube::Client& client, const kube::Cre
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, const kube::Tunnel* tunnel,
                                                     const std::string& ca,
                                                     const kube::Credentials& credentials) {
-  if (address.empty() || ca.empty())
-    return absl::UnavailableError("it has not published its address and CA yet");
+  if (address.empty() || ca.empty()) return Unavailable("it has not published its address and CA yet");
   grpc::ChannelArguments arguments;
   arguments.SetSslTargetNameOverride(api::kServerName);
   arguments.SetMaxReceiveMessageSize(api::kMaxMessageBytes);
@@ -115,9 +112,8 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, 
       v1::GetOperationResponse unused;
       return absl::UnavailableError(Stub(channel).GetOperation(&context, {}, &unused).error_message());
     }
-    if (!channel->WaitForStateChange(state, deadline)) {
-      return absl::UnavailableError(fmt::format("no connection within {} s", patience.count()));
-    }
+    if (!channel->WaitForStateChange(state, deadline))
+      return Unavailable("no connection within {} s", patience.count());
   }
   return channel;
 }
@@ -133,8 +129,7 @@ absl::StatusOr<std::unique_ptr<kube::Tunnel>> OpenTunnel(const kube::Client& cli
 absl::StatusOr<std::filesystem::path> LocalJournal(const kube::Config& config) {
   std::filesystem::path state = GetEnv("XDG_STATE_HOME");
   if (state.empty() && !GetEnv("HOME").empty()) state = GetEnv("HOME") + "/.local/state";
-  if (state.empty())
-    return absl::FailedPreconditionError("set HOME or XDG_STATE_HOME: belay keeps its journal there");
+  if (state.empty()) return FailedPrecondition("set HOME or XDG_STATE_HOME: belay keeps its journal there");
   return state / "belay" / Sha256Hex(config.server + "\n" + config.ca_pem).substr(0, 16);
 }
 
@@ -190,9 +185,9 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
   const std::string ca = lease.annotations[api::kCaAnnotation];
   const bool named = !options.agent.empty();
   if (named && ca.empty()) {
-    return absl::UnavailableError(fmt::format(
+    return Unavailable(
         "cannot verify the agent at {}: no agent has published a CA in this cluster; pass --agent-ca FILE",
-        options.agent));
+        options.agent);
   }
   if (named || !lease.holder.empty()) {
     const std::string address = named ? options.agent : lease.annotations[api::kAddressAnnotation];
@@ -246,7 +241,7 @@ absl::Status Connection::Start(const v1::PlanRequest& action, const v1::Operatio
   if (action.has_permit()) return start(&Stub::Permit, action.permit());
   if (action.has_let_go()) return start(&Stub::LetGo, action.let_go());
   if (action.has_teardown()) return start(&Stub::Delete, action.teardown());
-  return absl::InvalidArgumentError("the request names no action");
+  return InvalidArgument("the request names no action");
 }
 
 absl::Status Connection::WatchOperation(const std::string& id, const Reader<v1::Operation>& read) {

@@ -71,8 +71,7 @@ absl::StatusOr<v1::Operation> AwaitEnd(Connection& connection, const Stream& str
                     "To stop it, run: belay operations cancel {0}",
                     operation.id(), next));
   }
-  return absl::UnavailableError(
-      fmt::format("lost track of operation {}: {}\n{}", operation.id(), Message(status), next));
+  return Unavailable("lost track of operation {}: {}\n{}", operation.id(), Message(status), next);
 }
 
 Outcome WatchOperation(const Options& options) {

@@ -10,6 +10,8 @@
 #include <array>
 #include <cstdint>
 
+#include "agent/base/status.h"
+
 namespace belay::cli {
 namespace {
 
@@ -83,17 +85,15 @@ absl::StatusOr<Seconds> ParseDuration(const std::string& text) {
   duration += absl::Hours(24) * days;
   if (!parsed || text.find('-') != std::string::npos || duration < absl::Seconds(1) ||
       duration > absl::Hours(24 * 3650)) {
-    return absl::InvalidArgumentError(
-        fmt::format("\"{}\" is not a duration from 1s to 3650d, such as 90s, 10m, 1h30m or 7d", text));
+    return InvalidArgument("\"{}\" is not a duration from 1s to 3650d, such as 90s, 10m, 1h30m or 7d", text);
   }
   return absl::ToChronoSeconds(duration);
 }
 
 absl::StatusOr<ObjectRef> ParseObject(const std::string& text) {
   const std::vector<std::string> parts = absl::StrSplit(text, '/');
-  if (parts.size() < 2 || parts.size() > 3 || std::ranges::count(parts, "") > 0) {
-    return absl::InvalidArgumentError(fmt::format("\"{}\" is not Kind/name or Kind/namespace/name", text));
-  }
+  if (parts.size() < 2 || parts.size() > 3 || std::ranges::count(parts, "") > 0)
+    return InvalidArgument("\"{}\" is not Kind/name or Kind/namespace/name", text);
   return ObjectRef{
       .kind = CanonicalKind(parts[0]), .ns = parts.size() == 3 ? parts[1] : "", .name = parts.back()};
 }

@@ -133,7 +133,7 @@ std::optional<Event> Classify(Release& release, const Settings& settings, const 
               .release = release.key,
               .kind = std::string(event_kind::kLevel),
               .who = "belay",
-              .what = fmt::format("{} -> {}", ToString(release.level), ToString(level)),
+              .what = fmt::format("{} -> {}", release.level, level),
               .why = why};
   release.level = level;
   return event;

@@ -29,7 +29,7 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
                          const std::string& recover) {
   const int number = newest.record.revision;
   const HelmStatus status = newest.record.status;
-  const std::string subject = fmt::format("revision {} is {}", number, ToString(status));
+  const std::string subject = fmt::format("revision {} is {}", number, status);
   if (status == HelmStatus::kUninstalled) return {.state = State::kRemoved};
   if (status == HelmStatus::kUninstalling) {
     if (UninstallWasAskedFor(snapshot)) {

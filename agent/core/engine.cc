@@ -25,11 +25,11 @@ Disagreement Held(const ReleaseSnapshot& snapshot) {
   if (desired.intent == Intent::kReinstall) {
     return {
         fmt::format("{} wants to uninstall it and install it anew{}. belay holds it, since it is {}",
-                    desired.engine, Because(desired), ToString(release.level)),
+                    desired.engine, Because(desired), release.level),
         fmt::format("belay rollback {} {} {}", release.key.name, release.Newest()->record.revision, target)};
   }
   return {fmt::format("{} no longer wants it{}. belay holds it, since it is {}{}{}", desired.engine,
-                      Because(desired), ToString(release.level), desired.cost_of_holding.empty() ? "" : ". ",
+                      Because(desired), release.level, desired.cost_of_holding.empty() ? "" : ". ",
                       desired.cost_of_holding),
           fmt::format("belay delete {0} {1}, or belay let-go {0} {1}", release.key.name, target)};
 }
@@ -127,8 +127,7 @@ Objection EngineObjection(const ReleaseSnapshot& snapshot, Command command, int 
   if (desired.intent == Intent::kUnwanted) {
     if (removes || !release.HasRecords()) return {};
     return {fmt::format("{} wants {} removed{}. Restore it there, or run first: belay let-go {} -n {}",
-                        desired.engine, ToString(release.key), Because(desired), release.key.name,
-                        release.key.ns),
+                        desired.engine, release.key, Because(desired), release.key.name, release.key.ns),
             true};
   }
   if (command == Command::kLetGo) {
@@ -138,7 +137,7 @@ Objection EngineObjection(const ReleaseSnapshot& snapshot, Command command, int 
   const Revision* newest = release.Newest();
   if (command == Command::kRollback && newest != nullptr && revision == newest->record.revision) return {};
   return {fmt::format("{} manages {}, and would undo this. {} {} instead, or pause it there", desired.engine,
-                      ToString(release.key), removes ? "Remove the release from" : "Change", desired.source),
+                      release.key, removes ? "Remove the release from" : "Change", desired.source),
           true};
 }
 

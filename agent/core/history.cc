@@ -116,7 +116,7 @@ class Folder {
     if (removal && removal->install != record.install && record.created >= removal->began)
       release_.removal.reset();
     Note(record.revision, event_kind::kRevision,
-         fmt::format("{}-{} is {}", record.chart, record.chart_version, ToString(record.status)));
+         fmt::format("{}-{} is {}", record.chart, record.chart_version, record.status));
     const bool good = WasDeployed(record);
     Insert({.record = std::move(record), .good = good, .body_id = body_id});
     Reorder();
@@ -156,12 +156,10 @@ class Folder {
   void Changed(Revision& revision, Record record, const std::string& body_id) {
     const HelmStatus was = revision.record.status;
     if (revision.presence != Presence::kLive) {
-      Note(record.revision, event_kind::kRevision,
-           fmt::format("record is back, {}", ToString(record.status)));
+      Note(record.revision, event_kind::kRevision, fmt::format("record is back, {}", record.status));
       if (!HasSecret(revision) && !IsUninstall(record.status)) release_.removal.reset();
     } else if (was != record.status) {
-      Note(record.revision, event_kind::kStatus,
-           fmt::format("{} -> {}", ToString(was), ToString(record.status)));
+      Note(record.revision, event_kind::kStatus, fmt::format("{} -> {}", was, record.status));
     }
     if (revision.record.digest != record.digest) {
       Note(record.revision, event_kind::kRecordRewritten, "manifest changed in place",

@@ -45,10 +45,9 @@ class Planner {
  private:
   void SetStatus(const Revision& revision, HelmStatus to, std::string why) {
     const Record& record = revision.record;
-    plan_.steps.push_back(
-        {repair::SetStatus{record.revision, record.status, to},
-         fmt::format("set revision {} from {} to {}", record.revision, ToString(record.status), ToString(to)),
-         std::move(why)});
+    plan_.steps.push_back({repair::SetStatus{record.revision, record.status, to},
+                           fmt::format("set revision {} from {} to {}", record.revision, record.status, to),
+                           std::move(why)});
   }
 
   // Why the writer counts as gone. Otherwise empty, with the plan blocked. Age is never a reason.
@@ -71,7 +70,7 @@ class Planner {
   }
 
   void BlockOn(const HookRun& running) {
-    plan_.blocked = fmt::format("its hook {} is still running", ToString(running.object.ref));
+    plan_.blocked = fmt::format("its hook {} is still running", running.object.ref);
   }
 
   void Unlock(const Revision& newest) {
@@ -114,8 +113,7 @@ class Planner {
       return run.failed && !newest.record.contents.FindHook(run.object.ref)->phase.empty();
     });
     const std::string why = WriterGone(
-        newest,
-        failed == runs.end() ? "" : fmt::format("Helm stopped when {} failed", ToString(failed->object.ref)));
+        newest, failed == runs.end() ? "" : fmt::format("Helm stopped when {} failed", failed->object.ref));
     if (why.empty()) return;
     for (const HookRun& run : runs) {
       if (IsJob(run.object.ref)) {
@@ -124,7 +122,7 @@ class Planner {
         plan_.notes.push_back(
             fmt::format("The delete hook {} can still run, and a Pod cannot be suspended. Delete it once no "
                         "Helm is waiting for it.",
-                        ToString(run.object.ref)));
+                        run.object.ref));
       }
     }
     auto [status, reason] = StatusAfterUninstall(newest, runs);
@@ -148,8 +146,7 @@ class Planner {
       return {HelmStatus::kDeployed, "the journal saw it deployed, and no delete hook started"};
     }
     if (newest.before_uninstall != HelmStatus::kUnknown) {
-      return {HelmStatus::kFailed,
-              fmt::format("it was {} before the uninstall", ToString(newest.before_uninstall))};
+      return {HelmStatus::kFailed, fmt::format("it was {} before the uninstall", newest.before_uninstall)};
     }
     // A revision that succeeded superseded the one before it, and left no hook of its own unfinished.
     const bool unfinished =
@@ -168,8 +165,8 @@ class Planner {
     const bool wanted = evidence_.sightings_live && WantsRecordsBack(snapshot_.desired);
     if (!evidence_.requested && !wanted) return false;
     if (release_.removal && !release_.removal->let_go && !release_.HasRecords()) {
-      plan_.blocked = fmt::format("it was uninstalled ({}), so there is nothing to mend",
-                                  ToString(release_.removal->authority));
+      plan_.blocked =
+          fmt::format("it was uninstalled ({}), so there is nothing to mend", release_.removal->authority);
       return false;
     }
 
@@ -180,10 +177,9 @@ class Planner {
       if (IsUninstall(status) || (status == HelmStatus::kDeployed && !evidence_.missing.empty())) {
         status = HelmStatus::kFailed;
       }
-      plan_.steps.push_back(
-          {repair::RestoreRecord{number, revision->body_id, status},
-           fmt::format("restore revision {} from the journal as {}", number, ToString(status)),
-           fmt::format("its record is {}", ToString(revision->presence))});
+      plan_.steps.push_back({repair::RestoreRecord{number, revision->body_id, status},
+                             fmt::format("restore revision {} from the journal as {}", number, status),
+                             fmt::format("its record is {}", revision->presence)});
     }
     for (const Revision& revision : release_.revisions) {
       if (revision.presence == Presence::kCorrupt &&
@@ -216,8 +212,8 @@ class Planner {
     std::vector<std::string> changes;
     changes.reserve(removed.changes.size());
     for (const ApiChange& change : removed.changes) {
-      changes.push_back(change.to.empty() ? fmt::format("without {} ({})", ToString(change.ref), change.from)
-                                          : fmt::format("with {} as {}", ToString(change.ref), change.to));
+      changes.push_back(change.to.empty() ? fmt::format("without {} ({})", change.ref, change.from)
+                                          : fmt::format("with {} as {}", change.ref, change.to));
     }
     const int next = std::max(newest.record.revision, release_.revisions.back().record.revision) + 1;
     plan_.steps.push_back(

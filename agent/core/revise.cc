@@ -44,8 +44,7 @@ RollbackTarget ChooseDefault(const Release& release, const std::vector<ObjectRef
   }
   if (earlier != nullptr) return {earlier};
   if (newest_good && !missing.empty()) return {newest};
-  return {.refusal = fmt::format("the journal has no earlier revision of {} that was deployed",
-                                 ToString(release.key))};
+  return {.refusal = fmt::format("the journal has no earlier revision of {} that was deployed", release.key)};
 }
 
 }  // namespace
@@ -83,7 +82,7 @@ RollbackTarget ChooseRollback(const Release& release, int requested, const std::
   } else if (revision->record.install != install) {
     why = "belongs to an earlier install";
   }
-  return {.refusal = fmt::format("revision {} of {} {}", requested, ToString(release.key), why)};
+  return {.refusal = fmt::format("revision {} of {} {}", requested, release.key, why)};
 }
 
 std::string SoftwareVersion(const Record& record) {

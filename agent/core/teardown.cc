@@ -189,7 +189,7 @@ class Planner {
     }
     const std::string why = ToString(owner.found->object.ref) + " owns it";
     if (IsDataKind(object.ref) || object.keep || !OtherOwner(dependant, composition_.release).empty()) {
-      plan_.warnings.push_back(fmt::format("{} goes too: {}", ToString(object.ref), why));
+      plan_.warnings.push_back(fmt::format("{} goes too: {}", object.ref, why));
     }
     Decide({.found = &dependant,
             .fate = Fate::kCollected,
@@ -213,8 +213,7 @@ class Planner {
                 .why = "it calls the release's " + ToString(*service),
                 .place = {StageOf(found, Source::kManifest, false), 0}});
       } else {
-        plan_.warnings.push_back(
-            fmt::format("{} stays, and calls {}, which goes", ToString(ref), ToString(*service)));
+        plan_.warnings.push_back(fmt::format("{} stays, and calls {}, which goes", ref, *service));
       }
     }
   }

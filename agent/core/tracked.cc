@@ -153,10 +153,10 @@ Diagnosis DiagnoseTracked(const ReleaseSnapshot& snapshot) {
         fmt::format("belay cannot tell what {} wants, and keeps the data: {}", desired.engine, desired.why)};
   }
   if (IsLeaving(snapshot) && !UninstallConsent(snapshot)) {
-    return {State::kHealthy,
-            fmt::format("{} is being deleted. belay holds it, since it is {}", Source(release),
-                        ToString(release.level)),
-            fmt::format("{}, or belay delete {}", PermitCommand(release.key), target)};
+    return {
+        State::kHealthy,
+        fmt::format("{} is being deleted. belay holds it, since it is {}", Source(release), release.level),
+        fmt::format("{}, or belay delete {}", PermitCommand(release.key), target)};
   }
   if (IsLeaving(snapshot)) {
     if (desired.working) return {State::kRemoving, desired.why};

@@ -17,17 +17,14 @@ constexpr std::string_view kScheme = "https://";
 bool IsEveryAddress(const std::string& host) { return host.empty() || host == "0.0.0.0" || host == "::"; }
 
 absl::StatusOr<http::Address> AddressOfUrl(const std::string& url) {
-  if (!url.starts_with(kScheme) || url.find_first_of("?#@") != std::string::npos) {
-    return absl::InvalidArgumentError("--webhook-url must look like https://HOST:PORT");
-  }
+  if (!url.starts_with(kScheme) || url.find_first_of("?#@") != std::string::npos)
+    return InvalidArgument("--webhook-url must look like https://HOST:PORT");
   const std::string authority = url.substr(kScheme.size(), url.find('/', kScheme.size()) - kScheme.size());
   const bool has_port = authority.find(':') != std::string::npos && !authority.ends_with(']');
   BELAY_ASSIGN_OR_RETURN(http::Address address,
                          http::SplitAddress(has_port ? authority : authority + ":443"));
-  if (IsEveryAddress(address.host) || address.port == 0) {
-    return absl::InvalidArgumentError(
-        "--webhook-url must name the host and port that the API server is to dial");
-  }
+  if (IsEveryAddress(address.host) || address.port == 0)
+    return InvalidArgument("--webhook-url must name the host and port that the API server is to dial");
   return address;
 }
 
@@ -40,7 +37,7 @@ std::string JoinAddress(const std::string& host, int port) {
 
 absl::StatusOr<Addresses> ResolveAddresses(const Options& options) {
   const std::vector<std::string> service = absl::StrSplit(options.webhook_service, '/', absl::SkipEmpty());
-  if (service.size() != 2) return absl::InvalidArgumentError("--webhook-service must be NAMESPACE/NAME");
+  if (service.size() != 2) return InvalidArgument("--webhook-service must be NAMESPACE/NAME");
   Addresses addresses{.webhook_url = options.webhook_url,
                       .service = {"", "Service", service[0], service[1]},
                       .webhook_listen = ":8443",

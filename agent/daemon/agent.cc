@@ -66,7 +66,7 @@ class Agent {
     BELAY_RETURN_IF_ERROR(lease.Acquire(stop_.get_token()));
     BELAY_RETURN_IF_ERROR(Persist([this] { return Prepare(); }));
     const absl::Status served = Serve(lease);
-    return lease_lost_ ? absl::AbortedError("another agent has taken the Lease") : served;
+    return lease_lost_ ? Aborted("another agent has taken the Lease") : served;
   }
 
  private:
@@ -230,7 +230,7 @@ absl::Status Run(const Options& options, const std::stop_token& stop) {
         ending.request_stop();
       }));
   if (options.webhook_url.empty() && !guarded.config().in_cluster) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "outside a cluster the agent needs --webhook-url, by which the API server reaches it");
   }
   BELAY_ASSIGN_OR_RETURN(
@@ -238,8 +238,7 @@ absl::Status Run(const Options& options, const std::stop_token& stop) {
                         {.dir = options.state_dir, .key_file = options.journal_key_file, .exclusive = true}));
   absl::Status status =
       Agent(options, std::move(addresses), guarded, std::move(journal), ending.get_token()).Run(home);
-  if (ending.stop_requested() && !stop.stop_requested())
-    return absl::AbortedError("the agent must start anew");
+  if (ending.stop_requested() && !stop.stop_requested()) return Aborted("the agent must start anew");
   return stop.stop_requested() && absl::IsCancelled(status) ? absl::OkStatus() : status;
 }
 

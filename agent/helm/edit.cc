@@ -80,7 +80,7 @@ absl::StatusOr<Secret> WithStatus(const Secret& secret, HelmStatus status, std::
 absl::StatusOr<Secret> AsNewRevision(const Secret& secret, int revision, HelmStatus status,
                                      std::string_view description, Time now,
                                      std::optional<std::string_view> manifest) {
-  if (revision < 1) return absl::InvalidArgumentError("a revision is 1 or more");
+  if (revision < 1) return InvalidArgument("a revision is 1 or more");
   BELAY_ASSIGN_OR_RETURN(const JsonDocument document, OpenPayload(secret));
   const JsonValue& root = document.root;
   Splicer splicer(document.text);

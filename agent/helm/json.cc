@@ -8,6 +8,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "agent/base/status.h"
 #include "agent/helm/payload.h"
 
 namespace belay::helm {
@@ -143,19 +144,18 @@ absl::StatusOr<JsonDocument> ParseJson(std::string text, std::initializer_list<s
   const std::string_view view = storage->text;
   try {
     ondemand::document document = storage->parser.iterate(view.data(), view.size(), storage->text.capacity());
-    if (document.type().value() != ondemand::json_type::object) {
-      return absl::InvalidArgumentError("the JSON is not an object");
-    }
+    if (document.type().value() != ondemand::json_type::object)
+      return InvalidArgument("the JSON is not an object");
     // With the root closed at the very end, no walk can run past the last token.
-    if (!TrimEnd(view).ends_with('}')) return absl::InvalidArgumentError("the JSON is cut short");
+    if (!TrimEnd(view).ends_with('}')) return InvalidArgument("the JSON is cut short");
     Walker walker(document, view, opened);
     JsonValue root = walker.Read(document.get_value(), 1, /*open=*/true);
-    if (walker.Position() != view.end()) return absl::InvalidArgumentError("text follows the JSON");
+    if (walker.Position() != view.end()) return InvalidArgument("text follows the JSON");
     return JsonDocument{storage, view, std::move(root)};
   } catch (const simdjson::simdjson_error& error) {
-    return absl::InvalidArgumentError(fmt::format("not valid JSON: {}", error.what()));
+    return InvalidArgument("not valid JSON: {}", error.what());
   } catch (const std::length_error& error) {
-    return absl::InvalidArgumentError(fmt::format("the JSON {}", error.what()));
+    return InvalidArgument("the JSON {}", error.what());
   }
 }
 

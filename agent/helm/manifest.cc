@@ -232,9 +232,8 @@ std::vector<std::string_view> SplitManifest(std::string_view manifest) {
 
 absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_view default_ns,
                                         const std::vector<ApiChange>& changes) {
-  if (!std::ranges::all_of(changes, IsApiVersion, &ApiChange::api_version)) {
-    return absl::InvalidArgumentError("an apiVersion has only lower-case letters, digits, '.', '-' and '/'");
-  }
+  if (!std::ranges::all_of(changes, IsApiVersion, &ApiChange::api_version))
+    return InvalidArgument("an apiVersion has only lower-case letters, digits, '.', '-' and '/'");
   std::string result;
   const char* copied = manifest.begin();
   std::vector<bool> used(changes.size());
@@ -257,7 +256,7 @@ absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_v
   YamlBudget budget;
   BELAY_RETURN_IF_ERROR(ForEachDocument(manifest, default_ns, budget, rewrite));
   for (std::size_t c = 0; c < changes.size(); ++c) {
-    if (!used[c]) return absl::NotFoundError(fmt::format("the manifest has no {}", ToString(changes[c].ref)));
+    if (!used[c]) return NotFound("the manifest has no {}", changes[c].ref);
   }
   result.append(copied, manifest.end());
   return result;

@@ -20,15 +20,12 @@ constexpr std::size_t kMaxDeflateRatio = 1032;
 constexpr int kCompressionLevel = 9;
 
 absl::Status TooLarge() {
-  return absl::InvalidArgumentError(
-      fmt::format("the record inflates to more than {} MiB", kMaxInflatedBytes >> 20));
+  return InvalidArgument("the record inflates to more than {} MiB", kMaxInflatedBytes >> 20);
 }
 
 // A gzip stream ends with its inflated size. The buffer has just that size, so a lie cannot overrun it.
 absl::StatusOr<std::string> Gunzip(std::string_view gzip) {
-  const auto corrupt = [] {
-    return absl::InvalidArgumentError("the record's gzip data is corrupt or cut short");
-  };
+  const auto corrupt = [] { return InvalidArgument("the record's gzip data is corrupt or cut short"); };
   if (gzip.size() < kGzipSizeBytes) return corrupt();
   std::size_t size = 0;
   for (std::size_t i = 1; i <= kGzipSizeBytes; ++i)
@@ -65,15 +62,14 @@ absl::StatusOr<std::string> Inflate(const Secret& secret) {
 absl::Status CheckTypes(const JsonValue& parent, Type type, std::initializer_list<std::string_view> keys) {
   for (const std::string_view key : keys) {
     const Type found = parent[key].type;
-    if (found != type && found != Type::kNull) {
-      return absl::InvalidArgumentError(fmt::format("the record's field \"{}\" has the wrong type", key));
-    }
+    if (found != type && found != Type::kNull)
+      return InvalidArgument("the record's field \"{}\" has the wrong type", key);
   }
   return absl::OkStatus();
 }
 
 absl::Status CheckShape(const JsonValue& root) {
-  if (root["info"].type != Type::kObject) return absl::InvalidArgumentError("the record has no info");
+  if (root["info"].type != Type::kObject) return InvalidArgument("the record has no info");
   BELAY_RETURN_IF_ERROR(CheckTypes(root, Type::kObject, {"chart", "config"}));
   BELAY_RETURN_IF_ERROR(CheckTypes(root, Type::kString, {"manifest"}));
   BELAY_RETURN_IF_ERROR(CheckTypes(root, Type::kArray, {"hooks"}));
@@ -82,8 +78,7 @@ absl::Status CheckShape(const JsonValue& root) {
   BELAY_RETURN_IF_ERROR(CheckTypes(root["chart"], Type::kObject, {"metadata"}));
   BELAY_RETURN_IF_ERROR(CheckTypes(root["chart"], Type::kArray, {"files"}));
   for (const JsonValue& hook : root["hooks"].children) {
-    if (hook.type != Type::kObject)
-      return absl::InvalidArgumentError("a hook of the record is not an object");
+    if (hook.type != Type::kObject) return InvalidArgument("a hook of the record is not an object");
     BELAY_RETURN_IF_ERROR(CheckTypes(hook, Type::kString, {"name", "manifest"}));
     BELAY_RETURN_IF_ERROR(CheckTypes(hook, Type::kArray, {"events", "delete_policies"}));
     BELAY_RETURN_IF_ERROR(CheckTypes(hook, Type::kNumber, {"weight"}));
@@ -92,17 +87,15 @@ absl::Status CheckShape(const JsonValue& root) {
 }
 
 absl::Status Forged(std::string_view field) {
-  return absl::InvalidArgumentError(fmt::format("the record's {} differs from its Secret's", field));
+  return InvalidArgument("the record's {} differs from its Secret's", field);
 }
 
 }  // namespace
 
 absl::StatusOr<JsonDocument> OpenPayload(const Secret& secret) {
-  if (secret.type != kSecretType) {
-    return absl::InvalidArgumentError(fmt::format("the Secret's type is not {}", kSecretType));
-  }
+  if (secret.type != kSecretType) return InvalidArgument("the Secret's type is not {}", kSecretType);
   const std::optional<RecordId> id = ParseRecordName(secret.name);
-  if (!id) return absl::InvalidArgumentError("the Secret's name is not that of a Helm record");
+  if (!id) return InvalidArgument("the Secret's name is not that of a Helm record");
   BELAY_ASSIGN_OR_RETURN(std::string text, Inflate(secret));
   BELAY_ASSIGN_OR_RETURN(JsonDocument document,
                          ParseJson(std::move(text), {"info", "chart", "metadata", "annotations", "files",

@@ -29,10 +29,8 @@ absl::StatusOr<std::vector<std::string>> HookWords(const JsonValue& array) {
   for (const JsonValue& element : array.children) {
     std::string word = Truncate(element.text, kMaxHookWordBytes);
     if (std::ranges::count(words, word) == 0) words.push_back(std::move(word));
-    if (words.size() > kMaxHookWords) {
-      return absl::InvalidArgumentError(
-          fmt::format("a hook has more than {} events or policies", kMaxHookWords));
-    }
+    if (words.size() > kMaxHookWords)
+      return InvalidArgument("a hook has more than {} events or policies", kMaxHookWords);
   }
   return words;
 }
@@ -47,9 +45,7 @@ int Weight(const JsonValue& hook) {
 
 absl::StatusOr<std::vector<const JsonValue*>> HooksInOrder(const JsonValue& root) {
   const std::vector<JsonValue>& stored = root["hooks"].children;
-  if (stored.size() > kMaxObjects) {
-    return absl::InvalidArgumentError(fmt::format("the record has more than {} hooks", kMaxObjects));
-  }
+  if (stored.size() > kMaxObjects) return InvalidArgument("the record has more than {} hooks", kMaxObjects);
   std::multimap<std::pair<int, std::string_view>, const JsonValue*> sorted;
   for (const JsonValue& hook : stored) sorted.emplace(std::pair(Weight(hook), hook["name"].text), &hook);
   const auto hooks = sorted | std::views::values;
@@ -100,9 +96,8 @@ absl::StatusOr<std::vector<std::string>> CrdFiles(const JsonValue& root) {
     if (!IsCrdFile(file["name"].text)) continue;
     const std::string_view data = file["data"].text;
     std::string bytes;
-    if (!absl::Base64Unescape({data.data(), data.size()}, &bytes)) {
-      return absl::InvalidArgumentError("a file under crds/ is not base64");
-    }
+    if (!absl::Base64Unescape({data.data(), data.size()}, &bytes))
+      return InvalidArgument("a file under crds/ is not base64");
     files.push_back(ToUtf8(std::move(bytes)));
   }
   return files;
@@ -147,7 +142,7 @@ absl::StatusOr<std::string> Incarnation(std::string_view first_deployed) {
   absl::Time time;
   if (!ParseTime(first_deployed) ||
       !absl::ParseTime(absl::RFC3339_full, std::string(first_deployed), &time, nullptr)) {
-    return absl::InvalidArgumentError("the record's first_deployed is not a time");
+    return InvalidArgument("the record's first_deployed is not a time");
   }
   return absl::FormatTime("%E4Y-%m-%dT%H:%M:%E9SZ", time, absl::UTCTimeZone());
 }

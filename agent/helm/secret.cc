@@ -81,7 +81,7 @@ absl::StatusOr<Secret> ParseSecret(std::string_view json) {
                                                        "fieldsV1", "f:data", "data"}));
   const JsonValue& root = document.root;
   const JsonValue& metadata = root["metadata"];
-  if (metadata["name"].text.empty()) return absl::InvalidArgumentError("the Secret has no metadata.name");
+  if (metadata["name"].text.empty()) return InvalidArgument("the Secret has no metadata.name");
   Secret secret{.ns = std::string(metadata["namespace"].text),
                 .name = std::string(metadata["name"].text),
                 .uid = std::string(metadata["uid"].text),
@@ -158,7 +158,7 @@ std::string Pack(const Secret& secret) {
 }
 
 absl::StatusOr<Secret> Unpack(std::string_view bytes) {
-  if (!bytes.starts_with(kPackVersion)) return absl::DataLossError("the packed record has an unknown format");
+  if (!bytes.starts_with(kPackVersion)) return DataLoss("the packed record has an unknown format");
   std::string_view row = bytes.substr(kPackVersion.size());
   Secret secret;
   std::string immutable;
@@ -166,7 +166,7 @@ absl::StatusOr<Secret> Unpack(std::string_view bytes) {
       Take(row, secret.ns) && Take(row, secret.name) && Take(row, secret.type) && Take(row, secret.labels) &&
       Take(row, secret.annotations) && Take(row, secret.other_data) && Take(row, secret.finalizers) &&
       Take(row, secret.owner_references) && Take(row, immutable) && Take(row, secret.payload) && row.empty();
-  if (!whole) return absl::DataLossError("the packed record is damaged");
+  if (!whole) return DataLoss("the packed record is damaged");
   secret.immutable = !immutable.empty();
   return secret;
 }

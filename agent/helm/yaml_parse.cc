@@ -75,7 +75,7 @@ bool IsNull(std::string_view text) {
 
 absl::Status YamlBudget::Exceed(std::size_t limit, std::string_view unit) {
   exceeded = true;
-  return absl::InvalidArgumentError(fmt::format("the YAML has more than {} {}", limit, unit));
+  return InvalidArgument("the YAML has more than {} {}", limit, unit);
 }
 
 class YamlDocument::Builder {
@@ -175,9 +175,8 @@ class YamlDocument::Builder {
   absl::Status AddAlias(const yaml_event_t& event) {
     const auto anchor = anchors_.find(View(event.data.alias.anchor));
     if (anchor == anchors_.end()) {
-      return absl::InvalidArgumentError(
-          fmt::format("not valid YAML at line {}: an alias names no anchor, or one that contains it",
-                      event.start_mark.line + 1));
+      return InvalidArgument("not valid YAML at line {}: an alias names no anchor, or one that contains it",
+                             event.start_mark.line + 1);
     }
     const Extent target = anchor->second;
     Open({.type = NodeType::kAlias, .child = target.index}, "");
@@ -200,9 +199,8 @@ absl::StatusOr<YamlDocument> YamlDocument::Parse(std::string_view source, YamlBu
   if (source.size() > kMaxYamlBytes) return budget.Exceed(kMaxYamlBytes, "bytes");
   // libyaml takes quadratic time over %TAG directives, before its first event. Kubernetes accepts none
   // either.
-  if (source.find("%TAG") != std::string_view::npos && Parser(source).StartsWithDirective()) {
-    return absl::InvalidArgumentError("not valid YAML for Kubernetes: it has a directive");
-  }
+  if (source.find("%TAG") != std::string_view::npos && Parser(source).StartsWithDirective())
+    return InvalidArgument("not valid YAML for Kubernetes: it has a directive");
   YamlDocument document;
   document.source_ = source;
   Builder builder(document, budget);

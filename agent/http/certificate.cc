@@ -66,7 +66,7 @@ absl::StatusOr<std::string> AltName(const std::string& host) {
     return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_';
   });
   if (is_name) return "DNS:" + host;
-  return absl::InvalidArgumentError(fmt::format("\"{}\" is neither an IP address nor a DNS name", host));
+  return InvalidArgument("\"{}\" is neither an IP address nor a DNS name", host);
 }
 
 bool Describe(X509* certificate, const std::string& name, Time not_before, Time not_after) {

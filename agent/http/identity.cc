@@ -119,8 +119,8 @@ ServerIdentity::~ServerIdentity() = default;
 absl::StatusOr<std::unique_ptr<ServerIdentity>> ServerIdentity::Open(const std::filesystem::path& dir,
                                                                      std::vector<std::string> hosts,
                                                                      Seconds lifetime, Time now) {
-  if (hosts.empty()) return absl::InvalidArgumentError("a certificate needs at least one host");
-  if (lifetime < kMinLifetime) return absl::InvalidArgumentError("a certificate must live at least 3 s");
+  if (hosts.empty()) return InvalidArgument("a certificate needs at least one host");
+  if (lifetime < kMinLifetime) return InvalidArgument("a certificate must live at least 3 s");
   std::ranges::sort(hosts);
   hosts.erase(std::ranges::unique(hosts).begin(), hosts.end());
   std::error_code error;

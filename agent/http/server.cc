@@ -108,8 +108,7 @@ class AsioServer final : public Server {
       acceptor.listen();
       port_ = acceptor.local_endpoint().port();
     } catch (const boost::system::system_error& error) {
-      return absl::UnavailableError(
-          fmt::format("cannot listen on {}: {}", listener_->options.listen, error.code().message()));
+      return Unavailable("cannot listen on {}: {}", listener_->options.listen, error.code().message());
     }
     asio::post(Io(), [listener = listener_] { Accept(listener); });
     return absl::OkStatus();
@@ -118,7 +117,7 @@ class AsioServer final : public Server {
   std::uint16_t port() const override { return port_; }
 
   absl::Status SetKeyPair(const KeyPair& key_pair) override {
-    if (!listener_->options.tls) return absl::FailedPreconditionError("the server was started without TLS");
+    if (!listener_->options.tls) return FailedPrecondition("the server was started without TLS");
     auto context = std::make_shared<asio::ssl::context>(asio::ssl::context::tls_server);
     SSL_CTX* const native = context->native_handle();
     SSL_CTX_set_min_proto_version(native, TLS1_2_VERSION);
@@ -145,7 +144,7 @@ class AsioServer final : public Server {
 
 absl::StatusOr<Address> SplitAddress(std::string_view address) {
   const auto invalid = [&](std::string_view why) {
-    return absl::InvalidArgumentError(fmt::format("\"{}\" is not HOST:PORT: {}", address, why));
+    return InvalidArgument("\"{}\" is not HOST:PORT: {}", address, why);
   };
   const std::size_t colon = address.rfind(':');
   if (colon == std::string_view::npos || address.ends_with(']')) return invalid("it has no port");
@@ -164,7 +163,7 @@ absl::StatusOr<Address> SplitAddress(std::string_view address) {
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Handler handler) {
-  if (options.handler_threads < 1) return absl::InvalidArgumentError("a server needs a handler thread");
+  if (options.handler_threads < 1) return InvalidArgument("a server needs a handler thread");
   BELAY_ASSIGN_OR_RETURN(const Address address, SplitAddress(options.listen));
   auto server = std::make_unique<AsioServer>(options, std::move(handler));
   if (options.tls) {

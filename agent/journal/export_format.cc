@@ -227,7 +227,7 @@ absl::StatusOr<std::optional<std::string>> ReadLine(std::istream& input) {
   std::string line;
   for (bool more = true; more;) {
     input.getline(chunk.data(), kChunkBytes);
-    if (input.bad()) return absl::UnavailableError("the export cannot be read");
+    if (input.bad()) return Unavailable("the export cannot be read");
     if (input.gcount() == 0 && line.empty()) return std::optional<std::string>();
     // The count includes the "\n" when there was one. A full chunk sets failbit alone.
     line.append(chunk.data(), input.gcount() - (input.good() ? 1 : 0));

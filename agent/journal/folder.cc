@@ -74,17 +74,15 @@ absl::Status Publish(const fs::path& path, std::string_view text,
 
 absl::StatusOr<std::string> ReadKey(const fs::path& path) {
   BELAY_ASSIGN_OR_RETURN(const bool exists, Exists(path));
-  if (!exists) return absl::DataLossError(fmt::format("the journal's key {} is missing", path.string()));
+  if (!exists) return DataLoss("the journal's key {} is missing", path.string());
   BELAY_ASSIGN_OR_RETURN(const File file, OpenFile(path, O_RDONLY));
   std::string text(kMaxKeyFileBytes, '\0');
   text.resize(std::fread(text.data(), 1, text.size(), file.get()));
   if (std::ferror(file.get()) != 0) return Failure("read", path);
 
   const absl::string_view hex = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
-  if (hex.size() != 2 * kSealKeyBytes || !std::ranges::all_of(hex, absl::ascii_isxdigit)) {
-    return absl::DataLossError(
-        fmt::format("the journal's key {} is not {} hexadecimal digits", path.string(), 2 * kSealKeyBytes));
-  }
+  if (hex.size() != 2 * kSealKeyBytes || !std::ranges::all_of(hex, absl::ascii_isxdigit))
+    return DataLoss("the journal's key {} is not {} hexadecimal digits", path.string(), 2 * kSealKeyBytes);
   return absl::HexStringToBytes(hex);
 }
 
@@ -109,9 +107,8 @@ absl::Status CreateIfAbsent(const fs::path& database, const fs::path& key_file) 
   const fs::path log = WithSuffix(database, "-wal");
   BELAY_ASSIGN_OR_RETURN(const bool has_log, Exists(log));
   if (has_log) {
-    return absl::DataLossError(
-        fmt::format("{} is gone but {} remains: put the one back, or move the other aside too",
-                    database.string(), log.string()));
+    return DataLoss("{} is gone but {} remains: put the one back, or move the other aside too",
+                    database.string(), log.string());
   }
   BELAY_ASSIGN_OR_RETURN(const bool has_key, Exists(key_file));
   if (!has_key) BELAY_RETURN_IF_ERROR(Publish(key_file, RandomHex(kSealKeyBytes) + "\n"));
@@ -124,7 +121,7 @@ absl::StatusOr<File> LockExclusively(const fs::path& dir) {
   BELAY_ASSIGN_OR_RETURN(File lock, OpenFile(path, O_RDWR | O_CREAT));
   if (flock(fileno(lock.get()), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno != EWOULDBLOCK) return Failure("lock", path);
-  return absl::FailedPreconditionError(fmt::format("another agent is using the journal in {}", dir.string()));
+  return FailedPrecondition("another agent is using the journal in {}", dir.string());
 }
 
 }  // namespace
@@ -133,7 +130,7 @@ absl::StatusOr<File> LockExclusively(const fs::path& dir) {
 void CloseFile::operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
 
 absl::StatusOr<Folder> OpenFolder(const Options& options) {
-  if (options.dir.empty()) return absl::InvalidArgumentError("the journal's folder is not named");
+  if (options.dir.empty()) return InvalidArgument("the journal's folder is not named");
   // SQLite could take a relative path that starts with "file:" for a URI.
   const fs::path dir = fs::path(".") / options.dir;
   const fs::path key_file = options.key_file.empty() ? dir / "journal.key" : fs::path(".") / options.key_file;
@@ -142,13 +139,11 @@ absl::StatusOr<Folder> OpenFolder(const Options& options) {
 
   std::error_code error;
   const std::uintmax_t size = fs::file_size(folder.database, error);
-  if (error == std::errc::no_such_file_or_directory) {
-    return absl::NotFoundError(fmt::format("there is no journal in {}", options.dir.string()));
-  }
+  if (error == std::errc::no_such_file_or_directory)
+    return NotFound("there is no journal in {}", options.dir.string());
   if (error) return Failure("read", folder.database, error.value());
   // Given an empty database, SQLite would delete its log, which may be all that is left.
-  if (size == 0)
-    return absl::DataLossError(fmt::format("the journal is damaged: {} is empty", folder.database.string()));
+  if (size == 0) return DataLoss("the journal is damaged: {} is empty", folder.database.string());
 
   if (options.exclusive) {
     BELAY_ASSIGN_OR_RETURN(folder.lock, LockExclusively(dir));

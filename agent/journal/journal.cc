@@ -40,7 +40,7 @@ absl::Status WriteTo(Turns<Store>& turns, const auto& write) {
 
 absl::Status Apply(Store& store, const Change& change) {
   for (const Body& body : change.bodies) {
-    if (body.id != Sha256Hex(body.bytes)) return absl::InvalidArgumentError("a body does not match its id");
+    if (body.id != Sha256Hex(body.bytes)) return InvalidArgument("a body does not match its id");
   }
   if (change.release) store.PutRelease(*change.release, change.bodies);
   for (const Event& event : change.events) BELAY_RETURN_IF_ERROR(store.AppendEvent(event));
@@ -143,7 +143,7 @@ absl::StatusOr<std::vector<Release>> Journal::LoadReleases(const std::optional<s
 absl::StatusOr<Release> Journal::LoadRelease(const ReleaseKey& key) {
   BELAY_ASSIGN_OR_RETURN(std::optional<Release> release,
                          ReadFrom(store_, [&](Store& store) { return store.FindRelease(key); }));
-  if (!release) return absl::NotFoundError(fmt::format("the journal has no release {}", ToString(key)));
+  if (!release) return NotFound("the journal has no release {}", key);
   return *std::move(release);
 }
 

@@ -32,21 +32,17 @@ constexpr std::array kMigrations = {R"(
 )"};
 constexpr int kSchemaVersion = kMigrations.size();
 
-absl::Status Damaged(std::string_view how) {
-  return absl::DataLossError(fmt::format("the journal is damaged: {}", how));
-}
+absl::Status Damaged(std::string_view how) { return DataLoss("the journal is damaged: {}", how); }
 
 absl::Status ToStatus(const SQLite::Exception& error) {
   const int detail = error.getExtendedErrorCode();
   const int code = error.getErrorCode() & 0xff;
   // SQLite reports a quota or a limit on file size only as a failed write.
-  if (code == SQLITE_FULL || detail == SQLITE_IOERR_WRITE || detail == SQLITE_IOERR_SHMSIZE) {
-    return absl::ResourceExhaustedError(
-        fmt::format("the journal's disk is full or refuses writes: {}", error.what()));
-  }
+  if (code == SQLITE_FULL || detail == SQLITE_IOERR_WRITE || detail == SQLITE_IOERR_SHMSIZE)
+    return ResourceExhausted("the journal's disk is full or refuses writes: {}", error.what());
   // The statements here are fixed, so a plain SQL error means that the stored schema is damaged.
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) return Damaged(error.what());
-  return absl::UnavailableError(fmt::format("the journal cannot be used: {}", error.what()));
+  return Unavailable("the journal cannot be used: {}", error.what());
 }
 
 absl::Status Catching(const Store::Work& work) {
@@ -114,9 +110,7 @@ struct Store::Row {
     return fmt::format("{} {} {}:{} {}:{} {}", journal, kind, key.ns.size(), key.ns, key.name.size(),
                        key.name, id);
   }
-  std::string Name() const {
-    return fmt::format("{}{}{} of {}", kind, id.empty() ? "" : " ", id, ToString(key));
-  }
+  std::string Name() const { return fmt::format("{}{}{} of {}", kind, id.empty() ? "" : " ", id, key); }
 };
 
 Store::Store(const std::filesystem::path& path, std::string key)
@@ -158,14 +152,13 @@ absl::Status Store::Start() {
   const int version = SchemaVersion(*db_);
   if (version < 1) return Damaged("it has no schema");
   if (version > kSchemaVersion) {
-    return absl::FailedPreconditionError(
-        fmt::format("the journal has schema version {}, and this belay reads up to {}: use a newer belay",
-                    version, kSchemaVersion));
+    return FailedPrecondition(
+        "the journal has schema version {}, and this belay reads up to {}: use a newer belay", version,
+        kSchemaVersion);
   }
   auto id =
       belay::Open(key_, db_->execAndGet("SELECT (SELECT sealed FROM identity)").getString(), "identity");
-  if (!id.ok())
-    return absl::DataLossError("the key does not open the journal: it is another key, or one is damaged");
+  if (!id.ok()) return DataLoss("the key does not open the journal: it is another key, or one is damaged");
   id_ = *std::move(id);
   return version == kSchemaVersion ? absl::OkStatus() : Write([&] { return Migrate(*db_); });
 }

@@ -21,10 +21,8 @@ constexpr int kMaxRetries = 10;
 
 // A line break would start another header, and the server trims spaces, which would name someone else.
 absl::Status AddHeader(std::vector<std::string>& headers, const std::string& name, const std::string& value) {
-  if (std::ranges::any_of(value, absl::ascii_iscntrl) || value.starts_with(' ') || value.ends_with(' ')) {
-    return absl::InvalidArgumentError(
-        fmt::format("the value for {} has a control character, or a space at one end", name));
-  }
+  if (std::ranges::any_of(value, absl::ascii_iscntrl) || value.starts_with(' ') || value.ends_with(' '))
+    return InvalidArgument("the value for {} has a control character, or a space at one end", name);
   headers.push_back(value.empty() ? name + ";" : name + ": " + value);  // libcurl's spelling of "empty".
   return absl::OkStatus();
 }
@@ -32,7 +30,7 @@ absl::Status AddHeader(std::vector<std::string>& headers, const std::string& nam
 absl::StatusOr<std::vector<std::string>> ImpersonationHeaders(const std::optional<Identity>& identity) {
   std::vector<std::string> headers;
   if (!identity) return headers;
-  if (identity->user.empty()) return absl::InvalidArgumentError("cannot act as a user with no name");
+  if (identity->user.empty()) return InvalidArgument("cannot act as a user with no name");
   BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-User", identity->user));
   if (!identity->uid.empty()) {
     BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-Uid", identity->uid));
@@ -72,10 +70,8 @@ absl::StatusOr<json> SendForJson(const Client& client, const absl::StatusOr<std:
   BELAY_ASSIGN_OR_RETURN(request.path, path);
   BELAY_ASSIGN_OR_RETURN(const std::string body, client.Send(request));
   absl::StatusOr<json> object = ParseJson(body);
-  if (!object.ok() || !object->is_object()) {
-    return absl::UnavailableError(
-        fmt::format("the answer from {}{} is not a JSON object", client.server(), request.path));
-  }
+  if (!object.ok() || !object->is_object())
+    return Unavailable("the answer from {}{} is not a JSON object", client.server(), request.path);
   return object;
 }
 
@@ -234,7 +230,7 @@ class Client::Call {
 };
 
 absl::StatusOr<std::string> Client::Send(const Request& request) const {
-  if (!request.path.starts_with('/')) return absl::InvalidArgumentError("a request's path must start with /");
+  if (!request.path.starts_with('/')) return InvalidArgument("a request's path must start with /");
   if (shared_->in_process) return shared_->in_process(request, timeout_, stop_);
   for (Call call(*this);;) {
     BELAY_ASSIGN_OR_RETURN(const Attempt attempt, call.Next(request));

@@ -56,33 +56,29 @@ absl::StatusOr<bool> Switch(const json& fields, const std::string& key) {
 absl::Status ReadCluster(const Entry& cluster, Config& config) {
   config.server = cluster.Get("server");
   while (config.server.ends_with('/')) config.server.pop_back();
-  if (config.server.empty()) return absl::InvalidArgumentError("it has no server");
+  if (config.server.empty()) return InvalidArgument("it has no server");
   if (config.server.find("://") == std::string::npos) config.server.insert(0, "https://");
-  if (!config.server.starts_with("https://") && !config.server.starts_with("http://")) {
-    return absl::InvalidArgumentError("its server must be an https or http URL");
-  }
+  if (!config.server.starts_with("https://") && !config.server.starts_with("http://"))
+    return InvalidArgument("its server must be an https or http URL");
   config.tls_server_name = cluster.Get("tls-server-name");
   config.proxy_url = cluster.Get("proxy-url");
   BELAY_ASSIGN_OR_RETURN(config.ca_pem, cluster.Pem("certificate-authority"));
   BELAY_ASSIGN_OR_RETURN(config.insecure, Switch(cluster.fields, "insecure-skip-tls-verify"));
-  if (config.insecure && !config.ca_pem.empty()) {
-    return absl::InvalidArgumentError("it has both a certificate authority and insecure-skip-tls-verify");
-  }
+  if (config.insecure && !config.ca_pem.empty())
+    return InvalidArgument("it has both a certificate authority and insecure-skip-tls-verify");
   return absl::OkStatus();
 }
 
 absl::StatusOr<ExecPlugin> ReadExec(const Entry& user, const Entry& cluster) {
-  if (!user.folder)
-    return absl::InvalidArgumentError("exec runs a program, which this kubeconfig may not do");
+  if (!user.folder) return InvalidArgument("exec runs a program, which this kubeconfig may not do");
   const json& exec = At(user.fields, "/exec");
   ExecPlugin plugin{.api_version = Text(exec, "/apiVersion"),
                     .argv = Texts(exec, "/args"),
                     .install_hint = Text(exec, "/installHint"),
                     .interactive_mode = Text(exec, "/interactiveMode")};
   std::string command = Text(exec, "/command");
-  if (command.empty() || plugin.api_version.empty()) {
-    return absl::InvalidArgumentError("exec needs a command and an apiVersion");
-  }
+  if (command.empty() || plugin.api_version.empty())
+    return InvalidArgument("exec needs a command and an apiVersion");
   if (command.find('/') != std::string::npos) command = (*user.folder / command).string();
   plugin.argv.insert(plugin.argv.begin(), command);
   for (const json& variable : At(exec, "/env"))
@@ -105,7 +101,7 @@ absl::Status ReadImpersonation(const Entry& user, Config& config) {
   if (!identity.user.empty()) {
     config.impersonate = std::move(identity);
   } else if (!identity.groups.empty() || !identity.uid.empty() || !identity.extra.empty()) {
-    return absl::InvalidArgumentError("as-groups, as-uid and as-user-extra need a user in `as`");
+    return InvalidArgument("as-groups, as-uid and as-user-extra need a user in `as`");
   }
   return absl::OkStatus();
 }
@@ -119,9 +115,8 @@ absl::Status ReadUser(const Entry& user, const Entry& cluster, Config& config) {
   absl::StripAsciiWhitespace(&credentials.token);
   BELAY_ASSIGN_OR_RETURN(credentials.certificate_pem, user.Pem("client-certificate"));
   BELAY_ASSIGN_OR_RETURN(credentials.key_pem, user.Pem("client-key"));
-  if (credentials.certificate_pem.empty() != credentials.key_pem.empty()) {
-    return absl::InvalidArgumentError("client-certificate and client-key go together");
-  }
+  if (credentials.certificate_pem.empty() != credentials.key_pem.empty())
+    return InvalidArgument("client-certificate and client-key go together");
   if (!user.Get("tokenFile").empty()) {
     BELAY_ASSIGN_OR_RETURN(config.token_file, user.Path("tokenFile"));
   }
@@ -129,7 +124,7 @@ absl::Status ReadUser(const Entry& user, const Entry& cluster, Config& config) {
   if (!At(user.fields, "/exec").is_null()) {
     BELAY_ASSIGN_OR_RETURN(config.exec, ReadExec(user, cluster));
   } else if (!At(user.fields, "/auth-provider").is_null() || !user.Get("username").empty()) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "auth-provider and passwords are not supported; use a token, a client certificate or an exec plugin");
   }
   return absl::OkStatus();
@@ -141,12 +136,10 @@ class Merged {
   bool empty() const { return entries_.empty(); }
 
   absl::Status Add(std::string_view text, const std::optional<fs::path>& folder) {
-    if (text.size() > kMaxFileBytes) {
-      return absl::ResourceExhaustedError(fmt::format("longer than the limit of {} bytes", kMaxFileBytes));
-    }
+    if (text.size() > kMaxFileBytes)
+      return ResourceExhausted("longer than the limit of {} bytes", kMaxFileBytes);
     BELAY_ASSIGN_OR_RETURN(const json document, ParseKubeconfigYaml(text));
-    if (!document.is_null() && !document.is_object())
-      return absl::InvalidArgumentError("it is not a YAML map");
+    if (!document.is_null() && !document.is_object()) return InvalidArgument("it is not a YAML map");
     if (current_context_.empty()) current_context_ = Text(document, "/current-context");
     for (const std::string kind : {"cluster", "user", "context"}) {
       const json& items = At(document, fmt::format("/{}s", kind));
@@ -154,9 +147,7 @@ class Merged {
       std::set<std::string> names;
       for (const json& item : items) {
         const std::string name = Text(item, "/name");
-        if (!names.insert(name).second) {
-          return absl::InvalidArgumentError(fmt::format("{} \"{}\" is defined twice", kind, name));
-        }
+        if (!names.insert(name).second) return InvalidArgument("{} \"{}\" is defined twice", kind, name);
         entries_.try_emplace({kind, name}, Entry{At(item, "/" + kind), folder});
       }
     }
@@ -171,9 +162,8 @@ class Merged {
 
   absl::StatusOr<Config> Resolve(const std::string& chosen_context) const {
     Config config{.context = chosen_context.empty() ? current_context_ : chosen_context};
-    if (config.context.empty()) {
-      return absl::InvalidArgumentError("the kubeconfig has no current-context; name one with --context");
-    }
+    if (config.context.empty())
+      return InvalidArgument("the kubeconfig has no current-context; name one with --context");
     BELAY_ASSIGN_OR_RETURN(const Entry context, Find("context", config.context));
     if (!context.Get("namespace").empty()) config.ns = context.Get("namespace");
     BELAY_ASSIGN_OR_RETURN(const Entry cluster, Find("cluster", context.Get("cluster")));
@@ -190,7 +180,7 @@ class Merged {
   absl::StatusOr<Entry> Find(const std::string& kind, const std::string& name) const {
     const auto found = entries_.find({kind, name});
     if (found != entries_.end()) return found->second;
-    return absl::InvalidArgumentError(fmt::format("the kubeconfig has no {} \"{}\"", kind, name));
+    return InvalidArgument("the kubeconfig has no {} \"{}\"", kind, name);
   }
 
   std::string current_context_;
@@ -231,8 +221,8 @@ absl::StatusOr<Config> LoadConfig(const ConfigOptions& options) {
   if (!merged.empty() || !options.context.empty()) return merged.Resolve(options.context);
   const std::string host = GetEnv("KUBERNETES_SERVICE_HOST");
   if (!host.empty()) return InClusterConfig(host, options.service_account);
-  return absl::NotFoundError(fmt::format(
-      "no cluster is configured in [{}]; set KUBECONFIG or pass --kubeconfig", fmt::join(files, ", ")));
+  return NotFound("no cluster is configured in [{}]; set KUBECONFIG or pass --kubeconfig",
+                  fmt::join(files, ", "));
 }
 
 absl::StatusOr<Config> ParseConfig(std::string_view kubeconfig, const ParseOptions& options) {

@@ -23,7 +23,7 @@ absl::StatusOr<json> Fetch(const Client& client, const std::string& path, const 
   BELAY_ASSIGN_OR_RETURN(const std::string body, client.Send({.path = path, .accept = accept}));
   absl::StatusOr<json> document = ParseJson(body);
   if (document.ok()) return document;
-  return absl::UnavailableError(fmt::format("the answer from {}{} is not JSON", client.server(), path));
+  return Unavailable("the answer from {}{} is not JSON", client.server(), path);
 }
 
 // Versions must arrive most preferred first.
@@ -93,7 +93,7 @@ absl::StatusOr<Catalog> ReadCatalog(const Client& client, const char* accept) {
         BELAY_RETURN_IF_ERROR(AddGroup(client, catalog, Text(group, "/name"), VersionsOf(group)));
       }
     } else {
-      return absl::UnavailableError(fmt::format("{}{} doesn't list API groups", client.server(), root));
+      return Unavailable("{}{} doesn't list API groups", client.server(), root);
     }
   }
   return catalog;

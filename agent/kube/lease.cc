@@ -77,8 +77,7 @@ bool HeldByAnother(const json& lease, const LeaseOptions& options) {
 }
 
 absl::Status Taken(const json& lease, const LeaseOptions& options) {
-  return absl::AbortedError(
-      fmt::format("Lease {}/{} is held by {}", options.ns, options.name, HolderOf(lease)));
+  return Aborted("Lease {}/{} is held by {}", options.ns, options.name, HolderOf(lease));
 }
 
 }  // namespace
@@ -128,7 +127,7 @@ absl::Status Lease::Acquire(const std::stop_token& stop) {
 absl::Status Lease::TryAcquire() { return Take(client_, ""); }
 
 absl::Status Lease::Take(const Client& client, const std::string& expired_version) {
-  if (options_.holder.empty()) return absl::InvalidArgumentError("a Lease's holder needs a name");
+  if (options_.holder.empty()) return InvalidArgument("a Lease's holder needs a name");
   const auto state = state_.Take();
   if (state->held) return Renew(client, *state);
   BELAY_RETURN_IF_ERROR(Read(client, options_, state->object));

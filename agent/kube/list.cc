@@ -52,10 +52,8 @@ absl::Status ReadPage(const Client& client, const Target& target, const ListOpti
   request.query.emplace_back("limit", std::to_string(options.page_size));
   request.query.emplace_back("continue", token);
   BELAY_ASSIGN_OR_RETURN(page.body, client.Send(request));
-  if (!Split(page) || (!token.empty() && Text(page.metadata, "/continue") == token)) {
-    return absl::UnavailableError(
-        fmt::format("the answer from {}{} is not a valid list", client.server(), request.path));
-  }
+  if (!Split(page) || (!token.empty() && Text(page.metadata, "/continue") == token))
+    return Unavailable("the answer from {}{} is not a valid list", client.server(), request.path);
   return absl::OkStatus();
 }
 

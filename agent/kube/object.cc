@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "agent/base/status.h"
 #include "agent/base/time.h"
 
 namespace belay::kube {
@@ -130,10 +131,9 @@ ObjectRef RefOf(const json& object, const std::string& ns) {
 }
 
 absl::StatusOr<json> ParseJson(std::string_view text) {
-  if (NestsTooDeep(text))
-    return absl::InvalidArgumentError(fmt::format("the JSON nests deeper than {} levels", kMaxJsonLevels));
+  if (NestsTooDeep(text)) return InvalidArgument("the JSON nests deeper than {} levels", kMaxJsonLevels);
   json value = json::parse(text, nullptr, false);
-  if (value.is_discarded()) return absl::InvalidArgumentError("invalid JSON");
+  if (value.is_discarded()) return InvalidArgument("invalid JSON");
   return absl::StatusOr<json>(absl::in_place, std::move(value));
 }
 
@@ -169,12 +169,11 @@ absl::StatusOr<std::optional<LiveObject>> ReadLiveObject(const Client& client, c
   const Resource* resource = catalog.Find(ref.group_kind());
   if (resource == nullptr) {
     if (!catalog.resources.empty() && !catalog.unavailable_groups.contains(ref.group)) return std::nullopt;
-    return absl::UnavailableError(fmt::format("cannot read {}: its API group is unavailable", ToString(ref)));
+    return Unavailable("cannot read {}: its API group is unavailable", ref);
   }
   // The server's 404 for this would pass for an absent object.
-  if (resource->namespaced && ref.ns.empty()) {
-    return absl::InvalidArgumentError(fmt::format("cannot read {} without its namespace", ToString(ref)));
-  }
+  if (resource->namespaced && ref.ns.empty())
+    return InvalidArgument("cannot read {} without its namespace", ref);
   const Target target = TargetFor(*resource, ref);
   if (ref.name.empty() || !PathOf(target).ok()) return std::nullopt;  // No object can have such a name.
   const absl::StatusOr<json> object = client.GetMetadata(target);

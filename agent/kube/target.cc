@@ -3,6 +3,8 @@
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
+#include "agent/base/status.h"
+
 namespace belay::kube {
 
 Target TargetFor(const Resource& resource, const ObjectRef& ref) {
@@ -22,8 +24,7 @@ absl::StatusOr<std::string> PathOf(const Target& target) {
   for (const std::string_view segment : segments) {
     if (segment.empty() || segment == "." || segment == ".." ||
         segment.find_first_of("/%") != std::string_view::npos) {
-      return absl::InvalidArgumentError(
-          fmt::format("\"{}\" cannot be a name in the Kubernetes API", segment));
+      return InvalidArgument("\"{}\" cannot be a name in the Kubernetes API", segment);
     }
     path += "/" + EscapeUrl(segment);
   }

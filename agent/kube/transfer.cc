@@ -28,16 +28,14 @@ absl::StatusOr<Route> RouteTo(const Config& config) {
     const std::unique_ptr<char, decltype(&curl_free)> owned(text, curl_free);
     return std::string(text == nullptr ? "" : text);
   };
-  if (curl_url_set(url.get(), CURLUPART_URL, config.server.c_str(), 0) != CURLUE_OK) {
-    return absl::InvalidArgumentError(fmt::format("the server \"{}\" is not a URL", config.server));
-  }
+  if (curl_url_set(url.get(), CURLUPART_URL, config.server.c_str(), 0) != CURLUE_OK)
+    return InvalidArgument("the server \"{}\" is not a URL", config.server);
   Route route{config.server, part(CURLUPART_HOST, 0), part(CURLUPART_PORT, CURLU_DEFAULT_PORT),
               part(CURLUPART_PATH, 0)};
   if (route.base_path.ends_with('/')) route.base_path.pop_back();
   if (config.tls_server_name.empty()) return route;
-  if (curl_url_set(url.get(), CURLUPART_HOST, config.tls_server_name.c_str(), 0) != CURLUE_OK) {
-    return absl::InvalidArgumentError("tls-server-name is not a host name");
-  }
+  if (curl_url_set(url.get(), CURLUPART_HOST, config.tls_server_name.c_str(), 0) != CURLUE_OK)
+    return InvalidArgument("tls-server-name is not a host name");
   route.base_url = part(CURLUPART_URL, 0);
   if (route.base_url.ends_with('/')) route.base_url.pop_back();
   return route;
@@ -84,13 +82,12 @@ bool Transfer::Accepted() {
 
 absl::StatusOr<Response> Transfer::Finish(CURLcode result) {
   if (result == CURLE_WRITE_ERROR) {
-    return absl::ResourceExhaustedError(
-        fmt::format("the API server's answer is longer than the limit of {} MiB", kMaxResponseBytes >> 20));
+    return ResourceExhausted("the API server's answer is longer than the limit of {} MiB",
+                             kMaxResponseBytes >> 20);
   }
   if (result != CURLE_OK) {
-    return absl::UnavailableError(
-        fmt::format("no answer from the API server at {}: {}", server_,
-                    error_[0] == '\0' ? curl_easy_strerror(result) : error_.data()));
+    return Unavailable("no answer from the API server at {}: {}", server_,
+                       error_[0] == '\0' ? curl_easy_strerror(result) : error_.data());
   }
   Accepted();
   curl_off_t retry_after = 0;

@@ -87,7 +87,7 @@ void Transport::CloseSpares() {
 absl::Status Transport::Relay(const std::string& path, const Credentials& credentials,
                               const Descriptor& local, const std::stop_token& stop) {
   if (std::ranges::any_of(credentials.token, absl::ascii_iscntrl))
-    return absl::InvalidArgumentError("the token has a control character");
+    return InvalidArgument("the token has a control character");
   std::vector<std::string> headers = {"User-Agent: belay", "Connection: Upgrade", "Upgrade: belay"};
   if (!credentials.token.empty()) headers.push_back("Authorization: Bearer " + credentials.token);
   Transfer transfer;

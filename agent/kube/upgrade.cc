@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "agent/base/status.h"
 #include "agent/kube/transfer.h"
 
 namespace belay::kube {
@@ -23,14 +24,12 @@ class Relay {
     outgoing_ = head;
     std::size_t end = std::string::npos;
     while ((end = incoming_.find(kEndOfHead)) == std::string::npos) {
-      if (incoming_.size() > kChunkBytes || !Step(false)) {
-        return absl::UnavailableError("the API server did not answer the request for a tunnel");
-      }
+      if (incoming_.size() > kChunkBytes || !Step(false))
+        return Unavailable("the API server did not answer the request for a tunnel");
     }
     Response response{.body = incoming_.substr(end + kEndOfHead.size())};
-    if (!absl::SimpleAtoi(incoming_.substr(incoming_.find(' ') + 1, 3), &response.code) || response.ok()) {
-      return absl::UnavailableError("something on the way to the API server does not pass HTTP upgrades");
-    }
+    if (!absl::SimpleAtoi(incoming_.substr(incoming_.find(' ') + 1, 3), &response.code) || response.ok())
+      return Unavailable("something on the way to the API server does not pass HTTP upgrades");
     if (response.code != kSwitchingProtocols) return response;
 
     incoming_ = std::move(response.body);

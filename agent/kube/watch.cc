@@ -105,10 +105,8 @@ class ListWatch {
     while (!bytes.empty() && !stop_.stop_requested()) {
       const std::size_t end = bytes.find('\n');
       line_ += bytes.substr(0, end);
-      if (line_.size() > kMaxEventBytes) {
-        return absl::ResourceExhaustedError(
-            fmt::format("a watch event is longer than the limit of {} MiB", kMaxEventBytes >> 20));
-      }
+      if (line_.size() > kMaxEventBytes)
+        return ResourceExhausted("a watch event is longer than the limit of {} MiB", kMaxEventBytes >> 20);
       if (end == std::string_view::npos) break;
       bytes.remove_prefix(end + 1);
       if (!line_.empty()) {
@@ -126,8 +124,7 @@ class ListWatch {
       return ErrorFrom(static_cast<int>(Number(event, "/object/code", 500)), DumpJson(At(event, "/object")));
     }
     resource_version_ = Text(event, "/object/metadata/resourceVersion");
-    if (resource_version_.empty())
-      return absl::UnavailableError("the API server sent a malformed watch event");
+    if (resource_version_.empty()) return Unavailable("the API server sent a malformed watch event");
     for (const auto& [name, change] :
          {std::pair{"ADDED", Change::kAdded}, std::pair{"MODIFIED", Change::kModified},
           std::pair{"DELETED", Change::kDeleted}}) {

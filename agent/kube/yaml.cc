@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <string>
 
+#include "agent/base/status.h"
+
 namespace belay::kube {
 namespace {
 
@@ -83,8 +85,8 @@ absl::StatusOr<json> ParseKubeconfigYaml(std::string_view text) {
     return Converter().Convert(YAML::Load(document), 0, false);
   } catch (const YAML::Exception& error) {
     const bool unclosed = error.msg == YAML::ErrorMsg::DOC_IN_SCALAR;
-    return absl::InvalidArgumentError(fmt::format("invalid YAML at line {}: {}", error.mark.line + 1,
-                                                  unclosed ? "a quote is never closed" : error.msg));
+    return InvalidArgument("invalid YAML at line {}: {}", error.mark.line + 1,
+                           unclosed ? "a quote is never closed" : error.msg);
   }
 }
 

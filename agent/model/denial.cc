@@ -37,7 +37,7 @@ std::string Grounds(const Denial& denial) {
     case kHoldsData:
       return "it holds data of " + OwnerOf(denial) + remedy;
     default:
-      return fmt::format("it is {} and nobody has permitted its removal{}", ToString(denial.level), remedy);
+      return fmt::format("it is {} and nobody has permitted its removal{}", denial.level, remedy);
   }
 }
 

@@ -1,13 +1,14 @@
 // Names of releases and Kubernetes objects, and what belay reads from a live object.
 #pragma once
 
-#include <compare>
-#include <optional>
-#include <string>
-#include <vector>
+#include <fmt/format.h>
 
+#include <optional>
 #include <set>
+#include <string>
 #include <tuple>
+
+#include "agent/model/containers.h"
 #include "agent/model/time.h"
 
 namespace belay {
@@ -103,3 +104,12 @@ bool IsWebhookConfiguration(const ObjectRef& ref);
 bool IsDataKind(const ObjectRef& ref);
 
 }  // namespace belay
+
+// fmt and spdlog print whatever has a ToString.
+template <typename T>
+  requires requires(const T& value) { ToString(value); }
+struct fmt::formatter<T> : fmt::formatter<std::string_view> {
+  auto format(const T& value, auto& context) const {
+    return formatter<std::string_view>::format(ToString(value), context);
+  }
+};

@@ -56,15 +56,15 @@ void AddChange(v1::Plan& plan, const ObjectRef& ref, v1::ObjectChange::Kind kind
   change.set_why(std::move(why));
 }
 
-void Refuse(v1::Plan& plan, v1::Reason reason, const std::string& message) {
-  if (!plan.has_refusal()) *plan.mutable_refusal() = ToFailure(Refusal(reason, message));
+void Refuse(v1::Plan& plan, const absl::Status& refusal) {
+  if (!plan.has_refusal()) *plan.mutable_refusal() = ToFailure(refusal);
   plan.clear_steps();
 }
 
 v1::Plan LeaveToEngine(const ReleaseKey& key, const std::string& why) {
   v1::Plan plan;
   plan.set_summary("leave " + ToString(key) + " to its engine");
-  Refuse(plan, v1::REASON_ENGINE_DISAGREES, why);
+  Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, why));
   return plan;
 }
 

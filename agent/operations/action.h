@@ -42,6 +42,11 @@ class Action {
 absl::Status WithReason(absl::Status status, v1::Reason reason);
 // FailedPrecondition (PermissionDenied for REASON_FORBIDDEN) that carries its reason.
 absl::Status Refusal(v1::Reason reason, const std::string& message);
+template <typename First, typename... Rest>
+absl::Status Refusal(v1::Reason reason, fmt::format_string<First, Rest...> text, First&& first,
+                     Rest&&... rest) {
+  return Refusal(reason, fmt::format(text, std::forward<First>(first), std::forward<Rest>(rest)...));
+}
 // REASON_FORBIDDEN for any PermissionDenied, and REASON_UNSPECIFIED for an ordinary error.
 v1::Reason ReasonOf(const absl::Status& status);
 v1::Failure ToFailure(const absl::Status& status);
@@ -51,7 +56,7 @@ void AddStep(v1::Plan& plan, std::string what, std::string why = "");
 void AddChange(v1::Plan& plan, const ObjectRef& ref, v1::ObjectChange::Kind kind, bool data,
                std::string why = "");
 // Leaves `plan` with no steps, since a refused plan's steps would run. An earlier refusal stays.
-void Refuse(v1::Plan& plan, v1::Reason reason, const std::string& message);
+void Refuse(v1::Plan& plan, const absl::Status& refusal);
 // The refused plan for what the release's engine would undo.
 v1::Plan LeaveToEngine(const ReleaseKey& key, const std::string& why);
 // Has the digest cover something that the plan's words do not show, such as a UID.

@@ -29,17 +29,16 @@ absl::Status Require(const Context& context, const Caller& caller, const Right& 
                              caller.identity ? "subjectaccessreviews" : "selfsubjectaccessreviews"};
   BELAY_ASSIGN_OR_RETURN(const auto review, context.client.Create(reviews, {{"spec", spec}}));
   if (kube::Flag(review, "/status/allowed")) return absl::OkStatus();
-  return Refusal(v1::REASON_FORBIDDEN,
-                 fmt::format("{} may not {} {} {}", caller.name, right.verb, right.resource,
-                             right.ns.empty() ? "across the cluster" : "in namespace " + right.ns));
+  return Refusal(v1::REASON_FORBIDDEN, "{} may not {} {} {}", caller.name, right.verb, right.resource,
+                 right.ns.empty() ? "across the cluster" : "in namespace " + right.ns);
 }
 
 absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key) {
   for (const auto& [what, name] : {std::pair("namespace", key.ns), std::pair("release name", key.name)}) {
     if (runtime::IsReleaseName(name)) continue;
-    return absl::InvalidArgumentError(fmt::format(
+    return InvalidArgument(
         "the {} {} is not valid: it takes up to 63 lower-case letters, digits and inner dashes or dots", what,
-        kube::DumpJson(name.substr(0, 100))));
+        kube::DumpJson(name.substr(0, 100)));
   }
   return Require(context, caller, ReadRight(key.ns));
 }
@@ -62,9 +61,8 @@ absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision deci
 absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key) {
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
   ReleaseSnapshot snapshot = context.inventory.GetWithFreshIntent(key);
-  if (!snapshot.release->IsKnown()) {
-    return absl::NotFoundError(fmt::format("there is no release {} in namespace {}", key.name, key.ns));
-  }
+  if (!snapshot.release->IsKnown())
+    return NotFound("there is no release {} in namespace {}", key.name, key.ns);
   return snapshot;
 }
 

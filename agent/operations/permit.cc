@@ -41,8 +41,7 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
           auto live, kube::ReadLiveObject(caller.client, *catalog, {kind.group, kind.kind, ns, named.name}));
       if (live) objects.push_back(*std::move(live));
     }
-    if (objects.size() == before)
-      return absl::NotFoundError(fmt::format("there is no {} {}", named.kind, named.name));
+    if (objects.size() == before) return NotFound("there is no {} {}", named.kind, named.name);
   }
   return objects;
 }
@@ -62,9 +61,8 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
     for (const v1::ObjectRef& ref : spec_.objects())
       permit_.objects.push_back({ref.kind(), ref.namespace_(), ref.name()});
     const Seconds duration(spec_.duration().seconds());
-    if (duration < Seconds(1) || duration > kLongestPermit) {
-      return absl::InvalidArgumentError("a permit lasts from a second to 30 days");
-    }
+    if (duration < Seconds(1) || duration > kLongestPermit)
+      return InvalidArgument("a permit lasts from a second to 30 days");
     BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", key_.ns}));
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
     const std::shared_ptr<const Release> release = context_.inventory.Known(key_);
@@ -72,7 +70,7 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
 
     v1::Plan plan;
     plan.set_summary(
-        fmt::format("permit {} {}", objects.empty() ? "the removal of" : "deletions from", ToString(key_)));
+        fmt::format("permit {} {}", objects.empty() ? "the removal of" : "deletions from", key_));
     AddStep(
         plan,
         fmt::format("create a DeletePermit that lasts {}", absl::FormatDuration(absl::FromChrono(duration))),
@@ -119,8 +117,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
     const Release& release = *snapshot_.release;
     v1::Plan plan;
-    plan.set_summary(
-        fmt::format("let go of {}: Helm forgets it, and its objects go on running", ToString(key_)));
+    plan.set_summary(fmt::format("let go of {}: Helm forgets it, and its objects go on running", key_));
     for (const Revision& revision : release.revisions | std::views::filter(core::HasSecret)) {
       AddStep(plan, fmt::format("delete the record of revision {}", revision.record.revision),
               "the journal keeps a copy");
@@ -146,7 +143,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
       BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision.record));
       execution.Say(fmt::format("deleted the record of revision {}", revision.record.revision));
     }
-    execution.SetResult(fmt::format("Helm has forgotten {}; its objects are untouched", ToString(key_)));
+    execution.SetResult(fmt::format("Helm has forgotten {}; its objects are untouched", key_));
     return context_.inventory.Refresh(key_);
   }
 

@@ -12,10 +12,8 @@ absl::StatusOr<helm::Secret> ReadRecord(const kube::Client& client, const Record
   BELAY_ASSIGN_OR_RETURN(const std::string text,
                          client.GetText(runtime::RecordTarget(known.release, known.revision)));
   BELAY_ASSIGN_OR_RETURN(helm::Secret secret, helm::ParseSecret(text));
-  if (secret.uid != known.uid || secret.resource_version != known.resource_version) {
-    return absl::AbortedError(
-        fmt::format("someone has just changed the record of revision {}", known.revision));
-  }
+  if (secret.uid != known.uid || secret.resource_version != known.resource_version)
+    return Aborted("someone has just changed the record of revision {}", known.revision);
   return secret;
 }
 

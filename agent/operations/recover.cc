@@ -95,14 +95,12 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     repair_ = core::PlanRecovery(snapshot_, evidence, *catalog);
 
     v1::Plan plan;
-    plan.set_summary(
-        fmt::format("recover {}, which is {}", ToString(key_), ToString(core::Diagnose(snapshot_).state)));
+    plan.set_summary(fmt::format("recover {}, which is {}", key_, core::Diagnose(snapshot_).state));
     for (const RecoveryStep& step : repair_.steps) AddStep(plan, step.what, step.why);
     for (const std::string& note : repair_.notes) plan.add_warnings(note);
     if (!repair_.blocked.empty()) {
       *plan.mutable_refusal() =
-          ToFailure(Refusal(v1::REASON_RELEASE_STUCK,
-                            fmt::format("{} cannot be recovered: {}", ToString(key_), repair_.blocked)));
+          ToFailure(Refusal(v1::REASON_RELEASE_STUCK, "{} cannot be recovered: {}", key_, repair_.blocked));
     }
     return plan;
   }
@@ -120,7 +118,7 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
         context_.metrics.CountRepair(telemetry::RepairResult::kFailed);
         return WithContext(status, "cannot " + step.what);
       }
-      spdlog::info("{}: {}, because {}", ToString(key_), step.what, step.why);
+      spdlog::info("{}: {}, because {}", key_, step.what, step.why);
       execution.Say(step.what);
     }
     context_.metrics.CountRepair(telemetry::RepairResult::kDone);
@@ -161,7 +159,7 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     const Record& record = Planned(step.revision);
     const std::string description = step.to == HelmStatus::kSuperseded
                                         ? record.description
-                                        : fmt::format("Recovered by belay from {}", ToString(step.from));
+                                        : fmt::format("Recovered by belay from {}", step.from);
     return SetRecordStatus(caller_.client, record, step.to, description);
   }
 
@@ -192,7 +190,7 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     // Earlier steps may have rewritten the base.
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
     snapshot_ = context_.inventory.Get(key_);
-    if (snapshot_.release->Find(step.base) == nullptr) return absl::AbortedError("its record has gone");
+    if (snapshot_.release->Find(step.base) == nullptr) return Aborted("its record has gone");
     const Record& base = Planned(step.base);
     BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, ReadRecord(caller_.client, base));
     BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(secret));

@@ -63,7 +63,7 @@ Claims ClaimIndex::Build(const kube::Client& client, const Catalog& catalog) {
     if (const auto known = owners_by_uid_.find(owner.uid); known != owners_by_uid_.end()) {
       visited.insert(*known);
     } else if (const auto live = kube::ReadLiveObject(client, catalog, owner.ref); !live.ok()) {
-      spdlog::warn("cannot read {}, which owns a claim: {}", ToString(owner.ref), Message(live.status()));
+      spdlog::warn("cannot read {}, which owns a claim: {}", owner.ref, Message(live.status()));
       continue;
     } else if (*live) {
       visited[owner.uid] = (*live)->owners;

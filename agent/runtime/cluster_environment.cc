@@ -52,7 +52,7 @@ class ClusterEnvironment final : public Environment {
       BELAY_RETURN_IF_ERROR(discovery_.Refresh());
     if (discovery_.Get()->Find(ref.group_kind()) == nullptr &&
         discovery_.Get()->unavailable_groups.contains(ref.group))
-      return absl::FailedPreconditionError("its API group is unavailable");
+      return FailedPrecondition("its API group is unavailable");
     BELAY_ASSIGN_OR_RETURN(std::optional<LiveObject> live,
                            kube::ReadLiveObject(client, *discovery_.Get(), ref));
     if (!live) return std::nullopt;

@@ -216,7 +216,7 @@ absl::StatusOr<journal::ImportReport> Inventory::Import(journal::Journal& journa
   absl::StatusOr<journal::ImportReport> report;
   const core::Id id = ++last_id_;
   const MutexLock lock(mutex_);
-  if (!unsaved_.empty()) return absl::UnavailableError("the journal cannot be written");
+  if (!unsaved_.empty()) return Unavailable("the journal cannot be written");
   commits_.Post([&] {
     report = journal.Import(input);
     for (const ReleaseKey& key : report.ok() ? report->touched : std::vector<ReleaseKey>()) {

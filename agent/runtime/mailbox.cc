@@ -54,7 +54,7 @@ class Inventory::Dispatcher {
     Start(inventory_.commits_, [key = key_, commit = std::move(commit)](Inventory& inventory) {
       const auto imported = inventory.imports_.find(key);
       if (imported != inventory.imports_.end() && imported->second > commit.generation)
-        return input::Committed{absl::AbortedError("an import has changed the journal meanwhile")};
+        return input::Committed{Aborted("an import has changed the journal meanwhile")};
       if (!commit.change) {
         inventory.imports_.erase(key);
         return input::Committed{inventory.environment_.Forget(key)};
@@ -124,7 +124,7 @@ class Inventory::Dispatcher {
   void CallPolicy(core::Id id, Call call) {
     const MutexLock lock(inventory_.mutex_);
     Done done = [&inventory = inventory_, key = key_, id](const absl::Status& status) {
-      if (!status.ok()) spdlog::warn("{}: {}", ToString(key), Message(status));
+      if (!status.ok()) spdlog::warn("{}: {}", key, Message(status));
       inventory.Post(key, input::Done{id, status});
     };
     inventory_.policy_calls_.Post(
@@ -244,7 +244,7 @@ input::SourceRead Inventory::ReadSource(const effect::ReadSource& read) {
     if (reading.ok()) return {read.id, std::move(reading)};
     const bool engine_failed = source->tracker() != nullptr;
     if (cluster()->role != Role::kCommandLine && !absl::IsCancelled(reading.status()))
-      spdlog::warn("{}: {}; trying again", ToString(release.key), Message(reading.status()));
+      spdlog::warn("{}: {}; trying again", release.key, Message(reading.status()));
     const MutexLock lock(mutex_);
     if (!read.urgent && !engine_failed) read_failure_ = reading.status();
     return {read.id, std::move(reading), engine_failed};

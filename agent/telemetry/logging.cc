@@ -14,6 +14,8 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "agent/base/status.h"
+
 namespace belay::telemetry {
 namespace {
 
@@ -66,13 +68,10 @@ class LineFormatter final : public spdlog::formatter {
 
 absl::Status ConfigureLogging(std::string_view level, std::string_view format) {
   const auto threshold = std::ranges::find(kLevels, level) - kLevels.begin();
-  if (threshold < spdlog::level::debug || threshold > spdlog::level::err) {
-    return absl::InvalidArgumentError(
-        fmt::format("unknown log level \"{}\": use debug, info, warn or error", level));
-  }
-  if (format != "text" && format != "json") {
-    return absl::InvalidArgumentError(fmt::format("unknown log format \"{}\": use text or json", format));
-  }
+  if (threshold < spdlog::level::debug || threshold > spdlog::level::err)
+    return InvalidArgument("unknown log level \"{}\": use debug, info, warn or error", level);
+  if (format != "text" && format != "json")
+    return InvalidArgument("unknown log format \"{}\": use text or json", format);
   auto logger = std::make_shared<spdlog::logger>("belay", std::make_shared<spdlog::sinks::stderr_sink_mt>());
   logger->set_formatter(std::make_unique<LineFormatter>(format == "json"));
   logger->set_level(static_cast<spdlog::level::level_enum>(threshold));

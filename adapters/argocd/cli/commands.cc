@@ -64,7 +64,7 @@ absl::StatusOr<v1::Plan> AskAgent(const cli::Options& options, const v1::PlanReq
   const absl::StatusOr<v1::PlanResponse> response = connection.Call(&cli::Stub::Plan, request);
   if (response.ok()) return response->plan();
   if (!late.stop_requested()) return response.status();
-  return absl::UnavailableError(fmt::format("the agent gave no answer within {} s", kCheckWithin.count()));
+  return Unavailable("the agent gave no answer within {} s", kCheckWithin.count());
 }
 
 absl::Status CheckWithAgent(const cli::Options& options, const Flags& flags, const Request& source,
@@ -88,7 +88,7 @@ absl::Status CheckWithAgent(const cli::Options& options, const Flags& flags, con
 // Unavailable when the end of the operation was not seen.
 absl::Status TearDown(const cli::Options& options, const Flags& flags, Clock::time_point deadline) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global, cli::IfSilent::kFail));
-  if (connection.in_process()) return absl::UnavailableError("no agent is running in this cluster");
+  if (connection.in_process()) return Unavailable("no agent is running in this cluster");
   v1::PlanRequest request = RequestFor(flags.tracking_id, options);
   request.mutable_teardown()->set_from_hook(true);
   request.mutable_teardown()->mutable_timeout()->set_seconds(
@@ -103,7 +103,7 @@ absl::Status TearDown(const cli::Options& options, const Flags& flags, Clock::ti
   });
   if (!cli::IsFinal(view.operation())) {
     const bool cut = status.ok() || absl::IsCancelled(status);
-    return cut ? absl::UnavailableError("the teardown has not ended; it goes on in the agent") : status;
+    return cut ? Unavailable("the teardown has not ended; it goes on in the agent") : status;
   }
   output.Write(cli::RenderTeardown(view.operation().teardown(), output.style()));
   if (!view.operation().result().empty()) output.Write(cli::Indented(view.operation().result(), ""));

@@ -55,9 +55,8 @@ std::string EscapeCommas(const std::string& value) {
 absl::StatusOr<std::string> Output(const Command& command) {
   BELAY_ASSIGN_OR_RETURN(CommandResult result, Run(command));
   if (result.exit_code == 0) return std::move(result.out);
-  return absl::FailedPreconditionError(
-      fmt::format("{} {} failed: {}", fs::path(command.argv[0]).filename().string(), command.argv[1],
-                  std::string(absl::StripAsciiWhitespace(result.err))));
+  return FailedPrecondition("{} {} failed: {}", fs::path(command.argv[0]).filename().string(),
+                            command.argv[1], std::string(absl::StripAsciiWhitespace(result.err)));
 }
 
 class Chart {
@@ -90,7 +89,7 @@ class Chart {
     };
     // Helm runs this flag as a template, which has functions that read the environment in some versions.
     if (p.release_name.find('{') != std::string::npos)
-      return absl::InvalidArgumentError("the release's name has a brace");
+      return InvalidArgument("the release's name has a brace");
     add("name-template", p.release_name);
     add("namespace", p.ns.empty() ? "default" : p.ns);
     add("kube-version", p.kube_version);
@@ -100,13 +99,13 @@ class Chart {
       BELAY_ASSIGN_OR_RETURN(const std::string path, Confine(request_, name));
       // Helm would take either for the start of another file's name.
       if ((key + path).find_first_of(",=") != std::string::npos || path.find('\\') != std::string::npos)
-        return absl::InvalidArgumentError("a setFile key or path has a comma, an equals sign or a backslash");
+        return InvalidArgument("a setFile key or path has a comma, an equals sign or a backslash");
       add("set-file", fmt::format("{}={}", key, path));
     }
     for (const std::string& name : p.value_files) {
       BELAY_ASSIGN_OR_RETURN(const std::string path, Confine(request_, name));
       if (path.find_first_of(",\"\n") != std::string::npos)
-        return absl::InvalidArgumentError("the path of a values file has a comma, a quote or a line break");
+        return InvalidArgument("the path of a values file has a comma, a quote or a line break");
       if (!Exists(path) && !p.ignore_missing_value_files)
         return absl::NotFoundError("there is no values file " + name);
       if (Exists(path)) add("values", path);
@@ -209,8 +208,7 @@ absl::StatusOr<Objects> RenderAny(const Request& request, const Programs& progra
 
 absl::StatusOr<Objects> Render(const Request& request, const Programs& programs) {
   BELAY_ASSIGN_OR_RETURN(Objects objects, RenderAny(request, programs));
-  if (objects.empty())
-    return absl::FailedPreconditionError("the render is empty, and Argo CD would prune every object");
+  if (objects.empty()) return FailedPrecondition("the render is empty, and Argo CD would prune every object");
   return objects;
 }
 

@@ -50,7 +50,7 @@ absl::Status Assign(const Field& field, const json& parameter) {
                                                                      : "string";
   for (const auto& item : parameter.items()) {
     if (item.key() != "name" && item.key() != form && !item.value().is_null())
-      return absl::InvalidArgumentError(fmt::format("give it as `{}`, not as `{}`", form, item.key()));
+      return InvalidArgument("give it as `{}`, not as `{}`", form, item.key());
   }
   const json& value = kube::At(parameter, "/" + form);
   if (value.is_null()) return absl::OkStatus();
@@ -58,7 +58,7 @@ absl::Status Assign(const Field& field, const json& parameter) {
                       : form == "map" ? value.is_object()
                                       : value.is_string();
   if (!shaped || !std::all_of(value.begin(), value.end(), [](const json& each) { return each.is_string(); }))
-    return absl::InvalidArgumentError("its values must be strings");
+    return InvalidArgument("its values must be strings");
 
   if (auto* const* texts = std::get_if<Texts*>(&field)) **texts = value.get<Texts>();
   if (auto* const* map = std::get_if<TextMap*>(&field)) **map = value.get<TextMap>();
@@ -73,7 +73,7 @@ absl::Status Assign(const Field& field, const json& parameter) {
 absl::StatusOr<Parameters> ParseParameters(const std::string& text) {
   const absl::StatusOr<json> list = kube::ParseJson(text.empty() ? "null" : text);
   if (!list.ok() || (!list->is_null() && !list->is_array()))
-    return absl::InvalidArgumentError("ARGOCD_APP_PARAMETERS is not a JSON list");
+    return InvalidArgument("ARGOCD_APP_PARAMETERS is not a JSON list");
   Parameters parameters;
   const std::map<std::string, Field> fields = FieldsOf(parameters);
   for (const json& parameter : *list) {
@@ -82,8 +82,8 @@ absl::StatusOr<Parameters> ParseParameters(const std::string& text) {
     if (field == fields.end()) {
       Texts known;
       for (const auto& each : fields) known.push_back(each.first);
-      return absl::InvalidArgumentError(fmt::format("the plugin has no parameter {}; it has {}",
-                                                    kube::DumpJson(name), fmt::join(known, ", ")));
+      return InvalidArgument("the plugin has no parameter {}; it has {}", kube::DumpJson(name),
+                             fmt::join(known, ", "));
     }
     BELAY_RETURN_IF_ERROR(WithContext(Assign(field->second, parameter), "the parameter " + name));
   }
@@ -141,7 +141,7 @@ absl::StatusOr<Request> ReadRequest(const Environment& environment, const std::f
                   .folder = folder,
                   .repository = RepositoryOf(folder, Get(environment, "ARGOCD_APP_SOURCE_PATH"))};
   if (request.application.empty())
-    return absl::InvalidArgumentError("ARGOCD_APP_NAME is not set: this command is for Argo CD to run");
+    return InvalidArgument("ARGOCD_APP_NAME is not set: this command is for Argo CD to run");
   BELAY_ASSIGN_OR_RETURN(request.parameters, ParseParameters(Get(environment, "ARGOCD_APP_PARAMETERS")));
 
   Parameters& p = request.parameters;

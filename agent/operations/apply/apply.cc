@@ -17,7 +17,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
   using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
-    if (spec_.history_max() < 0) return absl::InvalidArgumentError("the history limit cannot be negative");
+    if (spec_.history_max() < 0) return InvalidArgument("the history limit cannot be negative");
     BELAY_ASSIGN_OR_RETURN(wait_flags_, WaitFlags(spec_.wait(), spec_.timeout()));
     BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
     if (!helm_) {
@@ -62,8 +62,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
     if (spec_.create_namespace()) return absl::OkStatus();
     const auto found = caller_.client.GetMetadata({"", "v1", "namespaces", "", key_.ns});
     if (!absl::IsNotFound(found.status())) return absl::OkStatus();
-    return absl::NotFoundError(
-        fmt::format("there is no namespace {}; --create-namespace creates it", key_.ns));
+    return NotFound("there is no namespace {}; --create-namespace creates it", key_.ns);
   }
 
   absl::Status PlanRevision(ReleaseSnapshot snapshot, bool stuck, v1::Plan& plan) {
@@ -77,10 +76,10 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
 
     const std::string chart = ChartOf(next.record);
     if (base == nullptr) {
-      plan.set_summary(fmt::format("install {} as {}", chart, ToString(key_)));
+      plan.set_summary(fmt::format("install {} as {}", chart, key_));
       AddStep(plan, "install " + chart, DescribeHooks(next.record, "install"));
     } else {
-      plan.set_summary(fmt::format("upgrade {} from {} to {}", ToString(key_), ChartOf(base->record), chart));
+      plan.set_summary(fmt::format("upgrade {} from {} to {}", key_, ChartOf(base->record), chart));
       AddStep(plan, "upgrade to " + chart, DescribeHooks(next.record, "upgrade"));
       WarnOfUpgrade(release, *base, next, plan);
       PlanFallback(release, next.record, plan);

@@ -58,7 +58,7 @@ class Settlement final : public Action {
   absl::Status Run(Execution& execution) override {
     BELAY_ASSIGN_OR_RETURN(const std::optional<Record> own, Settle(execution));
     if (!own || !IsPending(own->status)) return absl::OkStatus();
-    return Refusal(v1::REASON_RELEASE_STUCK, fmt::format("revision {} is still locked", own->revision));
+    return Refusal(v1::REASON_RELEASE_STUCK, "revision {} is still locked", own->revision);
   }
 
   // The attempt's revision as it then stands; empty if Helm made none.
@@ -73,9 +73,8 @@ class Settlement final : public Action {
       // The agent's own repair may have come first.
       if (IsPending(own->status)) execution.Say("the release stays locked: " + Message(unlocked));
     }
-    execution.SetResult(
-        own ? fmt::format("revision {} ({}) is {}", own->revision, ChartOf(*own), ToString(own->status))
-            : "Helm made no revision");
+    execution.SetResult(own ? fmt::format("revision {} ({}) is {}", own->revision, ChartOf(*own), own->status)
+                            : "Helm made no revision");
     return own;
   }
 
@@ -140,9 +139,8 @@ bool NeedsMending(const Context& context, const Caller& caller, const Release& r
 absl::Status Failure(const absl::Status& status) {
   if (absl::IsUnknown(status) && Mentions(status, {"create: failed to create"})) {
     if (Mentions(status, {"belay refused to"})) return Refusal(v1::REASON_DATA_AT_RISK, Message(status));
-    if (Mentions(status, {"Too long", "too large"})) {
+    if (Mentions(status, {"Too long", "too large"}))
       return Refusal(v1::REASON_RECORD_TOO_LARGE, Message(status));
-    }
   }
   return Classified(status, absl::StatusCode::kUnknown);
 }
@@ -155,7 +153,7 @@ absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Call
   const Release& release = *snapshot.release;
   const core::Diagnosis diagnosis = core::Diagnose(snapshot);
   if (diagnosis.state == State::kRemoving) {
-    Refuse(plan, v1::REASON_RELEASE_STUCK, diagnosis.problem + ". Run: " + diagnosis.remedy);
+    Refuse(plan, Refusal(v1::REASON_RELEASE_STUCK, diagnosis.problem + ". Run: " + diagnosis.remedy));
     return nullptr;
   }
   if (!NeedsMending(context, caller, release, diagnosis.state)) return nullptr;
@@ -183,20 +181,16 @@ absl::Status Mend(Action& mending, Execution& execution, const v1::Plan& agreed,
   for (const v1::ObjectChange& change : now.changes()) {
     const ObjectRef ref = FromProto(change.object());
     if (change.kind() == v1::ObjectChange::KIND_REMOVED && !removed.contains(ref)) {
-      return Refusal(
-          v1::REASON_PLAN_CHANGED,
-          fmt::format("the release is mended, and now {} would be removed too; run the command again",
-                      ToString(ref)));
+      return Refusal(v1::REASON_PLAN_CHANGED,
+                     "the release is mended, and now {} would be removed too; run the command again", ref);
     }
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<std::string>> WaitFlags(bool wait, const google::protobuf::Duration& timeout) {
-  if (timeout.seconds() < 0 || timeout.nanos() < 0 || timeout.seconds() > Seconds(kMaxTimeout).count()) {
-    return absl::InvalidArgumentError(
-        fmt::format("the timeout must be between 0 and {} hours", kMaxTimeout.count()));
-  }
+  if (timeout.seconds() < 0 || timeout.nanos() < 0 || timeout.seconds() > Seconds(kMaxTimeout).count())
+    return InvalidArgument("the timeout must be between 0 and {} hours", kMaxTimeout.count());
   auto length = std::chrono::ceil<std::chrono::milliseconds>(Seconds(timeout.seconds()) +
                                                              std::chrono::nanoseconds(timeout.nanos()));
   if (length.count() == 0) length = kDefaultTimeout;

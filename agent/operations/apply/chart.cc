@@ -24,9 +24,7 @@ constexpr const char* kFolder = "./chart";
 constexpr const char* kDownloads = "downloads";
 constexpr const char* kCaFile = "source-ca.pem";
 
-absl::Status TooLarge() {
-  return absl::InvalidArgumentError(fmt::format("the chart is larger than {} MiB", kMaxChartBytes >> 20));
-}
+absl::Status TooLarge() { return InvalidArgument("the chart is larger than {} MiB", kMaxChartBytes >> 20); }
 
 bool IsPlainText(const std::string& text) {
   return text.size() <= kMaxTextBytes && std::ranges::none_of(text, absl::ascii_iscntrl);
@@ -39,20 +37,17 @@ absl::StatusOr<std::string> HostOf(const std::string& address,
     if (!address.starts_with(scheme) || !IsPlainText(address)) continue;
     std::string host = address.substr(scheme.size(), address.find('/', scheme.size()) - scheme.size());
     if (host.find('@') != std::string::npos) {
-      return absl::InvalidArgumentError(
+      return InvalidArgument(
           "the chart's address holds a user name; give the user name and the password apart from it");
     }
     if (!host.empty()) return host;
   }
-  return absl::InvalidArgumentError(
-      fmt::format("the chart's address must be {} and a host", fmt::join(schemes, " or ")));
+  return InvalidArgument("the chart's address must be {} and a host", fmt::join(schemes, " or "));
 }
 
 absl::Status DownloadError(const absl::Status& status, const std::string& source) {
-  if (absl::IsDeadlineExceeded(status)) {
-    return absl::UnavailableError(
-        fmt::format("{} gave no answer within {} seconds", source, kDownloadTimeout.count()));
-  }
+  if (absl::IsDeadlineExceeded(status))
+    return Unavailable("{} gave no answer within {} seconds", source, kDownloadTimeout.count());
   if (!absl::IsUnknown(status)) return status;
   absl::StatusCode code = absl::StatusCode::kUnavailable;
   if (Mentions(status, {"401 Unauthorized", "403 Forbidden", "unauthorized", "credential not found",
@@ -69,7 +64,7 @@ absl::Status DownloadError(const absl::Status& status, const std::string& source
 absl::StatusOr<std::string> Pull(const HelmProgram& helm, const std::string& reference,
                                  const std::string& version, std::vector<std::string> flags,
                                  const std::string& source) {
-  if (!IsPlainText(version)) return absl::InvalidArgumentError("the chart's version is not valid");
+  if (!IsPlainText(version)) return InvalidArgument("the chart's version is not valid");
   const fs::path downloads = helm.folder() / kDownloads;
   std::error_code error;
   fs::create_directory(downloads, error);
@@ -99,14 +94,14 @@ absl::StatusOr<std::string> FromRepository(HelmProgram& helm, const v1::Reposito
   const auto in_name = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; };
   if (chart.name().empty() || chart.name().starts_with('-') || !IsPlainText(chart.name()) ||
       !std::ranges::all_of(chart.name(), in_name)) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "a chart's name has letters, digits, dots, underscores and dashes, and does not start with a dash");
   }
   const v1::SourceAccess& access = chart.access();
   helm.Conceal(access.password());
   std::vector<std::string> flags;
   if (!access.username().empty()) flags = {"--username=" + access.username(), "--password-stdin"};
-  if (!IsPlainText(access.username())) return absl::InvalidArgumentError("the user name is not valid");
+  if (!IsPlainText(access.username())) return InvalidArgument("the user name is not valid");
   BELAY_RETURN_IF_ERROR(Trust(helm, access, flags));
   const auto added = helm.Run({.verb = {"repo", "add"},
                                .flags = flags,
@@ -146,9 +141,8 @@ bool StaysInside(const std::string& path) {
 
 absl::StatusOr<std::string> FromFolder(const HelmProgram& helm, const v1::ChartFolder& folder) {
   const auto& files = folder.files();
-  if (files.size() > kMaxChartFiles) {
-    return absl::InvalidArgumentError(fmt::format("the chart has more than {} files", kMaxChartFiles));
-  }
+  if (files.size() > kMaxChartFiles)
+    return InvalidArgument("the chart has more than {} files", kMaxChartFiles);
   std::size_t bytes = 0;
   for (const auto& [path, contents] : files) {
     bytes += contents.size();
@@ -158,12 +152,12 @@ absl::StatusOr<std::string> FromFolder(const HelmProgram& helm, const v1::ChartF
       valid = !files.contains(parent.string());
     }
     if (!valid) {
-      return absl::InvalidArgumentError(fmt::format("\"{}\" is not a path within the chart",
-                                                    absl::CHexEscape(path.substr(0, kMaxTextBytes))));
+      return InvalidArgument("\"{}\" is not a path within the chart",
+                             absl::CHexEscape(path.substr(0, kMaxTextBytes)));
     }
   }
   if (bytes > kMaxChartBytes) return TooLarge();
-  if (!files.contains("Chart.yaml")) return absl::InvalidArgumentError("the chart has no Chart.yaml");
+  if (!files.contains("Chart.yaml")) return InvalidArgument("the chart has no Chart.yaml");
   for (const auto& [path, contents] : files) {
     BELAY_RETURN_IF_ERROR(helm.Write(fs::path(kFolder) / path, contents));
   }
@@ -176,7 +170,7 @@ absl::StatusOr<std::string> FetchChart(HelmProgram& helm, const v1::Chart& chart
   if (chart.has_repository()) return FromRepository(helm, chart.repository());
   if (chart.has_oci()) return FromRegistry(helm, chart.oci());
   if (chart.has_folder()) return FromFolder(helm, chart.folder());
-  if (chart.archive().empty()) return absl::InvalidArgumentError("the request has no chart");
+  if (chart.archive().empty()) return InvalidArgument("the request has no chart");
   if (chart.archive().size() > kMaxChartBytes) return TooLarge();
   BELAY_RETURN_IF_ERROR(helm.Write(kArchive, chart.archive()));
   return kArchive;

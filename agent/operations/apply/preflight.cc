@@ -38,7 +38,7 @@ void CheckSize(std::size_t stored_bytes, v1::Plan& plan) {
       "the values and the manifest; .helmignore leaves files out.",
       stored_bytes >> 10, percent);
   if (stored_bytes > kMaxRecordBytes) {
-    Refuse(plan, v1::REASON_RECORD_TOO_LARGE, text);
+    Refuse(plan, Refusal(v1::REASON_RECORD_TOO_LARGE, text));
   } else {
     plan.add_warnings(text);
   }
@@ -122,8 +122,7 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
   for (const ObjectRef& ref : FindMissing(context, caller, staying)) {
     const auto& change = changes.Set(ref, v1::ObjectChange::KIND_ADDED, "it is missing from the cluster");
     if (change.data()) {
-      plan.add_warnings(
-          fmt::format("{} is gone. It will be created again, without its data.", ToString(ref)));
+      plan.add_warnings(fmt::format("{} is gone. It will be created again, without its data.", ref));
     }
   }
   if (base == nullptr) {
@@ -148,7 +147,7 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
     }
   }
   const core::Verdict verdict = core::AdmitRevision(snapshot, next.record, dropped);
-  if (!verdict.allowed()) Refuse(plan, v1::REASON_DATA_AT_RISK, ToString(*verdict.denial));
+  if (!verdict.allowed()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, ToString(*verdict.denial)));
   CheckSize(next.record.stored_bytes, plan);
   return absl::OkStatus();
 }
@@ -173,8 +172,7 @@ absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context, const 
   const auto read = [&](int number) -> absl::StatusOr<Content> {
     const Revision* revision = release.Find(number);
     if (revision != nullptr && !revision->body_id.empty()) return ReadContent(context, *revision);
-    return absl::NotFoundError(
-        fmt::format("revision {} of {} is not in the journal", number, ToString(release.key)));
+    return NotFound("revision {} of {} is not in the journal", number, release.key);
   };
   if (release.revisions.empty()) return read(request.from_revision()).status();
   const Revision& newest = release.Newest() != nullptr ? *release.Newest() : release.revisions.back();

@@ -22,23 +22,16 @@ constexpr std::size_t kMaxValuesSources = 1000;
 constexpr std::chrono::minutes kRenderTimeout{2};
 
 absl::Status CheckValues(const v1::ApplySpec& spec) {
-  if (std::cmp_greater(spec.values_size() + spec.set_size() + spec.set_string_size(), kMaxValuesSources)) {
-    return absl::InvalidArgumentError(
-        fmt::format("there are more than {} values files and --set flags", kMaxValuesSources));
-  }
+  if (std::cmp_greater(spec.values_size() + spec.set_size() + spec.set_string_size(), kMaxValuesSources))
+    return InvalidArgument("there are more than {} values files and --set flags", kMaxValuesSources);
   std::size_t file_bytes = 0;
   for (const std::string& file : spec.values()) file_bytes += file.size();
-  if (file_bytes > kMaxValuesBytes) {
-    return absl::InvalidArgumentError(
-        fmt::format("the values files are larger than {} MiB", kMaxValuesBytes >> 20));
-  }
+  if (file_bytes > kMaxValuesBytes)
+    return InvalidArgument("the values files are larger than {} MiB", kMaxValuesBytes >> 20);
   const std::string sets = fmt::format("{}{}", fmt::join(spec.set(), ""), fmt::join(spec.set_string(), ""));
-  if (sets.size() > kMaxSetBytes) {
-    return absl::InvalidArgumentError(
-        fmt::format("the --set flags are longer than {} KiB; use a values file", kMaxSetBytes >> 10));
-  }
-  if (sets.find('\0') != std::string::npos)
-    return absl::InvalidArgumentError("a --set flag holds a NUL byte");
+  if (sets.size() > kMaxSetBytes)
+    return InvalidArgument("the --set flags are longer than {} KiB; use a values file", kMaxSetBytes >> 10);
+  if (sets.find('\0') != std::string::npos) return InvalidArgument("a --set flag holds a NUL byte");
   return absl::OkStatus();
 }
 

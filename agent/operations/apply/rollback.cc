@@ -18,12 +18,11 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
   using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
-    if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
+    if (spec_.revision() < 0) return InvalidArgument("a revision cannot be negative");
     BELAY_ASSIGN_OR_RETURN(wait_flags_, WaitFlags(spec_.wait(), spec_.timeout()));
     BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
-    if (snapshot.release->revisions.empty()) {
-      return absl::NotFoundError(fmt::format("there is no release {} in namespace {}", key_.name, key_.ns));
-    }
+    if (snapshot.release->revisions.empty())
+      return NotFound("there is no release {} in namespace {}", key_.name, key_.ns);
     plan_.Clear();
     plan_.set_summary("roll back " + ToString(key_));
 
@@ -35,13 +34,13 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     }
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), missing);
     if (target.revision == nullptr) {
-      Refuse(plan_, v1::REASON_NO_GOOD_REVISION, target.refusal);
+      Refuse(plan_, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
       return plan_;
     }
     BELAY_ASSIGN_OR_RETURN(target_, ReadContent(context_, *target.revision));
     target_.record.status = HelmStatus::kPendingRollback;
     plan_.set_summary(
-        fmt::format("roll back {} to revision {} ({})", ToString(key_), number(), ChartOf(target_.record)));
+        fmt::format("roll back {} to revision {} ({})", key_, number(), ChartOf(target_.record)));
     BELAY_RETURN_IF_ERROR(CheckApis());
 
     BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, snapshot, spec_.writer(), plan_));
@@ -83,17 +82,15 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     const auto removed = core::FindRemovedApis(target_.record.contents.objects, *context_.discovery.Get());
     if (removed.changes.empty()) return absl::OkStatus();
     const ApiChange& first = removed.changes.front();
-    return absl::FailedPreconditionError(
-        fmt::format("revision {} has {} as {}, which the cluster does not serve", number(),
-                    ToString(first.ref), first.from));
+    return FailedPrecondition("revision {} has {} as {}, which the cluster does not serve", number(),
+                              first.ref, first.from);
   }
 
   absl::Status PlanRevision(ReleaseSnapshot snapshot, v1::Plan& plan) {
     records_.clear();
     Release release = *snapshot.release;
     const Revision* found = release.Find(number());
-    if (found == nullptr)
-      return absl::AbortedError(fmt::format("revision {} has left the journal", number()));
+    if (found == nullptr) return Aborted("revision {} has left the journal", number());
     const Revision target = *found;
     const std::string left = core::VersionLeftBehind(release, target);
     BELAY_RETURN_IF_ERROR(PlanRestore(release, target, plan));
@@ -111,8 +108,8 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     if (spec_.allow_app_version_change()) {
       plan.add_warnings("This rollback " + crossing + ".");
     } else {
-      Refuse(plan, v1::REASON_APP_VERSION_CHANGE,
-             "the rollback " + crossing + ". To go ahead, add --allow-app-version-change");
+      Refuse(plan, Refusal(v1::REASON_APP_VERSION_CHANGE,
+                           "the rollback " + crossing + ". To go ahead, add --allow-app-version-change"));
     }
     return absl::OkStatus();
   }
@@ -130,8 +127,7 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     }
     records_.push_back(std::move(secret));
     AddStep(plan, fmt::format("restore the record of revision {} from the journal", number()),
-            live ? "it has been changed since it was deployed"
-                 : fmt::format("it is {}", ToString(target.presence)));
+            live ? "it has been changed since it was deployed" : fmt::format("it is {}", target.presence));
     if (release.Newest() == nullptr)
       plan.add_warnings("The release has no records. Install hooks do not run.");
     return absl::OkStatus();
@@ -149,9 +145,8 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
                              kube::ReadLiveObject(caller_.client, *context_.discovery.Get(), ref));
       if (!live) continue;
       if (live->mark != key_) {
-        return absl::FailedPreconditionError(
-            fmt::format("revision {} has {}, which now exists and does not belong to the release", number(),
-                        ToString(ref)));
+        return FailedPrecondition("revision {} has {}, which now exists and does not belong to the release",
+                                  number(), ref);
       }
       adopted += fmt::format("\n---\n# From revision {}\n{}\n", number(), kube::DumpJson(object));
       names.push_back(ToString(ref));

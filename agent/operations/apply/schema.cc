@@ -22,9 +22,7 @@ constexpr std::size_t kMaxSchemaBytes = std::size_t{5} << 20;
 constexpr int kMaxNesting = 10;
 constexpr std::size_t kBlock = 512;
 
-absl::Status BadArchive(std::string_view why) {
-  return absl::InvalidArgumentError(fmt::format("the chart archive {}", why));
-}
+absl::Status BadArchive(std::string_view why) { return InvalidArgument("the chart archive {}", why); }
 
 std::string_view Field(std::string_view header, std::size_t offset, std::size_t size) {
   const std::string_view field = header.substr(offset, size);
@@ -86,10 +84,8 @@ class Scanner {
  private:
   absl::Status Schema(std::string_view text) {
     if (text.empty()) return absl::OkStatus();
-    if (text.size() > kMaxSchemaBytes) {
-      return absl::InvalidArgumentError(
-          fmt::format("a values.schema.json is larger than {} MiB", kMaxSchemaBytes >> 20));
-    }
+    if (text.size() > kMaxSchemaBytes)
+      return InvalidArgument("a values.schema.json is larger than {} MiB", kMaxSchemaBytes >> 20);
     // The callback sees every member, also one that a later duplicate replaces.
     std::string key;
     const auto visit = [&](int /*depth*/, json::parse_event_t event, const json& parsed) {
@@ -99,9 +95,8 @@ class Scanner {
       return event == json::parse_event_t::key || event == json::parse_event_t::object_start ||
              event == json::parse_event_t::array_start;
     };
-    if (json::parse(text, visit, /*allow_exceptions=*/false).is_discarded()) {
-      return absl::InvalidArgumentError("a values.schema.json of the chart is not JSON");
-    }
+    if (json::parse(text, visit, /*allow_exceptions=*/false).is_discarded())
+      return InvalidArgument("a values.schema.json of the chart is not JSON");
     return absl::OkStatus();
   }
 

@@ -69,7 +69,7 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   }
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
   const bool tracked = IsTracked(context, key);
-  if (KindOf(request).empty()) return absl::InvalidArgumentError("the request names no action");
+  if (KindOf(request).empty()) return InvalidArgument("the request names no action");
   if (request.has_permit()) return MakePermit(context, caller, key, request.permit());
   if (tracked && request.has_teardown())
     return MakeDelete(context, caller, key, request.teardown(), MakeBackend);

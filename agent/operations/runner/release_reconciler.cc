@@ -13,7 +13,7 @@ using core::WorkOutcome;
 
 core::input::Performed OutcomeOf(const core::effect::Perform& perform, const absl::Status& status) {
   if (!status.ok() && !absl::IsCancelled(status))
-    spdlog::warn("{}: {}; trying again", ToString(perform.snapshot.release->key), Message(status));
+    spdlog::warn("{}: {}; trying again", perform.snapshot.release->key, Message(status));
   return {status.ok() ? WorkOutcome::kDone : WorkOutcome::kRetry, perform.reported};
 }
 
@@ -108,7 +108,7 @@ core::input::Performed ReleaseReconciler::TearDownInOrder(const Perform& perform
 void ReleaseReconciler::Report(const Perform& perform, std::string_view kind, const std::string& what,
                                const std::string& why) {
   const ReleaseKey& key = perform.snapshot.release->key;
-  spdlog::warn("{}: {}: {}", ToString(key), what, why);
+  spdlog::warn("{}: {}: {}", key, what, why);
   context_.inventory.Note(EventOf(key, belay_, kind, what, why));
 }
 

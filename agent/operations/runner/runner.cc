@@ -119,16 +119,15 @@ absl::StatusOr<v1::Plan> Runner::PlanOf(Action& action, const ReleaseKey& key) c
 absl::StatusOr<v1::Plan> Runner::Plan(const Caller& caller, const v1::PlanRequest& request) {
   BELAY_ASSIGN_OR_RETURN(const std::unique_ptr<Action> action, MakeAction(context_, caller, request));
   if (!planners_.try_acquire_for(std::chrono::minutes(1)))
-    return absl::ResourceExhaustedError("too many plans at once: at most 4 run, and others wait a minute");
+    return ResourceExhausted("too many plans at once: at most 4 run, and others wait a minute");
   const absl::Cleanup release = [this] { planners_.release(); };
   return PlanOf(*action, {request.namespace_(), request.name()});
 }
 
 absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, v1::PlanRequest request,
                                                           const v1::OperationOptions& options) {
-  if (options.idempotency_key().size() > kMaxKeyBytes) {
-    return absl::InvalidArgumentError("an idempotency key has at most 128 bytes");
-  }
+  if (options.idempotency_key().size() > kMaxKeyBytes)
+    return InvalidArgument("an idempotency key has at most 128 bytes");
   BELAY_RETURN_IF_ERROR(MakeAction(context_, caller, request).status());
   const ReleaseKey key{request.namespace_(), request.name()};
   Ticket ticket{WithoutPayload(request), RequestDigest(request), options.idempotency_key(), caller.identity,
@@ -171,8 +170,7 @@ absl::StatusOr<std::shared_ptr<Operation>> Runner::List(const std::shared_ptr<Op
   auto open = operations_ | std::views::filter([](const auto& each) { return !each->done(); });
   if (std::ranges::distance(open) >= kMaxOpen ||
       std::ranges::count(open, operation->key(), &Operation::key) >= kMaxOpenPerRelease) {
-    return absl::ResourceExhaustedError(
-        "too many operations are waiting: at most 8 for a release, and 64 in all");
+    return ResourceExhausted("too many operations are waiting: at most 8 for a release, and 64 in all");
   }
 
   return operations_.emplace_back(operation);
@@ -276,7 +274,7 @@ void Runner::Finish(const Job& job, const absl::Status& status) {
       fmt::format("{} {} {}", state.kind(), state.id(), status.ok() ? "succeeded" : "did not succeed");
   // An error can quote a chart's values, so its text stays with the operation.
   const std::string why = status.ok() ? state.result() : absl::StatusCodeToString(status.code());
-  spdlog::info("{}: {} for {}: {}", ToString(key), what, job.caller.name, why);
+  spdlog::info("{}: {} for {}: {}", key, what, job.caller.name, why);
   if (context_.inventory.Known(key)->IsKnown())
     context_.inventory.Note(EventOf(key, job.caller, event_kind::kOperation, what, why));
   context_.metrics.CountOperation(MetricOf(job.request), MetricOf(status));

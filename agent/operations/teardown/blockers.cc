@@ -58,7 +58,7 @@ class Examiner {
         held_.size() > kMaxHeldObjects) {
       return;
     }
-    const std::string held = fmt::format("{} is held by {}", ToString(object.ref), NameFinalizers(found));
+    const std::string held = fmt::format("{} is held by {}", object.ref, NameFinalizers(found));
     if (!teardown::HasCustomFinalizer(object)) {
       Add(kWarning, held + ", which Kubernetes clears once nothing uses it");
     } else if (controllers.state == Controller::kRunning) {
@@ -142,7 +142,7 @@ class Examiner {
         if (!found.fails_closed || reader_.IsServed(service)) continue;
         const auto live = reader_.Find(service);
         Add(stuck_ ? kProblem : kWarning,
-            fmt::format("{} has no backend: {} {}. {}", ToString(ref), ToString(service),
+            fmt::format("{} has no backend: {} {}. {}", ref, service,
                         live.ok() && !*live ? "is gone" : "has no ready endpoint",
                         IsWebhookConfiguration(ref)
                             ? "It fails every request that it matches, finalizer edits included"

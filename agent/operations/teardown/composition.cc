@@ -139,7 +139,7 @@ void AddJournaledParts(Composition& composition, const Release& release) {
 absl::StatusOr<Composition> Compose(operations::Context& context, const operations::Caller& caller,
                                     const Release& release) {
   const Revision* last = core::LastRevision(release);
-  if (last == nullptr) return absl::FailedPreconditionError("none of its records can be read");
+  if (last == nullptr) return FailedPrecondition("none of its records can be read");
   const bool live = last->presence == Presence::kLive;
   BELAY_ASSIGN_OR_RETURN(const helm::Secret secret,
                          live ? operations::ReadRecord(caller.client, last->record)

@@ -23,7 +23,7 @@ void AddHooks(v1::Plan& plan, const Reader& reader, std::string_view event,
   for (const DeleteHook& hook : hooks) {
     AddStep(plan,
             fmt::format("{} the {} hook {}", RunsPod(hook) ? "run" : "create", event,
-                        ToString(reader.Scoped(hook.hook.object.ref))),
+                        reader.Scoped(hook.hook.object.ref)),
             RunsPod(hook) ? "if it fails, the delete stops" : "");
   }
 }
@@ -75,9 +75,8 @@ absl::StatusOr<Terms> TermsOf(const v1::DeleteSpec& spec, const TeardownSettings
       .skip_unrunnable_hooks = spec.skip_unrunnable_hooks() || settings.skip_unrunnable_hooks.value_or(false),
       .abandon_blocked = spec.abandon_blocked(),
       .timeout = Seconds(spec.timeout().seconds())};
-  if (terms.timeout < Seconds(0) || terms.timeout > kLongestTimeout) {
-    return absl::InvalidArgumentError("a delete's timeout is from a second to 24 hours");
-  }
+  if (terms.timeout < Seconds(0) || terms.timeout > kLongestTimeout)
+    return InvalidArgument("a delete's timeout is from a second to 24 hours");
   if (terms.timeout == Seconds(0))
     terms.timeout = kDefaultTimeout + settings.hook_deadline.value_or(Seconds(0));
   for (const v1::ObjectRef& ref : spec.confirmed())

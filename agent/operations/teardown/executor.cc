@@ -120,9 +120,8 @@ class Executor::Pass {
     }
     return Refusal(
         v1::REASON_HOOK_UNRUNNABLE,
-        fmt::format(
-            "the post-delete hook {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks",
-            ToString(hook->hook.object.ref), kNoNodes));
+        "the post-delete hook {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks",
+        hook->hook.object.ref, kNoNodes);
   }
 
   absl::Status RunStages() {
@@ -182,9 +181,8 @@ class Executor::Pass {
       if (confirmed != progress_.data.end() && confirmed->uid != found.uid) unapproved.push_back(found.ref);
     }
     if (unapproved.empty()) return absl::OkStatus();
-    return Refusal(
-        v1::REASON_PLAN_CHANGED,
-        fmt::format("{} would have to go too, which the confirmed plan did not say", NameSome(unapproved)));
+    return Refusal(v1::REASON_PLAN_CHANGED, "{} would have to go too, which the confirmed plan did not say",
+                   NameSome(unapproved));
   }
 
   absl::Status RemoveThrough(Stage last) {
@@ -203,9 +201,8 @@ class Executor::Pass {
     const std::string what = DescribeWave(wave);
     if (run_.execution.stop().stop_requested())
       return absl::CancelledError("stopped before the step: " + what);
-    if (Clock::now() >= run_.deadline) {
+    if (Clock::now() >= run_.deadline)
       return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out before the step: " + what);
-    }
     run_.execution.Say(what);
     stale_ = true;
     WaveResult result;
@@ -217,9 +214,8 @@ class Executor::Pass {
     const auto stuck = std::ranges::find(result.blocked, false, &Blocked::abandoned);
     if (stuck != result.blocked.end()) {
       const bool hint = stuck->abandonable && !run_.terms.abandon_blocked;
-      return Refusal(v1::REASON_TEARDOWN_BLOCKED,
-                     fmt::format("{} will not go: {}{}", ToString(stuck->object.ref), stuck->why,
-                                 hint ? "\nTo finish without it, pass --abandon-blocked" : ""));
+      return Refusal(v1::REASON_TEARDOWN_BLOCKED, "{} will not go: {}{}", stuck->object.ref, stuck->why,
+                     hint ? "\nTo finish without it, pass --abandon-blocked" : "");
     }
     for (const Blocked& blocked : result.blocked) {
       executor_.terms_.options.abandoned.insert(blocked.object.uid);
@@ -263,8 +259,8 @@ class Executor::Pass {
     for (const auto& [ref, why] : blocked_) AddRemaining(*report.add_blocked(), ref, why);
     run_.execution.SetTeardown(std::move(report));
     if (!finished) return;
-    run_.execution.SetResult(fmt::format("{} is removed: {} gone, {} kept, {} blocked",
-                                         ToString(run_.release), gone_.size(), kept.size(), blocked_.size()));
+    run_.execution.SetResult(fmt::format("{} is removed: {} gone, {} kept, {} blocked", run_.release,
+                                         gone_.size(), kept.size(), blocked_.size()));
   }
 
   Executor& executor_;

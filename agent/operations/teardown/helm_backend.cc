@@ -51,9 +51,9 @@ class HelmBackend final : public TeardownBackend {
   absl::Status Objection() const override {
     if (core::WasLetGo(release_)) {
       return Refusal(v1::REASON_DATA_AT_RISK,
-                     fmt::format("it was let go, so its objects are meant to stay. To take it back first, "
-                                 "run: belay recover {} -n {}",
-                                 key_.name, key_.ns));
+                     "it was let go, so its objects are meant to stay. To take it back first, "
+                     "run: belay recover {} -n {}",
+                     key_.name, key_.ns);
     }
     if (core::LastRevision(release_) == nullptr)
       return Refusal(v1::REASON_RELEASE_STUCK,
@@ -94,7 +94,7 @@ class HelmBackend final : public TeardownBackend {
     BELAY_RETURN_IF_ERROR(executor.Describe(plan, closing));
     if (const Revision* newest = release_.Newest(); newest != nullptr && IsPending(newest->record.status)) {
       plan.add_warnings(fmt::format("Revision {} is {}. Make sure that no Helm is still at work on it.",
-                                    newest->record.revision, ToString(newest->record.status)));
+                                    newest->record.revision, newest->record.status));
     }
     return absl::OkStatus();
   }

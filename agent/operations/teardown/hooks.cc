@@ -48,7 +48,7 @@ absl::StatusOr<json> ObjectOf(const DeleteHook& hook) {
       return absl::StatusOr<json>(absl::in_place, std::move(object));
     }
   }
-  return absl::InvalidArgumentError("its manifest does not describe it");
+  return InvalidArgument("its manifest does not describe it");
 }
 
 class HookRunner {
@@ -79,13 +79,11 @@ class HookRunner {
 
   absl::Status RunOne(const DeleteHook& hook, std::size_t index) {
     const std::string key = fmt::format("{} {}", event_, index);
-    const std::string name =
-        fmt::format("{} hook {}", event_, ToString(reader_.Scoped(hook.hook.object.ref)));
+    const std::string name = fmt::format("{} hook {}", event_, reader_.Scoped(hook.hook.object.ref));
     if (run_.progress.hooks_done.contains(key)) return absl::OkStatus();
     if (run_.execution.stop().stop_requested()) return absl::CancelledError("stopped before the " + name);
-    if (Clock::now() >= run_.deadline) {
+    if (Clock::now() >= run_.deadline)
       return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out before the " + name);
-    }
     BELAY_RETURN_IF_ERROR(run_.confirm());
     run_.execution.Say("running the " + name);
     BELAY_ASSIGN_OR_RETURN(const HookResult result, Perform(hook, key));
@@ -93,14 +91,14 @@ class HookRunner {
 
     if (result.outcome == HookOutcome::kVeto) {
       const std::string log(absl::StripAsciiWhitespace(result.logs));
-      return Refusal(v1::REASON_HOOK_FAILED, fmt::format("the {} ran and failed: {}{}{}", name, result.why,
-                                                         log.empty() ? "" : ". Its log ends:\n", log));
+      return Refusal(v1::REASON_HOOK_FAILED, "the {} ran and failed: {}{}{}", name, result.why,
+                     log.empty() ? "" : ". Its log ends:\n", log);
     }
     if (result.outcome == HookOutcome::kUnrunnable) {
       if (!run_.terms.skip_unrunnable_hooks) {
         return Refusal(v1::REASON_HOOK_UNRUNNABLE,
-                       fmt::format("the {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks",
-                                   name, result.why));
+                       "the {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks", name,
+                       result.why);
       }
       nodeless_ = nodeless_ || result.why == kNoNodes;
       // It must not start beside the next hook.
@@ -150,8 +148,7 @@ class HookRunner {
       const bool hopeless = absl::IsNotFound(created.status()) ||
                             Message(created.status()).find("failed calling webhook") != std::string::npos;
       if (hopeless) return Unrunnable(Message(created.status()));
-      return WithContext(created.status(),
-                         fmt::format("cannot create the {} hook {}", event_, ToString(ref)));
+      return WithContext(created.status(), fmt::format("cannot create the {} hook {}", event_, ref));
     }
     made_.push_back({.hook = &hook,
                      .object = kube::ToLiveObject(*created, ref.group_kind()),

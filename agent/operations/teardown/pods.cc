@@ -119,7 +119,7 @@ ControllerState ReadControllers(const Reader& reader, const std::set<ObjectRef>&
     const absl::StatusOr<std::string> why = WhyDown(reader, ref, nodes);
     // What cannot be read may be at work.
     if (!why.ok() || why->empty()) return {Controller::kRunning, ToString(ref)};
-    if (down.size() < kWorkloadsNamed) down.push_back(fmt::format("{} cannot run: {}", ToString(ref), *why));
+    if (down.size() < kWorkloadsNamed) down.push_back(fmt::format("{} cannot run: {}", ref, *why));
   }
   if (down.empty()) return {};
   return {Controller::kDown, fmt::to_string(fmt::join(down, "; "))};

@@ -102,9 +102,8 @@ ObjectRef Reader::Scoped(ObjectRef ref) const {
 
 absl::StatusOr<kube::Target> Reader::TargetOf(const ObjectRef& ref) const {
   if (const Resource* resource = catalog_->Find(ref.group_kind())) return kube::TargetFor(*resource, ref);
-  if (catalog_->unavailable_groups.contains(ref.group)) {
-    return absl::UnavailableError(fmt::format("the API group {} is unavailable", ref.group));
-  }
+  if (catalog_->unavailable_groups.contains(ref.group))
+    return Unavailable("the API group {} is unavailable", ref.group);
   return absl::NotFoundError("the cluster does not serve the kind " + ref.kind);
 }
 

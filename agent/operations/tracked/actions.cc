@@ -19,7 +19,7 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
   using ReleaseAction::ReleaseAction;
 
   absl::StatusOr<v1::Plan> Plan() override {
-    if (spec_.revision() < 0) return absl::InvalidArgumentError("a revision cannot be negative");
+    if (spec_.revision() < 0) return InvalidArgument("a revision cannot be negative");
     BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
     const Release& release = *snapshot_.release;
     if (!release.tracking)
@@ -35,17 +35,16 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     plan.set_summary("roll back " + ToString(key_));
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), {});
     if (target.revision == nullptr) {
-      Refuse(plan, v1::REASON_NO_GOOD_REVISION, target.refusal);
+      Refuse(plan, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
       return plan;
     }
     const Record& record = target.revision->record;
-    plan.set_summary(
-        fmt::format("roll back {} to revision {} ({})", ToString(key_), record.revision, ChartOf(record)));
+    plan.set_summary(fmt::format("roll back {} to revision {} ({})", key_, record.revision, ChartOf(record)));
     BELAY_ASSIGN_OR_RETURN(const Content content, ReadContent(context_, *target.revision));
     BELAY_ASSIGN_OR_RETURN(source_, kube::ParseJson(content.values));
     if (absl::Status asked = Request(true); !asked.ok()) {
       if (!absl::IsFailedPrecondition(asked)) return asked;
-      Refuse(plan, v1::REASON_ENGINE_DISAGREES, Message(asked));
+      Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, Message(asked)));
       return plan;
     }
     BELAY_RETURN_IF_ERROR(Weigh(record, content, plan));
@@ -100,10 +99,10 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     if (plan.has_refusal()) return absl::OkStatus();
 
     if (newest.record.app_version != target.app_version && !spec_.allow_app_version_change()) {
-      Refuse(plan, v1::REASON_APP_VERSION_CHANGE,
-             fmt::format("the rollback goes from app version \"{}\" to \"{}\", and much software cannot "
-                         "read data that another version has changed",
-                         newest.record.app_version, target.app_version));
+      Refuse(plan, Refusal(v1::REASON_APP_VERSION_CHANGE,
+                           "the rollback goes from app version \"{}\" to \"{}\", and much software cannot "
+                           "read data that another version has changed",
+                           newest.record.app_version, target.app_version));
       return absl::OkStatus();
     }
     AddStep(plan,
@@ -184,7 +183,7 @@ absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, cons
 absl::StatusOr<std::unique_ptr<Action>> MakeRenderCheck(Context& context, const Caller& caller,
                                                         const ReleaseKey& key, const v1::RenderSpec& spec) {
   const runtime::Tracker* owner = context.inventory.TrackerOf(*context.inventory.Known(key));
-  absl::Status allowed = absl::FailedPreconditionError("no engine tracks objects");
+  absl::Status allowed = FailedPrecondition("no engine tracks objects");
   for (const auto& source : context.inventory.sources()) {
     const runtime::Tracker* tracker = source->tracker();
     if (allowed.ok() || tracker == nullptr || (owner != nullptr && tracker != owner)) continue;

@@ -58,7 +58,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
       plan.mutable_steps()->Add(closing.begin(), closing.end());
     }
     for (const ObjectRef& ref : namespaces_)
-      plan.add_warnings(fmt::format("{} then deletes {}, with all that it holds.", engine, ToString(ref)));
+      plan.add_warnings(fmt::format("{} then deletes {}, with all that it holds.", engine, ref));
     return absl::OkStatus();
   }
 
@@ -99,19 +99,16 @@ class TrackedBackend final : public teardown::TeardownBackend {
         kube::Text(deletion_.checkpoint, "/incarnation") != tracking_.install)
       return Refusal(v1::REASON_PLAN_CHANGED, "it was installed anew while the agent was down");
     if (release_.HasRecords() && desired.intent == Intent::kUnknown) {
-      return Refusal(
-          v1::REASON_ENGINE_DISAGREES,
-          fmt::format("belay cannot tell whether {} would undo this: {}", desired.engine, desired.why));
+      return Refusal(v1::REASON_ENGINE_DISAGREES, "belay cannot tell whether {} would undo this: {}",
+                     desired.engine, desired.why);
     }
     if (desired.intent == Intent::kWanted) {
-      return Refusal(v1::REASON_ENGINE_DISAGREES,
-                     fmt::format("{} still wants it, and would undo this. Delete {} first", desired.engine,
-                                 desired.source));
+      return Refusal(v1::REASON_ENGINE_DISAGREES, "{} still wants it, and would undo this. Delete {} first",
+                     desired.engine, desired.source);
     }
     if (!caller_.automatic) return absl::OkStatus();
     if (desired.intent != Intent::kUnwanted)
-      return Refusal(v1::REASON_ENGINE_DISAGREES,
-                     fmt::format("{} means its objects to stay", desired.engine));
+      return Refusal(v1::REASON_ENGINE_DISAGREES, "{} means its objects to stay", desired.engine);
     if (core::UninstallConsent(snapshot_)) return absl::OkStatus();
     return Refusal(v1::REASON_DATA_AT_RISK,
                    "nobody has permitted its removal. To allow it, run: " + PermitCommand(key_));
@@ -140,11 +137,10 @@ class TrackedBackend final : public teardown::TeardownBackend {
       }
     }
     if (delicate.empty()) return absl::OkStatus();
-    return Refusal(
-        v1::REASON_TEARDOWN_BLOCKED,
-        fmt::format("{} must go in order, and the agent may not delete objects. Turn on the chart's "
-                    "features.unattended, or run: belay delete {} -n {}",
-                    NameSome(delicate), key_.name, key_.ns));
+    return Refusal(v1::REASON_TEARDOWN_BLOCKED,
+                   "{} must go in order, and the agent may not delete objects. Turn on the chart's "
+                   "features.unattended, or run: belay delete {} -n {}",
+                   NameSome(delicate), key_.name, key_.ns);
   }
 
   // A permit is for the release. It says nothing of users' resources, and lends no tenant the agent's rights.
@@ -156,11 +152,10 @@ class TrackedBackend final : public teardown::TeardownBackend {
       if (others && !item.listed) beyond.push_back(item.ref());
     }
     if (beyond.empty()) return absl::OkStatus();
-    return Refusal(
-        v1::REASON_DATA_AT_RISK,
-        fmt::format("{} would have to go too, which {} does not list. Set teardown.unattended in a "
-                    "ReleasePolicy, or run: belay delete {} -n {}",
-                    NameSome(beyond), snapshot_.desired.source, key_.name, key_.ns));
+    return Refusal(v1::REASON_DATA_AT_RISK,
+                   "{} would have to go too, which {} does not list. Set teardown.unattended in a "
+                   "ReleasePolicy, or run: belay delete {} -n {}",
+                   NameSome(beyond), snapshot_.desired.source, key_.name, key_.ns);
   }
 
   json Checkpoint() const override { return {{"incarnation", tracking_.install}}; }
@@ -217,8 +212,8 @@ absl::Status RequireOwnAccount(Context& context, const Caller& caller, const Rel
     if (account.ok() && tracker->ReadMarks(*release->tracking, *account, {"", "ServiceAccount"}).own)
       return absl::OkStatus();
   }
-  return Refusal(v1::REASON_FORBIDDEN, fmt::format("{} is no ServiceAccount of a release {} that belay knows",
-                                                   caller.name, ToString(key)));
+  return Refusal(v1::REASON_FORBIDDEN, "{} is no ServiceAccount of a release {} that belay knows",
+                 caller.name, key);
 }
 
 }  // namespace belay::operations

@@ -72,10 +72,10 @@ absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const
       at_risk.push_back(ToString(ref));
   }
   if (at_risk.empty()) return absl::OkStatus();
-  Refuse(plan, v1::REASON_DATA_AT_RISK,
-         fmt::format("it would delete {}. To keep an object, annotate it {}. To allow it, run: {}",
-                     fmt::join(at_risk, ", "), context.inventory.TrackerOf(release)->terms().never_prune,
-                     PermitCommand(release.key)));
+  Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK,
+                       "it would delete {}. To keep an object, annotate it {}. To allow it, run: {}",
+                       fmt::join(at_risk, ", "), context.inventory.TrackerOf(release)->terms().never_prune,
+                       PermitCommand(release.key)));
   return absl::OkStatus();
 }
 
@@ -141,7 +141,7 @@ absl::StatusOr<std::string> AwaitedByEngine(Context& context, const Release& rel
       }
       BELAY_ASSIGN_OR_RETURN(const json whole, reader.Get(hook.ref));
       if (Text(whole, "/status/phase") != "Succeeded" && !kube::HasCondition(whole, "Complete"))
-        return fmt::format("the delete hook {} has not succeeded", ToString(hook.ref));
+        return fmt::format("the delete hook {} has not succeeded", hook.ref);
     }
   }
   return has_own_hook ? "" : snapshot.desired.why;

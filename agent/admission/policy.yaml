@@ -166,4 +166,5 @@ spec:
         : 'belay refused to delete ' + request.kind.kind + ' ' + (variables.ns == '' ? '' : variables.ns + '/') + variables.name +
         (variables.rule == 'refused' ? ': it has just refused to uninstall release ' : ': it is protected for release ') +
         variables.release.join('/')) +
+        (variables.rule == 'refused' ? '. Other changes pass again 30 seconds later, once the agent is running' : '') +
         '. To allow it, run: belay permit ' + variables.release[1] + ' -n ' + variables.release[0] + ' --for 10m'

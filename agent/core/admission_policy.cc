@@ -33,7 +33,7 @@ class ReleasePlanner {
     const Contents& contents = newest == nullptr || release_.tracking ? listed : newest->record.contents;
     if (release_.level != Level::kObserved) Show(contents);
     // What a revision under way drops is still there, and an uninstall that it overtook would delete it.
-    if (release_.level != Level::kObserved && newest != nullptr && IsPending(newest->record.status)) {
+    if (release_.level != Level::kObserved && IsPending(release_.Status())) {
       for (const Revision& revision : release_.revisions) Show(revision.record.contents);
     }
     for (const std::string& user : snapshot.refused_users) entries.push_back(RefusedEntry(key, user));
@@ -76,31 +76,23 @@ class ReleasePlanner {
     for (const ObjectRef& hook : HooksLetGo(release_)) scope.hook_kinds.insert(hook.group_kind());
   }
 
-  ObjectRef Scoped(ObjectRef ref) const {
-    const Resource* resource = catalog_.Find(ref.group_kind());
-    if (resource != nullptr && !resource->namespaced) ref.ns.clear();
-    return ref;
-  }
-
   void NameHook(const ObjectRef& ref) {
     if (!HasFoothold(release_, ref.ns)) return;
-    entries.push_back(EntryFor(PolicyRule::kHook, Scoped(ref)));
+    entries.push_back(EntryFor(PolicyRule::kHook, catalog_.Scoped(ref)));
     scope.policy_hook_kinds.insert(ref.group_kind());
   }
 
   // A UID is short, so it goes first. The name is for an object that is made again with the agent down.
   void NameData(const ObjectRef& listed) {
-    const ObjectRef ref = Scoped(listed);
+    const ObjectRef ref = catalog_.Scoped(listed);
     const bool watched = IsClaim(ref) && claims_.uids;
-    const std::map<ObjectRef, std::string>& uids = watched ? *claims_.uids : sighted_;
-    const auto uid = uids.find(ref);
-    if (uid != uids.end()) {
-      entries.push_back({PolicyRule::kData, PlaceOf(ref), uid->second.substr(0, kUidPrefix)});
+    const std::string* uid = FindOrNull(watched ? *claims_.uids : std::as_const(sighted_), ref);
+    if (uid != nullptr) {
+      entries.push_back({PolicyRule::kData, PlaceOf(ref), uid->substr(0, kUidPrefix)});
     } else if (watched && (!release_.HasRecords() || ++absent_claims_ > kMaxAbsentClaims)) {
       return;
     }
-    entries.push_back(
-        EntryFor(watched || uid != uids.end() ? PolicyRule::kSpareData : PolicyRule::kData, ref));
+    entries.push_back(EntryFor(watched || uid != nullptr ? PolicyRule::kSpareData : PolicyRule::kData, ref));
   }
 
   void Protect(const Contents& contents) {
@@ -122,13 +114,12 @@ class ReleasePlanner {
     const Revision* good = release_.LastGood();
     std::set<ObjectRef> settled;
     for (const ManifestObject& object : (good == nullptr ? contents : good->record.contents).objects) {
-      if (IsWebhookConfiguration(object.ref)) settled.insert(Scoped(object.ref));
+      if (IsWebhookConfiguration(object.ref)) settled.insert(catalog_.Scoped(object.ref));
     }
     for (const ManifestObject& object : contents.objects) {
-      if (IsWebhookConfiguration(object.ref) && settled.contains(Scoped(object.ref)) &&
-          !IsNamedByPermit(snapshot_, object.ref)) {
-        entries.push_back(EntryFor(PolicyRule::kData, Scoped(object.ref)));
-      }
+      if (!IsWebhookConfiguration(object.ref) || IsNamedByPermit(snapshot_, object.ref)) continue;
+      const ObjectRef ref = catalog_.Scoped(object.ref);
+      if (settled.contains(ref)) entries.push_back(EntryFor(PolicyRule::kData, ref));
     }
   }
 

@@ -39,8 +39,7 @@ bool FollowsRefusal(const ReleaseSnapshot& snapshot, bool by_belay) {
 
 // An uninstall that got past the status write while the guard was down, and may still be running.
 bool UninstallSlippedIn(const ReleaseSnapshot& snapshot) {
-  const Revision* newest = snapshot.release->Newest();
-  return newest != nullptr && IsUninstall(newest->record.status) && !UninstallConsent(snapshot);
+  return IsUninstall(snapshot.release->Status()) && !UninstallConsent(snapshot);
 }
 
 const Hook* FindLiveHook(const Release& release, const LiveObject& object) {
@@ -73,10 +72,8 @@ bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
 // Helm deletes its first pre-delete hook before it writes the status that would announce the uninstall.
 // When an install made that object, and it is not a spent Job or Pod, the release may rely on it.
 bool IsStandingFirstHook(const Contents& contents, const Hook& hook) {
-  const auto first =
-      std::ranges::find_if(contents.hooks, [](const Hook& h) { return h.Serves("pre-delete"); });
-  return first != contents.hooks.end() && &*first == &hook && !hook.ServesOnlyDelete() &&
-         !IsJob(hook.object.ref) && !IsPod(hook.object.ref);
+  const Hook* first = FindIf(contents.hooks, [](const Hook& h) { return h.Serves("pre-delete"); });
+  return first == &hook && !hook.ServesOnlyDelete() && !IsJob(hook.object.ref) && !IsPod(hook.object.ref);
 }
 
 bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& object) {
@@ -213,7 +210,7 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const Claims& claims, const
   }
   if (breaks_glass || !GuardsData(release.key, snapshot.settings)) return {};
 
-  const bool routine = (hook != nullptr && ServesWorkInProgress(*hook, release.Newest()->record.status)) ||
+  const bool routine = (hook != nullptr && ServesWorkInProgress(*hook, release.Status())) ||
                        (request.orphaning && !IsDataKind(object.ref)) ||
                        CreatedByFailedRevision(snapshot, object) ||
                        (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
@@ -223,13 +220,10 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const Claims& claims, const
   if (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name)) {
     return AdmitDataDelete(snapshot, request, Reason::kHoldsData);
   }
-  const Revision* newest = release.Newest();
-  if (object.mark == release.key && UninstallSlippedIn(snapshot) &&
-      newest->record.status == HelmStatus::kUninstalling &&
-      newest->record.contents.FindObject(object.ref) != nullptr) {
-    return RefuseUninstall(release);
-  }
-  return {};
+  const bool slipped_in = object.mark == release.key && release.Status() == HelmStatus::kUninstalling &&
+                          UninstallSlippedIn(snapshot) &&
+                          release.Newest()->record.contents.FindObject(object.ref) != nullptr;
+  return slipped_in ? RefuseUninstall(release) : Verdict{};
 }
 
 }  // namespace
@@ -317,9 +311,7 @@ Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
 }
 
 bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
-  const Revision* newest = release.Newest();
-  return newest != nullptr && IsPending(newest->record.status) &&
-         newest->record.contents.FindObject(ref) == nullptr;
+  return IsPending(release.Status()) && release.Newest()->record.contents.FindObject(ref) == nullptr;
 }
 
 bool StartsDeleteHook(const Release& release, const ObjectRequest& request) {

@@ -43,7 +43,7 @@ Chore ChooseChore(const ReleaseSnapshot& snapshot) {
   if (UninstallConsent(snapshot))
     return settings.teardown.unattended == true ? Chore::kTearDown : Chore::kNone;
   // A delete hook that has started must be stopped first, and only the record names it.
-  const bool settled = !IsUninstall(newest->record.status) && !IsPending(newest->record.status);
+  const bool settled = !IsUninstall(release.Status()) && !IsPending(release.Status());
   return settings.let_go_orphans == true && settled ? Chore::kLetGo : Chore::kNone;
 }
 

@@ -24,8 +24,8 @@ void Merge(TeardownSettings& merged, const TeardownSettings& other) {
                           &TeardownSettings::namespaces, &TeardownSettings::unattended}) {
     if (other.*flag && (merged.*flag).value_or(true)) merged.*flag = other.*flag;
   }
-  std::ranges::copy(other.extra_objects, std::back_inserter(merged.extra_objects));
-  std::ranges::copy(other.extra_crds, std::back_inserter(merged.extra_crds));
+  Append(merged.extra_objects, other.extra_objects);
+  Append(merged.extra_crds, other.extra_crds);
 }
 
 bool IsData(const ObjectRef& ref, const Settings& settings, const Claims& claims) {
@@ -72,18 +72,17 @@ void AddData(Release& release, const Settings& settings, const Claims& claims) {
 // Why the release holds data, or nothing.
 std::string DataHeld(const Release& release) {
   if (!release.data.empty()) return "it holds " + ToString(release.data.front().ref);
-  if (release.tracking) {
-    const auto& objects = release.tracking->objects;
-    const auto set = std::ranges::find(objects, true, &ManifestObject::has_claim_templates);
-    return set == objects.end() ? "" : ToString(set->ref) + " has claim templates";
-  }
+  const auto with_templates = [](const std::vector<ManifestObject>& objects) {
+    const ManifestObject* found = FindBy(objects, &ManifestObject::has_claim_templates, true);
+    return found == nullptr ? "" : ToString(found->ref) + " has claim templates";
+  };
+  if (release.tracking) return with_templates(release.tracking->objects);
+  std::string why;
   for (const Revision& revision : release.revisions) {
-    if (revision.presence != Presence::kLive) continue;
-    for (const ManifestObject& object : revision.record.contents.objects) {
-      if (object.has_claim_templates) return ToString(object.ref) + " has claim templates";
-    }
+    if (why.empty() && revision.presence == Presence::kLive)
+      why = with_templates(revision.record.contents.objects);
   }
-  return "";
+  return why;
 }
 
 }  // namespace
@@ -101,7 +100,7 @@ Settings ResolveSettings(std::span<const Policy> policies, const Release& releas
     }
     merged.level = std::max(merged.level, policy.settings.level);
     merged.auto_repair = merged.auto_repair && policy.settings.auto_repair;
-    std::ranges::copy(policy.settings.data_kinds, std::back_inserter(merged.data_kinds));
+    Append(merged.data_kinds, policy.settings.data_kinds);
     for (const auto flag : {&Settings::auto_rollback, &Settings::let_go_orphans}) {
       if (policy.settings.*flag && (merged.*flag).value_or(true)) merged.*flag = policy.settings.*flag;
     }
@@ -129,14 +128,8 @@ std::optional<Event> Classify(Release& release, const Settings& settings, const 
   }
   if (level == release.level) return std::nullopt;
 
-  Event event{.time = now,
-              .release = release.key,
-              .kind = std::string(event_kind::kLevel),
-              .who = "belay",
-              .what = fmt::format("{} -> {}", release.level, level),
-              .why = why};
-  release.level = level;
-  return event;
+  const std::string change = fmt::format("{} -> {}", std::exchange(release.level, level), level);
+  return Event{now, release.key, 0, std::string(event_kind::kLevel), "belay", change, why};
 }
 
 bool GuardsData(const ReleaseKey& key, const Settings& settings) {
@@ -163,9 +156,7 @@ bool HasFoothold(const Release& release, const std::string& ns) {
 
 std::set<std::string> NamespacesWithData(const Release& release, const Claims& claims) {
   std::set<std::string> namespaces;
-  if (const auto marked = claims.marked.find(release.key); marked != claims.marked.end()) {
-    namespaces = marked->second;
-  }
+  if (const auto* marked = FindOrNull(claims.marked, release.key)) namespaces = *marked;
   if (release.level != Level::kProtected) return namespaces;
   if (!release.tracking && (release.HasRecords() || claims.namespaces.contains(release.key.ns)))
     namespaces.insert(release.key.ns);

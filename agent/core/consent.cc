@@ -38,10 +38,8 @@ bool IsValid(const Permit& permit, const ReleaseSnapshot& snapshot) {
 }
 
 const Permit* ReleasePermit(const ReleaseSnapshot& snapshot) {
-  const auto found = std::ranges::find_if(snapshot.permits, [&](const Permit& permit) {
-    return permit.objects.empty() && IsValid(permit, snapshot);
-  });
-  return found == snapshot.permits.end() ? nullptr : &*found;
+  return FindIf(snapshot.permits,
+                [&](const Permit& each) { return each.objects.empty() && IsValid(each, snapshot); });
 }
 
 bool RemovalHolds(const ReleaseSnapshot& snapshot) {
@@ -53,8 +51,7 @@ bool RemovalHolds(const ReleaseSnapshot& snapshot) {
         release.tracking->present && release.binding && release.binding->intent == Intent::kWanted;
     return !wanted || snapshot.now - release.removal->began < kRemovalStartGrace;
   }
-  const Revision* newest = release.Newest();
-  if (newest == nullptr || IsUninstall(newest->record.status)) return true;
+  if (release.Newest() == nullptr || IsUninstall(release.Status())) return true;
   // Something after the webhook may have refused that write, and a removal that never began must lapse.
   return snapshot.now - release.removal->began < kRemovalStartGrace;
 }

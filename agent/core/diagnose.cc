@@ -6,8 +6,9 @@
 #include <array>
 
 #include "agent/core/consent.h"
+#include "agent/core/engine.h"
+#include "agent/core/revise.h"
 #include "agent/core/tracked.h"
-#include "agent/core/writer.h"
 
 namespace belay::core {
 namespace {
@@ -53,12 +54,11 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
             fmt::format("{}; {} can upgrade it in place, from {}", subject, desired.engine, desired.source)};
   }
   const Release& release = *snapshot.release;
-  const Revision* good = release.LastGood();
-  const std::string upgrade = fmt::format("belay apply {} CHART -n {}", release.key.name, release.key.ns);
-  return {State::kFailed, subject + "; it can be upgraded in place",
-          good == nullptr ? upgrade
-                          : fmt::format("{}, or belay rollback {} {} -n {}", upgrade, release.key.name,
-                                        good->record.revision, release.key.ns)};
+  const auto& [ns, name] = release.key;
+  std::string remedy = fmt::format("belay apply {} CHART -n {}", name, ns);
+  if (const Revision* good = release.LastGood(); good != nullptr && CanReturnTo(release, *good))
+    remedy += fmt::format(", or belay rollback {} {} -n {}", name, good->record.revision, ns);
+  return {State::kFailed, subject + "; it can be upgraded in place", remedy};
 }
 
 }  // namespace
@@ -74,15 +74,13 @@ Diagnosis Diagnose(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   if (release.tracking) return DiagnoseTracked(snapshot);
   const std::string recover = fmt::format("belay recover {} -n {}", release.key.name, release.key.ns);
-  const auto corrupt = std::ranges::find(release.revisions, Presence::kCorrupt, &Revision::presence);
+  const Revision* corrupt = FindBy(release.revisions, &Revision::presence, Presence::kCorrupt);
   const Revision* newest = release.Newest();
-  const bool stuck =
-      newest != nullptr && (IsPending(newest->record.status) || IsUninstall(newest->record.status));
-  if (corrupt != release.revisions.end() && !stuck) {
-    return {
-        State::kCorrupt,
-        fmt::format("the record of revision {} cannot be read: {}", corrupt->record.revision, corrupt->fault),
-        recover};
+  const bool stuck = IsPending(release.Status()) || IsUninstall(release.Status());
+  if (corrupt != nullptr && !stuck) {
+    const int number = corrupt->record.revision;
+    return {State::kCorrupt,
+            fmt::format("the record of revision {} cannot be read: {}", number, corrupt->fault), recover};
   }
   if (newest == nullptr) {
     if (release.removal || release.revisions.empty()) return {.state = State::kRemoved};

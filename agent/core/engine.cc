@@ -63,12 +63,13 @@ std::optional<Event> Bind(Release& release, const Desired& desired, Time now) {
 
   binding.intent = desired.intent;
   binding.uninstall_tried = binding.uninstall_tried && desired.intent == Intent::kUnwanted;
-  return Event{.time = now,
-               .release = release.key,
-               .kind = std::string(event_kind::kEngine),
-               .who = desired.engine,
-               .what = std::string(ToString(desired.intent)),
-               .why = desired.why.empty() ? desired.source : desired.why};
+  return Event{now,
+               release.key,
+               0,
+               std::string(event_kind::kEngine),
+               desired.engine,
+               std::string(ToString(desired.intent)),
+               desired.why.empty() ? desired.source : desired.why};
 }
 
 std::optional<Authority> UnseenEngineRemoval(const ReleaseSnapshot& snapshot) {
@@ -82,6 +83,19 @@ std::optional<Authority> UnseenEngineRemoval(const ReleaseSnapshot& snapshot) {
   return Authority{Authority::Kind::kEngineUnwanted, desired.engine};
 }
 
+// An attempt that is still at work began after its process took the lead, and after that process's last
+// failure. One clock then stamps all three in order, so skew between machines can hide evidence but not make
+// any. Times within one second have no order.
+bool EngineWriterGone(const ReleaseSnapshot& snapshot) {
+  const Revision* newest = snapshot.release->Newest();
+  const EngineWriter& writer = snapshot.desired.writer;
+  if (newest == nullptr || writer.wrote.empty()) return false;
+  const Record& record = newest->record;
+  return (IsPending(record.status) || record.status == HelmStatus::kUninstalling) &&
+         writer.wrote == record.resource_version && record.written != Time{} &&
+         record.written < std::max(writer.leading_since, writer.failed);
+}
+
 Disagreement Disagree(const ReleaseSnapshot& snapshot) {
   if (snapshot.release->tracking) {
     Diagnosis diagnosis = DiagnoseTracked(snapshot);
@@ -92,25 +106,20 @@ Disagreement Disagree(const ReleaseSnapshot& snapshot) {
   if (desired.engine.empty() || newest == nullptr || newest->record.status == HelmStatus::kUninstalled) {
     return {};
   }
-  switch (desired.intent) {
-    case Intent::kUnknown:
-      return {fmt::format("belay cannot tell what {} wants, and holds the release{}", desired.engine,
-                          Because(desired))};
-    case Intent::kUnwanted:
-    case Intent::kReinstall:
-      if (!UninstallConsent(snapshot)) return Held(snapshot);
-      return {fmt::format("{} has yet to uninstall it{}", desired.engine, Because(desired))};
-    case Intent::kWanted:
-      if (desired.working) return {};
-      if (!desired.version.empty() && WithoutV(desired.version) != WithoutV(newest->record.chart_version)) {
-        return {fmt::format("{} wants chart version {}, and revision {} has {}", desired.engine,
-                            desired.version, newest->record.revision, newest->record.chart_version)};
-      }
-      if (desired.gave_up) return {fmt::format("{} has given up on {}", desired.engine, desired.source)};
-      return {};
-    default:
-      return {};
+  if (desired.intent == Intent::kUnknown) {
+    return {fmt::format("belay cannot tell what {} wants, and holds the release{}", desired.engine,
+                        Because(desired))};
   }
+  if (desired.intent == Intent::kUnwanted || desired.intent == Intent::kReinstall) {
+    if (!UninstallConsent(snapshot)) return Held(snapshot);
+    return {fmt::format("{} has yet to uninstall it{}", desired.engine, Because(desired))};
+  }
+  if (desired.intent != Intent::kWanted || desired.working) return {};
+  if (!desired.version.empty() && WithoutV(desired.version) != WithoutV(newest->record.chart_version)) {
+    return {fmt::format("{} wants chart version {}, and revision {} has {}", desired.engine, desired.version,
+                        newest->record.revision, newest->record.chart_version)};
+  }
+  return {desired.gave_up ? fmt::format("{} has given up on {}", desired.engine, desired.source) : ""};
 }
 
 Objection EngineObjection(const ReleaseSnapshot& snapshot, Command command, int revision) {

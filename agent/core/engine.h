@@ -23,6 +23,10 @@ std::optional<Event> Bind(Release& release, const Desired& desired, Time now);
 // What explains a release with no records, if its engine meant them to go.
 std::optional<Authority> UnseenEngineRemoval(const ReleaseSnapshot& snapshot);
 
+// True when the newest revision is pending or uninstalling, its engine left it so, and that attempt has
+// ended. This outranks Desired::working, which an engine that has restarted shows too.
+bool EngineWriterGone(const ReleaseSnapshot& snapshot);
+
 struct Disagreement {
   std::string problem;  // Empty when the release is as its engine wants it.
   std::string remedy;

@@ -53,18 +53,12 @@ class Folder {
  private:
   void Note(int revision, std::string_view kind, std::string what, std::string why = "") {
     release_.changed = now_;
-    events_.push_back({.time = now_,
-                       .release = release_.key,
-                       .revision = revision,
-                       .kind = std::string(kind),
-                       .what = std::move(what),
-                       .why = std::move(why)});
+    events_.push_back({now_, release_.key, revision, std::string(kind), "", std::move(what), std::move(why)});
   }
 
   Revision* WithSecret(int number) {
-    const auto found = std::ranges::find_if(
-        release_.revisions, [&](const Revision& r) { return r.record.revision == number && HasSecret(r); });
-    return found == release_.revisions.end() ? nullptr : &*found;
+    return FindIf(release_.revisions,
+                  [&](Revision& r) { return r.record.revision == number && HasSecret(r); });
   }
 
   void Vanished(int number) {
@@ -95,17 +89,12 @@ class Folder {
 
   void Read(Record record, const std::string& body_id) {
     const auto is_same = [&](const Revision& r) { return Continues(r.record, record); };
-    if (Revision* holder = WithSecret(record.revision); holder != nullptr && is_same(*holder)) {
-      Changed(*holder, std::move(record), body_id);
-      return;
-    }
+    if (Revision* holder = WithSecret(record.revision); holder != nullptr && is_same(*holder))
+      return Changed(*holder, std::move(record), body_id);
     Vanished(record.revision);
-    const auto known = std::ranges::find_if(release_.revisions, is_same);
-    if (known == release_.revisions.end()) {
-      Appeared(std::move(record), body_id);
-    } else {
-      Changed(*known, std::move(record), body_id);
-    }
+    if (Revision* known = FindIf(release_.revisions, is_same))
+      return Changed(*known, std::move(record), body_id);
+    Appeared(std::move(record), body_id);
   }
 
   void Appeared(Record record, const std::string& body_id) {
@@ -128,8 +117,7 @@ class Folder {
       if (revision.presence == Presence::kMissing) revision.presence = Presence::kPruned;
     }
     if (!release_.removal) return;
-    const Revision* newest = release_.Newest();
-    const bool finished = newest == nullptr || newest->record.status == HelmStatus::kUninstalled;
+    const bool finished = release_.Newest() == nullptr || release_.Status() == HelmStatus::kUninstalled;
     if (finished && record.install != release_.removal->install) {
       release_.level = Level::kObserved;
       release_.data.clear();
@@ -190,16 +178,9 @@ class Folder {
 
   // Helm orders records by number alone, so those that exist must stand in that order here too.
   void Reorder() {
-    Revision* previous = nullptr;
-    for (Revision& revision : release_.revisions) {
-      if (!HasSecret(revision)) continue;
-      if (previous != nullptr && previous->record.revision > revision.record.revision) {
-        const auto rest = std::ranges::stable_partition(release_.revisions, std::not_fn(HasSecret));
-        std::ranges::sort(rest, {}, [](const Revision& r) { return r.record.revision; });
-        return;
-      }
-      previous = &revision;
-    }
+    const auto number = [](const Revision& r) { return r.record.revision; };
+    if (std::ranges::is_sorted(release_.revisions | std::views::filter(HasSecret), {}, number)) return;
+    std::ranges::sort(std::ranges::stable_partition(release_.revisions, std::not_fn(HasSecret)), {}, number);
   }
 
   Release& release_;
@@ -244,9 +225,7 @@ bool HasRecord(const Release& release, const LiveObject& secret) {
 const Revision* LastRevision(const Release& release) {
   if (const Revision* newest = release.Newest()) return newest;
   const auto newest_first = std::views::reverse(release.revisions);
-  const auto copied =
-      std::ranges::find_if(newest_first, [](const Revision& r) { return !r.body_id.empty(); });
-  return copied == newest_first.end() ? nullptr : &*copied;
+  return FindIf(newest_first, [](const Revision& r) { return !r.body_id.empty(); });
 }
 
 std::string VersionOf(const Release& release) {

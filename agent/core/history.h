@@ -34,9 +34,7 @@ inline bool WasLetGo(const Release& release) {
 // Whether a release that is gone has been remembered for long enough.
 bool MayForget(const Release& release, Time now);
 
-inline bool HasSecret(const Revision& revision) {
-  return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
-}
+using belay::HasSecret;
 
 // Whether this very version of a record's Secret has been read.
 bool HasRecord(const Release& release, const LiveObject& secret);

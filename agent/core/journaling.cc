@@ -13,7 +13,7 @@ void TakeBack(ReleaseState& state, const Unsaved& failed) {
   if (failed.release) unsaved.release = state.release;
   unsaved.bodies.insert(unsaved.bodies.begin(), failed.bodies.begin(), failed.bodies.end());
   std::erase_if(unsaved.bodies, [&](const Body& body) {
-    return std::ranges::count(state.release->revisions, body.id, &Revision::body_id) == 0;
+    return FindBy(state.release->revisions, &Revision::body_id, body.id) == nullptr;
   });
   std::vector<Event>& events = unsaved.events;
   events.insert(events.begin(), failed.events.begin(), failed.events.end());
@@ -55,7 +55,7 @@ std::optional<input::Done> StartCommit(Transition& t) {
   if (commit.decision) {
     auto decided = std::make_shared<Unsaved>(*commit.facts);
     if (next != t.release()) decided->release = std::make_shared<const Release>(std::move(next));
-    std::ranges::move(events, std::back_inserter(decided->events));
+    Append(decided->events, std::move(events));
     change = std::move(decided);
   }
   ++state.journal.started;

@@ -4,7 +4,7 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <set>
+#include <numeric>
 
 #include "agent/model/policy.h"
 
@@ -64,9 +64,8 @@ struct Candidate {
 
 // Takes entries one by one, each time from whoever has had least.
 void Fit(std::vector<Candidate>& candidates, std::size_t bytes) {
-  std::vector<Candidate*> order;
-  order.reserve(candidates.size());
-  for (Candidate& candidate : candidates) order.push_back(&candidate);
+  std::vector<Candidate*> order(candidates.size());
+  std::iota(order.begin(), order.end(), candidates.data());
   std::size_t total = 0;
   for (auto first = order.begin(); first != order.end();) {
     const auto last =

@@ -40,8 +40,8 @@ void Transition::Fold(SourceReading reading) {
   }
   DropStaleBinding(next);
   if (next == release()) return;
-  std::ranges::move(events, std::back_inserter(state.unsaved.events));
-  std::ranges::move(reading.bodies, std::back_inserter(state.unsaved.bodies));
+  Append(state.unsaved.events, std::move(events));
+  Append(state.unsaved.bodies, std::move(reading.bodies));
   state.classified = false;
   Update(std::move(next));
 }

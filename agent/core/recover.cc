@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "agent/core/diagnose.h"
+#include "agent/core/engine.h"
 #include "agent/core/removed_apis.h"
-#include "agent/core/writer.h"
 
 namespace belay::core {
 namespace {
@@ -26,11 +26,8 @@ class Planner {
   RecoveryPlan Plan(const Catalog& catalog) && {
     if (!evidence_.requested && !MayRepairUnasked(snapshot_)) return {};
     const Revision* newest = release_.Newest();
-    if (newest != nullptr && newest->record.status == HelmStatus::kUninstalling) {
-      UndoUninstall(*newest);
-    } else if (newest != nullptr && IsPending(newest->record.status)) {
-      Unlock(*newest);
-    }
+    if (release_.Status() == HelmStatus::kUninstalling) UndoUninstall(*newest);
+    if (IsPending(release_.Status())) Unlock(*newest);
     if (!plan_.blocked.empty()) return std::move(plan_);
 
     const bool restoring = RestoreRecords();
@@ -38,7 +35,10 @@ class Planner {
       SetStatus(*surplus, HelmStatus::kSuperseded, "a newer revision is deployed");
     }
     if (evidence_.requested && !restoring && newest != nullptr) ReplaceRemovedApis(*newest, catalog);
-    NoteMissingObjects();
+    if (!evidence_.missing.empty()) {
+      plan_.notes.push_back("Missing until the next upgrade or rollback: " +
+                            NameSome(evidence_.missing, kMissingObjectsNamed) + ".");
+    }
     return std::move(plan_);
   }
 
@@ -74,8 +74,7 @@ class Planner {
   }
 
   void Unlock(const Revision& newest) {
-    const auto running = std::ranges::find_if(evidence_.hooks, &HookRun::running);
-    if (running != evidence_.hooks.end()) return BlockOn(*running);
+    if (const HookRun* running = FindIf(evidence_.hooks, &HookRun::running)) return BlockOn(*running);
     const std::string why = WriterGone(newest, "");
     if (why.empty()) return;
     SetStatus(newest, HelmStatus::kFailed, why);
@@ -87,13 +86,11 @@ class Planner {
   }
 
   void UndoUninstall(const Revision& newest) {
-    std::vector<HookRun> runs;
-    for (const HookRun& run : evidence_.hooks) {
+    const std::vector<HookRun> runs = Filtered(evidence_.hooks, [&](const HookRun& run) {
       const Hook* hook = newest.record.contents.FindHook(run.object.ref);
-      if (hook != nullptr && hook->ServesDelete() && (hook->ServesOnlyDelete() || hook->phase == "Running")) {
-        runs.push_back(run);
-      }
-    }
+      return hook != nullptr && hook->ServesDelete() &&
+             (hook->ServesOnlyDelete() || hook->phase == "Running");
+    });
     for (const HookRun& run : runs) {
       if (IsJob(run.object.ref) && !run.failed && !run.succeeded && !run.suspended) {
         plan_.steps.push_back({repair::SuspendHook{run}, "suspend " + ToString(run.object.ref),
@@ -109,11 +106,11 @@ class Planner {
     }
 
     // A hook that this record never started is left from another uninstall.
-    const auto failed = std::ranges::find_if(runs, [&](const HookRun& run) {
+    const HookRun* failed = FindIf(runs, [&](const HookRun& run) {
       return run.failed && !newest.record.contents.FindHook(run.object.ref)->phase.empty();
     });
     const std::string why = WriterGone(
-        newest, failed == runs.end() ? "" : fmt::format("Helm stopped when {} failed", failed->object.ref));
+        newest, failed == nullptr ? "" : fmt::format("Helm stopped when {} failed", failed->object.ref));
     if (why.empty()) return;
     for (const HookRun& run : runs) {
       if (IsJob(run.object.ref)) {
@@ -135,10 +132,9 @@ class Planner {
     const bool hook_started = std::ranges::any_of(hooks, [&](const Hook& hook) {
       const ObjectRef& ref = hook.object.ref;
       if (!hook.ServesDelete() || (!IsJob(ref) && !IsPod(ref))) return false;
-      const auto run =
-          std::ranges::find_if(runs, [&](const HookRun& r) { return SameObject(r.object.ref, ref); });
+      const HookRun* run = FindIf(runs, [&](const HookRun& r) { return SameObject(r.object.ref, ref); });
       // Helm reached a hook that is gone by now, so nothing can show that it did not run.
-      return run == runs.end() ? !hook.phase.empty() : run->started;
+      return run == nullptr ? !hook.phase.empty() : run->started;
     });
     if (hook_started) return {HelmStatus::kFailed, "a delete hook may have started"};
     if (!evidence_.missing.empty()) return {HelmStatus::kFailed, "some of its objects are gone"};
@@ -182,8 +178,7 @@ class Planner {
                              fmt::format("its record is {}", revision->presence)});
     }
     for (const Revision& revision : release_.revisions) {
-      if (revision.presence == Presence::kCorrupt &&
-          std::ranges::find(restorable, &revision) == restorable.end()) {
+      if (revision.presence == Presence::kCorrupt && !Contains(restorable, &revision)) {
         plan_.blocked = fmt::format(
             "the record of revision {0} cannot be read ({1}), and the journal has no finished copy. Helm "
             "passes over it; to free its number, run: kubectl delete secret sh.helm.release.v1.{2}.v{0} -n "
@@ -209,24 +204,16 @@ class Planner {
     }
     if (removed.changes.empty()) return;
 
-    std::vector<std::string> changes;
-    changes.reserve(removed.changes.size());
-    for (const ApiChange& change : removed.changes) {
-      changes.push_back(change.to.empty() ? fmt::format("without {} ({})", change.ref, change.from)
-                                          : fmt::format("with {} as {}", change.ref, change.to));
-    }
+    const auto changes = Transformed(removed.changes, [](const ApiChange& change) {
+      return change.to.empty() ? fmt::format("without {} ({})", change.ref, change.from)
+                               : fmt::format("with {} as {}", change.ref, change.to);
+    });
     const int next = std::max(newest.record.revision, release_.revisions.back().record.revision) + 1;
     plan_.steps.push_back(
         {repair::ReplaceApis{base.record.revision, next, std::move(removed.changes)},
          fmt::format("copy revision {} to revision {}, {}", base.record.revision, next,
                      fmt::join(changes, ", ")),
          "Helm cannot upgrade from a manifest that names an API which the cluster no longer serves"});
-  }
-
-  void NoteMissingObjects() {
-    if (evidence_.missing.empty()) return;
-    plan_.notes.push_back("Missing until the next upgrade or rollback: " +
-                          NameSome(evidence_.missing, kMissingObjectsNamed) + ".");
   }
 
   const ReleaseSnapshot& snapshot_;

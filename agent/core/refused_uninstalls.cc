@@ -24,7 +24,7 @@ void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
   for (const ManifestObject& object : written.contents.objects) {
     if (!finishing && !object.keep) attempt.objects_left.Insert(object.ref);
   }
-  std::ranges::copy_if(written.contents.hooks, std::back_inserter(attempt.delete_hooks), &Hook::ServesDelete);
+  attempt.delete_hooks = Filtered(written.contents.hooks, &Hook::ServesDelete);
   if (attempts_.size() == kMaxAttempts) attempts_.erase(attempts_.begin());
   attempts_.push_back(std::move(attempt));
 }

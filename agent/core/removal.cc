@@ -23,9 +23,9 @@ class Decider {
   absl::Status operator()(const decision::Authorize& asked) {
     if (asked.version != VersionOf(release_)) return Changed();
     if (!asked.authority) return AuthorizeByConsent(asked);
-    const Revision* newest = release_.Newest();
-    const bool under_way = release_.removal && !release_.removal->let_go &&
-                           (release_.tracking || newest == nullptr || IsUninstall(newest->record.status));
+    const bool under_way =
+        release_.removal && !release_.removal->let_go &&
+        (release_.tracking || release_.Newest() == nullptr || IsUninstall(release_.Status()));
     if (asked.authority->kind != Authority::Kind::kConfirmedPlan || !under_way) {
       Begin(*asked.authority, asked);
       return absl::OkStatus();
@@ -116,10 +116,10 @@ absl::Status Decide(const ReleaseSnapshot& snapshot, const Decision& decision, R
 }
 
 bool Covers(const Removal& removal, const LiveObject& object) {
-  if (std::ranges::count(removal.objects, object.uid, &Sighting::uid) > 0) return true;
+  if (FindBy(removal.objects, &Sighting::uid, object.uid) != nullptr) return true;
   // A yes to a plan is for the objects that it showed, and not for others that have taken their names.
   const bool replaced = removal.authority.kind == Authority::Kind::kConfirmedPlan &&
-                        std::ranges::count(removal.objects, object.ref, &Sighting::ref) > 0;
+                        FindBy(removal.objects, &Sighting::ref, object.ref) != nullptr;
   return !replaced && object.created <= removal.began;
 }
 

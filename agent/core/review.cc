@@ -93,10 +93,9 @@ class Reviewer {
     const Release& release = t_.release();
     std::vector<ObjectRef> refs;
     if (const auto* create = As<review::CreateRecord>()) {
-      std::ranges::copy_if(
-          Dropped(release, create->next), std::back_inserter(refs), [&](const ObjectRef& ref) {
-            return IsDataKind(ref) || IsWebhookConfiguration(ref) || release.FindData(ref) != nullptr;
-          });
+      refs = Filtered(Dropped(release, create->next), [&](const ObjectRef& ref) {
+        return IsDataKind(ref) || IsWebhookConfiguration(ref) || release.FindData(ref) != nullptr;
+      });
     } else if (As<review::DeleteRecord>() != nullptr && release.Newest() != nullptr) {
       for (const ManifestObject& object : release.Newest()->record.contents.objects) {
         if (refs.size() < kObjectsSampled && t_.state.attempts.Awaits(object.ref)) refs.push_back(object.ref);
@@ -121,10 +120,9 @@ class Reviewer {
   bool Gather() {
     if (!pending_.out_of_time && (pending_.tasks > 0 || !t_.HasEnded(pending_.awaited))) return false;
     const StoredRecord* before = Before();
+    const auto uid = [](const Revision& known) { return known.record.uid; };
     const bool unknown = before != nullptr && before->reading &&
-                         std::ranges::none_of(t_.release().revisions, [&](const Revision& known) {
-                           return known.record.uid == before->object.uid;
-                         });
+                         FindBy(t_.release().revisions, uid, before->object.uid) == nullptr;
     // What could not be read in time, the request itself shows.
     if (unknown && !pending_.folded && t_.Snapshot(pending_.awaited).stale) {
       pending_.folded = true;
@@ -157,11 +155,11 @@ class Reviewer {
   std::vector<ObjectRequest> ExistingObjects() const {
     std::vector<ObjectRequest> existing;
     for (const ObjectRef& ref : ObjectsNeeded()) {
-      const auto read = pending_.objects.find(ref);
-      if (read == pending_.objects.end() || !read->second.ok()) {
+      const ObjectReading* read = FindOrNull(pending_.objects, ref);
+      if (read == nullptr || !read->ok()) {
         existing.push_back({.object = {.ref = ref, .mark = t_.release().key}});
-      } else if (*read->second) {
-        existing.push_back(**read->second);
+      } else if (const std::optional<ObjectRequest>& object = read->value()) {
+        existing.push_back(*object);
       }
     }
     return existing;
@@ -217,15 +215,16 @@ class Reviewer {
     std::map<std::string, Time>& users = t_.state.refused_users;
     // An attempt that the policy stops at its hook sends no delete, and a hold would outlast an agent that
     // dies.
-    const bool stopped =
-        t_.release().level == Level::kProtected && RunningHook() != nullptr &&
-        RunningHook()->ServesOnlyDelete() && t_.release().Newest() != nullptr &&
-        t_.release().Newest()->record.contents.FindHook(RunningHook()->object.ref) != nullptr;
+    const Hook* hook = RunningHook();
+    const Revision* newest = t_.release().Newest();
+    const bool stopped = t_.release().level == Level::kProtected && hook != nullptr &&
+                         hook->ServesOnlyDelete() && newest != nullptr &&
+                         newest->record.contents.FindHook(hook->object.ref) != nullptr;
     if (Counts() && ((Uninstalls() && !stopped) || (verdict.repeat && users.contains(review_.user))))
       users[review_.user] = t_.now;
     if (!answer.is_new) return;
 
-    const int revision = t_.release().Newest() == nullptr ? 0 : t_.release().Newest()->record.revision;
+    const int revision = newest == nullptr ? 0 : newest->record.revision;
     t_.Note({.revision = revision,
              .kind = std::string(event_kind::kRefusal),
              .who = review_.user,
@@ -253,9 +252,8 @@ class Reviewer {
   const Hook* RunningHook() const {
     if (!Uninstalls()) return nullptr;
     const std::vector<Hook>& hooks = As<review::UpdateRecord>()->written.contents.hooks;
-    const auto running = std::ranges::find_if(
-        hooks, [](const Hook& hook) { return hook.Serves("pre-delete") && hook.phase == "Running"; });
-    return running == hooks.end() ? nullptr : &*running;
+    return FindIf(hooks,
+                  [](const Hook& hook) { return hook.Serves("pre-delete") && hook.phase == "Running"; });
   }
 
   void Allow(const ReleaseSnapshot& snapshot, const Verdict& verdict) {
@@ -275,11 +273,13 @@ class Reviewer {
     const Release& release = *snapshot.release;
     const LiveObject& object = request->object;
     const auto removal = [&](std::string why) {
-      return Event{.release = release.key,
-                   .kind = std::string(event_kind::kRemoval),
-                   .who = review_.user,
-                   .what = "delete " + ToString(object.ref),
-                   .why = std::move(why)};
+      return Event{{},
+                   release.key,
+                   0,
+                   std::string(event_kind::kRemoval),
+                   review_.user,
+                   "delete " + ToString(object.ref),
+                   std::move(why)};
     };
     if (object.allow_delete &&
         (request->marks.tracked || Concerns(release, *t_.state.cluster->claims, object))) {

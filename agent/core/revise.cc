@@ -13,10 +13,6 @@ namespace {
 // Helm stamps a rollback's record as soon as it has read the history.
 constexpr Seconds kRollbackStartsWithin{60};
 
-bool CanReturnTo(const Revision& revision, const std::string& install) {
-  return revision.good && !revision.body_id.empty() && revision.record.install == install;
-}
-
 // With the agent down an uninstall's status write is refused, so the objects may be the only sign of it.
 bool DamagedByUninstall(const Release& release, const Revision& newest,
                         const std::vector<ObjectRef>& missing) {
@@ -27,20 +23,19 @@ bool DamagedByUninstall(const Release& release, const Revision& newest,
   return newest.before_uninstall != HelmStatus::kUnknown ||
          std::ranges::all_of(newest.record.contents.objects, [&](const ManifestObject& object) {
            return object.keep || release.FindData(object.ref) != nullptr ||
-                  IsWebhookConfiguration(object.ref) || std::ranges::count(missing, object.ref) > 0;
+                  IsWebhookConfiguration(object.ref) || Contains(missing, object.ref);
          });
 }
 
 RollbackTarget ChooseDefault(const Release& release, const std::vector<ObjectRef>& missing) {
-  const std::string install = CurrentInstall(release);
   const Revision* newest = release.Newest() != nullptr ? release.Newest() : release.LastGood();
-  const bool newest_good = newest != nullptr && CanReturnTo(*newest, install);
+  const bool newest_good = newest != nullptr && CanReturnTo(release, *newest);
   if (newest_good && DamagedByUninstall(release, *newest, missing)) return {newest};
 
   const Revision* earlier = nullptr;
   for (const Revision& revision : release.revisions) {
     if (&revision == newest) break;
-    if (CanReturnTo(revision, install)) earlier = &revision;
+    if (CanReturnTo(release, revision)) earlier = &revision;
   }
   if (earlier != nullptr) return {earlier};
   if (newest_good && !missing.empty()) return {newest};
@@ -52,7 +47,7 @@ RollbackTarget ChooseDefault(const Release& release, const std::vector<ObjectRef
 Release AsMended(Release release) {
   const std::vector<const Revision*> restorable = Restorable(release);
   for (Revision& revision : release.revisions) {
-    if (std::ranges::count(restorable, &revision) > 0) revision.presence = Presence::kLive;
+    if (Contains(restorable, &revision)) revision.presence = Presence::kLive;
   }
   const Revision* newest = release.Newest();
   for (Revision& revision : release.revisions) {
@@ -65,21 +60,23 @@ Release AsMended(Release release) {
 }
 
 const Revision* UpgradeBase(const Release& release) {
-  const Revision* newest = release.Newest();
-  if (newest == nullptr || newest->record.status == HelmStatus::kUninstalled) return nullptr;
-  return release.Deployed() != nullptr ? release.Deployed() : newest;
+  if (release.Status() == HelmStatus::kUninstalled) return nullptr;
+  return release.Deployed() != nullptr ? release.Deployed() : release.Newest();
+}
+
+bool CanReturnTo(const Release& release, const Revision& revision) {
+  return revision.good && !revision.body_id.empty() && revision.record.install == CurrentInstall(release);
 }
 
 RollbackTarget ChooseRollback(const Release& release, int requested, const std::vector<ObjectRef>& missing) {
   if (requested == 0) return ChooseDefault(release, missing);
   const Revision* revision = release.Find(requested);
-  const std::string install = CurrentInstall(release);
-  if (revision != nullptr && CanReturnTo(*revision, install)) return {revision};
+  if (revision != nullptr && CanReturnTo(release, *revision)) return {revision};
 
   std::string_view why = "was never seen deployed";
   if (revision == nullptr || revision->body_id.empty()) {
     why = "is not in the journal";
-  } else if (revision->record.install != install) {
+  } else if (revision->record.install != CurrentInstall(release)) {
     why = "belongs to an earlier install";
   }
   return {.refusal = fmt::format("revision {} of {} {}", requested, release.key, why)};

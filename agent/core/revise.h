@@ -15,6 +15,9 @@ Release AsMended(Release release);
 // The revision whose manifest an upgrade starts from, or null when Helm would install.
 const Revision* UpgradeBase(const Release& release);
 
+// Whether a rollback can have this revision as its target.
+bool CanReturnTo(const Release& release, const Revision& revision);
+
 struct RollbackTarget {
   const Revision* revision = nullptr;
   std::string refusal;  // Why there is none.

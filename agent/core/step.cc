@@ -76,19 +76,18 @@ class InputHandler {
   }
   void operator()(input::ObjectsRead read) {
     if (read.id == state_.sighting) return OnSighted(t_, read);
-    const auto review = state_.reviews.find(read.id);
-    if (review == state_.reviews.end() || review->second.out_of_time) return;
-    for (auto& [ref, object] : read.objects) review->second.objects[ref] = std::move(object);
-    --review->second.tasks;
+    PendingReview* review = FindOrNull(state_.reviews, read.id);
+    if (review == nullptr || review->out_of_time) return;
+    for (auto& [ref, object] : read.objects) review->objects[ref] = std::move(object);
+    --review->tasks;
   }
   void operator()(const input::Committed& committed) {
     if (const auto done = OnCommitted(t_, committed.status)) EndDecision(*done);
   }
   void operator()(const input::Done& done) {
-    if (const auto review = state_.reviews.find(done.id); review != state_.reviews.end()) {
-      --review->second.tasks;
-      review->second.unrecorded |=
-          review->second.stage == PendingReview::Stage::kRecording && !done.status.ok();
+    if (PendingReview* review = FindOrNull(state_.reviews, done.id)) {
+      --review->tasks;
+      review->unrecorded |= review->stage == PendingReview::Stage::kRecording && !done.status.ok();
     } else if (done.id == state_.upkeep.task) {
       OnUpkeepDone(t_, done.status);
     } else if (done.id == state_.reconcile.task) {
@@ -132,18 +131,12 @@ class InputHandler {
   }
 
   void AdvanceRefreshes() {
-    for (auto entry = state_.refreshes.begin(); entry != state_.refreshes.end();) {
-      Awaited& awaited = entry->second;
+    for (auto& [id, awaited] : state_.refreshes) {
       if (awaited.journal == 0 && t_.HasEnded(awaited)) awaited.journal = t_.WantJournal();
-      if (!t_.HasEnded(awaited)) {
-        ++entry;
-        continue;
-      }
-      // An engine that cannot be read shows in the release's intent.
-      const absl::Status read = state_.read.engine_failed ? state_.rules.status : t_.ReadStatus();
-      t_.effects.emplace_back(effect::Reply{entry->first, awaited.source == 0 ? absl::OkStatus() : read});
-      entry = state_.refreshes.erase(entry);
+      if (!t_.HasEnded(awaited)) continue;
+      t_.effects.emplace_back(effect::Reply{id, awaited.source == 0 ? absl::OkStatus() : t_.OwnReadStatus()});
     }
+    std::erase_if(state_.refreshes, [&](const auto& refresh) { return t_.HasEnded(refresh.second); });
   }
 
   Transition& t_;

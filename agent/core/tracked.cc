@@ -31,7 +31,7 @@ class ObservationFolder {
     release_.sightings = std::move(seen->sightings);
     if (seen->synced) Sync(*std::move(seen->synced), seen->healthy, body_id);
     for (Revision& revision : release_.revisions) {
-      const bool remembered = std::ranges::count(seen->remembered, revision.record.resource_version) > 0;
+      const bool remembered = Contains(seen->remembered, revision.record.resource_version);
       if (!remembered && &revision != &release_.revisions.back()) revision.presence = Presence::kPruned;
     }
     return std::move(events_);
@@ -40,11 +40,7 @@ class ObservationFolder {
  private:
   void Note(int revision, std::string_view kind, std::string what) {
     release_.changed = now_;
-    events_.push_back({.time = now_,
-                       .release = release_.key,
-                       .revision = revision,
-                       .kind = std::string(kind),
-                       .what = std::move(what)});
+    events_.push_back({now_, release_.key, revision, std::string(kind), "", std::move(what)});
   }
 
   void Vanish() {

@@ -33,6 +33,8 @@ struct Transition {
   absl::Status ReadStatus() const {
     return state.rules.status.ok() ? state.source.status : state.rules.status;
   }
+  // The same, but for an engine that cannot be read: that shows in the release's intent.
+  absl::Status OwnReadStatus() const { return state.read.engine_failed ? state.rules.status : ReadStatus(); }
   // Whether the reads have ended, and after them the engine has answered, if the release has one.
   bool AwaitFresh(Awaited& awaited);
 };

@@ -66,10 +66,7 @@ void Acknowledge(Transition& t, ReleaseSnapshot snapshot, const Permit& permit) 
 bool StartUpkeep(Transition& t, const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   const Id task = t.state.upkeep.task = t.NewId();
-  const auto permit = [&](auto is_due) {
-    const auto found = std::ranges::find_if(snapshot.permits, is_due);
-    return found == snapshot.permits.end() ? nullptr : &*found;
-  };
+  const auto permit = [&](auto is_due) { return FindIf(snapshot.permits, is_due); };
   if (HasLapsed(snapshot)) {
     t.Decide(task, decision::EndRemoval{"it never began"});
   } else if (const Permit* fresh = permit([](const Permit& each) { return !each.journaled; })) {
@@ -122,7 +119,7 @@ void AdvanceUpkeep(Transition& t) {
   if (upkeep.stage == Routine::Stage::kReading && t.HasEnded(upkeep.awaited)) {
     // Only an engine's word on a release with no records needs the engine.
     if (!t.release().HasRecords() && !t.release().removal && !t.AwaitFresh(upkeep.awaited)) return;
-    const absl::Status read = state.read.engine_failed ? state.rules.status : t.ReadStatus();
+    const absl::Status read = t.OwnReadStatus();
     upkeep.due = false;
     upkeep.stage = Routine::Stage::kActing;
     if (!read.ok() || !StartUpkeep(t, t.Snapshot(upkeep.awaited))) EndUpkeep(t, read);
@@ -137,9 +134,8 @@ void AdvanceUpkeep(Transition& t) {
     }
     EndUpkeep(t, absl::OkStatus());
   }
-  const Revision* newest = t.release().Newest();
-  if (state.lapse_timer == 0 && t.release().removal && newest != nullptr &&
-      !IsUninstall(newest->record.status))
+  const bool yet_to_begin = t.release().Newest() != nullptr && !IsUninstall(t.release().Status());
+  if (state.lapse_timer == 0 && t.release().removal && yet_to_begin)
     state.lapse_timer = t.SetTimer(kLookForLapse);
   if (state.cluster->role == ClusterState::Role::kServing) StartSighting(t);
 }

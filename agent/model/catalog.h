@@ -25,16 +25,20 @@ struct Catalog {
   // Groups with a version whose discovery failed. A kind of theirs that is absent above may still exist.
   std::set<std::string> unavailable_groups;
 
-  const Resource* Find(const GroupKind& kind) const {
-    const auto found = resources.find(kind);
-    return found == resources.end() ? nullptr : &found->second;
-  }
+  const Resource* Find(const GroupKind& kind) const { return FindOrNull(resources, kind); }
 
   const Resource* DefinedBy(const std::string& crd_name) const {
     for (const auto& [kind, resource] : resources) {
       if (crd_name == resource.plural + "." + resource.group) return &resource;
     }
     return nullptr;
+  }
+
+  // Drops the namespace of a cluster-scoped object.
+  ObjectRef Scoped(ObjectRef ref) const {
+    const Resource* resource = Find(ref.group_kind());
+    if (resource != nullptr && !resource->namespaced) ref.ns.clear();
+    return ref;
   }
 };
 

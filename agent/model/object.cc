@@ -58,8 +58,7 @@ bool IsBuiltInClusterScoped(const GroupKind& kind) {
       {"storage.k8s.io",
        {"CSIDriver", "CSINode", "StorageClass", "VolumeAttachment", "VolumeAttributesClass"}},
   };
-  const auto group = kKindsByGroup.find(kind.group);
-  return group != kKindsByGroup.end() && group->second.contains(kind.kind);
+  return kKindsByGroup.contains(kind.group) && kKindsByGroup.at(kind.group).contains(kind.kind);
 }
 
 bool IsClaim(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "PersistentVolumeClaim"; }

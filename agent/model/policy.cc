@@ -5,9 +5,8 @@
 namespace belay {
 
 std::string ToString(const Permit& permit) {
-  std::vector<std::string> names;
-  names.reserve(permit.objects.size());
-  for (const PermitObject& object : permit.objects) names.push_back(object.kind + "/" + object.name);
+  auto names =
+      Transformed(permit.objects, [](const PermitObject& each) { return each.kind + "/" + each.name; });
   if (names.empty()) names = {"the release"};
   return fmt::format("permit {} covers {} until {:%FT%TZ}", permit.name, fmt::join(names, ", "),
                      fmt::gmtime(permit.expires.time_since_epoch().count()));

@@ -32,20 +32,16 @@ bool IsUninstall(HelmStatus status) {
   return status == HelmStatus::kUninstalling || status == HelmStatus::kUninstalled;
 }
 
-bool Hook::Serves(std::string_view event) const { return std::ranges::find(events, event) != events.end(); }
+bool Hook::Serves(std::string_view event) const { return Contains(events, event); }
 bool Hook::ServesDelete() const { return std::ranges::any_of(events, IsDeleteEvent); }
 bool Hook::ServesOnlyDelete() const { return !events.empty() && std::ranges::all_of(events, IsDeleteEvent); }
 
 const ManifestObject* Contents::FindObject(const ObjectRef& ref) const {
-  const auto found =
-      std::ranges::find_if(objects, [&](const auto& object) { return SameObject(object.ref, ref); });
-  return found == objects.end() ? nullptr : &*found;
+  return FindIf(objects, [&](const ManifestObject& object) { return SameObject(object.ref, ref); });
 }
 
 const Hook* Contents::FindHook(const ObjectRef& ref) const {
-  const auto found =
-      std::ranges::find_if(hooks, [&](const Hook& hook) { return SameObject(hook.object.ref, ref); });
-  return found == hooks.end() ? nullptr : &*found;
+  return FindIf(hooks, [&](const Hook& hook) { return SameObject(hook.object.ref, ref); });
 }
 
 }  // namespace belay

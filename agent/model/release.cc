@@ -35,6 +35,11 @@ const Revision* Release::Newest() const {
   return FindLast(revisions, [](const Revision& r) { return r.presence == Presence::kLive; });
 }
 
+HelmStatus Release::Status() const {
+  const Revision* newest = Newest();
+  return newest == nullptr ? HelmStatus::kUnknown : newest->record.status;
+}
+
 const Revision* Release::Deployed() const {
   return FindLast(revisions, [](const Revision& r) {
     return r.presence == Presence::kLive && r.record.status == HelmStatus::kDeployed;
@@ -50,16 +55,12 @@ const Revision* Release::Find(int number) const {
 }
 
 const DataObject* Release::FindData(const ObjectRef& ref) const {
-  const auto found =
-      std::ranges::find_if(data, [&](const DataObject& object) { return SameObject(object.ref, ref); });
-  return found == data.end() ? nullptr : &*found;
+  return FindIf(data, [&](const DataObject& object) { return SameObject(object.ref, ref); });
 }
 
 bool Release::HasRecords() const {
   if (tracking) return tracking->present;
-  return std::ranges::any_of(revisions, [](const Revision& r) {
-    return r.presence == Presence::kLive || r.presence == Presence::kCorrupt;
-  });
+  return std::ranges::any_of(revisions, HasSecret);
 }
 
 }  // namespace belay

@@ -51,6 +51,10 @@ struct Revision {
   bool operator==(const Revision&) const = default;
 };
 
+inline bool HasSecret(const Revision& revision) {
+  return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
+}
+
 // Where a release's records name an object.
 enum class Origin : std::uint8_t { kManifest, kHook, kCrdFolder };
 
@@ -106,6 +110,8 @@ struct Release {
 
   // The newest revision that Helm can read, or null.
   const Revision* Newest() const;
+  // That one's status, or kUnknown.
+  HelmStatus Status() const;
   // The newest live revision whose status is deployed, or null.
   const Revision* Deployed() const;
   // The newest good revision, live or not, or null.

@@ -1,5 +1,5 @@
 // When an engine's restart or failure shows that a revision's writer is gone.
-#include "agent/core/writer.h"
+#include "agent/core/engine.h"
 
 #include "agent/core/diagnose.h"
 #include "agent/core/recover.h"

@@ -48,6 +48,16 @@ TEST_F(Recovery, AHealthyReleaseNeedsNothing) {
   EXPECT_EQ(Plan().blocked, "");
 }
 
+TEST_F(Recovery, ARollbackIsAdvisedOnlyWithinOneInstall) {
+  Deploy(chart);
+  Fail(chart);
+  EXPECT_THAT(Diagnose(snapshot()).remedy, HasSubstr("belay rollback shop 1 -n prod"));
+  Erase(1);
+  Erase(2);
+  Fail(chart);
+  EXPECT_EQ(Diagnose(snapshot()).remedy, "belay apply shop CHART -n prod");
+}
+
 TEST_F(Recovery, AWaitingHookIsSuspendedAndDeletedOnlyOnceItsHelmIsGone) {
   Deploy(chart);
   HookRun& hook = UninstallUpToHook();

@@ -32,8 +32,8 @@ class Action {
  public:
   virtual ~Action() = default;
 
-  // Changes nothing, and leaves the digest to Pin. What belay will not do is a plan with a refusal, not an
-  // error. A refused plan's steps, if it has any, are those that are safe anyway, and they do run.
+  // Called once. Changes nothing, and leaves the digest to Pin. What belay will not do is a plan with a
+  // refusal, not an error. A refused plan's steps, if any, are those that are safe anyway, and they do run.
   virtual absl::StatusOr<v1::Plan> Plan() = 0;
   // Carries out the plan just made. Not called for a plan without steps.
   virtual absl::Status Run(Execution& execution) = 0;

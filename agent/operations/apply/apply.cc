@@ -4,6 +4,7 @@
 
 #include "agent/base/status.h"
 #include "agent/core/revise.h"
+#include "agent/model/containers.h"
 #include "agent/operations/apply/attempt.h"
 #include "agent/operations/apply/preflight.h"
 
@@ -19,22 +20,13 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
   absl::StatusOr<v1::Plan> Plan() override {
     if (spec_.history_max() < 0) return InvalidArgument("the history limit cannot be negative");
     BELAY_ASSIGN_OR_RETURN(wait_flags_, WaitFlags(spec_.wait(), spec_.timeout()));
-    BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
-    if (!helm_) {
-      BELAY_RETURN_IF_ERROR(CheckNamespace());
-      BELAY_ASSIGN_OR_RETURN(HelmProgram helm, HelmProgram::Create(context_.helm));
-      BELAY_ASSIGN_OR_RETURN(inputs_, PrepareInputs(context_, helm, spec_));
-      helm_ = std::move(helm);
-    }
-    plan_.Clear();
+    BELAY_ASSIGN_OR_RETURN(ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
+    BELAY_RETURN_IF_ERROR(CheckNamespace());
+    BELAY_ASSIGN_OR_RETURN(helm_, HelmProgram::Create(context_.helm));
+    BELAY_ASSIGN_OR_RETURN(inputs_, PrepareInputs(context_, *helm_, spec_));
     plan_.set_summary("apply a chart to " + ToString(key_));
     BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, snapshot, spec_.writer(), plan_));
-    // Even the safe steps of a blocked recovery wait, since nothing shows yet that the chart is sound.
-    if (plan_.has_refusal()) {
-      plan_.clear_steps();
-    } else {
-      BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, mending_ != nullptr, plan_));
-    }
+    if (!plan_.has_refusal()) BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, mending_ != nullptr, plan_));
     return plan_;
   }
 
@@ -65,8 +57,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
     return NotFound("there is no namespace {}; --create-namespace creates it", key_.ns);
   }
 
-  absl::Status PlanRevision(ReleaseSnapshot snapshot, bool stuck, v1::Plan& plan) {
-    if (stuck) snapshot.release = std::make_shared<const Release>(core::AsMended(*snapshot.release));
+  absl::Status PlanRevision(const ReleaseSnapshot& snapshot, bool stuck, v1::Plan& plan) {
     const Release& release = *snapshot.release;
     const Revision* base = core::UpgradeBase(release);
     BELAY_ASSIGN_OR_RETURN(const Content next,
@@ -122,9 +113,9 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
 
   HelmCall Call() const {
     HelmCall call{.verb = {"upgrade"}, .flags = inputs_.flags, .operands = {key_.name, inputs_.chart}};
-    call.flags.insert(call.flags.end(), wait_flags_.begin(), wait_flags_.end());
+    Append(call.flags, wait_flags_);
     const int history = spec_.history_max() == 0 ? kDefaultHistoryMax : spec_.history_max();
-    call.flags.insert(call.flags.end(), {"--install", fmt::format("--history-max={}", history)});
+    Append(call.flags, {"--install", fmt::format("--history-max={}", history)});
     if (inputs_.has_values) call.flags.emplace_back("--reset-values");
     if (spec_.create_namespace()) call.flags.emplace_back("--create-namespace");
     return call;

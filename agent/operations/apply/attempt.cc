@@ -2,14 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/diagnose.h"
 #include "agent/core/removed_apis.h"
 #include "agent/core/revise.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/apply/preflight.h"
 #include "agent/operations/recover.h"
@@ -122,8 +121,7 @@ bool WorthRestoring(const Context& context, const Caller& caller, const Release&
   if (release.HasRecords()) return true;
   const Revision* good = release.LastGood();
   if (good == nullptr) return false;
-  std::vector<ManifestObject> objects = good->record.contents.objects;
-  std::erase_if(objects, [](const ManifestObject& object) { return object.keep; });
+  const auto objects = Filtered(good->record.contents.objects, std::not_fn(&ManifestObject::keep));
   return FindMissing(context, caller, objects).size() < objects.size();
 }
 
@@ -148,7 +146,7 @@ absl::Status Failure(const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Caller& caller,
-                                                    const ReleaseSnapshot& snapshot,
+                                                    ReleaseSnapshot& snapshot,
                                                     const v1::WriterEvidence& writer, v1::Plan& plan) {
   const Release& release = *snapshot.release;
   const core::Diagnosis diagnosis = core::Diagnose(snapshot);
@@ -162,8 +160,10 @@ absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Call
   BELAY_ASSIGN_OR_RETURN(const v1::Plan mending, recover->Plan());
   plan.mutable_steps()->MergeFrom(mending.steps());
   plan.mutable_warnings()->MergeFrom(mending.warnings());
-  if (mending.has_refusal()) *plan.mutable_refusal() = mending.refusal();
-  if (mending.steps().empty()) return nullptr;
+  // Even the safe steps of a blocked recovery wait, since nothing shows yet that the revision is sound.
+  if (mending.has_refusal()) Refuse(plan, ToStatus(mending.refusal()));
+  if (plan.steps().empty()) return nullptr;
+  snapshot.release = std::make_shared<const Release>(core::AsMended(release));
   return recover;
 }
 

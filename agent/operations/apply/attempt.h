@@ -16,9 +16,10 @@
 
 namespace belay::operations {
 
-// Adds the recovery that Helm needs first to `plan`, or a refusal. Null when there is none to run.
+// Adds the recovery that Helm needs first to `plan`, or a refusal. Null when there is none to run; otherwise
+// `snapshot` then has the release as the recovery will leave it.
 absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Caller& caller,
-                                                    const ReleaseSnapshot& snapshot,
+                                                    ReleaseSnapshot& snapshot,
                                                     const v1::WriterEvidence& writer, v1::Plan& plan);
 
 // Runs `mending` as a part of `execution`, which keeps its own result and checkpoint. A refusal when the plan

@@ -11,6 +11,7 @@
 #include "agent/base/status.h"
 #include "agent/helm/manifest.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 #include "agent/operations/action.h"
 
 namespace belay::operations {
@@ -196,10 +197,8 @@ std::vector<v1::ObjectChange> Compare(const Objects& before, const Objects& afte
   };
   // Changes come first, so that whole objects do not use up the room.
   for (const auto& [ref, object] : after) {
-    const auto old = before.find(ref);
-    if (old != before.end() && old->second != object) {
-      add(ref, v1::ObjectChange::KIND_CHANGED, old->second, object);
-    }
+    const json* old = FindOrNull(before, ref);
+    if (old != nullptr && *old != object) add(ref, v1::ObjectChange::KIND_CHANGED, *old, object);
   }
   for (const auto& [ref, object] : after) {
     if (!before.contains(ref)) add(ref, v1::ObjectChange::KIND_ADDED, nullptr, object);

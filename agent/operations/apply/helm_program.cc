@@ -12,6 +12,7 @@
 #include "agent/base/subprocess.h"
 #include "agent/base/text.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 
 namespace belay::operations {
 namespace {
@@ -50,9 +51,6 @@ void KeepTokenFresh(TaskGroup& tasks, const kube::Client& client, const fs::path
 }
 
 }  // namespace
-
-HelmProgram::HelmProgram(std::string program, TempDir folder)
-    : program_(std::move(program)), folder_(std::move(folder)) {}
 
 absl::StatusOr<HelmProgram> HelmProgram::Create(const std::string& program) {
   BELAY_ASSIGN_OR_RETURN(TempDir folder, TempDir::Create());
@@ -122,10 +120,10 @@ absl::StatusOr<std::string> HelmProgram::Run(const HelmCall& call) const {
                   .input = call.input,
                   .timeout = call.timeout,
                   .stop = call.stop};
-  std::ranges::copy(call.verb, std::back_inserter(command.argv));
-  std::ranges::copy(call.flags, std::back_inserter(command.argv));
+  Append(command.argv, call.verb);
+  Append(command.argv, call.flags);
   command.argv.emplace_back("--");
-  std::ranges::copy(call.operands, std::back_inserter(command.argv));
+  Append(command.argv, call.operands);
 
   TaskGroup refresher(1);
   if (call.client != nullptr) {
@@ -139,9 +137,8 @@ absl::StatusOr<std::string> HelmProgram::Run(const HelmCall& call) const {
     fs::remove(folder() / name, ignored);
   }
 
-  if (absl::IsNotFound(result.status())) {
-    return absl::FailedPreconditionError("this needs Helm 3 or 4: " + Message(result.status()));
-  }
+  if (absl::IsNotFound(result.status()))
+    return FailedPrecondition("this needs Helm 3 or 4: {}", Message(result.status()));
   BELAY_RETURN_IF_ERROR(result.status());
   if (result->exit_code == 0) return std::move(result->out);
   const std::string why = Explain(result->err);
@@ -156,17 +153,14 @@ bool Mentions(const absl::Status& status, std::initializer_list<std::string_view
 
 absl::Status Classified(const absl::Status& status, absl::StatusCode otherwise) {
   if (!absl::IsUnknown(status)) return status;
-  absl::StatusCode code = otherwise;
-  if (Mentions(status, {"is forbidden: User "})) {
-    code = absl::StatusCode::kPermissionDenied;
-  } else if (Mentions(status, {"cluster unreachable", "dial tcp "})) {
-    code = absl::StatusCode::kUnavailable;
-  } else if (Mentions(status, {"another operation (install/upgrade/rollback)", "release: already exists"})) {
-    code = absl::StatusCode::kAborted;
-  } else if (Mentions(status, {"cannot be imported into the current release"})) {
-    code = absl::StatusCode::kFailedPrecondition;
-  }
-  return {code, status.message()};
+  const std::string text = Message(status);
+  if (Mentions(status, {"is forbidden: User "})) return absl::PermissionDeniedError(text);
+  if (Mentions(status, {"cluster unreachable", "dial tcp "})) return absl::UnavailableError(text);
+  if (Mentions(status, {"another operation (install/upgrade/rollback)", "release: already exists"}))
+    return absl::AbortedError(text);
+  if (Mentions(status, {"cannot be imported into the current release"}))
+    return absl::FailedPreconditionError(text);
+  return {otherwise, text};
 }
 
 }  // namespace belay::operations

@@ -47,7 +47,8 @@ class HelmProgram {
   absl::StatusOr<std::string> Run(const HelmCall& call) const;
 
  private:
-  HelmProgram(std::string program, TempDir folder);
+  HelmProgram(std::string program, TempDir folder)
+      : program_(std::move(program)), folder_(std::move(folder)) {}
   absl::Status WriteKubeconfig(const kube::Client& client) const;
   std::string Explain(std::string_view errors) const;
 

@@ -7,6 +7,7 @@
 #include "agent/helm/record.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 #include "agent/operations/apply/apply.h"
 #include "agent/runtime/claim_index.h"
 #include "agent/runtime/cluster_environment.h"
@@ -43,31 +44,6 @@ void CheckSize(std::size_t stored_bytes, v1::Plan& plan) {
     plan.add_warnings(text);
   }
 }
-
-class Changes {
- public:
-  Changes(const Release& release, v1::Plan& plan) : release_(release), plan_(plan) {}
-
-  v1::ObjectChange& Add(v1::ObjectChange change) {
-    const ObjectRef ref = FromProto(change.object());
-    change.set_data(IsDataKind(ref) || release_.FindData(ref) != nullptr);
-    return *(index_[ref] = &(*plan_.add_changes() = std::move(change)));
-  }
-
-  v1::ObjectChange& Set(const ObjectRef& ref, v1::ObjectChange::Kind kind, const std::string& why) {
-    v1::ObjectChange blank;
-    *blank.mutable_object() = ToProto(ref);
-    v1::ObjectChange& change = index_.contains(ref) ? *index_[ref] : Add(std::move(blank));
-    change.set_kind(kind);
-    change.set_why(why);
-    return change;
-  }
-
- private:
-  const Release& release_;
-  v1::Plan& plan_;
-  std::map<ObjectRef, v1::ObjectChange*> index_;
-};
 
 }  // namespace
 
@@ -114,20 +90,30 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
     BELAY_ASSIGN_OR_RETURN(before, ReadContent(context, *base));
   }
   const Release& release = *snapshot.release;
-  Changes changes(release, plan);
-  for (v1::ObjectChange& change : Compare(before.objects, next.objects)) changes.Add(std::move(change));
+  std::map<ObjectRef, v1::ObjectChange*> listed;
+  const auto list = [&](const ObjectRef& ref, v1::ObjectChange::Kind kind, const std::string& why) {
+    v1::ObjectChange*& change = listed[ref];
+    if (change == nullptr) change = plan.add_changes();
+    *change->mutable_object() = ToProto(ref);
+    change->set_kind(kind);
+    change->set_data(IsDataKind(ref) || release.FindData(ref) != nullptr);
+    change->set_why(why);
+    return change;
+  };
+  for (const v1::ObjectChange& change : Compare(before.objects, next.objects))
+    list(FromProto(change.object()), change.kind(), "")->set_diff(change.diff());
 
-  std::vector<ManifestObject> staying = next.record.contents.objects;
-  std::erase_if(staying, [&](const ManifestObject& object) { return !before.objects.contains(object.ref); });
+  const auto staying = Filtered(next.record.contents.objects, [&](const ManifestObject& object) {
+    return before.objects.contains(object.ref);
+  });
   for (const ObjectRef& ref : FindMissing(context, caller, staying)) {
-    const auto& change = changes.Set(ref, v1::ObjectChange::KIND_ADDED, "it is missing from the cluster");
-    if (change.data()) {
+    if (list(ref, v1::ObjectChange::KIND_ADDED, "it is missing from the cluster")->data()) {
       plan.add_warnings(fmt::format("{} is gone. It will be created again, without its data.", ref));
     }
   }
   if (base == nullptr) {
     for (const ObjectRef& ref : FindMissing(context, caller, next.record.contents.crds)) {
-      changes.Set(ref, v1::ObjectChange::KIND_ADDED, "from the chart's crds/ folder");
+      list(ref, v1::ObjectChange::KIND_ADDED, "from the chart's crds/ folder");
     }
   }
 
@@ -136,14 +122,14 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
   for (const ObjectRef& ref : core::Dropped(release, next.record)) {
     BELAY_ASSIGN_OR_RETURN(const auto live, kube::ReadLiveObject(caller.client, *catalog, ref));
     if (!live) {
-      changes.Set(ref, v1::ObjectChange::KIND_REMOVED, "it is gone already");
+      list(ref, v1::ObjectChange::KIND_REMOVED, "it is gone already");
     } else if (live->keep) {
-      changes.Set(ref, v1::ObjectChange::KIND_KEPT, "it is marked helm.sh/resource-policy=keep").clear_diff();
+      list(ref, v1::ObjectChange::KIND_KEPT, "it is marked helm.sh/resource-policy=keep")->clear_diff();
     } else {
       dropped.push_back({.object = *live});
       if (IsCrd(ref)) dropped.back().instances = runtime::CountInstances(caller.client, *catalog, ref.name);
-      v1::ObjectChange& change = changes.Set(ref, v1::ObjectChange::KIND_REMOVED, "");
-      if (const auto instances = dropped.back().instances) change.set_instances(*instances);
+      v1::ObjectChange* change = list(ref, v1::ObjectChange::KIND_REMOVED, "");
+      if (const auto instances = dropped.back().instances) change->set_instances(*instances);
     }
   }
   const core::Verdict verdict = core::AdmitRevision(snapshot, next.record, dropped);

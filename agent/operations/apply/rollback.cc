@@ -20,10 +20,9 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
   absl::StatusOr<v1::Plan> Plan() override {
     if (spec_.revision() < 0) return InvalidArgument("a revision cannot be negative");
     BELAY_ASSIGN_OR_RETURN(wait_flags_, WaitFlags(spec_.wait(), spec_.timeout()));
-    BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
+    BELAY_ASSIGN_OR_RETURN(ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
     if (snapshot.release->revisions.empty())
       return NotFound("there is no release {} in namespace {}", key_.name, key_.ns);
-    plan_.Clear();
     plan_.set_summary("roll back " + ToString(key_));
 
     const Release& release = *snapshot.release;
@@ -44,10 +43,7 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     BELAY_RETURN_IF_ERROR(CheckApis());
 
     BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, snapshot, spec_.writer(), plan_));
-    ReleaseSnapshot mended = snapshot;
-    if (mending_) mended.release = std::make_shared<const Release>(core::AsMended(release));
-    if (!plan_.has_refusal()) BELAY_RETURN_IF_ERROR(PlanRevision(mended, plan_));
-    if (plan_.has_refusal()) plan_.clear_steps();
+    if (!plan_.has_refusal()) BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, plan_));
     return plan_;
   }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <span>
 
 #include "agent/base/files.h"
 
@@ -27,8 +28,8 @@ std::string NamespaceOf(std::span<const std::string> argv) {
   return ns;
 }
 
-}  // namespace
-
+// Helm's verb when `argv` installs, upgrades, rolls back or uninstalls the release; otherwise empty.
+// A command line need not show its namespace or cluster, so this errs towards a match.
 std::string HelmVerbFor(std::span<const std::string> argv, const ReleaseKey& key) {
   if (argv.empty() || !std::filesystem::path(argv[0]).filename().string().starts_with("helm")) return "";
   const auto verb = std::ranges::find_first_of(argv, kVerbs);
@@ -39,6 +40,8 @@ std::string HelmVerbFor(std::span<const std::string> argv, const ReleaseKey& key
   const bool names_it = verb != argv.end() && std::find(verb + 1, argv.end(), key.name) != argv.end();
   return names_it && !dry_run && (ns.empty() || ns == key.ns) ? *verb : "";
 }
+
+}  // namespace
 
 std::vector<std::string> FindHelmProcesses(const ReleaseKey& key) {
   std::vector<std::string> found;

@@ -14,6 +14,7 @@
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 #include "agent/operations/hook_jobs.h"
 #include "agent/operations/records.h"
 
@@ -65,8 +66,7 @@ absl::StatusOr<core::Evidence> GatherEvidence(const Context& context, const kube
     if (!writer.gone()) {
       evidence.signs_of_life = context.find_helm_processes(release.key);
       for (const std::string& sign : writer.signs_of_life()) {
-        if (std::ranges::find(evidence.signs_of_life, sign) == evidence.signs_of_life.end())
-          evidence.signs_of_life.push_back(sign);
+        if (!Contains(evidence.signs_of_life, sign)) evidence.signs_of_life.push_back(sign);
       }
     }
   }
@@ -134,10 +134,10 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
  private:
   // The record with this number that the plan was made from.
   const Record& Planned(int revision) const {
-    const auto& revisions = snapshot_.release->revisions;
-    const auto live = std::ranges::find_if(
-        revisions, [&](const Revision& r) { return r.record.revision == revision && core::HasSecret(r); });
-    return (live == revisions.end() ? *snapshot_.release->Find(revision) : *live).record;
+    const Revision* live = FindIf(snapshot_.release->revisions, [&](const Revision& r) {
+      return r.record.revision == revision && core::HasSecret(r);
+    });
+    return (live == nullptr ? snapshot_.release->Find(revision) : live)->record;
   }
 
   absl::Status Do(const repair::SuspendHook& step) { return SuspendJob(caller_.client, step.job); }
@@ -170,11 +170,10 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     // Its owner may be what took the record away.
     secret.owner_references.clear();
     const kube::Target target = runtime::RecordTarget(key_, step.revision);
-    const auto& revisions = snapshot_.release->revisions;
-    const auto known = std::ranges::find_if(revisions, [&](const Revision& r) {
+    const Revision* known = FindIf(snapshot_.release->revisions, [&](const Revision& r) {
       return r.record.revision == step.revision && r.presence == Presence::kCorrupt;
     });
-    if (known != revisions.end()) {
+    if (known != nullptr) {
       // A Secret's type cannot be changed, so the corrupt one cannot always be updated.
       secret.uid = known->record.uid;
       secret.resource_version = known->record.resource_version;
@@ -194,9 +193,8 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     const Record& base = Planned(step.base);
     BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, ReadRecord(caller_.client, base));
     BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(secret));
-    std::vector<helm::ApiChange> changes;
-    changes.reserve(step.changes.size());
-    for (const ApiChange& change : step.changes) changes.push_back({change.ref, change.to});
+    const auto changes =
+        Transformed(step.changes, [](const ApiChange& each) { return helm::ApiChange{each.ref, each.to}; });
     BELAY_ASSIGN_OR_RETURN(const std::string manifest,
                            helm::RewriteApis(documents.manifest, key_.ns, changes));
 

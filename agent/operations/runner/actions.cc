@@ -12,21 +12,21 @@
 namespace belay::operations {
 namespace {
 
+std::unique_ptr<teardown::TeardownBackend> MakeBackend(const teardown::Deletion& deletion) {
+  return (deletion.snapshot.release->tracking ? MakeTrackedBackend : teardown::MakeHelmBackend)(deletion);
+}
+
 // Refuses what the release's engine would undo.
-class EngineCheck final : public Action {
+class EngineCheck final : public ReleaseAction<v1::PlanRequest> {
  public:
-  EngineCheck(Context& context, ReleaseKey key, std::unique_ptr<Action> action, core::Command command,
-              int revision)
-      : context_(context),
-        key_(std::move(key)),
-        action_(std::move(action)),
-        command_(command),
-        revision_(revision) {}
+  EngineCheck(Context& context, const Caller& caller, const ReleaseKey& key, const v1::PlanRequest& request,
+              core::Command command, std::unique_ptr<Action> action)
+      : ReleaseAction(context, caller, key, request), command_(command), action_(std::move(action)) {}
 
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
-    const core::Objection objection =
-        core::EngineObjection(context_.inventory.GetWithFreshIntent(key_), command_, revision_);
+    const core::Objection objection = core::EngineObjection(context_.inventory.GetWithFreshIntent(key_),
+                                                            command_, spec_.rollback().revision());
     if (objection.refuses) return LeaveToEngine(key_, objection.text);
     BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action_->Plan());
     if (!objection.text.empty()) plan.add_warnings(objection.text);
@@ -36,27 +36,11 @@ class EngineCheck final : public Action {
   absl::Status Run(Execution& execution) override { return action_->Run(execution); }
 
  private:
-  Context& context_;
-  const ReleaseKey key_;
-  const std::unique_ptr<Action> action_;
   const core::Command command_;
-  const int revision_;
+  const std::unique_ptr<Action> action_;
 };
 
-std::unique_ptr<teardown::TeardownBackend> MakeBackend(const teardown::Deletion& deletion) {
-  return (deletion.snapshot.release->tracking ? MakeTrackedBackend : teardown::MakeHelmBackend)(deletion);
-}
-
 }  // namespace
-
-std::string_view KindOf(const v1::PlanRequest& request) {
-  if (request.has_apply()) return "apply";
-  if (request.has_rollback()) return "rollback";
-  if (request.has_recover()) return "recover";
-  if (request.has_permit()) return "permit";
-  if (request.has_let_go()) return "let-go";
-  return request.has_teardown() ? "delete" : "";
-}
 
 absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Caller& caller,
                                                    const v1::PlanRequest& request) {
@@ -69,7 +53,8 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   }
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
   const bool tracked = IsTracked(context, key);
-  if (KindOf(request).empty()) return InvalidArgument("the request names no action");
+  if (request.action_case() == v1::PlanRequest::ACTION_NOT_SET)
+    return InvalidArgument("the request names no action");
   if (request.has_permit()) return MakePermit(context, caller, key, request.permit());
   if (tracked && request.has_teardown())
     return MakeDelete(context, caller, key, request.teardown(), MakeBackend);
@@ -77,8 +62,7 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   using enum core::Command;
   const auto checked = [&](core::Command command, std::unique_ptr<Action> action) -> std::unique_ptr<Action> {
     if (caller.automatic) return action;
-    return std::make_unique<EngineCheck>(context, key, std::move(action), command,
-                                         request.rollback().revision());
+    return std::make_unique<EngineCheck>(context, caller, key, request, command, std::move(action));
   };
   if (request.has_apply()) return checked(kApply, MakeApply(context, caller, key, request.apply()));
   if (request.has_rollback())
@@ -86,15 +70,6 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   if (request.has_let_go()) return checked(kLetGo, MakeLetGo(context, caller, key, request.let_go()));
   if (request.has_recover()) return MakeRecover(context, caller, key, request.recover().writer());
   return checked(kDelete, MakeDelete(context, caller, key, request.teardown(), MakeBackend));
-}
-
-v1::PlanRequest WithoutPayload(const v1::PlanRequest& request) {
-  if (!request.has_apply()) return request;
-  v1::PlanRequest bare;
-  bare.set_namespace_(request.namespace_());
-  bare.set_name(request.name());
-  bare.mutable_apply();
-  return bare;
 }
 
 std::unique_ptr<Action> MakeSequel(Context& context, const Caller& caller, const v1::PlanRequest& request,

@@ -4,7 +4,6 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
-#include <string_view>
 
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
@@ -12,18 +11,12 @@
 
 namespace belay::operations {
 
-// As in Operation.kind.
-std::string_view KindOf(const v1::PlanRequest& request);
-
 // Checks the release's name and the caller's right to read it. The action refers to all three arguments.
 absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Caller& caller,
                                                    const v1::PlanRequest& request);
 
-// What may be journaled of a request: no chart, values or password.
-v1::PlanRequest WithoutPayload(const v1::PlanRequest& request);
-
 // What finishes or safely closes an operation that was running when the agent stopped; null when nothing
-// needs doing. `request` is from WithoutPayload, and `checkpoint` is null if the action made none.
+// needs doing. `request` is the Ticket's, and `checkpoint` is null if the action made none.
 std::unique_ptr<Action> MakeSequel(Context& context, const Caller& caller, const v1::PlanRequest& request,
                                    const nlohmann::json& checkpoint);
 

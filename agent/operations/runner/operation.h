@@ -20,7 +20,7 @@ namespace belay::operations {
 
 // What the journal keeps beside the v1::Operation.
 struct Ticket {
-  v1::PlanRequest request;  // From WithoutPayload.
+  v1::PlanRequest request;  // With no chart, values or password.
   std::string request_digest;
   std::string idempotency_key;
   std::optional<kube::Identity> identity;

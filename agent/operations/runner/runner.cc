@@ -42,12 +42,30 @@ std::string RequestDigest(v1::PlanRequest request) {
   return Sha256Hex(bytes);
 }
 
-telemetry::OperationKind MetricOf(const v1::PlanRequest& request) {
-  using Kind = telemetry::OperationKind;
-  static const std::map<std::string_view, Kind> kKinds = {
-      {"apply", Kind::kApply},   {"rollback", Kind::kRollback}, {"recover", Kind::kRecover},
-      {"permit", Kind::kPermit}, {"let-go", Kind::kLetGo},      {"delete", Kind::kDelete}};
-  return kKinds.at(KindOf(request));
+// What may be journaled of a request.
+v1::PlanRequest WithoutPayload(const v1::PlanRequest& request) {
+  if (!request.has_apply()) return request;
+  v1::PlanRequest bare;
+  bare.set_namespace_(request.namespace_());
+  bare.set_name(request.name());
+  bare.mutable_apply();
+  return bare;
+}
+
+struct RequestKind {
+  const char* name;  // As in Operation.kind.
+  telemetry::OperationKind metric;
+};
+
+// A render is only ever planned, so it has no kind.
+RequestKind KindOf(const v1::PlanRequest& request) {
+  using enum telemetry::OperationKind;
+  if (request.has_apply()) return {"apply", kApply};
+  if (request.has_rollback()) return {"rollback", kRollback};
+  if (request.has_recover()) return {"recover", kRecover};
+  if (request.has_permit()) return {"permit", kPermit};
+  if (request.has_let_go()) return {"let-go", kLetGo};
+  return {"delete", kDelete};
 }
 
 telemetry::OperationResult MetricOf(const absl::Status& status) {
@@ -137,7 +155,7 @@ absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, 
   state.set_id(RandomHex(8));
   state.set_namespace_(key.ns);
   state.set_name(key.name);
-  state.set_kind(std::string(KindOf(request)));
+  state.set_kind(KindOf(request).name);
   state.set_user(caller.name);
   state.set_state(v1::Operation::STATE_QUEUED);
   *state.mutable_create_time() = ToProto(Now());
@@ -277,7 +295,7 @@ void Runner::Finish(const Job& job, const absl::Status& status) {
   spdlog::info("{}: {} for {}: {}", key, what, job.caller.name, why);
   if (context_.inventory.Known(key)->IsKnown())
     context_.inventory.Note(EventOf(key, job.caller, event_kind::kOperation, what, why));
-  context_.metrics.CountOperation(MetricOf(job.request), MetricOf(status));
+  context_.metrics.CountOperation(KindOf(job.request).metric, MetricOf(status));
   job.operation->Finish(status);
   ForgetOld(key);
 }

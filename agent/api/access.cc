@@ -1,12 +1,14 @@
-#include "agent/api/access.h"
-
+// Finds out who a caller is, as the API server would.
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
+#include <grpcpp/server_context.h>
 #include <openssl/pem.h>
 #include <openssl/x509.h>
 
 #include <memory>
 
+#include "agent/api/endpoint.h"
+#include "agent/api/service.h"
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
 
@@ -17,6 +19,30 @@ using operations::Caller;
 
 constexpr std::string_view kBearer = "Bearer ";
 constexpr std::size_t kMaxTokenBytes = 16384;
+
+// What came with a call.
+struct Presented {
+  std::string authorization;    // The header.
+  std::string certificate_pem;  // Already verified against the cluster's client CA.
+  std::string impersonate_user;
+  std::vector<std::string> impersonate_groups;
+};
+
+Presented PresentedWith(const grpc::ServerContext& call) {
+  Presented presented;
+  for (const auto& [key, bytes] : call.client_metadata()) {
+    std::string value(bytes.data(), bytes.size());
+    if (key == "authorization") presented.authorization = value;
+    if (key == kImpersonateUser) presented.impersonate_user = value;
+    if (key == kImpersonateGroup) presented.impersonate_groups.push_back(value);
+  }
+  if (const auto peer = call.auth_context()) {
+    for (const grpc::string_ref& pem : peer->FindPropertyValues("x509_pem_cert")) {
+      presented.certificate_pem.assign(pem.data(), pem.size());
+    }
+  }
+  return presented;
+}
 
 std::vector<std::string> NameParts(const X509_NAME* name, int field) {
   std::vector<std::string> parts;
@@ -92,7 +118,8 @@ absl::StatusOr<Caller> Impersonate(const operations::Context& context, const Cal
 
 }  // namespace
 
-absl::StatusOr<Caller> Authenticate(const operations::Context& context, const Presented& presented) {
+absl::StatusOr<Caller> Authenticate(const operations::Context& context, const grpc::ServerContext& call) {
+  const Presented presented = PresentedWith(call);
   BELAY_ASSIGN_OR_RETURN(const kube::Identity identity,
                          presented.certificate_pem.empty()
                              ? FromToken(context.client, presented.authorization)

@@ -21,7 +21,7 @@ constexpr auto kProblem = v1::Finding::SEVERITY_PROBLEM;
 
 class Doctor {
  public:
-  Doctor(operations::Context& context, const operations::Caller& caller, const v1::DiagnoseRequest& request)
+  Doctor(Context& context, const Caller& caller, const v1::DiagnoseRequest& request)
       : context_(context), caller_(caller), request_(request) {}
 
   v1::DiagnoseResponse Examine() && {
@@ -163,16 +163,15 @@ class Doctor {
     }
   }
 
-  operations::Context& context_;
-  const operations::Caller& caller_;
+  Context& context_;
+  const Caller& caller_;
   const v1::DiagnoseRequest& request_;
   v1::DiagnoseResponse response_;
 };
 
 }  // namespace
 
-v1::DiagnoseResponse Diagnose(operations::Context& context, const operations::Caller& caller,
-                              const v1::DiagnoseRequest& request) {
+v1::DiagnoseResponse Diagnose(Context& context, const Caller& caller, const v1::DiagnoseRequest& request) {
   return Doctor(context, caller, request).Examine();
 }
 

@@ -2,24 +2,107 @@
 
 #include <algorithm>
 
-#include "agent/api/views.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
+#include "agent/core/consent.h"
 #include "agent/core/diagnose.h"
+#include "agent/core/engine.h"
 #include "agent/kube/watch.h"
+#include "agent/model/containers.h"
 #include "agent/operations/action.h"
 #include "agent/operations/teardown/teardown.h"
 
 namespace belay::api {
 namespace {
 
-using operations::Caller;
-using operations::Context;
+using operations::ToProto;
 
 constexpr int kMaxPageSize = 1000;
 
-bool IsAmong(const std::string& word, const google::protobuf::RepeatedPtrField<std::string>& words) {
-  return std::find(words.begin(), words.end(), word) != words.end();
+void AddEngine(const ReleaseSnapshot& snapshot, v1::Release& view) {
+  const Desired& desired = snapshot.desired;
+  const core::Disagreement disagreement = core::Disagree(snapshot);
+  v1::Engine& engine = *view.mutable_engine();
+  engine.set_name(desired.engine);
+  engine.set_intent(std::string(ToString(desired.intent)));
+  engine.set_source(desired.source);
+  engine.set_why(desired.why);
+  engine.set_chart_version(desired.version);
+  engine.set_working(desired.working);
+  engine.set_disagreement(disagreement.problem);
+  if (disagreement.problem.empty()) return;
+  // A failed release needs no mending, and its own remedy is one that the engine's wish rules out.
+  const bool sound = view.problem().empty() || view.state() == ToString(core::State::kFailed);
+  if (sound && !disagreement.remedy.empty()) view.set_remedy(disagreement.remedy);
+  view.set_problem(view.problem().empty() ? disagreement.problem
+                                          : view.problem() + ". " + disagreement.problem);
+}
+
+// The fields that a v1::Release and a v1::Revision share.
+void AddRecord(const Record& record, auto& view) {
+  view.set_revision(record.revision);
+  view.set_status(std::string(ToString(record.status)));
+  view.set_chart(record.chart);
+  view.set_chart_version(record.chart_version);
+  view.set_app_version(record.app_version);
+  *view.mutable_update_time() = ToProto(record.deployed_at);
+}
+
+v1::Release Summary(const ReleaseSnapshot& snapshot) {
+  const Release& release = *snapshot.release;
+  const core::Diagnosis diagnosis = core::Diagnose(snapshot);
+  v1::Release view;
+  view.set_namespace_(release.key.ns);
+  view.set_name(release.key.name);
+  view.set_level(std::string(ToString(release.level)));
+  view.set_state(std::string(ToString(diagnosis.state)));
+  view.set_problem(diagnosis.problem);
+  view.set_remedy(diagnosis.remedy);
+  if (!snapshot.desired.engine.empty()) AddEngine(snapshot, view);
+  if (release.revisions.empty()) return view;
+
+  AddRecord((release.Newest() == nullptr ? release.revisions.back() : *release.Newest()).record, view);
+  if (const Revision* good = release.LastGood()) view.set_last_good_revision(good->record.revision);
+  return view;
+}
+
+// With its data objects and valid permits.
+v1::Release Details(const ReleaseSnapshot& snapshot) {
+  v1::Release view = Summary(snapshot);
+  for (const DataObject& data : snapshot.release->data) *view.add_data_objects() = ToProto(data.ref);
+  for (const Permit& permit : snapshot.permits) {
+    if (!core::IsValid(permit, snapshot)) continue;
+    v1::Permit& shown = *view.add_permits();
+    shown.set_name(permit.name);
+    shown.set_reason(permit.reason);
+    *shown.mutable_expire_time() = ToProto(permit.expires);
+    for (const PermitObject& object : permit.objects)
+      *shown.add_objects() = ToProto({"", object.kind, object.ns, object.name});
+  }
+  return view;
+}
+
+v1::Revision View(const Revision& revision) {
+  v1::Revision view;
+  AddRecord(revision.record, view);
+  view.set_presence(std::string(ToString(revision.presence)));
+  view.set_good(revision.good);
+  view.set_description(revision.fault.empty() ? revision.record.description : revision.fault);
+  view.set_incarnation(revision.record.install);
+  return view;
+}
+
+v1::Event View(const Event& event) {
+  v1::Event view;
+  *view.mutable_time() = ToProto(event.time);
+  view.set_revision(event.revision);
+  view.set_kind(event.kind);
+  view.set_who(event.who);
+  view.set_what(event.what);
+  view.set_why(event.why);
+  view.set_count(event.count);
+  *view.mutable_last_time() = ToProto(std::max(event.time, event.last_time));
+  return view;
 }
 
 absl::Status CheckFilters(const v1::ListReleasesRequest& request) {
@@ -89,8 +172,8 @@ absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Ca
     if (!allowed) continue;
     v1::Release view = Summary(context.inventory.Get(release->key));
     const bool state_matches =
-        request.states().empty() ? view.state() != "removed" : IsAmong(view.state(), request.states());
-    if (!state_matches || (!request.levels().empty() && !IsAmong(view.level(), request.levels()))) continue;
+        request.states().empty() ? view.state() != "removed" : Contains(request.states(), view.state());
+    if (!state_matches || (!request.levels().empty() && !Contains(request.levels(), view.level()))) continue;
     if (response.releases_size() == page_size) {
       const v1::Release& last = response.releases(page_size - 1);
       response.set_next_page_token(last.namespace_() + "/" + last.name());
@@ -114,7 +197,7 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
   if (!leftovers.ok())
     view.set_problem("cannot look for what the uninstall left: " + Message(leftovers.status()));
   for (const ObjectRef& ref : leftovers.value_or(std::vector<ObjectRef>()))
-    *view.add_leftovers() = operations::ToProto(ref);
+    *view.add_leftovers() = ToProto(ref);
   if (!view.leftovers().empty()) {
     view.set_problem("its uninstall left objects behind");
     view.set_remedy(fmt::format("belay delete {} -n {}", key.name, key.ns));
@@ -129,7 +212,7 @@ absl::StatusOr<v1::GetHistoryResponse> GetHistory(Context& context, const Caller
   BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, ReadKnown(context, key));
   BELAY_ASSIGN_OR_RETURN(const std::vector<Event> events, context.journal.ReadEvents(key));
   // A hook's log is its Pod's, and takes the same right.
-  const bool shows_logs = std::ranges::find(events, event_kind::kHookLog, &Event::kind) == events.end() ||
+  const bool shows_logs = FindBy(events, &Event::kind, event_kind::kHookLog) == nullptr ||
                           Require(context, caller, {"get", "", "pods/log", key.ns}).ok();
   v1::GetHistoryResponse response;
   for (const Revision& revision : snapshot.release->revisions) *response.add_revisions() = View(revision);

@@ -10,40 +10,38 @@
 
 namespace belay::api {
 
+using operations::Caller;
+using operations::Context;
+
 // Which namespaces' releases a caller may read. It remembers each answer for a minute.
 class Visibility {
  public:
-  Visibility(const operations::Context& context, const operations::Caller& caller)
-      : context_(context), caller_(caller) {}
+  Visibility(const Context& context, const Caller& caller) : context_(context), caller_(caller) {}
 
   // Fails for a caller who may not read `ns`. An empty one stands for whichever it may read.
   absl::Status Open(const std::string& ns);
   absl::StatusOr<bool> Allows(const std::string& ns);
 
  private:
-  const operations::Context& context_;
-  const operations::Caller& caller_;
+  const Context& context_;
+  const Caller& caller_;
   std::string scope_;
   std::map<std::string, bool> answers_;
   Time asked_{};
 };
 
-absl::StatusOr<v1::ListReleasesResponse> ListReleases(operations::Context& context,
-                                                      const operations::Caller& caller,
+absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Caller& caller,
                                                       const v1::ListReleasesRequest& request);
-absl::StatusOr<v1::GetReleaseResponse> GetRelease(operations::Context& context,
-                                                  const operations::Caller& caller,
+absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller& caller,
                                                   const v1::GetReleaseRequest& request);
-absl::StatusOr<v1::GetHistoryResponse> GetHistory(operations::Context& context,
-                                                  const operations::Caller& caller,
+absl::StatusOr<v1::GetHistoryResponse> GetHistory(Context& context, const Caller& caller,
                                                   const v1::GetHistoryRequest& request);
 
 // Runs until `cancelled` returns true, which it asks twice a second.
-absl::Status WatchReleases(operations::Context& context, const operations::Caller& caller,
-                           const std::string& ns, const std::function<void(v1::Release)>& send,
+absl::Status WatchReleases(Context& context, const Caller& caller, const std::string& ns,
+                           const std::function<void(v1::Release)>& send,
                            const std::function<bool()>& cancelled);
 
-v1::DiagnoseResponse Diagnose(operations::Context& context, const operations::Caller& caller,
-                              const v1::DiagnoseRequest& request);
+v1::DiagnoseResponse Diagnose(Context& context, const Caller& caller, const v1::DiagnoseRequest& request);
 
 }  // namespace belay::api

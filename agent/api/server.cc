@@ -17,10 +17,6 @@
 #include "agent/kube/watch.h"
 
 namespace belay::api {
-namespace {
-
-constexpr int kMaxThreads = 256;
-constexpr std::size_t kMaxBufferBytes = std::size_t{256} << 20;
 
 // gRPC's C++ credentials either never change or poll files. Its C layer asks at each new connection.
 class RenewableCredentials final : public grpc::ServerCredentials {
@@ -76,6 +72,11 @@ class RenewableCredentials final : public grpc::ServerCredentials {
   bool changed_ ABSL_GUARDED_BY(mutex_) = true;
 };
 
+namespace {
+
+constexpr int kMaxThreads = 256;
+constexpr std::size_t kMaxBufferBytes = std::size_t{256} << 20;
+
 kube::Target ClientCaTarget() {
   return {"", "v1", "configmaps", "kube-system", "extension-apiserver-authentication"};
 }
@@ -86,57 +87,6 @@ std::string ClientCaOf(const nlohmann::json& config_map) {
 void Stop(const std::unique_ptr<grpc::Server>& server) {
   if (server != nullptr) server->Shutdown(std::chrono::system_clock::now());
 }
-
-class TlsServer final : public Server {
- public:
-  ~TlsServer() override { Stop(server_); }
-
-  absl::Status Listen(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
-                      operations::Runner& runner) {
-    const absl::StatusOr<nlohmann::json> authentication = context.client.Get(ClientCaTarget());
-    if (!authentication.ok())
-      spdlog::warn("the API will accept tokens alone: {}", Message(authentication.status()));
-    credentials_ = std::make_shared<RenewableCredentials>(std::move(key_pair),
-                                                          ClientCaOf(authentication.value_or(nullptr)));
-    service_ = MakeService(
-        context, runner, [&context](const Presented& presented) { return Authenticate(context, presented); });
-
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    builder.AddListeningPort(listen.starts_with(':') ? "[::]" + listen : listen, credentials_, &port_)
-        .RegisterService(service_.get())
-        .SetMaxReceiveMessageSize(kMaxMessageBytes)
-        .SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads).Resize(kMaxBufferBytes))
-        .SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1)
-        .AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, 32 << 10)  // A token with many groups passes 8 KiB.
-        .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr) return absl::UnavailableError("cannot listen on " + listen);
-    server_->GetHealthCheckService()->SetServingStatus("belay.v1.BelayService", true);
-
-    if (!authentication.ok()) return absl::OkStatus();
-    const auto on_event = [this](kube::Change, const auto& item) {
-      credentials_->SetClientCa(ClientCaOf(item));
-    };
-    const auto on_list = [on_event](const auto& items) {
-      for (const auto& item : items) on_event(kube::Change::kAdded, item);
-    };
-    client_ca_watcher_.emplace(context.client, ClientCaTarget(), kube::ListOptions{},
-                               kube::WatchHandlers{on_list, on_event});
-    return absl::OkStatus();
-  }
-
-  int port() const override { return port_; }
-  void SetKeyPair(http::KeyPair key_pair) override { credentials_->SetKeyPair(std::move(key_pair)); }
-
- private:
-  int port_ = 0;
-  std::shared_ptr<RenewableCredentials> credentials_;
-  std::shared_ptr<grpc::Service> service_;
-  std::unique_ptr<grpc::Server> server_;
-  std::optional<kube::Watcher> client_ca_watcher_;
-};
 
 class InProcessServer final : public LocalService {
  public:
@@ -152,7 +102,7 @@ class InProcessServer final : public LocalService {
     sources::AddAll(core_.inventory, client, core_.discovery, std::move(adapters));
     BELAY_RETURN_IF_ERROR(core_.inventory.Load());
     BELAY_RETURN_IF_ERROR(runner_.Load());
-    service_ = MakeService(core_.context, runner_, [this](const Presented&) { return Self(); });
+    service_ = MakeService(core_.context, runner_, [this](const grpc::ServerContext&) { return Self(); });
     server_ = grpc::ServerBuilder()
                   .RegisterService(service_.get())
                   .SetMaxReceiveMessageSize(kMaxMessageBytes)
@@ -188,13 +138,44 @@ class InProcessServer final : public LocalService {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& listen, http::KeyPair key_pair,
-                                                      operations::Context& context,
-                                                      operations::Runner& runner) {
-  auto server = std::make_unique<TlsServer>();
-  BELAY_RETURN_IF_ERROR(server->Listen(listen, std::move(key_pair), context, runner));
-  return server;
+Server::~Server() { Stop(server_); }
+
+absl::Status Server::Listen(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
+                            operations::Runner& runner) {
+  const absl::StatusOr<nlohmann::json> authentication = context.client.Get(ClientCaTarget());
+  if (!authentication.ok())
+    spdlog::warn("the API will accept tokens alone: {}", Message(authentication.status()));
+  credentials_ = std::make_shared<RenewableCredentials>(std::move(key_pair),
+                                                        ClientCaOf(authentication.value_or(nullptr)));
+  service_ = MakeService(context, runner, std::bind_front(Authenticate, std::cref(context)));
+
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(listen.starts_with(':') ? "[::]" + listen : listen, credentials_, &port_)
+      .RegisterService(service_.get())
+      .SetMaxReceiveMessageSize(kMaxMessageBytes)
+      .SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads).Resize(kMaxBufferBytes))
+      .SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1)
+      .AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, 32 << 10)  // A token with many groups passes 8 KiB.
+      .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  server_ = builder.BuildAndStart();
+  if (server_ == nullptr) return absl::UnavailableError("cannot listen on " + listen);
+  server_->GetHealthCheckService()->SetServingStatus("belay.v1.BelayService", true);
+
+  if (!authentication.ok()) return absl::OkStatus();
+  const auto on_event = [this](kube::Change, const auto& item) {
+    credentials_->SetClientCa(ClientCaOf(item));
+  };
+  const auto on_list = [on_event](const auto& items) {
+    for (const auto& item : items) on_event(kube::Change::kAdded, item);
+  };
+  client_ca_watcher_.emplace(context.client, ClientCaTarget(), kube::ListOptions{},
+                             kube::WatchHandlers{on_list, on_event});
+  return absl::OkStatus();
 }
+
+void Server::SetKeyPair(http::KeyPair key_pair) { credentials_->SetKeyPair(std::move(key_pair)); }
 
 absl::StatusOr<std::unique_ptr<LocalService>> LocalService::Start(const kube::Client& client,
                                                                   const std::filesystem::path& journal_dir,

@@ -1,28 +1,39 @@
 // The agent's gRPC port: TLS, with the standard health and reflection services.
 #pragma once
 
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
+#include <grpcpp/server.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "agent/http/identity.h"
+#include "agent/kube/watch.h"
 #include "agent/operations/runner/runner.h"
 
 namespace belay::api {
 
+class RenewableCredentials;
+
 class Server {
  public:
-  // It accepts the client certificates that the API server does.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const std::string& listen, http::KeyPair key_pair,
-                                                       operations::Context& context,
-                                                       operations::Runner& runner);
   // Cuts the streams that are open.
-  virtual ~Server() = default;
+  ~Server();
 
-  virtual int port() const = 0;
+  // Call it first, and once. It accepts the client certificates that the API server does.
+  absl::Status Listen(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
+                      operations::Runner& runner);
+  int port() const { return port_; }
   // For new connections. Thread-safe.
-  virtual void SetKeyPair(http::KeyPair key_pair) = 0;
+  void SetKeyPair(http::KeyPair key_pair);
+
+ private:
+  int port_ = 0;
+  std::shared_ptr<RenewableCredentials> credentials_;
+  std::shared_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Server> server_;
+  std::optional<kube::Watcher> client_ca_watcher_;
 };
 
 }  // namespace belay::api

@@ -17,29 +17,12 @@ namespace {
 
 using grpc::ServerContext;
 using grpc::ServerWriter;
-using operations::Caller;
 using operations::Operation;
 
 constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
 constexpr std::size_t kMaxImportBytes = std::size_t{8} << 30;
 // A status travels in a header, and clients drop the call when headers pass 8 KiB.
 constexpr std::size_t kMaxStatusBytes = 2000;
-
-Presented PresentedWith(const ServerContext& call) {
-  Presented presented;
-  for (const auto& [key, bytes] : call.client_metadata()) {
-    std::string value(bytes.data(), bytes.size());
-    if (key == "authorization") presented.authorization = value;
-    if (key == kImpersonateUser) presented.impersonate_user = value;
-    if (key == kImpersonateGroup) presented.impersonate_groups.push_back(value);
-  }
-  if (const auto peer = call.auth_context()) {
-    for (const grpc::string_ref& pem : peer->FindPropertyValues("x509_pem_cert")) {
-      presented.certificate_pem.assign(pem.data(), pem.size());
-    }
-  }
-  return presented;
-}
 
 template <typename Response>
 absl::Status Reply(absl::StatusOr<Response> result, Response* response) {
@@ -68,7 +51,7 @@ absl::Status Follow(const ServerContext& call, const Operation& operation, Serve
 
 class Service final : public v1::BelayService::Service {
  public:
-  Service(operations::Context& context, operations::Runner& runner, Authenticator authenticate)
+  Service(Context& context, operations::Runner& runner, Authenticator authenticate)
       : context_(context), runner_(runner), authenticate_(std::move(authenticate)) {}
 
   grpc::Status ListReleases(ServerContext* call, const v1::ListReleasesRequest* request,
@@ -250,7 +233,7 @@ class Service final : public v1::BelayService::Service {
  private:
   // Every call comes through here, so none runs without a caller.
   grpc::Status Serve(ServerContext& call, const std::function<absl::Status(const Caller&)>& handle) {
-    const absl::StatusOr<Caller> caller = authenticate_(PresentedWith(call));
+    const absl::StatusOr<Caller> caller = authenticate_(call);
     const absl::Status status = caller.ok() ? handle(*caller) : caller.status();
     if (status.ok()) return grpc::Status::OK;
     if (const v1::Reason reason = operations::ReasonOf(status); reason != v1::REASON_UNSPECIFIED) {
@@ -296,14 +279,14 @@ class Service final : public v1::BelayService::Service {
     return context_.in_agent() ? Require(context_, caller, {verb, "", "secrets"}) : absl::OkStatus();
   }
 
-  operations::Context& context_;
+  Context& context_;
   operations::Runner& runner_;
   const Authenticator authenticate_;
 };
 
 }  // namespace
 
-std::shared_ptr<grpc::Service> MakeService(operations::Context& context, operations::Runner& runner,
+std::shared_ptr<grpc::Service> MakeService(Context& context, operations::Runner& runner,
                                            Authenticator authenticate) {
   return std::make_shared<Service>(context, runner, std::move(authenticate));
 }

@@ -161,24 +161,24 @@ class Agent {
     operations::Runner runner(core_.context, options_.state_dir / "locks");
     BELAY_RETURN_IF_ERROR(runner.Load());
     const operations::ReleaseReconciler reconciler(core_.context, runner);
-    BELAY_ASSIGN_OR_RETURN(
-        const auto api_server,
-        api::Server::Start(options_.grpc_listen, identity_->key_pair(), core_.context, runner));
-    BELAY_RETURN_IF_ERROR(Persist([&] { return lease.SetAnnotations(Announcement(api_server->port())); }));
+    api::Server api_server;
+    BELAY_RETURN_IF_ERROR(
+        api_server.Listen(options_.grpc_listen, identity_->key_pair(), core_.context, runner));
+    BELAY_RETURN_IF_ERROR(Persist([&] { return lease.SetAnnotations(Announcement(api_server.port())); }));
 
     const absl::Cleanup stopping = [this] { health_.SetPhase("stopping"); };
     health_.SetPhase(
-        Serving{&sync, &admission_config, &runner, static_cast<std::uint16_t>(api_server->port())});
+        Serving{&sync, &admission_config, &runner, static_cast<std::uint16_t>(api_server.port())});
     spdlog::info("journaled {} releases; mode {}; API on port {}", core_.inventory.AllKnown()->size(),
-                 options_.audit ? "audit" : "enforce", api_server->port());
+                 options_.audit ? "audit" : "enforce", api_server.port());
 
     for (Time next = identity_->next_renewal(); Pause(next - Now(), stop_.get_token());) {
       absl::Status status = identity_->Renew(Now()).status();
       admission_config.SetCaBundle(identity_->ca_bundle());
       provenance.SetCaBundle(identity_->ca_bundle());
-      status.Update(lease.SetAnnotations(Announcement(api_server->port())));
+      status.Update(lease.SetAnnotations(Announcement(api_server.port())));
       status.Update(webhook_server->SetKeyPair(identity_->key_pair()));
-      api_server->SetKeyPair(identity_->key_pair());
+      api_server.SetKeyPair(identity_->key_pair());
       core_.metrics.SetCertificateExpiry(identity_->expires());
       if (!status.ok()) spdlog::error("renewing the certificate: {}", Message(status));
       next = std::max(identity_->next_renewal(), Now() + (status.ok() ? 1s : 10s));

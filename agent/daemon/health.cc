@@ -4,6 +4,7 @@
 
 #include "agent/api/endpoint.h"
 #include "agent/base/time.h"
+#include "agent/model/containers.h"
 #include "agent/telemetry/samples.h"
 
 namespace belay::daemon {
@@ -76,10 +77,8 @@ std::string Health::RenderMetrics() const {
     ++counts[{snapshot.release->level, state}];
     Seconds& longest = samples.longest_unchanged[state];
     longest = std::max(longest, snapshot.now - snapshot.release->changed);
-    if (const auto engine = engines.find(snapshot.desired.engine);
-        engine != engines.end() && snapshot.release->HasRecords()) {
-      ++engine->second.releases[snapshot.desired.intent];
-    }
+    telemetry::EngineCounts* engine = FindOrNull(engines, snapshot.desired.engine);
+    if (engine != nullptr && snapshot.release->HasRecords()) ++engine->releases[snapshot.desired.intent];
   }
   for (const auto& [engine, seen] : engines) core_.metrics.SetEngine(engine, seen);
   core_.metrics.SetReleases(counts);

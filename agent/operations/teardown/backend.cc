@@ -1,8 +1,6 @@
 #include "agent/operations/teardown/backend.h"
 
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
-#include "agent/operations/teardown/executor.h"
 
 namespace belay::teardown {
 
@@ -14,11 +12,6 @@ TeardownBackend::TeardownBackend(const Deletion& deletion)
       release_(*snapshot_.release),
       key_(release_.key),
       version_(core::VersionOf(release_)) {}
-
-absl::Status TeardownBackend::Run(Executor& executor, operations::Execution& execution) {
-  execution_ = &execution;
-  return executor.Execute(execution, *this, kube::At(deletion_.checkpoint, "/progress"));
-}
 
 absl::StatusOr<std::shared_ptr<const Release>> TeardownBackend::Confirm() const {
   BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
@@ -33,12 +26,6 @@ absl::Status TeardownBackend::Trace(std::vector<Sighting> objects) const {
   return operations::Decide(context_, key_, core::decision::Trace{version_, std::move(objects)});
 }
 
-absl::Status TeardownBackend::Save(nlohmann::json progress) const {
-  nlohmann::json checkpoint = Checkpoint();
-  checkpoint["progress"] = std::move(progress);
-  return execution_->Checkpoint(std::move(checkpoint));
-}
-
 absl::Status TeardownBackend::Authorize(const std::vector<Sighting>& confirmed) const {
   core::decision::Authorize authorize{.version = version_, .who = caller_.name, .objects = confirmed};
   if (caller_.automatic) {
@@ -46,7 +33,8 @@ absl::Status TeardownBackend::Authorize(const std::vector<Sighting>& confirmed) 
   } else {
     authorize.authority = {Authority::Kind::kConfirmedPlan, deletion_.spec.reason()};
   }
-  return operations::Decide(context_, key_, std::move(authorize));
+  BELAY_RETURN_IF_ERROR(operations::Decide(context_, key_, std::move(authorize)));
+  return context_.in_agent() ? context_.settle_guard() : absl::OkStatus();
 }
 
 absl::Status TeardownBackend::EndRemoval() const {

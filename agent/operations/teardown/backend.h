@@ -1,14 +1,9 @@
 // How a release's source takes part in its teardown.
 #pragma once
 
-#include "agent/operations/action.h"
-#include "agent/operations/context.h"
-#include "agent/operations/teardown/run.h"
-#include "belay/v1/action.pb.h"
+#include "agent/operations/teardown/draft.h"
 
 namespace belay::teardown {
-
-class Executor;
 
 // One request to delete a release.
 struct Deletion {
@@ -30,12 +25,13 @@ class TeardownBackend {
   // Why the release is not to be deleted, or OK.
   virtual absl::Status Objection() const = 0;
   virtual absl::StatusOr<Composition> Compose() = 0;
-  // Describes what `executor` has prepared, or refuses it.
-  virtual absl::Status Describe(Executor& executor, v1::Plan& plan) = 0;
+  // Describes a prepared draft, or refuses it.
+  virtual absl::Status Describe(Draft& draft, v1::Plan& plan) = 0;
 
-  virtual absl::Status Run(Executor& executor, operations::Execution& execution);
+  // Carries the draft out, surveying again as it goes, and sets the operation's report. See executor.cc.
+  virtual absl::Status Run(Draft& draft, operations::Execution& execution);
 
-  // The executor calls the rest, in this order.
+  // Run calls the rest, in this order.
   // Before any change. The guard must then let the release go, with the data in `confirmed`.
   virtual absl::Status Open(const std::vector<Sighting>& confirmed) = 0;
   // Pre-delete hooks follow. Not called when there are none.
@@ -53,13 +49,12 @@ class TeardownBackend {
   absl::StatusOr<std::shared_ptr<const Release>> Confirm() const;
   // Durably, for the Composition of a later teardown (see Removal.traced).
   absl::Status Trace(std::vector<Sighting> objects) const;
-  // Checkpoints the operation. `progress` is what Execute needs in order to resume.
-  absl::Status Save(nlohmann::json progress) const;
-
- protected:
   // What a later backend needs of this one after a crash.
   virtual nlohmann::json Checkpoint() const = 0;
+
+ protected:
   // Journals the removal: by the caller's confirmed plan, or by the consent that the agent acts on.
+  // In the agent, it then waits for the guard to follow.
   absl::Status Authorize(const std::vector<Sighting>& confirmed) const;
   absl::Status EndRemoval() const;
 

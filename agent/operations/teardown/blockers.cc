@@ -5,7 +5,6 @@
 #include "agent/core/history.h"
 #include "agent/core/teardown.h"
 #include "agent/operations/teardown/composition.h"
-#include "agent/operations/teardown/executor.h"
 #include "agent/operations/teardown/pods.h"
 #include "agent/operations/teardown/run.h"
 #include "agent/operations/teardown/teardown.h"
@@ -73,10 +72,10 @@ class Examiner {
   absl::Status ExamineRelease(const Release& release) {
     if (core::LastRevision(release) == nullptr) return absl::OkStatus();
     BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, teardown::Compose(context_, caller_, release));
-    teardown::Executor executor(context_, caller_, std::move(composition), {});
-    BELAY_RETURN_IF_ERROR(executor.Prepare());
-    const auto controllers = ReadControllers(reader_, executor.plan().controllers, nodes());
-    for (const teardown::Wave& wave : executor.plan().waves) {
+    teardown::Draft draft{context_, caller_, std::move(composition)};
+    BELAY_RETURN_IF_ERROR(draft.Prepare());
+    const auto controllers = ReadControllers(reader_, draft.plan.controllers, nodes());
+    for (const teardown::Wave& wave : draft.plan.waves) {
       for (const auto* items : {&wave.deletes, &wave.awaited}) {
         for (const teardown::Item& item : *items) {
           AddHeld(item.found, item.operated ? controllers : ControllersOf(item.found.object.ref));
@@ -91,8 +90,7 @@ class Examiner {
     const auto [known, is_new] = controllers_.try_emplace(ref.group_kind());
     const Resource* resource = reader_.catalog().Find(ref.group_kind());
     if (!is_new || resource == nullptr) return known->second;
-    const ObjectRef crd{teardown::kCrdKind.group, teardown::kCrdKind.kind, "",
-                        resource->plural + "." + ref.group};
+    const ObjectRef crd = teardown::CrdNamed(resource->plural + "." + ref.group);
     std::set<ObjectRef> workloads;
     for (const auto all = context_.inventory.AllKnown(); const auto& release : *all) {
       const Revision* last = core::LastRevision(*release);
@@ -140,10 +138,9 @@ class Examiner {
       const ObjectRef& ref = found.object.ref;
       for (const ObjectRef& service : found.services) {
         if (!found.fails_closed || reader_.IsServed(service)) continue;
-        const auto live = reader_.Find(service);
         Add(stuck_ ? kProblem : kWarning,
             fmt::format("{} has no backend: {} {}. {}", ref, service,
-                        live.ok() && !*live ? "is gone" : "has no ready endpoint",
+                        reader_.IsAbsent(service) ? "is gone" : "has no ready endpoint",
                         IsWebhookConfiguration(ref)
                             ? "It fails every request that it matches, finalizer edits included"
                             : "No namespace can finish terminating while it stays"));

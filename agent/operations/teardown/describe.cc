@@ -1,11 +1,10 @@
-// The part of Executor that reads a request's terms, and puts a plan into words.
+// Reads a request's terms, and puts a Draft into words.
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
-#include "agent/operations/teardown/executor.h"
 #include "agent/operations/teardown/pods.h"
 #include "agent/operations/teardown/run.h"
 
@@ -40,18 +39,17 @@ void AddWaves(v1::Plan& plan, const Plan& teardown, const Release& release, Stag
 }
 
 // A teardown that a missing right stopped halfway would leave the worst of both.
-absl::Status RequireDeletes(const operations::Context& context, const operations::Caller& caller,
-                            const Reader& reader, const Plan& plan) {
+absl::Status RequireDeletes(const Draft& draft) {
   std::map<std::pair<GroupKind, std::string>, bool> whole_kind;
-  for (const Item& item : plan.deletes()) {
+  for (const Item& item : draft.plan.deletes()) {
     const ObjectRef& ref = item.ref();
-    BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader.TargetOf(ref));
+    BELAY_ASSIGN_OR_RETURN(const kube::Target target, draft.reader.TargetOf(ref));
     // A request on a Namespace counts as made within it.
     operations::Right right{"delete", ref.group, target.plural, IsNamespace(ref) ? ref.name : ref.ns};
     const auto [known, is_new] = whole_kind.emplace(std::pair(ref.group_kind(), right.ns), false);
-    if (is_new) known->second = Require(context, caller, right).ok();
+    if (is_new) known->second = Require(draft.context, draft.caller, right).ok();
     right.name = ref.name;
-    if (!known->second) BELAY_RETURN_IF_ERROR(Require(context, caller, right));
+    if (!known->second) BELAY_RETURN_IF_ERROR(Require(draft.context, draft.caller, right));
   }
   return absl::OkStatus();
 }
@@ -79,44 +77,42 @@ absl::StatusOr<Terms> TermsOf(const v1::DeleteSpec& spec, const TeardownSettings
     return InvalidArgument("a delete's timeout is from a second to 24 hours");
   if (terms.timeout == Seconds(0))
     terms.timeout = kDefaultTimeout + settings.hook_deadline.value_or(Seconds(0));
-  for (const v1::ObjectRef& ref : spec.confirmed())
-    terms.options.confirmed.push_back(operations::FromProto(ref));
+  terms.options.confirmed = Transformed(spec.confirmed(), operations::FromProto);
   return terms;
 }
 
-absl::Status Executor::Describe(v1::Plan& plan, const std::vector<v1::Step>& closing) const {
-  BELAY_RETURN_IF_ERROR(RequireDeletes(context_, caller_, *reader_, plan_));
-  const std::shared_ptr<const Release> release = context_.inventory.Known(composition_.release);
-  AddHooks(plan, *reader_, "pre-delete", composition_.pre_delete);
-  AddWaves(plan, plan_, *release, Stage::kDeadWebhooks, Stage::kAccess);
-  AddHooks(plan, *reader_, "post-delete", composition_.post_delete);
-  AddWaves(plan, plan_, *release, Stage::kHookLeftovers, Stage::kNamespaces);
-  plan.mutable_steps()->Add(closing.begin(), closing.end());
-  AddWaves(plan, plan_, *release, Stage::kHome, Stage::kHome);
-  for (const Kept& kept : plan_.kept) {
-    AddChange(plan, kept.ref, v1::ObjectChange::KIND_KEPT, IsDataKind(kept.ref), kept.why);
+absl::Status Draft::Describe(v1::Plan& shown, const std::string& closing, const std::string& why) const {
+  BELAY_RETURN_IF_ERROR(RequireDeletes(*this));
+  const std::shared_ptr<const Release> release = context.inventory.Known(composition.release);
+  AddHooks(shown, reader, "pre-delete", composition.pre_delete);
+  AddWaves(shown, plan, *release, Stage::kDeadWebhooks, Stage::kAccess);
+  AddHooks(shown, reader, "post-delete", composition.post_delete);
+  AddWaves(shown, plan, *release, Stage::kHookLeftovers, Stage::kNamespaces);
+  if (!closing.empty()) AddStep(shown, closing, why);
+  AddWaves(shown, plan, *release, Stage::kHome, Stage::kHome);
+  for (const Kept& kept : plan.kept) {
+    AddChange(shown, kept.ref, v1::ObjectChange::KIND_KEPT, IsDataKind(kept.ref), kept.why);
   }
-  for (const std::string& warning : plan_.warnings) plan.add_warnings(warning);
+  for (const std::string& warning : plan.warnings) shown.add_warnings(warning);
 
-  const bool runs_pods = std::ranges::any_of(composition_.pre_delete, RunsPod) ||
-                         std::ranges::any_of(composition_.post_delete, RunsPod);
-  if (!runs_pods && !NeedsOperator(plan_)) return absl::OkStatus();
-  const Nodes nodes = ReadNodes(*reader_);
+  const bool runs_pods = std::ranges::any_of(composition.pre_delete, RunsPod) ||
+                         std::ranges::any_of(composition.post_delete, RunsPod);
+  if (!runs_pods && !NeedsOperator(plan)) return absl::OkStatus();
+  const Nodes nodes = ReadNodes(reader);
   if (runs_pods && nodes.none()) {
-    plan.add_warnings(fmt::format("Its hooks need a node, and {}. {}", kNoNodes,
-                                  terms_.skip_unrunnable_hooks
-                                      ? "They will be skipped."
-                                      : "The delete will stop, and remove nothing."));
+    shown.add_warnings(fmt::format(
+        "Its hooks need a node, and {}. {}", kNoNodes,
+        terms.skip_unrunnable_hooks ? "They will be skipped." : "The delete will stop, and remove nothing."));
   }
-  if (runs_pods && terms_.settings.hook_deadline > terms_.timeout) {
-    plan.add_warnings(
+  if (runs_pods && terms.settings.hook_deadline > terms.timeout) {
+    shown.add_warnings(
         fmt::format("A ReleasePolicy gives each hook {} s, which is longer than the whole --timeout.",
-                    terms_.settings.hook_deadline->count()));
+                    terms.settings.hook_deadline->count()));
   }
-  if (NeedsOperator(plan_)) {
-    const ControllerState controllers = ReadControllers(*reader_, plan_.controllers, nodes);
+  if (NeedsOperator(plan)) {
+    const ControllerState controllers = ReadControllers(reader, plan.controllers, nodes);
     if (controllers.state == Controller::kDown) {
-      plan.add_warnings(fmt::format("Finalizers need the release's operator, but {}.", controllers.text));
+      shown.add_warnings(fmt::format("Finalizers need the release's operator, but {}.", controllers.text));
     }
   }
   return absl::OkStatus();

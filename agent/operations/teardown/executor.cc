@@ -1,5 +1,4 @@
-#include "agent/operations/teardown/executor.h"
-
+// Carries a Draft out, stage by stage.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,7 +10,6 @@
 #include "agent/operations/teardown/composition.h"
 #include "agent/operations/teardown/pods.h"
 #include "agent/operations/teardown/run.h"
-#include "agent/operations/teardown/survey.h"
 
 namespace belay::teardown {
 namespace {
@@ -32,15 +30,6 @@ std::vector<Sighting> ToSightings(const json& list) {
     objects.push_back(
         {{Text(each, "/0"), Text(each, "/1"), Text(each, "/2"), Text(each, "/3")}, Text(each, "/4")});
   return objects;
-}
-
-json ToJson(const Progress& progress) {
-  return {{"hooksDone", progress.hooks_done},
-          {"hookBegun", progress.hook_begun},
-          {"hooksMade", ToJson(progress.hooks_made)},
-          {"data", ToJson(progress.data)},
-          {"approved", progress.approved},
-          {"removing", progress.removing}};
 }
 
 Progress ToProgress(const json& saved) {
@@ -65,27 +54,13 @@ void AddRemaining(v1::TeardownReport::Remaining& entry, const ObjectRef& ref, co
   entry.set_why(why);
 }
 
-}  // namespace
-
 // One attempt at carrying the plan out.
-class Executor::Pass {
+class Executor {
  public:
-  Pass(Executor& executor, operations::Execution& execution, TeardownBackend& backend, const json& saved)
-      : executor_(executor),
-        backend_(backend),
-        first_(executor.plan_),
-        progress_(ToProgress(saved)),
-        run_{executor.context_,
-             executor.caller_,
-             execution,
-             executor.composition_.release,
-             executor.terms_,
-             Clock::now() + executor.terms_.timeout,
-             progress_,
-             [this] { return backend_.Save(ToJson(progress_)); },
-             [this] { return backend_.Confirm().status(); }} {
+  Executor(Draft& draft, TeardownBackend& backend, operations::Execution& execution, const json& saved)
+      : run_{draft, backend, execution, ToProgress(saved)} {
     if (!saved.is_null()) return;
-    progress_.data = executor.Data();
+    progress_.data = draft.Data();
     for (const Item& item : first_.deletes() | std::views::filter(IsUsersResource))
       progress_.approved.insert(KeyOf(item.ref()));
   }
@@ -94,7 +69,7 @@ class Executor::Pass {
     BELAY_RETURN_IF_ERROR(CheckPostDeleteHooks());
     absl::Status status = RunStages();
     if (!status.ok() && !progress_.removing) {
-      absl::Status undone = UndoHooks(run_, reader());
+      absl::Status undone = UndoHooks(run_);
       undone.Update(backend_.CallOff());
       run_.execution.SetResult(undone.ok()
                                    ? "nothing was removed, and the release is as it was"
@@ -107,15 +82,12 @@ class Executor::Pass {
   }
 
  private:
-  const Reader& reader() const { return *executor_.reader_; }
-  const Plan& plan() const { return executor_.plan_; }
-
   // Finding this out only once everything has gone would be no help.
   absl::Status CheckPostDeleteHooks() const {
-    const Composition& composition = executor_.composition_;
-    const auto hook = std::ranges::find_if(composition.post_delete, RunsPod);
-    if (run_.terms.skip_unrunnable_hooks || progress_.removing || hook == composition.post_delete.end() ||
-        std::ranges::any_of(composition.pre_delete, RunsPod) || !ReadNodes(reader()).none()) {
+    const Composition& composition = draft_.composition;
+    const DeleteHook* hook = FindIf(composition.post_delete, RunsPod);
+    if (run_.terms.skip_unrunnable_hooks || progress_.removing || hook == nullptr ||
+        std::ranges::any_of(composition.pre_delete, RunsPod) || !ReadNodes(run_.reader).none()) {
       return absl::OkStatus();
     }
     return Refusal(
@@ -125,8 +97,8 @@ class Executor::Pass {
   }
 
   absl::Status RunStages() {
-    const Composition& composition = executor_.composition_;
-    BELAY_RETURN_IF_ERROR(run_.save());
+    const Composition& composition = draft_.composition;
+    BELAY_RETURN_IF_ERROR(run_.Save());
     BELAY_RETURN_IF_ERROR(backend_.Open(progress_.data));
     // A hook may delete the very objects that lead to others.
     BELAY_RETURN_IF_ERROR(Trace());
@@ -137,7 +109,7 @@ class Executor::Pass {
       return absl::CancelledError("stopped before the first removal");
     BELAY_RETURN_IF_ERROR(backend_.BeginRemovals());
     progress_.removing = true;
-    BELAY_RETURN_IF_ERROR(run_.save());
+    BELAY_RETURN_IF_ERROR(run_.Save());
 
     // A controller can make objects for as long as it runs, so each group of stages starts from a new survey.
     for (const Stage last : {Stage::kOwnResources, Stage::kWorkloads, Stage::kAccess}) {
@@ -154,31 +126,31 @@ class Executor::Pass {
 
   absl::Status Hooks(const std::string& event, const std::vector<DeleteHook>& hooks) {
     stale_ = stale_ || !hooks.empty();
-    return RunHooks(run_, reader(), event, hooks);
+    return RunHooks(run_, event, hooks);
   }
 
-  absl::Status Trace() { return backend_.Trace(ObjectsToTrace(executor_.survey_, plan())); }
+  absl::Status Trace() { return backend_.Trace(ObjectsToTrace(draft_.survey, draft_.plan)); }
 
   absl::Status Refresh() {
     if (std::exchange(stale_, false)) {
-      std::vector<Part>& parts = executor_.composition_.parts;
+      std::vector<Part>& parts = draft_.composition.parts;
       const std::size_t size = parts.size();
-      AddJournaledParts(executor_.composition_, *run_.context.inventory.Known(run_.release));
-      const absl::Status prepared = executor_.Prepare();
+      AddJournaledParts(draft_.composition, *draft_.context.inventory.Known(draft_.composition.release));
+      const absl::Status prepared = draft_.Prepare();
       parts.resize(size);
       BELAY_RETURN_IF_ERROR(prepared);
       // After the survey, so that none of what it found is a later install's.
-      BELAY_RETURN_IF_ERROR(run_.confirm());
+      BELAY_RETURN_IF_ERROR(backend_.Confirm().status());
       BELAY_RETURN_IF_ERROR(Trace());
     }
     std::vector<ObjectRef> unapproved;
-    for (const Item& item : plan().deletes() | std::views::filter(IsUsersResource)) {
+    for (const Item& item : draft_.plan.deletes() | std::views::filter(IsUsersResource)) {
       if (!item.found.object.terminating && !progress_.approved.contains(KeyOf(item.ref())))
         unapproved.push_back(item.ref());
     }
-    for (const Sighting& found : executor_.Data()) {
-      const auto confirmed = std::ranges::find(progress_.data, found.ref, &Sighting::ref);
-      if (confirmed != progress_.data.end() && confirmed->uid != found.uid) unapproved.push_back(found.ref);
+    for (const Sighting& found : draft_.Data()) {
+      const Sighting* confirmed = FindBy(progress_.data, &Sighting::ref, found.ref);
+      if (confirmed != nullptr && confirmed->uid != found.uid) unapproved.push_back(found.ref);
     }
     if (unapproved.empty()) return absl::OkStatus();
     return Refusal(v1::REASON_PLAN_CHANGED, "{} would have to go too, which the confirmed plan did not say",
@@ -188,7 +160,7 @@ class Executor::Pass {
   absl::Status RemoveThrough(Stage last) {
     for (bool again = true; std::exchange(again, false);) {
       BELAY_RETURN_IF_ERROR(Refresh());
-      for (const Wave& wave : plan().waves) {
+      for (const Wave& wave : draft_.plan.waves) {
         if (wave.stage > last || again) break;
         BELAY_ASSIGN_OR_RETURN(again, Remove(wave));
       }
@@ -199,35 +171,28 @@ class Executor::Pass {
   // Returns whether it abandoned something, which changes the rest of the plan.
   absl::StatusOr<bool> Remove(const Wave& wave) {
     const std::string what = DescribeWave(wave);
-    if (run_.execution.stop().stop_requested())
-      return absl::CancelledError("stopped before the step: " + what);
-    if (Clock::now() >= run_.deadline)
-      return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out before the step: " + what);
+    BELAY_RETURN_IF_ERROR(run_.MayStart("step: " + what));
     run_.execution.Say(what);
     stale_ = true;
-    WaveResult result;
-    const absl::Status status = RemoveWave(run_, reader(), plan(), wave, result);
-    gone_.insert(result.gone.begin(), result.gone.end());
-    BELAY_RETURN_IF_ERROR(status);
-    for (const Blocked& blocked : result.blocked) blocked_[blocked.object.ref] = blocked.why;
+    BELAY_ASSIGN_OR_RETURN(const std::vector<Blocked> left, RemoveWave(run_, wave));
+    for (const Blocked& blocked : left) blocked_[blocked.object.ref] = blocked.why;
 
-    const auto stuck = std::ranges::find(result.blocked, false, &Blocked::abandoned);
-    if (stuck != result.blocked.end()) {
+    if (const Blocked* stuck = FindBy(left, &Blocked::abandoned, false)) {
       const bool hint = stuck->abandonable && !run_.terms.abandon_blocked;
       return Refusal(v1::REASON_TEARDOWN_BLOCKED, "{} will not go: {}{}", stuck->object.ref, stuck->why,
                      hint ? "\nTo finish without it, pass --abandon-blocked" : "");
     }
-    for (const Blocked& blocked : result.blocked) {
-      executor_.terms_.options.abandoned.insert(blocked.object.uid);
+    for (const Blocked& blocked : left) {
+      draft_.terms.options.abandoned.insert(blocked.object.uid);
       run_.execution.Say("going on without " + ToString(blocked.object.ref));
     }
-    return !result.blocked.empty();
+    return !left.empty();
   }
 
   absl::Status Verify() {
     BELAY_RETURN_IF_ERROR(Refresh());
     std::vector<ObjectRef> back;
-    for (const Item& item : plan().deletes()) {
+    for (const Item& item : draft_.plan.deletes()) {
       if (item.stage != Stage::kHome) back.push_back(item.ref());
     }
     if (back.empty()) return absl::OkStatus();
@@ -235,73 +200,63 @@ class Executor::Pass {
     return Refusal(v1::REASON_TEARDOWN_BLOCKED, "something keeps creating " + NameSome(back));
   }
 
-  bool IsAbsent(const ObjectRef& ref) const {
-    const auto live = reader().Find(ref);
-    return live.ok() && !*live;
-  }
-
   void Report(bool finished) {
     // Hooks and controllers delete things too.
     for (const Item& item : first_.deletes()) {
-      if (finished && !gone_.contains(item.ref()) && IsAbsent(item.ref())) gone_.insert(item.ref());
+      if (finished && !run_.gone.contains(item.ref()) && run_.reader.IsAbsent(item.ref()))
+        run_.gone.insert(item.ref());
     }
     std::map<ObjectRef, std::string> kept;
-    for (const Kept& each : plan().kept) kept.emplace(each.ref, each.why);
+    for (const Kept& each : draft_.plan.kept) kept.emplace(each.ref, each.why);
     for (const Kept& each : first_.kept) {
-      if (!kept.contains(each.ref) && !IsAbsent(each.ref)) kept.emplace(each.ref, each.why);
+      if (!kept.contains(each.ref) && !run_.reader.IsAbsent(each.ref)) kept.emplace(each.ref, each.why);
     }
-    std::erase_if(gone_, [&](const ObjectRef& ref) { return blocked_.contains(ref) || kept.contains(ref); });
+    std::erase_if(run_.gone,
+                  [&](const ObjectRef& ref) { return blocked_.contains(ref) || kept.contains(ref); });
     std::erase_if(kept, [&](const auto& each) { return blocked_.contains(each.first); });
 
     v1::TeardownReport report;
-    for (const ObjectRef& ref : gone_) *report.add_gone() = operations::ToProto(ref);
+    for (const ObjectRef& ref : run_.gone) *report.add_gone() = operations::ToProto(ref);
     for (const auto& [ref, why] : kept) AddRemaining(*report.add_kept(), ref, why);
     for (const auto& [ref, why] : blocked_) AddRemaining(*report.add_blocked(), ref, why);
     run_.execution.SetTeardown(std::move(report));
     if (!finished) return;
-    run_.execution.SetResult(fmt::format("{} is removed: {} gone, {} kept, {} blocked", run_.release,
-                                         gone_.size(), kept.size(), blocked_.size()));
+    run_.execution.SetResult(fmt::format("{} is removed: {} gone, {} kept, {} blocked",
+                                         draft_.composition.release, run_.gone.size(), kept.size(),
+                                         blocked_.size()));
   }
 
-  Executor& executor_;
-  TeardownBackend& backend_;
-  const Plan first_;
-  Progress progress_;
-  const Run run_;
+  Run run_;
+  Draft& draft_ = run_.draft;
+  TeardownBackend& backend_ = run_.backend;
+  Progress& progress_ = run_.progress;
+  const Plan first_ = draft_.plan;
   bool stale_ = false;  // The cluster has changed since the last survey.
-  std::set<ObjectRef> gone_;
   std::map<ObjectRef, std::string> blocked_;
 };
 
-Executor::Executor(operations::Context& context, const operations::Caller& caller, Composition composition,
-                   Terms terms)
-    : context_(context), caller_(caller), composition_(std::move(composition)), terms_(std::move(terms)) {}
+}  // namespace
 
-absl::Status Executor::Prepare() {
-  BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
-  reader_.emplace(caller_.client, context_.discovery.Get(), &context_.inventory);
-  BELAY_ASSIGN_OR_RETURN(survey_, TakeSurvey(*reader_, composition_, terms_.settings, terms_.options));
-  plan_ = PlanTeardown(survey_, terms_.options);
-  return absl::OkStatus();
+absl::Status Run::Save() const {
+  json checkpoint = backend.Checkpoint();
+  checkpoint["progress"] = {{"hooksDone", progress.hooks_done},
+                            {"hookBegun", progress.hook_begun},
+                            {"hooksMade", ToJson(progress.hooks_made)},
+                            {"data", ToJson(progress.data)},
+                            {"approved", progress.approved},
+                            {"removing", progress.removing}};
+  return execution.Checkpoint(std::move(checkpoint));
 }
 
-std::vector<Sighting> Executor::Data() const {
-  const std::shared_ptr<const Release> release = context_.inventory.Known(composition_.release);
-  std::vector<Sighting> data;
-  for (const Item& item : plan_.deletes()) {
-    if (IsData(item, *release)) data.push_back({item.ref(), item.found.object.uid});
-  }
-  return data;
+absl::Status Run::MayStart(const std::string& step) const {
+  if (execution.stop().stop_requested()) return absl::CancelledError("stopped before the " + step);
+  if (Clock::now() < deadline) return absl::OkStatus();
+  return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out before the " + step);
 }
 
-void Executor::DropHooks() {
-  composition_.pre_delete.clear();
-  composition_.post_delete.clear();
-}
-
-absl::Status Executor::Execute(operations::Execution& execution, TeardownBackend& backend,
-                               const json& progress) {
-  return Pass(*this, execution, backend, progress).CarryOut();
+absl::Status TeardownBackend::Run(Draft& draft, operations::Execution& execution) {
+  execution_ = &execution;
+  return Executor(draft, *this, execution, kube::At(deletion_.checkpoint, "/progress")).CarryOut();
 }
 
 }  // namespace belay::teardown

@@ -12,8 +12,8 @@
 #include "agent/kube/object.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/records.h"
+#include "agent/operations/teardown/backend.h"
 #include "agent/operations/teardown/composition.h"
-#include "agent/operations/teardown/executor.h"
 
 namespace belay::teardown {
 namespace {
@@ -80,18 +80,17 @@ class HelmBackend final : public TeardownBackend {
     return teardown::Compose(context_, caller_, release);
   }
 
-  absl::Status Describe(Executor& executor, v1::Plan& plan) override {
-    const bool running = std::ranges::any_of(executor.plan().deletes(), [&](const Item& item) {
+  absl::Status Describe(Draft& draft, v1::Plan& plan) override {
+    const bool running = std::ranges::any_of(draft.plan.deletes(), [&](const Item& item) {
       return item.listed && item.found.object.mark == key_ && !item.found.object.terminating;
     });
     // Records that went unseen were lost if the objects still run, and otherwise purged by an uninstall.
-    if (!release_.HasRecords() && !running) executor.DropHooks();
-    std::vector<v1::Step> closing;
-    if (release_.HasRecords()) {
-      closing.emplace_back().set_what("delete Helm's records");
-      closing.back().set_why("once nothing else needs them; the journal keeps a copy");
+    if (!release_.HasRecords() && !running) {
+      draft.composition.pre_delete.clear();
+      draft.composition.post_delete.clear();
     }
-    BELAY_RETURN_IF_ERROR(executor.Describe(plan, closing));
+    BELAY_RETURN_IF_ERROR(draft.Describe(plan, release_.HasRecords() ? "delete Helm's records" : "",
+                                         "once nothing else needs them; the journal keeps a copy"));
     if (const Revision* newest = release_.Newest(); newest != nullptr && IsPending(newest->record.status)) {
       plan.add_warnings(fmt::format("Revision {} is {}. Make sure that no Helm is still at work on it.",
                                     newest->record.revision, newest->record.status));
@@ -102,8 +101,7 @@ class HelmBackend final : public TeardownBackend {
   absl::Status Open(const std::vector<Sighting>& confirmed) override {
     BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<const Release> release, Confirm());
     if (!context_.in_agent()) BELAY_RETURN_IF_ERROR(LiftGuardWithoutAgent(*release));
-    BELAY_RETURN_IF_ERROR(Authorize(confirmed));
-    return context_.in_agent() ? context_.settle_guard() : absl::OkStatus();
+    return Authorize(confirmed);
   }
 
   // The status keeps upgrades out, as it does during Helm's own uninstall.

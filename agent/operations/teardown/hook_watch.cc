@@ -141,9 +141,8 @@ class HookWatch {
 
 }  // namespace
 
-absl::StatusOr<HookResult> WatchHook(const Reader& reader, const LiveObject& hook, Clock::time_point deadline,
-                                     const std::stop_token& stop) {
-  return HookWatch(reader, hook).Follow(deadline, stop);
+absl::StatusOr<HookResult> WatchHook(const Run& run, const LiveObject& hook, Clock::time_point deadline) {
+  return HookWatch(run.reader, hook).Follow(deadline, run.execution.stop());
 }
 
 }  // namespace belay::teardown

@@ -26,10 +26,6 @@ constexpr int kDefaultBackoffLimit = 1;
 
 HookResult Unrunnable(std::string why) { return {HookOutcome::kUnrunnable, std::move(why)}; }
 
-bool HasPolicy(const Hook& hook, std::string_view policy) {
-  return std::ranges::find(hook.delete_policies, policy) != hook.delete_policies.end();
-}
-
 absl::Status DeleteExactly(const Reader& reader, const Sighting& object) {
   const absl::StatusOr<kube::Target> target = reader.TargetOf(object.ref);
   const absl::Status status =
@@ -53,16 +49,15 @@ absl::StatusOr<json> ObjectOf(const DeleteHook& hook) {
 
 class HookRunner {
  public:
-  HookRunner(const Run& run, const Reader& reader, const std::string& event)
-      : run_(run), reader_(reader), event_(event) {}
+  HookRunner(Run& run, const std::string& event) : run_(run), event_(event) {}
 
   absl::Status RunAll(const std::vector<DeleteHook>& hooks) {
     absl::Status status;
     for (std::size_t index = 0; index < hooks.size() && status.ok(); ++index)
       status = RunOne(hooks[index], index);
     for (const Made& made : std::views::reverse(made_)) {
-      const bool by_policy =
-          made.deletable && HasPolicy(made.hook->hook, made.failed ? "hook-failed" : "hook-succeeded");
+      const bool by_policy = made.deletable && Contains(made.hook->hook.delete_policies,
+                                                        made.failed ? "hook-failed" : "hook-succeeded");
       if (RunsPod(*made.hook) || by_policy) status.Update(Remove(made));
     }
     return status;
@@ -81,10 +76,8 @@ class HookRunner {
     const std::string key = fmt::format("{} {}", event_, index);
     const std::string name = fmt::format("{} hook {}", event_, reader_.Scoped(hook.hook.object.ref));
     if (run_.progress.hooks_done.contains(key)) return absl::OkStatus();
-    if (run_.execution.stop().stop_requested()) return absl::CancelledError("stopped before the " + name);
-    if (Clock::now() >= run_.deadline)
-      return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out before the " + name);
-    BELAY_RETURN_IF_ERROR(run_.confirm());
+    BELAY_RETURN_IF_ERROR(run_.MayStart(name));
+    BELAY_RETURN_IF_ERROR(run_.backend.Confirm().status());
     run_.execution.Say("running the " + name);
     BELAY_ASSIGN_OR_RETURN(const HookResult result, Perform(hook, key));
     if (!result.logs.empty()) Note(event_kind::kHookLog, name, result.logs);
@@ -110,7 +103,7 @@ class HookRunner {
       Note(event_kind::kRemoval, "skipped the " + name, result.why);
     }
     run_.progress.hooks_done.insert(key);
-    return run_.save();
+    return run_.Save();
   }
 
   absl::StatusOr<HookResult> Perform(const DeleteHook& hook, const std::string& key) {
@@ -125,7 +118,7 @@ class HookRunner {
     BELAY_ASSIGN_OR_RETURN(const std::optional<Found> earlier, reader_.Find(ref));
     if (earlier) {
       const LiveObject& live = earlier->object;
-      if (live.mark ? live.mark != run_.release : live.hook_events.empty()) {
+      if (live.mark ? live.mark != run_.draft.composition.release : live.hook_events.empty()) {
         return Unrunnable("an object that is no part of the release has its name");
       }
       // Helm would delete a claim here, and its data with it.
@@ -140,7 +133,7 @@ class HookRunner {
     }
 
     run_.progress.hook_begun = key;
-    BELAY_RETURN_IF_ERROR(run_.save());
+    BELAY_RETURN_IF_ERROR(run_.Save());
     target->version = hook.hook.object.version;
     const absl::StatusOr<json> created = reader_.client().Create(target->Named(""), *object);
     if (!created.ok()) {
@@ -155,7 +148,7 @@ class HookRunner {
                      .deletable = !IsCrd(ref) && (!earlier || hook.hook.ServesOnlyDelete())});
     if (!earlier || RunsPod(hook)) {
       run_.progress.hooks_made.push_back({made_.back().object.ref, made_.back().object.uid});
-      BELAY_RETURN_IF_ERROR(run_.save());
+      BELAY_RETURN_IF_ERROR(run_.Save());
     }
     return RunsPod(hook) ? Watch(deadline) : HookResult();
   }
@@ -196,8 +189,7 @@ class HookRunner {
 
   absl::StatusOr<HookResult> Watch(Clock::time_point deadline) {
     Made& made = made_.back();
-    BELAY_ASSIGN_OR_RETURN(HookResult result,
-                           WatchHook(reader_, made.object, deadline, run_.execution.stop()));
+    BELAY_ASSIGN_OR_RETURN(HookResult result, WatchHook(run_, made.object, deadline));
     made.failed = result.outcome == HookOutcome::kVeto;
     return result;
   }
@@ -212,11 +204,12 @@ class HookRunner {
   }
 
   void Note(std::string_view kind, const std::string& what, const std::string& why) const {
-    run_.context.inventory.Note(EventOf(run_.release, run_.caller, kind, what, why));
+    run_.draft.context.inventory.Note(
+        EventOf(run_.draft.composition.release, run_.draft.caller, kind, what, why));
   }
 
-  const Run& run_;
-  const Reader& reader_;
+  Run& run_;
+  const Reader& reader_ = run_.reader;
   const std::string& event_;
   std::vector<Made> made_;
   bool nodeless_ = false;
@@ -226,25 +219,24 @@ class HookRunner {
 
 bool RunsPod(const DeleteHook& hook) { return IsJob(hook.hook.object.ref) || IsPod(hook.hook.object.ref); }
 
-absl::Status RunHooks(const Run& run, const Reader& reader, const std::string& event,
-                      const std::vector<DeleteHook>& hooks) {
-  absl::Status status = HookRunner(run, reader, event).RunAll(hooks);
+absl::Status RunHooks(Run& run, const std::string& event, const std::vector<DeleteHook>& hooks) {
+  absl::Status status = HookRunner(run, event).RunAll(hooks);
   // Those that ran before a crash.
   for (const Sighting& made : run.progress.hooks_made) {
-    if (IsJob(made.ref) || IsPod(made.ref)) status.Update(DeleteExactly(reader, made));
+    if (IsJob(made.ref) || IsPod(made.ref)) status.Update(DeleteExactly(run.reader, made));
   }
   return status;
 }
 
-absl::Status UndoHooks(const Run& run, const Reader& reader) {
+absl::Status UndoHooks(Run& run) {
   absl::Status status;
   for (const Sighting& made : std::views::reverse(run.progress.hooks_made)) {
-    if (!IsDataKind(made.ref)) status.Update(DeleteExactly(reader, made));
+    if (!IsDataKind(made.ref)) status.Update(DeleteExactly(run.reader, made));
   }
   run.progress.hooks_done.clear();
   run.progress.hook_begun.clear();
   run.progress.hooks_made.clear();
-  status.Update(run.save());
+  status.Update(run.Save());
   return status;
 }
 

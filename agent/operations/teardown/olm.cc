@@ -6,7 +6,7 @@
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
-#include "agent/operations/teardown/survey.h"
+#include "agent/operations/teardown/draft.h"
 
 namespace belay::teardown {
 namespace {
@@ -23,11 +23,8 @@ ObjectRef RefOf(const json& object, const std::string& kind) {
 }
 
 std::vector<ObjectRef> CrdsOf(const json& version, const std::string& relation) {
-  std::vector<ObjectRef> crds;
-  for (const json& crd : At(version, "/spec/customresourcedefinitions/" + relation)) {
-    crds.push_back({kCrdKind.group, kCrdKind.kind, "", Text(crd, "/name")});
-  }
-  return crds;
+  return Transformed(At(version, "/spec/customresourcedefinitions/" + relation),
+                     [](const json& crd) { return CrdNamed(Text(crd, "/name")); });
 }
 
 void Add(Composition& composition, const LiveObject& object) {
@@ -40,11 +37,10 @@ absl::Status AddLabelled(const Reader& reader, const ObjectRef& version, Composi
   if (version.name.size() > kMaxLabelValue) return absl::OkStatus();
   const std::string labels = fmt::format("olm.owner={},olm.owner.namespace={},olm.owner.kind={}",
                                          version.name, version.ns, kVersionKind);
-  for (const GroupKind& kind : {GroupKind{"rbac.authorization.k8s.io", "ClusterRole"},
-                                GroupKind{"rbac.authorization.k8s.io", "ClusterRoleBinding"},
-                                GroupKind{"admissionregistration.k8s.io", "MutatingWebhookConfiguration"},
-                                GroupKind{"admissionregistration.k8s.io", "ValidatingWebhookConfiguration"},
-                                GroupKind{"apiregistration.k8s.io", "APIService"}}) {
+  std::vector<GroupKind> kinds = {{"rbac.authorization.k8s.io", "ClusterRole"},
+                                  {"rbac.authorization.k8s.io", "ClusterRoleBinding"}};
+  Append(kinds, kExtensionKinds);
+  for (const GroupKind& kind : kinds) {
     BELAY_ASSIGN_OR_RETURN(const std::vector<Found> owned, reader.List(kind, "", labels));
     for (const Found& found : owned) Add(composition, found.object);
   }

@@ -1,5 +1,6 @@
 #include "agent/operations/teardown/pods.h"
 
+#include <absl/strings/str_join.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -41,12 +42,9 @@ absl::StatusOr<std::string> WhyDown(const Reader& reader, const ObjectRef& ref, 
   if (nodes.none()) return kNoNodes;
   std::vector<json> pods = {workload};
   if (!IsPod(ref)) {
-    std::vector<std::string> labels;
-    for (const auto& [key, value] : kube::TextMap(workload, "/spec/selector/matchLabels")) {
-      labels.push_back(key + "=" + value);
-    }
-    BELAY_ASSIGN_OR_RETURN(pods,
-                           reader.ListWhole({"", "Pod"}, ref.ns, fmt::to_string(fmt::join(labels, ","))));
+    const std::string labels =
+        absl::StrJoin(kube::TextMap(workload, "/spec/selector/matchLabels"), ",", absl::PairFormatter("="));
+    BELAY_ASSIGN_OR_RETURN(pods, reader.ListWhole({"", "Pod"}, ref.ns, labels));
   }
   for (const json& pod : pods) {
     const std::string phase = Text(pod, "/status/phase");

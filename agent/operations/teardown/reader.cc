@@ -17,8 +17,6 @@ using kube::At;
 using kube::Text;
 using nlohmann::json;
 
-constexpr const char* kAdmissionGroup = "admissionregistration.k8s.io";
-
 // Metadata says all that matters of the other kinds, and keeps Secrets' data off the wire.
 bool NeedsSpec(const GroupKind& kind) { return kind == kCrdKind || IsExtension({kind.group, kind.kind}); }
 
@@ -135,6 +133,11 @@ absl::StatusOr<std::optional<Found>> Reader::Find(const ObjectRef& ref) const {
   return ToFound(*object, ref.group_kind());
 }
 
+bool Reader::IsAbsent(const ObjectRef& ref) const {
+  const auto live = Find(ref);
+  return live.ok() && !*live;
+}
+
 absl::StatusOr<std::vector<Found>> Reader::List(const GroupKind& kind, const std::string& ns,
                                                 const std::string& labels, bool owned_only) const {
   std::vector<Found> objects;
@@ -159,13 +162,11 @@ absl::StatusOr<std::vector<json>> Reader::ListWhole(const GroupKind& kind, const
 
 absl::StatusOr<std::vector<Found>> Reader::ListExtensions() const {
   std::vector<Found> extensions;
-  for (const GroupKind& kind : {GroupKind{kAdmissionGroup, "MutatingWebhookConfiguration"},
-                                GroupKind{kAdmissionGroup, "ValidatingWebhookConfiguration"},
-                                GroupKind{"apiregistration.k8s.io", "APIService"}}) {
+  for (const GroupKind& kind : kExtensionKinds) {
     absl::StatusOr<std::vector<Found>> listed = List(kind);
     if (absl::IsPermissionDenied(listed.status())) continue;
     BELAY_RETURN_IF_ERROR(listed.status());
-    std::ranges::move(*listed, std::back_inserter(extensions));
+    Append(extensions, *std::move(listed));
   }
   return extensions;
 }

@@ -20,6 +20,13 @@ namespace belay::teardown {
 
 inline const GroupKind kCrdKind{"apiextensions.k8s.io", "CustomResourceDefinition"};
 inline const GroupKind kNamespaceKind{"", "Namespace"};
+// Webhook configurations and APIServices.
+inline const std::vector<GroupKind> kExtensionKinds = {
+    {"admissionregistration.k8s.io", "MutatingWebhookConfiguration"},
+    {"admissionregistration.k8s.io", "ValidatingWebhookConfiguration"},
+    {"apiregistration.k8s.io", "APIService"}};
+
+inline ObjectRef CrdNamed(const std::string& name) { return {kCrdKind.group, kCrdKind.kind, "", name}; }
 
 class Reader {
  public:
@@ -42,13 +49,15 @@ class Reader {
   // The whole object, or null when it does not exist.
   absl::StatusOr<nlohmann::json> Get(const ObjectRef& ref) const;
   absl::StatusOr<std::optional<Found>> Find(const ObjectRef& ref) const;
+  // False when it cannot be read.
+  bool IsAbsent(const ObjectRef& ref) const;
   // In every namespace when `ns` is empty. A kind that is not served has no objects.
   absl::StatusOr<std::vector<Found>> List(const GroupKind& kind, const std::string& ns = "",
                                           const std::string& labels = "", bool owned_only = false) const;
   absl::StatusOr<std::vector<nlohmann::json>> ListWhole(const GroupKind& kind, const std::string& ns = "",
                                                         const std::string& labels = "") const;
 
-  // Webhook configurations and APIServices. Those that the caller may not list are left out.
+  // Of kExtensionKinds. Those that the caller may not list are left out.
   absl::StatusOr<std::vector<Found>> ListExtensions() const;
   // False only when the Service is shown to have no ready endpoint.
   bool IsServed(const ObjectRef& service) const;

@@ -34,10 +34,9 @@ bool HasNoBackend(const absl::Status& refusal) {
 
 class Remover {
  public:
-  Remover(const Run& run, const Reader& reader, const Plan& plan, WaveResult& result)
-      : run_(run), reader_(reader), plan_(plan), result_(result) {}
+  explicit Remover(Run& run) : run_(run) {}
 
-  absl::Status Remove(const std::vector<Item>& items, bool awaited) {
+  absl::StatusOr<std::vector<Blocked>> Remove(const std::vector<Item>& items, bool awaited) {
     for (const Item& item : items) pending_.push_back({.item = &item, .awaited = awaited, .now = item.found});
     last_progress_ = Clock::now();
     Advance();
@@ -48,22 +47,19 @@ class Remover {
       Advance();
       if (waited.ok() || pending_.empty()) continue;
       if (!std::exchange(announced, true)) {
-        std::vector<ObjectRef> refs(pending_.size());
-        std::ranges::transform(pending_, refs.begin(), &Item::ref, &Pending::item);
+        const auto refs = Transformed(pending_, [](const Pending& pending) { return pending.item->ref(); });
         run_.execution.Say("waiting for " + NameSome(refs));
       }
-      if (GiveUp()) break;
+      if (std::vector<Blocked> blocked = GiveUp(); !blocked.empty()) return blocked;
     }
-    return absl::OkStatus();
+    return std::vector<Blocked>();
   }
 
  private:
   bool IsOver(const Pending& pending, const LiveObject* live) const {
     if (live == nullptr || live->uid != pending.now.object.uid) return true;
     const std::vector<OwnerRef>& owners = pending.item->found.object.owners;
-    const auto is_new = [&](const OwnerRef& owner) {
-      return std::ranges::count(owners, owner.uid, &OwnerRef::uid) == 0;
-    };
+    const auto is_new = [&](const OwnerRef& owner) { return !FindBy(owners, &OwnerRef::uid, owner.uid); };
     return pending.awaited && !live->terminating &&
            (live->owners.empty() || std::ranges::any_of(live->owners, is_new));
   }
@@ -87,7 +83,7 @@ class Remover {
     });
     for (const Pending& pending : pending_) {
       if (pending.over) last_progress_ = Clock::now();
-      if (pending.over && !pending.released) result_.gone.push_back(pending.now.object.ref);
+      if (pending.over && !pending.released) run_.gone.insert(pending.now.object.ref);
     }
     std::erase_if(pending_, [](const Pending& pending) { return pending.over; });
   }
@@ -156,10 +152,10 @@ class Remover {
     return !pending.now.object.terminating && !pending.refusal.ok() && !absl::IsUnavailable(pending.refusal);
   }
 
-  // Only once no object is worth waiting for, since one may be what holds another.
-  bool GiveUp() {
+  // Empty while any object is worth waiting for, since one may be what holds another.
+  std::vector<Blocked> GiveUp() const {
     const Nodes nodes = ReadNodes(reader_);
-    const ControllerState controllers = ReadControllers(reader_, plan_.controllers, nodes);
+    const ControllerState controllers = ReadControllers(reader_, run_.draft.plan.controllers, nodes);
     const Clock::time_point now = Clock::now();
     std::vector<Blocked> blocked;
     for (const Pending& pending : pending_) {
@@ -171,20 +167,17 @@ class Remover {
                       .left = std::chrono::duration_cast<milliseconds>(run_.deadline - now),
                       .may_abandon = run_.terms.abandon_blocked && !denied,
                       .abandoned_before = !run_.terms.options.abandoned.empty()});
-      if (patience == Patience::kWait) return false;
+      if (patience == Patience::kWait) return {};
       blocked.push_back({.object = pending.now.object,
                          .why = hold.why,
                          .abandoned = patience == Patience::kAbandon,
                          .abandonable = hold.controller != Controller::kRunning});
     }
-    std::ranges::move(blocked, std::back_inserter(result_.blocked));
-    return true;
+    return blocked;
   }
 
-  const Run& run_;
-  const Reader& reader_;
-  const Plan& plan_;
-  WaveResult& result_;
+  Run& run_;
+  const Reader& reader_ = run_.reader;
   std::vector<Pending> pending_;
   Clock::time_point last_progress_;
 };
@@ -194,21 +187,18 @@ class Remover {
 std::string NameFinalizers(const Found& found) {
   std::vector<std::string> names;
   for (const std::string& finalizer : found.object.finalizers) {
-    const auto manager = found.finalizers.find(finalizer);
-    names.push_back(manager == found.finalizers.end()
-                        ? finalizer
-                        : fmt::format("{} (set by {})", finalizer, manager->second));
+    const std::string* manager = FindOrNull(found.finalizers, finalizer);
+    names.push_back(manager == nullptr ? finalizer : fmt::format("{} (set by {})", finalizer, *manager));
   }
   return names.empty() ? ""
                        : fmt::format("finalizer{} {}", names.size() == 1 ? "" : "s", fmt::join(names, ", "));
 }
 
-absl::Status RemoveWave(const Run& run, const Reader& reader, const Plan& plan, const Wave& wave,
-                        WaveResult& result) {
-  BELAY_RETURN_IF_ERROR(Remover(run, reader, plan, result).Remove(wave.deletes, false));
+absl::StatusOr<std::vector<Blocked>> RemoveWave(Run& run, const Wave& wave) {
+  BELAY_ASSIGN_OR_RETURN(std::vector<Blocked> blocked, Remover(run).Remove(wave.deletes, false));
   // The dependants of what is blocked will not go.
-  if (!result.blocked.empty()) return absl::OkStatus();
-  return Remover(run, reader, plan, result).Remove(wave.awaited, true);
+  if (!blocked.empty()) return blocked;
+  return Remover(run).Remove(wave.awaited, true);
 }
 
 }  // namespace belay::teardown

@@ -4,30 +4,15 @@
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
-#include <functional>
 #include <set>
-#include <stop_token>
 #include <string>
 #include <vector>
 
 #include "agent/base/scheduler.h"
 #include "agent/core/teardown_waits.h"
-#include "agent/model/policy.h"
-#include "agent/model/teardown.h"
-#include "agent/operations/action.h"
-#include "agent/operations/context.h"
-#include "agent/operations/teardown/reader.h"
+#include "agent/operations/teardown/backend.h"
 
 namespace belay::teardown {
-
-// The request's flags and the policies' settings together.
-struct Terms {
-  Options options;
-  TeardownSettings settings;
-  bool skip_unrunnable_hooks = false;
-  bool abandon_blocked = false;
-  Seconds timeout{};
-};
 
 // What a teardown needs, beyond the live cluster, to go on after a crash.
 struct Progress {
@@ -40,15 +25,19 @@ struct Progress {
 };
 
 struct Run {
-  operations::Context& context;
-  const operations::Caller& caller;
+  Draft& draft;
+  TeardownBackend& backend;
   operations::Execution& execution;
-  const ReleaseKey& release;
-  const Terms& terms;
-  Clock::time_point deadline;
-  Progress& progress;
-  std::function<absl::Status()> save;     // Makes `progress` durable.
-  std::function<absl::Status()> confirm;  // As in TeardownBackend.
+  Progress progress;
+  const Reader& reader = draft.reader;
+  const Terms& terms = draft.terms;
+  const Clock::time_point deadline = Clock::now() + terms.timeout;
+  std::set<ObjectRef> gone;
+
+  // Makes `progress` durable.
+  absl::Status Save() const;
+  // Fails once it is stopped, or out of time.
+  absl::Status MayStart(const std::string& step) const;
 };
 
 struct HookResult {
@@ -58,17 +47,15 @@ struct HookResult {
 };
 
 // Follows one hook's Job or Pod to its end. Never gives kWaiting.
-absl::StatusOr<HookResult> WatchHook(const Reader& reader, const LiveObject& hook, Clock::time_point deadline,
-                                     const std::stop_token& stop);
+absl::StatusOr<HookResult> WatchHook(const Run& run, const LiveObject& hook, Clock::time_point deadline);
 
 // Runs delete hooks as Helm does: in order, those that are not done yet. A REASON_HOOK_FAILED or
 // REASON_HOOK_UNRUNNABLE refusal when one stops the teardown. However it ends, no Job or Pod of theirs is
 // left.
-absl::Status RunHooks(const Run& run, const Reader& reader, const std::string& event,
-                      const std::vector<DeleteHook>& hooks);
+absl::Status RunHooks(Run& run, const std::string& event, const std::vector<DeleteHook>& hooks);
 
 // Deletes what this teardown's hooks added, except for data, and forgets that they ran.
-absl::Status UndoHooks(const Run& run, const Reader& reader);
+absl::Status UndoHooks(Run& run);
 
 // Whether the hook needs a node.
 bool RunsPod(const DeleteHook& hook);
@@ -80,15 +67,9 @@ struct Blocked {
   bool abandonable = false;
 };
 
-struct WaveResult {
-  std::vector<ObjectRef> gone;
-  std::vector<Blocked> blocked;
-};
-
 // Deletes one wave, and waits until its objects have gone or are shown to be blocked.
-// Adds to `result` as it goes, so that an error loses nothing.
-absl::Status RemoveWave(const Run& run, const Reader& reader, const Plan& plan, const Wave& wave,
-                        WaveResult& result);
+// Adds to `run.gone` as it goes, so that an error loses nothing.
+absl::StatusOr<std::vector<Blocked>> RemoveWave(Run& run, const Wave& wave);
 
 // Such as "finalizer example.com/x (set by operator)".
 std::string NameFinalizers(const Found& found);

@@ -1,5 +1,4 @@
-#include "agent/operations/teardown/survey.h"
-
+// Gathers the live objects that bear on a teardown. Changes nothing.
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
@@ -8,6 +7,7 @@
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
+#include "agent/operations/teardown/draft.h"
 #include "agent/operations/teardown/pods.h"
 
 namespace belay::teardown {
@@ -52,11 +52,6 @@ class Surveyor {
     survey_.objects.emplace(ref, std::move(found));
   }
 
-  void AddPart(Part part, Found found) {
-    survey_.composition.parts.push_back(std::move(part));
-    Add(std::move(found));
-  }
-
   // As far as the evidence so far shows.
   std::set<ObjectRef> Going() const {
     const Plan plan = PlanTeardown(survey_, options_);
@@ -84,11 +79,13 @@ class Surveyor {
           WithContext(listed.status(), "cannot list a ReleasePolicy's " + selector.kind.kind));
       for (const Found& found : *listed) {
         if (!selector.name.empty() && selector.name != found.object.ref.name) continue;
-        AddPart({.ref = found.object.ref, .source = Source::kPolicy, .rank = rank}, found);
+        survey_.composition.parts.push_back(
+            {.ref = found.object.ref, .source = Source::kPolicy, .rank = rank});
+        Add(found);
       }
     }
     for (const std::string& name : settings.extra_crds) {
-      survey_.composition.parts.push_back({{kCrdKind.group, kCrdKind.kind, "", name}, Source::kPolicy});
+      survey_.composition.parts.push_back({CrdNamed(name), Source::kPolicy});
     }
     return absl::OkStatus();
   }
@@ -100,7 +97,8 @@ class Surveyor {
         const std::string& name = claim.object.ref.name;
         if (name.starts_with(prefix.name) &&
             std::ranges::all_of(name.substr(prefix.name.size()), absl::ascii_isdigit)) {
-          AddPart({claim.object.ref, Source::kClaimTemplate}, claim);
+          survey_.composition.parts.push_back({claim.object.ref, Source::kClaimTemplate});
+          Add(claim);
         }
       }
     }
@@ -186,9 +184,8 @@ class Surveyor {
         for (const OwnerRef& owner : found.object.owners) by_owner.emplace(owner.uid, &found);
       }
     }
-    std::vector<std::string> owners;
-    owners.reserve(going.size());
-    for (const ObjectRef& ref : going) owners.push_back(survey_.objects.at(ref).object.uid);
+    auto owners =
+        Transformed(going, [&](const ObjectRef& ref) { return survey_.objects.at(ref).object.uid; });
     while (!owners.empty()) {
       const auto [first, last] = by_owner.equal_range(owners.back());
       owners.pop_back();
@@ -251,9 +248,10 @@ class Surveyor {
     const Nodes nodes = namespaces.empty() ? Nodes() : ReadNodes(reader_);
     for (const std::string& ns : namespaces) {
       for (const auto& pod : reader_.ListWhole({"", "Pod"}, ns).value_or(std::vector<nlohmann::json>())) {
-        const auto known = survey_.objects.find({"", "Pod", ns, kube::Text(pod, "/metadata/name")});
-        if (known == survey_.objects.end()) continue;
-        known->second.running =
+        Found* known =
+            FindOrNull(survey_.objects, ObjectRef{"", "Pod", ns, kube::Text(pod, "/metadata/name")});
+        if (known == nullptr) continue;
+        known->running =
             kube::Text(pod, "/status/phase") == "Running" && nodes.IsReady(kube::Text(pod, "/spec/nodeName"));
       }
     }
@@ -267,9 +265,21 @@ class Surveyor {
 
 }  // namespace
 
-absl::StatusOr<Survey> TakeSurvey(const Reader& reader, Composition composition,
-                                  const TeardownSettings& settings, const Options& options) {
-  return Surveyor(reader, std::move(composition), options).Take(settings);
+absl::Status Draft::Prepare() {
+  BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
+  reader = {caller.client, context.discovery.Get(), &context.inventory};
+  BELAY_ASSIGN_OR_RETURN(survey, Surveyor(reader, composition, terms.options).Take(terms.settings));
+  plan = PlanTeardown(survey, terms.options);
+  return absl::OkStatus();
+}
+
+std::vector<Sighting> Draft::Data() const {
+  const std::shared_ptr<const Release> release = context.inventory.Known(composition.release);
+  std::vector<Sighting> data;
+  for (const Item& item : plan.deletes()) {
+    if (IsData(item, *release)) data.push_back({item.ref(), item.found.object.uid});
+  }
+  return data;
 }
 
 }  // namespace belay::teardown

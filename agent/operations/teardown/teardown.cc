@@ -1,16 +1,13 @@
 #include "agent/operations/teardown/teardown.h"
 
-#include <algorithm>
-
 #include "agent/base/status.h"
 #include "agent/core/history.h"
 #include "agent/operations/teardown/composition.h"
-#include "agent/operations/teardown/executor.h"
 
 namespace belay::operations {
 namespace {
 
-using teardown::Executor;
+using teardown::Draft;
 
 class Delete final : public Action {
  public:
@@ -39,26 +36,26 @@ class Delete final : public Action {
     // Helm gives a number out again once its record has been deleted.
     if (const Revision* last = core::LastRevision(release)) Pin(plan, last->record.uid);
     if (const absl::Status refusal = backend_->Objection(); !refusal.ok()) {
-      *plan.mutable_refusal() = ToFailure(refusal);
+      Refuse(plan, refusal);
       return plan;
     }
     BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, backend_->Compose());
     if (composition.uninstalled || (release.tracking && !release.HasRecords()))
       plan.set_summary("delete what is left of " + ToString(key_));
-    executor_.emplace(context, deletion_.caller, std::move(composition), deletion_.terms);
-    BELAY_RETURN_IF_ERROR(executor_->Prepare());
-    BELAY_RETURN_IF_ERROR(backend_->Describe(*executor_, plan));
+    draft_.emplace(Draft{context, deletion_.caller, std::move(composition), deletion_.terms});
+    BELAY_RETURN_IF_ERROR(draft_->Prepare());
+    BELAY_RETURN_IF_ERROR(backend_->Describe(*draft_, plan));
     return plan;
   }
 
-  absl::Status Run(Execution& execution) override { return backend_->Run(*executor_, execution); }
+  absl::Status Run(Execution& execution) override { return backend_->Run(*draft_, execution); }
 
  private:
   teardown::Deletion deletion_;
   const ReleaseKey key_;
   const teardown::BackendFactory make_backend_;
   std::unique_ptr<teardown::TeardownBackend> backend_;
-  std::optional<Executor> executor_;
+  std::optional<Draft> draft_;
 };
 
 }  // namespace
@@ -85,9 +82,9 @@ absl::StatusOr<std::vector<ObjectRef>> FindLeftovers(Context& context, const Cal
   BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, teardown::Compose(context, caller, release));
   if (!composition.uninstalled) return leftovers;
   BELAY_ASSIGN_OR_RETURN(teardown::Terms terms, teardown::TermsOf({}, snapshot.settings.teardown));
-  Executor executor(context, caller, std::move(composition), std::move(terms));
-  BELAY_RETURN_IF_ERROR(executor.Prepare());
-  for (const teardown::Item& item : executor.plan().deletes()) leftovers.push_back(item.ref());
+  Draft draft{context, caller, std::move(composition), std::move(terms)};
+  BELAY_RETURN_IF_ERROR(draft.Prepare());
+  for (const teardown::Item& item : draft.plan.deletes()) leftovers.push_back(item.ref());
   return leftovers;
 }
 

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/revise.h"
@@ -13,6 +15,36 @@ namespace {
 
 constexpr Seconds kDefaultTimeout = std::chrono::minutes(5);
 constexpr Seconds kPollInterval{1};
+
+// Adds to `plan` the data objects that the engine would prune if `next` were all that it listed, and a
+// refusal unless someone has permitted that.
+absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const std::vector<ObjectRef>& next,
+                        v1::Plan& plan) {
+  const Release& release = *snapshot.release;
+  const runtime::Tracker* tracker = context.inventory.TrackerOf(release);
+  const teardown::Reader reader(context.client, context.discovery.Get());
+  // The verdict that matters is the one on a prune, whatever else the engine is doing.
+  ReleaseSnapshot pruning = snapshot;
+  pruning.desired.intent = Intent::kWanted;
+  core::RefusedUninstalls none;
+  std::vector<std::string> at_risk;
+  for (const DataObject& data : release.data) {
+    const ObjectRef& ref = data.ref;
+    if (std::ranges::any_of(next, [&](const ObjectRef& kept) { return SameObject(kept, ref); })) continue;
+    BELAY_ASSIGN_OR_RETURN(const nlohmann::json object, reader.Get(ref));
+    const Marks marks = tracker->ReadMarks(*release.tracking, object, ref.group_kind());
+    const LiveObject live = kube::ToLiveObject(object, ref.group_kind());
+    if (!marks.own || marks.never_pruned || !live.owners.empty()) continue;
+    AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, /*data=*/true);
+    if (!core::AdmitObject(pruning, {}, {.object = live, .cascading = true, .marks = marks}, none).allowed())
+      at_risk.push_back(ToString(ref));
+  }
+  if (at_risk.empty()) return absl::OkStatus();
+  Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK,
+                       "it would delete {}. To keep an object, annotate it {}. To allow it, run: {}",
+                       fmt::join(at_risk, ", "), tracker->terms().never_prune, PermitCommand(release.key)));
+  return absl::OkStatus();
+}
 
 class Rollback final : public ReleaseAction<v1::RollbackSpec> {
  public:
@@ -28,9 +60,9 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     if (!release.HasRecords())
       return Refusal(v1::REASON_ENGINE_DISAGREES,
                      "its " + source.kind + " is gone, and nothing else can sync it");
-    const std::string& plural = context_.inventory.TrackerOf(release)->terms().plural;
-    BELAY_RETURN_IF_ERROR(
-        Require(context_, caller_, {"patch", source.group, plural, source.ns, source.name}));
+    tracker_ = context_.inventory.TrackerOf(release);
+    BELAY_RETURN_IF_ERROR(Require(context_, caller_,
+                                  {"patch", source.group, tracker_->terms().plural, source.ns, source.name}));
     v1::Plan plan;
     plan.set_summary("roll back " + ToString(key_));
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), {});
@@ -73,24 +105,20 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
       if (now.desired.gave_up) return absl::AbortedError(now.desired.why);
       // A look in the same second as the sync may have come before it, and the next is minutes away.
       if (std::exchange(ended, true) && !std::exchange(prompted, true))
-        context_.inventory.TrackerOf(*snapshot_.release)
-            ->Prompt(*snapshot_.release->tracking, false)
-            .IgnoreError();
+        tracker_->Prompt(*snapshot_.release->tracking, false).IgnoreError();
     }
     return absl::DeadlineExceededError("it was not synced and healthy in time");
   }
 
  private:
   absl::Status Request(bool dry_run) const {
-    return context_.inventory.TrackerOf(*snapshot_.release)
-        ->RequestSync(*snapshot_.release->tracking, source_, caller_.client, caller_.name, dry_run);
+    return tracker_->RequestSync(*snapshot_.release->tracking, source_, caller_.client, caller_.name,
+                                 dry_run);
   }
 
   absl::Status Weigh(const Record& target, const Content& content, v1::Plan& plan) const {
     const Revision& newest = snapshot_.release->revisions.back();
-    std::vector<ObjectRef> next;
-    next.reserve(content.objects.size());
-    for (const auto& [ref, object] : content.objects) next.push_back(ref);
+    const auto next = Transformed(content.objects, [](const auto& entry) { return entry.first; });
     BELAY_RETURN_IF_ERROR(CheckDrops(context_, snapshot_, next, plan));
     plan.clear_changes();
     BELAY_ASSIGN_OR_RETURN(const Content present, ReadContent(context_, newest));
@@ -115,6 +143,7 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
   }
 
   ReleaseSnapshot snapshot_;
+  const runtime::Tracker* tracker_ = nullptr;
   nlohmann::json source_;
 };
 
@@ -146,9 +175,7 @@ absl::StatusOr<v1::Plan> CheckRender(Context& context, const ReleaseKey& key, co
                       " has several sources, so one render cannot show what a sync would prune.");
     return plan;
   }
-  std::vector<ObjectRef> next;
-  for (const v1::ObjectRef& ref : spec.objects()) next.push_back(FromProto(ref));
-  BELAY_RETURN_IF_ERROR(CheckDrops(context, snapshot, next, plan));
+  BELAY_RETURN_IF_ERROR(CheckDrops(context, snapshot, Transformed(spec.objects(), FromProto), plan));
   return plan;
 }
 

@@ -10,15 +10,48 @@
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 #include "agent/operations/permit.h"
-#include "agent/operations/teardown/executor.h"
+#include "agent/operations/teardown/composition.h"
 #include "agent/operations/tracked/tracked.h"
 
 namespace belay::operations {
 namespace {
 
 using nlohmann::json;
+using teardown::Reader;
 
 constexpr Seconds kHookPollInterval{1};
+// Of a part that no longer exists. No object has it.
+constexpr const char* kGoneUid = "gone";
+constexpr const char* kOwnHook = "belay.dev/hook";
+
+std::set<ObjectRef> EverListed(const Release& release) {
+  std::set<ObjectRef> refs;
+  for (const ManifestObject& object : release.tracking->objects) refs.insert(object.ref);
+  for (const DataObject& data : release.data) {
+    // Nothing but the present list ties a CRD to the release.
+    if (!IsCrd(data.ref)) refs.insert(data.ref);
+  }
+  return refs;
+}
+
+// Marks settle whose an object is, except for a CRD, and for a Namespace that several releases list.
+void AddShared(const Context& context, teardown::Composition& composition) {
+  for (const auto known = context.inventory.AllKnown(); const auto& other : *known) {
+    if (other->key == composition.release || !other->HasRecords()) continue;
+    const auto share = [&](const std::vector<ManifestObject>& objects) {
+      for (const ManifestObject& object : objects) {
+        if (IsCrd(object.ref) || IsNamespace(object.ref))
+          composition.shared.emplace(object.ref, "release " + ToString(other->key));
+      }
+    };
+    if (other->tracking) {
+      share(other->tracking->objects);
+    } else if (const Revision* newest = other->Newest()) {
+      share(newest->record.contents.objects);
+      share(newest->record.contents.crds);
+    }
+  }
+}
 
 class TrackedBackend final : public teardown::TeardownBackend {
  public:
@@ -28,42 +61,37 @@ class TrackedBackend final : public teardown::TeardownBackend {
     const std::optional<core::Consent> consent = core::UninstallConsent(snapshot_);
     const bool by_person = !caller_.automatic || core::DataRemoval(snapshot_) != nullptr ||
                            (consent && !consent->under_way && consent->authority.by_person());
-    BELAY_ASSIGN_OR_RETURN(
-        teardown::Composition composition,
-        ComposeTracked(context_, caller_, release_, tracking_.trusted || !caller_.automatic, by_person));
+    BELAY_ASSIGN_OR_RETURN(teardown::Composition composition,
+                           ReadParts(tracking_.trusted || !caller_.automatic, by_person));
     if (snapshot_.desired.intent == Intent::kUnwanted) LeaveNamespaces(composition);
     return composition;
   }
 
-  absl::Status Describe(teardown::Executor& executor, v1::Plan& plan) override {
+  absl::Status Describe(teardown::Draft& draft, v1::Plan& plan) override {
     BELAY_ASSIGN_OR_RETURN(may_delete_, MayDelete());
-    if (const absl::Status refusal = may_delete_ ? Overreach(executor.plan()) : Helplessness(executor.plan());
+    if (const absl::Status refusal = may_delete_ ? Overreach(draft.plan) : Helplessness(draft.plan);
         !refusal.ok()) {
-      *plan.mutable_refusal() = ToFailure(refusal);
+      Refuse(plan, refusal);
       return absl::OkStatus();
     }
     const std::string& engine = snapshot_.desired.engine;
     if (snapshot_.desired.working)
       AddStep(plan, fmt::format("wait for {}'s delete hooks", engine), "if one fails, the delete stops");
-    std::vector<v1::Step> closing;
-    if (release_.HasRecords()) {
-      closing.emplace_back().set_what(
-          fmt::format("let {} finish deleting {}", engine, snapshot_.desired.source));
-    } else if (!release_.removal) {
-      closing.emplace_back().set_what("note that it is meant to be gone");
-    }
+    std::string closing = release_.removal ? "" : "note that it is meant to be gone";
+    if (release_.HasRecords())
+      closing = fmt::format("let {} finish deleting {}", engine, snapshot_.desired.source);
     if (may_delete_) {
-      BELAY_RETURN_IF_ERROR(executor.Describe(plan, closing));
-    } else {
-      plan.mutable_steps()->Add(closing.begin(), closing.end());
+      BELAY_RETURN_IF_ERROR(draft.Describe(plan, closing));
+    } else if (!closing.empty()) {
+      AddStep(plan, closing);
     }
     for (const ObjectRef& ref : namespaces_)
       plan.add_warnings(fmt::format("{} then deletes {}, with all that it holds.", engine, ref));
     return absl::OkStatus();
   }
 
-  absl::Status Run(teardown::Executor& executor, Execution& execution) override {
-    if (may_delete_) return TeardownBackend::Run(executor, execution);
+  absl::Status Run(teardown::Draft& draft, Execution& execution) override {
+    if (may_delete_) return TeardownBackend::Run(draft, execution);
     execution_ = &execution;
     execution.SetResult(
         fmt::format("nothing needs an order, so {} deletes it all", snapshot_.desired.engine));
@@ -78,7 +106,6 @@ class TrackedBackend final : public teardown::TeardownBackend {
       BELAY_RETURN_IF_ERROR(Grant(context_, caller_, permit).status());
     }
     BELAY_RETURN_IF_ERROR(Authorize(confirmed));
-    if (context_.in_agent()) BELAY_RETURN_IF_ERROR(context_.settle_guard());
     return tracking_.present ? AwaitHooks() : absl::OkStatus();
   }
 
@@ -115,6 +142,43 @@ class TrackedBackend final : public teardown::TeardownBackend {
   }
 
  private:
+  // The parts are the listed objects that bear the release's marks, each by UID. Without `with_crds` it
+  // leaves CRDs out, which no mark ties to it. What needs confirming in the engine is kept unless
+  // `confirmed`.
+  absl::StatusOr<teardown::Composition> ReadParts(bool with_crds, bool confirmed) const {
+    BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
+    const Reader reader(caller_.client, context_.discovery.Get());
+    const std::set<ObjectRef> listed = EverListed(release_);
+    const std::vector<ObjectRef> refs(listed.begin(), listed.end());
+    std::vector<absl::StatusOr<json>> objects(refs.size());
+    Scheduler::Current().ForEach(refs.size(),
+                                 [&](std::size_t index) { objects[index] = reader.Get(refs[index]); });
+
+    // The engine's object can be made anew over running objects, so their age shows nothing.
+    teardown::Composition composition{.release = key_};
+    for (std::size_t index = 0; index < refs.size(); ++index) {
+      const ObjectRef& ref = refs[index];
+      if (!objects[index].ok() && reader.catalog().unavailable_groups.contains(ref.group)) continue;
+      BELAY_RETURN_IF_ERROR(WithContext(objects[index].status(), "cannot read " + ToString(ref)));
+      const json& object = *objects[index];
+      const LiveObject live = kube::ToLiveObject(object, ref.group_kind());
+      if (object.is_null()) {
+        // The planner still needs to know which Services and workloads there were.
+        composition.parts.push_back({.ref = ref, .uid = kGoneUid});
+        continue;
+      }
+      const Marks marks = tracker_.ReadMarks(tracking_, object, ref.group_kind());
+      // The engine leaves an object that has an owner to the garbage collector.
+      if (IsCrd(ref) ? !with_crds : !marks.tracked || !live.owners.empty()) continue;
+      composition.parts.push_back(
+          {.ref = ref, .uid = live.uid, .keep = marks.kept || (marks.needs_person && !confirmed)});
+      if (ref.group == "apps" && ref.kind == "StatefulSet") AddClaimPrefixes(composition, ref.ns, object);
+    }
+    AddJournaledParts(composition, release_);
+    AddShared(context_, composition);
+    return composition;
+  }
+
   absl::StatusOr<bool> MayDelete() const {
     if (!caller_.automatic) return true;
     absl::Status status =
@@ -160,13 +224,45 @@ class TrackedBackend final : public teardown::TeardownBackend {
 
   json Checkpoint() const override { return {{"incarnation", tracking_.install}}; }
 
+  // What the engine is still waiting for before it deletes, other than belay's own hook. Empty when nothing.
+  absl::StatusOr<std::string> AwaitedByEngine() const {
+    const ReleaseSnapshot snapshot = context_.inventory.GetWithFreshIntent(key_);
+    if (snapshot.desired.intent == Intent::kUnknown) return snapshot.desired.why;
+    if (!snapshot.desired.working) return "";
+
+    const Reader reader(context_.client, context_.discovery.Get());
+    std::set<std::pair<GroupKind, std::string>> places = {{{"batch", "Job"}, ""}};
+    for (const ManifestObject& object : tracking_.objects) {
+      if (!object.ref.ns.empty()) places.insert({{"", "Pod"}, object.ref.ns});
+    }
+    bool has_own_hook = false;
+    for (const auto& [kind, ns] : places) {
+      BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader.TargetOf({kind.group, kind.kind, ns, ""}));
+      BELAY_ASSIGN_OR_RETURN(const std::vector<json> items,
+                             kube::ListAll(context_.client, target, {.metadata_only = true}));
+      for (const json& item : items) {
+        const Marks marks = tracker_.ReadMarks(tracking_, item, kind);
+        const LiveObject hook = kube::ToLiveObject(item, kind);
+        if (!marks.tracked || !marks.delete_hook || !hook.owners.empty()) continue;
+        if (!kube::Annotation(item, kOwnHook).empty()) {
+          has_own_hook = true;
+          continue;
+        }
+        BELAY_ASSIGN_OR_RETURN(const json whole, reader.Get(hook.ref));
+        if (kube::Text(whole, "/status/phase") != "Succeeded" && !kube::HasCondition(whole, "Complete"))
+          return fmt::format("the delete hook {} has not succeeded", hook.ref);
+      }
+    }
+    return has_own_hook ? "" : snapshot.desired.why;
+  }
+
   // The engine runs the delete hooks, and one that fails is a veto.
   absl::Status AwaitHooks() {
     if (!context_.in_agent() && snapshot_.desired.working)
       BELAY_RETURN_IF_ERROR(tracker_.Prompt(tracking_, false));
     const Time deadline = Now() + deletion_.terms.timeout;
     for (std::string said;;) {
-      BELAY_ASSIGN_OR_RETURN(const std::string awaited, AwaitedByEngine(context_, release_));
+      BELAY_ASSIGN_OR_RETURN(const std::string awaited, AwaitedByEngine());
       if (awaited.empty()) return absl::OkStatus();
       if (Now() >= deadline) return Refusal(v1::REASON_TEARDOWN_BLOCKED, "the time ran out: " + awaited);
       if (std::exchange(said, awaited) != awaited) execution_->Say("waiting: " + awaited);
@@ -186,7 +282,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
     }
     for (const ObjectRef& ref : namespaces_) composition.shared.emplace(ref, snapshot_.desired.engine);
     std::erase_if(composition.parts,
-                  [&](const teardown::Part& part) { return std::ranges::count(namespaces_, part.ref) > 0; });
+                  [&](const teardown::Part& part) { return Contains(namespaces_, part.ref); });
   }
 
   const Tracking& tracking_ = *release_.tracking;

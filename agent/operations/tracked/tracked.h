@@ -4,10 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
-#include <string>
-#include <vector>
 
-#include "agent/model/teardown.h"
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
 #include "agent/operations/teardown/backend.h"
@@ -29,23 +26,5 @@ std::unique_ptr<teardown::TeardownBackend> MakeTrackedBackend(const teardown::De
 absl::Status RequireOwnAccount(Context& context, const Caller& caller, const ReleaseKey& key);
 absl::StatusOr<std::unique_ptr<Action>> MakeRenderCheck(Context& context, const Caller& caller,
                                                         const ReleaseKey& key, const v1::RenderSpec& spec);
-
-// The rest reads live objects, for this folder only.
-
-// Of a part that no longer exists. No object has it.
-inline constexpr const char* kGoneUid = "gone";
-
-// Adds to `plan` the data objects that the engine would prune if `next` were all that it listed, and a
-// refusal unless someone has permitted that.
-absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const std::vector<ObjectRef>& next,
-                        v1::Plan& plan);
-
-// The parts are the listed objects that bear the release's marks, each by UID. Without `with_crds` it leaves
-// CRDs out, which no mark ties to it. What needs confirming in the engine is kept unless `confirmed`.
-absl::StatusOr<teardown::Composition> ComposeTracked(Context& context, const Caller& caller,
-                                                     const Release& release, bool with_crds, bool confirmed);
-
-// What the engine is still waiting for before it deletes, other than belay's own hook. Empty when nothing.
-absl::StatusOr<std::string> AwaitedByEngine(Context& context, const Release& release);
 
 }  // namespace belay::operations

@@ -20,6 +20,25 @@ bool IsController(const Part& part) {
          part.source != Source::kHookConfigMap && part.source != Source::kEarlierDependant;
 }
 
+// Whether `found` is a reason to keep its namespace, once the objects in `going` have gone.
+bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std::string>& going) {
+  const LiveObject& object = found.object;
+  if (going.contains(object.uid) || found.ambient || found.record_of == release) return false;
+  // A dependant's owner decides for it, unless that owner may live outside the namespace.
+  const bool follows_owner =
+      !object.owners.empty() && !IsClaim(object.ref) &&
+      std::ranges::all_of(object.owners, [&](const OwnerRef& owner) {
+        return going.contains(owner.uid) || IsWorkload(owner.ref) || owner.ref.kind == "Service";
+      });
+  return !follows_owner;
+}
+
+// Whether `found` is a webhook configuration or an APIService that calls nothing but `services`.
+bool CallsOnly(const Found& found, const std::set<ObjectRef>& services) {
+  return IsExtension(found.object.ref) && !found.calls_url && !found.services.empty() &&
+         std::ranges::includes(services, found.services);
+}
+
 struct Decision {
   const Found* found = nullptr;
   Fate fate = Fate::kForeign;
@@ -115,10 +134,8 @@ class Planner {
   std::string ClaimOn(const Found& instance) const {
     const std::string owner = OtherOwner(instance, composition_.release);
     if (!owner.empty()) return "it belongs to " + owner;
-    if (const auto sharer = composition_.shared.find(instance.object.ref);
-        sharer != composition_.shared.end()) {
-      return sharer->second + " uses it too";
-    }
+    if (const auto* sharer = FindOrNull(composition_.shared, instance.object.ref))
+      return *sharer + " uses it too";
     if (composition_.uninstalled && instance.object.created > *composition_.uninstalled) {
       return "it was made after the release was uninstalled";
     }
@@ -136,8 +153,7 @@ class Planner {
                                      !options_.abandoned.contains(object.uid));
         });
     const bool operator_goes = std::ranges::any_of(plan_.controllers, [&](const ObjectRef& ref) {
-      const auto controller = decisions_.find(ref);
-      return controller != decisions_.end() && controller->second.goes();
+      return decisions_.contains(ref) && decisions_.at(ref).goes();
     });
     for (const Found* instance : instances) {
       const LiveObject& object = instance->object;
@@ -204,9 +220,9 @@ class Planner {
       if (decision.goes() && IsService(ref)) plan_.services.insert(ref);
     }
     for (const auto& [ref, found] : survey_.objects) {
-      const auto service = std::ranges::find_if(
-          found.services, [&](const ObjectRef& s) { return plan_.services.contains(s); });
-      if (service == found.services.end() || Goes(found)) continue;
+      const ObjectRef* service =
+          FindIf(found.services, [&](const ObjectRef& s) { return plan_.services.contains(s); });
+      if (service == nullptr || Goes(found)) continue;
       if (CallsOnly(found, plan_.services) && !decisions_.contains(ref) && ClaimOn(found).empty()) {
         Decide({.found = &found,
                 .fate = Fate::kDeleted,
@@ -220,9 +236,8 @@ class Planner {
 
   std::string CrdUser(const Found& crd) {
     if (!crd.defines) return "its kind is unknown";
-    if (const auto unread = survey_.unread.find(*crd.defines); unread != survey_.unread.end()) {
-      return "its instances cannot be listed: " + unread->second;
-    }
+    if (const auto* why = FindOrNull(survey_.unread, *crd.defines))
+      return "its instances cannot be listed: " + *why;
     for (const Found* instance : by_kind_[*crd.defines]) {
       if (Goes(*instance)) continue;
       const std::string owner = OtherOwner(*instance, composition_.release);
@@ -232,9 +247,7 @@ class Planner {
   }
 
   std::string NamespaceUser(const std::string& ns) const {
-    if (const auto unread = survey_.unread_namespaces.find(ns); unread != survey_.unread_namespaces.end()) {
-      return "it may not be empty: " + unread->second;
-    }
+    if (const auto* why = FindOrNull(survey_.unread_namespaces, ns)) return "it may not be empty: " + *why;
     for (const auto& [ref, found] : survey_.objects) {
       if (ref.ns == ns && Occupies(found, composition_.release, plan_.going))
         return "it holds " + ToString(ref);

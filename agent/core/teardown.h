@@ -1,7 +1,6 @@
 // Decides what a teardown deletes, in which order, and what it keeps.
 #pragma once
 
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,12 +25,6 @@ bool IsData(const Item& item, const Release& release);
 
 // Why a stage comes where it does.
 std::string_view ReasonFor(Stage stage);
-
-// Whether `found` is a reason to keep its namespace, once the objects in `going` have gone.
-bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std::string>& going);
-
-// Whether `found` is a webhook configuration or an APIService that calls nothing but `services`.
-bool CallsOnly(const Found& found, const std::set<ObjectRef>& services);
 
 // One that the control plane does not clear by itself.
 bool HasCustomFinalizer(const LiveObject& object);

@@ -68,29 +68,17 @@ std::string NeedsConfirmation(const Part& part) {
 }
 
 std::string Evidence(Source source) {
-  switch (source) {
-    case Source::kManifest:
-      return "the manifest lists it";
-    case Source::kHook:
-      return "it is one of the release's hooks";
-    case Source::kCrdFolder:
-      return "the chart's crds/ folder installed it";
-    case Source::kMadeByHook:
-      return "a hook's Job created it";
-    case Source::kEarlierPlan:
-    case Source::kEarlierDependant:
-      return "an earlier teardown traced it to the release";
-    case Source::kOlm:
-      return "OLM installed it for the release's Subscription";
-    case Source::kPolicy:
-      return "a ReleasePolicy lists it";
-    case Source::kHome:
-      return "it is the release's namespace";
-    case Source::kClaimTemplate:
-    case Source::kHookConfigMap:
-      break;
-  }
-  return "it was confirmed";
+  static const std::map<Source, const char*> kEvidence = {
+      {Source::kManifest, "the manifest lists it"},
+      {Source::kHook, "it is one of the release's hooks"},
+      {Source::kCrdFolder, "the chart's crds/ folder installed it"},
+      {Source::kMadeByHook, "a hook's Job created it"},
+      {Source::kEarlierPlan, "an earlier teardown traced it to the release"},
+      {Source::kEarlierDependant, "an earlier teardown traced it to the release"},
+      {Source::kOlm, "OLM installed it for the release's Subscription"},
+      {Source::kPolicy, "a ReleasePolicy lists it"},
+      {Source::kHome, "it is the release's namespace"}};
+  return kEvidence.contains(source) ? kEvidence.at(source) : "it was confirmed";
 }
 
 }  // namespace
@@ -156,11 +144,11 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
   if (const std::string owner = OtherOwner(found, composition.release); !owner.empty() && !vouched_for) {
     return Judgement{Fate::kForeign, "it belongs to " + owner};
   }
-  const auto sharer = composition.shared.find(ref);
+  const std::string* sharer = FindOrNull(composition.shared, ref);
   // Marks outweigh another release's mere word, except where that release would lose its API.
-  if (sharer != composition.shared.end() &&
+  if (sharer != nullptr &&
       (part.source != Source::kManifest || !found.object.mark || IsCrd(ref) || !IsBuiltInGroup(ref.group))) {
-    return Judgement{Fate::kForeign, sharer->second + " uses it too"};
+    return Judgement{Fate::kForeign, *sharer + " uses it too"};
   }
   if (IsSystemNamespace(ref)) return Judgement{Fate::kForeign, "the cluster needs it"};
 
@@ -181,23 +169,6 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
 bool IsData(const Item& item, const Release& release) {
   return IsDataKind(item.ref()) || item.stage == Stage::kDependants ||
          release.FindData(item.ref()) != nullptr;
-}
-
-bool Occupies(const Found& found, const ReleaseKey& release, const std::set<std::string>& going) {
-  const LiveObject& object = found.object;
-  if (going.contains(object.uid) || found.ambient || found.record_of == release) return false;
-  // A dependant's owner decides for it, unless that owner may live outside the namespace.
-  const bool follows_owner =
-      !object.owners.empty() && !IsClaim(object.ref) &&
-      std::ranges::all_of(object.owners, [&](const OwnerRef& owner) {
-        return going.contains(owner.uid) || IsWorkload(owner.ref) || owner.ref.kind == "Service";
-      });
-  return !follows_owner;
-}
-
-bool CallsOnly(const Found& found, const std::set<ObjectRef>& services) {
-  return IsExtension(found.object.ref) && !found.calls_url && !found.services.empty() &&
-         std::ranges::includes(services, found.services);
 }
 
 Stage StageOf(const Found& found, Source source, bool operated) {

@@ -132,8 +132,7 @@ void AddClaimPrefixes(Composition& composition, const std::string& ns, const jso
 void AddJournaledParts(Composition& composition, const Release& release) {
   for (const Sighting& made : release.made_by_hooks)
     composition.parts.push_back({made.ref, Source::kMadeByHook, made.uid});
-  if (release.removal)
-    std::ranges::transform(release.removal->traced, std::back_inserter(composition.parts), PartOf);
+  if (release.removal) Append(composition.parts, Transformed(release.removal->traced, PartOf));
 }
 
 absl::StatusOr<Composition> Compose(operations::Context& context, const operations::Caller& caller,

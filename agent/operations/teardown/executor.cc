@@ -25,11 +25,10 @@ json ToJson(const std::vector<Sighting>& objects) {
 }
 
 std::vector<Sighting> ToSightings(const json& list) {
-  std::vector<Sighting> objects;
-  for (const json& each : list)
-    objects.push_back(
-        {{Text(each, "/0"), Text(each, "/1"), Text(each, "/2"), Text(each, "/3")}, Text(each, "/4")});
-  return objects;
+  return Transformed(list, [](const json& each) {
+    return Sighting{{Text(each, "/0"), Text(each, "/1"), Text(each, "/2"), Text(each, "/3")},
+                    Text(each, "/4")};
+  });
 }
 
 Progress ToProgress(const json& saved) {

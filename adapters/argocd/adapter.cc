@@ -58,12 +58,12 @@ class ArgoCd final : public runtime::Tracker {
     const View<Item> view = Remembered();
     if (!view.ok()) return Unknown(release, view.status());
     const ObjectRef& source = release.tracking->source.ref;
-    const auto found = (*view)->find(source.ns + "/" + source.name);
-    const bool ours = found != (*view)->end() && IsOurs(*found->second.application);
+    const Item* found = FindOrNull(**view, source.ns + "/" + source.name);
+    const bool ours = found != nullptr && IsOurs(*found->application);
     // A fresh read can be ahead of the watch.
     if (!ours && release.tracking->present)
       return {.engine = kEngine, .why = "belay is reading its Application"};
-    return Describe(*release.tracking, ours ? found->second.application.get() : nullptr);
+    return Describe(*release.tracking, ours ? found->application.get() : nullptr);
   }
 
   Desired Fresh(const Release& release) const override {
@@ -113,9 +113,8 @@ class ArgoCd final : public runtime::Tracker {
     std::map<ReleaseKey, std::string> versions;
     for (const auto& [name, item] : *items) {
       if (!IsOurs(*item.application)) continue;
-      const auto earlier = latest_.find(name);
-      const Item& kept = latest[name] =
-          earlier != latest_.end() && earlier->second == item ? earlier->second : item;
+      const Item* earlier = FindOrNull(latest_, name);
+      const Item& kept = latest[name] = earlier != nullptr && *earlier == item ? *earlier : item;
       versions[KeyOf(item.application->ns, item.application->name)] =
           fmt::format("{} {} {}", kept.serial, settings.label, settings.installation);
     }
@@ -147,12 +146,12 @@ class ArgoCd final : public runtime::Tracker {
   }
 
   std::optional<Release> Presume(const json& object) const override {
-    const std::string id = kube::Annotation(object, kTrackingId);
+    const std::string id = TrackedBy(object);
     const ReleaseKey key = KeyOfInstance(id, home_);
     if (Remembered().ok() || !runtime::IsReleaseName(key.ns) || !runtime::IsReleaseName(key.name))
       return std::nullopt;
     Tracking tracking = ToTracking({.ns = key.ns, .name = key.name}, {}, home_);
-    tracking.id = id.substr(0, id.find(':'));
+    tracking.id = id;
     return Release{.key = key, .tracking = std::move(tracking)};
   }
 
@@ -221,9 +220,8 @@ class ArgoCd final : public runtime::Tracker {
 
   absl::StatusOr<std::optional<Application>> Find(const Release& release) const {
     const ReleaseKey& key = release.key;
-    kube::Target target = Applications(key.ns);
-    if (release.tracking || !IsShortened(key))
-      target.name = release.tracking ? release.tracking->source.ref.name : key.name;
+    kube::Target target = Applications(key.ns).Named(IsShortened(key) ? "" : key.name);
+    if (release.tracking) target.name = release.tracking->source.ref.name;
     const auto objects = kube::ListAll(argo_, target);
     if (absl::IsNotFound(objects.status())) return std::nullopt;
     BELAY_RETURN_IF_ERROR(WithContext(objects.status(), "cannot read applications.argoproj.io"));

@@ -143,9 +143,7 @@ Application ToApplication(const json& object) {
   const auto renders = [](const json& source) {
     return Text(source, "/ref").empty() || !Text(source, "/path").empty() || !Text(source, "/chart").empty();
   };
-  int sources = 0;
-  for (const json& source : At(spec, "/sources")) sources += renders(source) ? 1 : 0;
-  application.sources = std::max(1, sources);
+  application.sources = std::max(1, static_cast<int>(std::ranges::count_if(At(spec, "/sources"), renders)));
 
   for (const std::string& finalizer : Texts(object, "/metadata/finalizers")) {
     application.cascades |= finalizer.starts_with("resources-finalizer.argocd.argoproj.io");

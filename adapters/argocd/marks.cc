@@ -30,7 +30,7 @@ bool IsRecycling(const std::string& event) {
 
 std::vector<std::string> HookEvents(const json& object) {
   std::vector<std::string> events = Words(Annotation(object, kHook));
-  std::ranges::copy(Words(Annotation(object, "helm.sh/hook")), std::back_inserter(events));
+  Append(events, Words(Annotation(object, "helm.sh/hook")));
   std::erase_if(events, [](const std::string& event) { return event == "Skip" || event == "crd-install"; });
   return events;
 }
@@ -104,7 +104,7 @@ Marks ReadMarks(const Tracking& tracking, const json& object, const GroupKind& k
   const std::optional<std::string> on_delete = OptionValue(options, "Delete");
   const std::optional<std::string> on_prune = OptionValue(options, "Prune");
   marks.kept = (on_delete ? *on_delete == "false" : tracking.keeps_all) ||
-               std::ranges::count(Words(Annotation(object, "helm.sh/resource-policy")), "keep") > 0;
+               Contains(Words(Annotation(object, "helm.sh/resource-policy")), "keep");
   marks.never_pruned = on_prune == "false";
   marks.needs_person = on_delete == "confirm" || on_prune == "confirm" || tracking.needs_person;
   return marks;

@@ -30,7 +30,7 @@ bool HasWave(const json& object) { return Has(object, kWave) || Has(object, kHoo
 
 // Of the hooks, only those of the phase Sync share the waves of ordinary objects.
 bool IsInSyncPhase(const json& object) {
-  return !IsHook(object) || std::ranges::count(Words(Annotation(object, kHook)), "Sync") > 0;
+  return !IsHook(object) || Contains(Words(Annotation(object, kHook)), "Sync");
 }
 
 bool CanAnnotate(const json& object) {

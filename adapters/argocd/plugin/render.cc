@@ -29,7 +29,7 @@ bool Exists(const fs::path& path) {
 // Whoever writes an Application must not be able to read the sidecar's files, such as its token.
 absl::StatusOr<fs::path> Confine(const Request& request, const std::string& name) {
   if (name.find("://") != std::string::npos)
-    return absl::InvalidArgumentError(name + " is a URL, and the plugin reads only the repository's files");
+    return InvalidArgument("{} is a URL, and the plugin reads only the repository's files", name);
   std::error_code error;
   const fs::path given(name);
   // As in Argo CD, an absolute path starts at the repository's root.
@@ -37,7 +37,7 @@ absl::StatusOr<fs::path> Confine(const Request& request, const std::string& name
       given.is_absolute() ? request.repository / given.relative_path() : request.folder / given, error);
   const fs::path within = path.lexically_relative(request.repository);
   if (error || within.empty() || *within.begin() == "..")
-    return absl::InvalidArgumentError(name + " is outside the repository");
+    return InvalidArgument("{} is outside the repository", name);
   return path;
 }
 
@@ -106,8 +106,7 @@ class Chart {
       BELAY_ASSIGN_OR_RETURN(const std::string path, Confine(request_, name));
       if (path.find_first_of(",\"\n") != std::string::npos)
         return InvalidArgument("the path of a values file has a comma, a quote or a line break");
-      if (!Exists(path) && !p.ignore_missing_value_files)
-        return absl::NotFoundError("there is no values file " + name);
+      if (!Exists(path) && !p.ignore_missing_value_files) return NotFound("there is no values file {}", name);
       if (Exists(path)) add("values", path);
     }
     if (!p.values.empty()) {
@@ -135,7 +134,7 @@ class Chart {
       constexpr std::string_view kFile = "file://";
       if (url.starts_with(kFile)) {
         const std::string path = url.substr(kFile.size());
-        if (path.starts_with('/')) return absl::InvalidArgumentError(url + " is outside the repository");
+        if (path.starts_with('/')) return InvalidArgument("{} is outside the repository", url);
         BELAY_RETURN_IF_ERROR(Confine(request_, path).status());
       } else if (url.starts_with("https://") || url.starts_with("http://")) {
         BELAY_RETURN_IF_ERROR(Helm({"repo", "add", fmt::format("repository-{}", ++count), url}).status());
@@ -162,22 +161,20 @@ absl::StatusOr<std::set<fs::path>> FilesOf(const fs::path& folder) {
 
 absl::Status AddFile(const Request& request, const fs::path& file, Objects& objects) {
   const std::string name = file.lexically_relative(request.folder);
-  if (file.extension() == ".jsonnet")
-    return absl::InvalidArgumentError(name + ": the plugin does not render Jsonnet");
+  if (file.extension() == ".jsonnet") return InvalidArgument("{}: the plugin does not render Jsonnet", name);
   if (file.extension() != ".yaml" && file.extension() != ".yml" && file.extension() != ".json")
     return absl::OkStatus();
   BELAY_ASSIGN_OR_RETURN(const fs::path path, Confine(request, name));
   BELAY_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxFileBytes));
   const auto has = [&](std::string_view word) { return text.find(word) != std::string::npos; };
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
-    return absl::InvalidArgumentError(name + " is UTF-16; save it as UTF-8");
+    return InvalidArgument("{} is UTF-16; save it as UTF-8", name);
   if (has("+argocd:skip-file-rendering") || !has("apiVersion")) return absl::OkStatus();
   const absl::StatusOr<Objects> found = helm::DocumentToJson(text);
   BELAY_RETURN_IF_ERROR(WithContext(found.status(), name));
   // A manifest whose kind is misspelt would otherwise be pruned.
-  if (found->empty() && has("\nmetadata:"))
-    return absl::InvalidArgumentError(name + " has no object with a kind");
-  objects.insert(objects.end(), found->begin(), found->end());
+  if (found->empty() && has("\nmetadata:")) return InvalidArgument("{} has no object with a kind", name);
+  Append(objects, *found);
   return absl::OkStatus();
 }
 

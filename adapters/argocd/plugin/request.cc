@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <variant>
 
 #include "adapters/argocd/marks.h"
@@ -20,8 +21,7 @@ using TextMap = std::map<std::string, std::string>;
 using Field = std::variant<std::string*, bool*, Texts*, TextMap*>;
 
 std::string Get(const Environment& environment, const std::string& name) {
-  const auto found = environment.find(name);
-  return found == environment.end() ? "" : found->second;
+  return environment.contains(name) ? environment.at(name) : "";
 }
 
 std::map<std::string, Field> FieldsOf(Parameters& p) {
@@ -78,14 +78,11 @@ absl::StatusOr<Parameters> ParseParameters(const std::string& text) {
   const std::map<std::string, Field> fields = FieldsOf(parameters);
   for (const json& parameter : *list) {
     const std::string name = kube::Text(parameter, "/name");
-    const auto field = fields.find(name);
-    if (field == fields.end()) {
-      Texts known;
-      for (const auto& each : fields) known.push_back(each.first);
+    if (!fields.contains(name)) {
       return InvalidArgument("the plugin has no parameter {}; it has {}", kube::DumpJson(name),
-                             fmt::join(known, ", "));
+                             fmt::join(std::views::keys(fields), ", "));
     }
-    BELAY_RETURN_IF_ERROR(WithContext(Assign(field->second, parameter), "the parameter " + name));
+    BELAY_RETURN_IF_ERROR(WithContext(Assign(fields.at(name), parameter), "the parameter " + name));
   }
   return parameters;
 }

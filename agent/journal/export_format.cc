@@ -27,9 +27,8 @@ constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr int kMaxDepth = 32;
 constexpr int kMaxValuesPerLine = 2'000'000;
 
-absl::Status Bad(const std::string& why) { return absl::InvalidArgumentError(why); }
 absl::Status LineTooLong() {
-  return Bad(fmt::format("a line is longer than {} MiB", kMaxExportLineBytes >> 20));
+  return InvalidArgument("a line is longer than {} MiB", kMaxExportLineBytes >> 20);
 }
 
 // What a trailer says of the lines before it.
@@ -60,9 +59,9 @@ absl::Status CheckShape(std::string_view line) {
     if (quoted) continue;
     const bool opens = c == '[' || c == '{';
     if (c == ']' || c == '}') --depth;
-    if (opens && ++depth > kMaxDepth) return Bad(fmt::format("it is nested more than {} deep", kMaxDepth));
+    if (opens && ++depth > kMaxDepth) return InvalidArgument("it is nested more than {} deep", kMaxDepth);
     if ((opens || c == ',') && ++values > kMaxValuesPerLine) {
-      return Bad(fmt::format("it has more than {} values", kMaxValuesPerLine));
+      return InvalidArgument("it has more than {} values", kMaxValuesPerLine);
     }
   }
   return absl::OkStatus();
@@ -83,10 +82,10 @@ class ExportReader {
 
   absl::Status Read(std::string_view line) {
     if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))
-      return Bad("it is UTF-16: save it as UTF-8");
+      return InvalidArgument("it is UTF-16: save it as UTF-8");
     if (!begun_ && line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
     if (line.empty()) return absl::OkStatus();
-    if (ended_) return Bad("there is more after the trailer");
+    if (ended_) return InvalidArgument("there is more after the trailer");
     BELAY_RETURN_IF_ERROR(CheckShape(line));
 
     const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);
@@ -101,23 +100,24 @@ class ExportReader {
  private:
   absl::Status ReadHeader(const Json& header) {
     if (Member(header, "format") != Json(kFormat))
-      return Bad("it is not the header of a belay journal export");
+      return InvalidArgument("it is not the header of a belay journal export");
     if (Member(header, "version") != kFormatVersion) {
-      return Bad(fmt::format("this belay reads only version {} of the export format", kFormatVersion));
+      return InvalidArgument("this belay reads only version {} of the export format", kFormatVersion);
     }
     begun_ = true;
     return absl::OkStatus();
   }
 
   absl::Status ReadEntry(const Json& json) {
-    if (!json.is_object() || json.size() != 1) return Bad("it is cut short, or is not one JSON entry");
+    if (!json.is_object() || json.size() != 1)
+      return InvalidArgument("it is cut short, or is not one JSON entry");
     const auto entry = json.begin();
     if (entry.key() == "release") return ReadRelease(*entry);
     if (entry.key() == "body") return ReadBody(*entry);
     if (entry.key() == "event") return ReadEvent(*entry);
-    if (entry.key() != "trailer") return Bad("it is not a release, body, event or trailer");
+    if (entry.key() != "trailer") return InvalidArgument("it is not a release, body, event or trailer");
     if (*entry != Trailer(tally_))
-      return Bad("the trailer does not match the lines before it: some were changed or lost");
+      return InvalidArgument("the trailer does not match the lines before it: some were changed or lost");
     ended_ = true;
     return Hand();
   }
@@ -125,7 +125,7 @@ class ExportReader {
   absl::Status ReadRelease(const Json& json) {
     BELAY_ASSIGN_OR_RETURN(Release release, DecodeRelease(json));
     if (release.revisions.size() > kMaxImportedRevisions) {
-      return Bad(fmt::format("a release has more than {} revisions", kMaxImportedRevisions));
+      return InvalidArgument("a release has more than {} revisions", kMaxImportedRevisions);
     }
     BELAY_RETURN_IF_ERROR(MoveTo(release.key));
     awaited_ = BodyIds(release);
@@ -138,11 +138,12 @@ class ExportReader {
     const Json& base64 = Member(json, "base64");
     Body body;
     if (!base64.is_string() || !absl::Base64Unescape(base64.get_ref<const std::string&>(), &body.bytes)) {
-      return Bad("a body is not base64");
+      return InvalidArgument("a body is not base64");
     }
     body.id = Sha256Hex(body.bytes);
-    if (Member(json, "id") != body.id) return Bad("a body does not match its id");
-    if (awaited_.erase(body.id) == 0) return Bad("a body is repeated, or its release does not name it");
+    if (Member(json, "id") != body.id) return InvalidArgument("a body does not match its id");
+    if (awaited_.erase(body.id) == 0)
+      return InvalidArgument("a body is repeated, or its release does not name it");
     contents_.bodies.push_back(std::move(body));
     ++tally_.bodies;
     return absl::OkStatus();
@@ -152,7 +153,7 @@ class ExportReader {
     BELAY_ASSIGN_OR_RETURN(Event event, DecodeEvent(json));
     if (key_ != event.release) BELAY_RETURN_IF_ERROR(MoveTo(event.release));
     if (contents_.events.size() == kMaxEventsPerRelease) {
-      return Bad(fmt::format("a release has more than {} events", kMaxEventsPerRelease));
+      return InvalidArgument("a release has more than {} events", kMaxEventsPerRelease);
     }
     contents_.events.push_back(std::move(event));
     ++tally_.events;
@@ -160,14 +161,14 @@ class ExportReader {
   }
 
   absl::Status MoveTo(const ReleaseKey& key) {
-    if (key_ && key <= *key_) return Bad("a release is repeated or out of order");
+    if (key_ && key <= *key_) return InvalidArgument("a release is repeated or out of order");
     BELAY_RETURN_IF_ERROR(Hand());
     key_ = key;
     return absl::OkStatus();
   }
 
   absl::Status Hand() {
-    if (!awaited_.empty()) return Bad("the release before it lacks a body that it names");
+    if (!awaited_.empty()) return InvalidArgument("the release before it lacks a body that it names");
     return key_ ? take_(*key_, std::exchange(contents_, {})) : absl::OkStatus();
   }
 
@@ -195,7 +196,7 @@ absl::Status WriteKey(Store& store, const ReleaseKey& key, Tally& tally, const S
     BELAY_RETURN_IF_ERROR(WriteLine("release", Encode(*release), tally, sink));
     for (const std::string& id : BodyIds(*release)) {
       const auto bytes = store.ReadBody(key, id);
-      if (!bytes.ok()) return absl::DataLossError(Message(bytes.status()));
+      if (!bytes.ok()) return DataLoss("{}", Message(bytes.status()));
       const std::string body = fmt::format(R"({{"id":"{}","base64":"{}"}})", id, absl::Base64Escape(*bytes));
       ++tally.bodies;
       BELAY_RETURN_IF_ERROR(WriteLine("body", body, tally, sink));
@@ -250,14 +251,14 @@ absl::Status ReadExport(const LineSource& source, const Take& take) {
       if (!text) break;
       bytes += text->size() + 1;
       if (bytes > kMaxExportBytes)
-        return Bad(fmt::format("the export is larger than {} GiB", kMaxExportBytes >> 30));
+        return InvalidArgument("the export is larger than {} GiB", kMaxExportBytes >> 30);
       status = reader.Read(*text);
     }
     if (absl::IsInvalidArgument(status))
       return WithContext(status, fmt::format("line {} of the export", number));
     BELAY_RETURN_IF_ERROR(status);
   }
-  return reader.ended() ? absl::OkStatus() : Bad("the export is cut short: it has no trailer");
+  return reader.ended() ? absl::OkStatus() : InvalidArgument("the export is cut short: it has no trailer");
 }
 
 }  // namespace belay::journal

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -24,6 +25,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxKeyFileBytes = 1024;
+constexpr std::size_t kSpoolSizeDigits = 10;
+constexpr const char* kSpoolName = "the import's scratch file";
 
 absl::Status Failure(std::string_view action, const fs::path& path, int error = errno) {
   const std::string message =
@@ -32,13 +35,22 @@ absl::Status Failure(std::string_view action, const fs::path& path, int error = 
   return error == EACCES ? absl::PermissionDeniedError(message) : absl::UnavailableError(message);
 }
 
-absl::StatusOr<File> OpenFile(const fs::path& path, int flags) {
-  const int descriptor = open(path.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (descriptor < 0) return Failure("open", path);
-  File file(fdopen(descriptor, (flags & O_ACCMODE) == O_RDONLY ? "r" : "r+"));
-  if (file != nullptr) return file;
-  close(descriptor);
-  return Failure("open", path);
+absl::StatusOr<Descriptor> OpenFile(const fs::path& path, int flags) {
+  Descriptor file(open(path.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (!file.valid()) return Failure("open", path);
+  return file;
+}
+
+// Shorter than `size` only at the end of the file.
+absl::StatusOr<std::string> ReadUpTo(std::size_t size, const Descriptor& file, const fs::path& name) {
+  std::string bytes(size, '\0');
+  for (std::size_t done = 0; done < size;) {
+    const ssize_t count = read(file.get(), bytes.data() + done, size - done);
+    if (count < 0) return Failure("read", name);
+    if (count == 0) return bytes.substr(0, done);
+    done += count;
+  }
+  return bytes;
 }
 
 absl::StatusOr<bool> Exists(const fs::path& path) {
@@ -51,8 +63,8 @@ absl::StatusOr<bool> Exists(const fs::path& path) {
 fs::path WithSuffix(fs::path path, std::string_view suffix) { return path += suffix; }
 
 absl::Status Sync(const fs::path& path) {
-  BELAY_ASSIGN_OR_RETURN(const File file, OpenFile(path, O_RDONLY));
-  return fsync(fileno(file.get())) == 0 ? absl::OkStatus() : Failure("write", path);
+  BELAY_ASSIGN_OR_RETURN(const Descriptor file, OpenFile(path, O_RDONLY));
+  return fsync(file.get()) == 0 ? absl::OkStatus() : Failure("write", path);
 }
 
 // Has `fill` complete a draft that starts with `text`, and only then gives it its name.
@@ -61,10 +73,8 @@ absl::Status Publish(const fs::path& path, std::string_view text,
   const fs::path draft = WithSuffix(path, ".new");
   unlink(draft.c_str());
   {
-    BELAY_ASSIGN_OR_RETURN(const File file, OpenFile(draft, O_RDWR | O_CREAT | O_EXCL));
-    if (std::fwrite(text.data(), 1, text.size(), file.get()) != text.size() || std::fflush(file.get()) != 0) {
-      return Failure("write", draft);
-    }
+    BELAY_ASSIGN_OR_RETURN(const Descriptor file, OpenFile(draft, O_RDWR | O_CREAT | O_EXCL));
+    if (!file.WriteAll(text)) return Failure("write", draft);
   }
   if (fill) BELAY_RETURN_IF_ERROR(fill(draft));
   BELAY_RETURN_IF_ERROR(Sync(draft));
@@ -75,10 +85,8 @@ absl::Status Publish(const fs::path& path, std::string_view text,
 absl::StatusOr<std::string> ReadKey(const fs::path& path) {
   BELAY_ASSIGN_OR_RETURN(const bool exists, Exists(path));
   if (!exists) return DataLoss("the journal's key {} is missing", path.string());
-  BELAY_ASSIGN_OR_RETURN(const File file, OpenFile(path, O_RDONLY));
-  std::string text(kMaxKeyFileBytes, '\0');
-  text.resize(std::fread(text.data(), 1, text.size(), file.get()));
-  if (std::ferror(file.get()) != 0) return Failure("read", path);
+  BELAY_ASSIGN_OR_RETURN(const Descriptor file, OpenFile(path, O_RDONLY));
+  BELAY_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(kMaxKeyFileBytes, file, path));
 
   const absl::string_view hex = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
   if (hex.size() != 2 * kSealKeyBytes || !std::ranges::all_of(hex, absl::ascii_isxdigit))
@@ -98,8 +106,8 @@ absl::Status MakeFolder(const fs::path& dir) {
 absl::Status CreateIfAbsent(const fs::path& database, const fs::path& key_file) {
   BELAY_RETURN_IF_ERROR(MakeFolder(database.parent_path()));
   // Processes that start together must agree on one key and one database.
-  BELAY_ASSIGN_OR_RETURN(const File turn, OpenFile(database.parent_path(), O_RDONLY));
-  if (flock(fileno(turn.get()), LOCK_EX) != 0) return Failure("lock", database.parent_path());
+  BELAY_ASSIGN_OR_RETURN(const Descriptor turn, OpenFile(database.parent_path(), O_RDONLY));
+  if (flock(turn.get(), LOCK_EX) != 0) return Failure("lock", database.parent_path());
   BELAY_ASSIGN_OR_RETURN(const bool exists, Exists(database));
   if (exists) return absl::OkStatus();
 
@@ -116,18 +124,15 @@ absl::Status CreateIfAbsent(const fs::path& database, const fs::path& key_file) 
   return Publish(database, "", [&](const fs::path& draft) { return Store::Create(draft, key); });
 }
 
-absl::StatusOr<File> LockExclusively(const fs::path& dir) {
+absl::StatusOr<Descriptor> LockExclusively(const fs::path& dir) {
   const fs::path path = dir / "journal.lock";
-  BELAY_ASSIGN_OR_RETURN(File lock, OpenFile(path, O_RDWR | O_CREAT));
-  if (flock(fileno(lock.get()), LOCK_EX | LOCK_NB) == 0) return lock;
+  BELAY_ASSIGN_OR_RETURN(Descriptor lock, OpenFile(path, O_RDWR | O_CREAT));
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno != EWOULDBLOCK) return Failure("lock", path);
   return FailedPrecondition("another agent is using the journal in {}", dir.string());
 }
 
 }  // namespace
-
-// Writers flush first and check that, so closing has nothing left to report.
-void CloseFile::operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
 
 absl::StatusOr<Folder> OpenFolder(const Options& options) {
   if (options.dir.empty()) return InvalidArgument("the journal's folder is not named");
@@ -152,37 +157,32 @@ absl::StatusOr<Folder> OpenFolder(const Options& options) {
   return folder;
 }
 
-Spool::Spool(File file) : file_(std::move(file)), key_(absl::HexStringToBytes(RandomHex(kSealKeyBytes))) {}
+Spool::Spool(Descriptor file)
+    : file_(std::move(file)), key_(absl::HexStringToBytes(RandomHex(kSealKeyBytes))) {}
 
 absl::StatusOr<Spool> Spool::Create(const fs::path& dir) {
   const fs::path path = dir / ("import-" + RandomHex(sizeof(std::uint64_t)));
-  BELAY_ASSIGN_OR_RETURN(File file, OpenFile(path, O_RDWR | O_CREAT | O_EXCL));
+  BELAY_ASSIGN_OR_RETURN(Descriptor file, OpenFile(path, O_RDWR | O_CREAT | O_EXCL));
   if (unlink(path.c_str()) != 0) return Failure("remove", path);
   return Spool(std::move(file));
 }
 
 absl::Status Spool::Add(std::string_view line) {
   const std::string sealed = Seal(key_, line, "");
-  const std::size_t size = sealed.size();
-  const bool written = std::fwrite(&size, sizeof size, 1, file_.get()) == 1 &&
-                       std::fwrite(sealed.data(), size, 1, file_.get()) == 1;
-  return written ? absl::OkStatus() : Failure("write", "the import's scratch file");
+  const bool written =
+      file_.WriteAll(fmt::format("{:0{}}", sealed.size(), kSpoolSizeDigits)) && file_.WriteAll(sealed);
+  return written ? absl::OkStatus() : Failure("write", kSpoolName);
 }
 
 absl::Status Spool::Rewind() {
-  return std::fseek(file_.get(), 0, SEEK_SET) == 0 ? absl::OkStatus()
-                                                   : Failure("write", "the import's scratch file");
+  return lseek(file_.get(), 0, SEEK_SET) == 0 ? absl::OkStatus() : Failure("write", kSpoolName);
 }
 
 absl::StatusOr<std::optional<std::string>> Spool::Next() {
+  BELAY_ASSIGN_OR_RETURN(const std::string digits, ReadUpTo(kSpoolSizeDigits, file_, kSpoolName));
   std::size_t size = 0;
-  std::string sealed;
-  if (std::fread(&size, sizeof size, 1, file_.get()) == 1) {
-    sealed.resize(size);
-    sealed.resize(std::fread(sealed.data(), 1, size, file_.get()));
-  }
-  if (std::ferror(file_.get()) != 0) return Failure("read", "the import's scratch file");
-  if (size == 0) return std::optional<std::string>();
+  if (!absl::SimpleAtoi(digits, &size)) return std::optional<std::string>();
+  BELAY_ASSIGN_OR_RETURN(const std::string sealed, ReadUpTo(size, file_, kSpoolName));
   return Open(key_, sealed, "");
 }
 

@@ -3,26 +3,20 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "agent/base/descriptor.h"
 #include "agent/journal/journal.h"
 
 namespace belay::journal {
 
-struct CloseFile {
-  void operator()(std::FILE* file) const;
-};
-using File = std::unique_ptr<std::FILE, CloseFile>;
-
 struct Folder {
   std::filesystem::path database;
   std::string key;
-  File lock;  // Held by an exclusive opener.
+  Descriptor lock{-1};  // Held by an exclusive opener.
 };
 
 // A new database appears whole or not at all, so an empty file is always damage.
@@ -40,9 +34,9 @@ class Spool {
   absl::StatusOr<std::optional<std::string>> Next();
 
  private:
-  explicit Spool(File file);
+  explicit Spool(Descriptor file);
 
-  File file_;
+  Descriptor file_;
   std::string key_;
 };
 

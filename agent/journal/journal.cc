@@ -1,8 +1,5 @@
 #include "agent/journal/journal.h"
 
-#include <fmt/format.h>
-
-#include <type_traits>
 #include <utility>
 
 #include "agent/base/crypto.h"
@@ -15,37 +12,6 @@
 
 namespace belay::journal {
 namespace {
-
-// Runs `read`, which returns a StatusOr, in one transaction.
-template <typename Function>
-std::invoke_result_t<Function, Store&> ReadFrom(Turns<Store>& turns, Function read) {
-  const auto store = turns.Take();
-  std::invoke_result_t<Function, Store&> result;
-  BELAY_RETURN_IF_ERROR(store->Read([&] { return (result = read(*store)).status(); }));
-  return result;
-}
-
-// Likewise `write`, which returns a Status or nothing.
-absl::Status WriteTo(Turns<Store>& turns, const auto& write) {
-  const auto store = turns.Take();
-  return store->Write([&] {
-    if constexpr (std::is_void_v<decltype(write(*store))>) {
-      write(*store);
-      return absl::OkStatus();
-    } else {
-      return write(*store);
-    }
-  });
-}
-
-absl::Status Apply(Store& store, const Change& change) {
-  for (const Body& body : change.bodies) {
-    if (body.id != Sha256Hex(body.bytes)) return InvalidArgument("a body does not match its id");
-  }
-  if (change.release) store.PutRelease(*change.release, change.bodies);
-  for (const Event& event : change.events) BELAY_RETURN_IF_ERROR(store.AppendEvent(event));
-  return absl::OkStatus();
-}
 
 void VerifyKey(Store& store, const ReleaseKey& key, VerifyReport& report) {
   const auto sound = [&](const absl::Status& status) {
@@ -108,7 +74,7 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Folder folder, OpenFolder(options));
   auto store = Store::Open(folder.database, folder.key);
   const absl::Status status =
-      store.ok() ? (*store)->Read([&] { return (*store)->CheckStructure(); }) : store.status();
+      store.ok() ? (*store)->Read(std::mem_fn(&Store::CheckStructure)) : store.status();
   BELAY_RETURN_IF_ERROR(WithContext(status, folder.database.string()));
   return std::unique_ptr<Journal>(new Journal(std::move(folder), *std::move(store)));
 }
@@ -123,57 +89,59 @@ std::uint64_t Journal::SizeBytes() const {
   return total;
 }
 
-absl::Status Journal::Commit(const Change& change) { return Commit(std::span(&change, 1)); }
-
-absl::Status Journal::Commit(std::span<const Change> changes) {
-  return WriteTo(store_, [&](Store& store) {
-    for (const Change& change : changes) BELAY_RETURN_IF_ERROR(Apply(store, change));
+absl::Status Journal::Commit(const Change& change) {
+  return store_.Take()->Write([&](Store& store) {
+    for (const Body& body : change.bodies) {
+      if (body.id != Sha256Hex(body.bytes)) return InvalidArgument("a body does not match its id");
+    }
+    if (change.release) store.PutRelease(*change.release, change.bodies);
+    for (const Event& event : change.events) BELAY_RETURN_IF_ERROR(store.AppendEvent(event));
     return absl::OkStatus();
   });
 }
 
 absl::Status Journal::Forget(const ReleaseKey& key) {
-  return WriteTo(store_, [&](Store& store) { store.Forget(key); });
+  return store_.Take()->Write([&](Store& store) { return store.Forget(key); });
 }
 
 absl::StatusOr<std::vector<Release>> Journal::LoadReleases(const std::optional<std::string>& ns) {
-  return ReadFrom(store_, [&](Store& store) { return store.Releases(ns); });
+  return store_.Take()->Read([&](Store& store) { return store.Releases(ns); });
 }
 
 absl::StatusOr<Release> Journal::LoadRelease(const ReleaseKey& key) {
   BELAY_ASSIGN_OR_RETURN(std::optional<Release> release,
-                         ReadFrom(store_, [&](Store& store) { return store.FindRelease(key); }));
+                         store_.Take()->Read([&](Store& store) { return store.FindRelease(key); }));
   if (!release) return NotFound("the journal has no release {}", key);
   return *std::move(release);
 }
 
 absl::StatusOr<std::string> Journal::ReadBody(const ReleaseKey& key, std::string_view id) {
-  return ReadFrom(store_, [&](Store& store) { return store.ReadBody(key, id); });
+  return store_.Take()->Read([&](Store& store) { return store.ReadBody(key, id); });
 }
 
 absl::StatusOr<std::vector<Event>> Journal::ReadEvents(const ReleaseKey& key) {
-  return ReadFrom(store_, [&](Store& store) { return store.Events(key); });
+  return store_.Take()->Read([&](Store& store) { return store.Events(key); });
 }
 
 absl::Status Journal::PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes) {
-  return WriteTo(store_, [&](Store& store) { store.PutOperation(id, key, bytes); });
+  return store_.Take()->Write([&](Store& store) { return store.PutOperation(id, key, bytes); });
 }
 
 absl::StatusOr<std::vector<Operation>> Journal::LoadOperations() {
-  return ReadFrom(store_, [&](Store& store) { return store.Operations(); });
+  return store_.Take()->Read([&](Store& store) { return store.Operations(); });
 }
 
 absl::Status Journal::DeleteOperation(std::string_view id) {
-  return WriteTo(store_, [&](Store& store) { store.DeleteOperation(id); });
+  return store_.Take()->Write([&](Store& store) { return store.DeleteOperation(id); });
 }
 
 absl::StatusOr<VerifyReport> Journal::Verify() {
-  BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(folder_->database, folder_->key));
+  BELAY_ASSIGN_OR_RETURN(const auto own, Store::Open(folder_->database, folder_->key));
   VerifyReport report;
-  absl::Status status = store->Read([&] {
-    BELAY_RETURN_IF_ERROR(store->CheckStructure());
-    for (const ReleaseKey& key : store->Keys()) VerifyKey(*store, key, report);
-    return store->Operations().status();
+  absl::Status status = own->Read([&](Store& store) {
+    BELAY_RETURN_IF_ERROR(store.CheckStructure());
+    for (const ReleaseKey& key : store.Keys()) VerifyKey(store, key, report);
+    return store.Operations().status();
   });
   if (!status.ok() && !absl::IsDataLoss(status)) return status;
   if (!status.ok()) report.problems.push_back(Message(status));
@@ -181,10 +149,10 @@ absl::StatusOr<VerifyReport> Journal::Verify() {
 }
 
 absl::Status Journal::Export(const Sink& sink) {
-  BELAY_ASSIGN_OR_RETURN(const auto store, Store::Open(folder_->database, folder_->key));
-  return store->Read([&] {
-    BELAY_RETURN_IF_ERROR(store->CheckStructure());
-    return WriteExport(*store, sink);
+  BELAY_ASSIGN_OR_RETURN(const auto own, Store::Open(folder_->database, folder_->key));
+  return own->Read([&](Store& store) {
+    BELAY_RETURN_IF_ERROR(store.CheckStructure());
+    return WriteExport(store, sink);
   });
 }
 
@@ -195,7 +163,8 @@ absl::StatusOr<ImportReport> Journal::Import(std::istream& input) {
   const Take merge = [&](const ReleaseKey& key, const Change& imported) {
     return ImportKey(*store, key, imported, report);
   };
-  BELAY_RETURN_IF_ERROR(store->Write([&] { return ReadExport([&] { return spool.Next(); }, merge); }));
+  BELAY_RETURN_IF_ERROR(
+      store->Write([&](Store&) { return ReadExport([&] { return spool.Next(); }, merge); }));
   return report;
 }
 

@@ -10,7 +10,6 @@
 #include <iosfwd>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -84,7 +83,6 @@ class Journal {
 
   // One transaction. It also removes the bodies that the stored release named and the new one does not.
   absl::Status Commit(const Change& change);
-  absl::Status Commit(std::span<const Change> changes);
   // Removes a release with its bodies and events. OK when there is none.
   absl::Status Forget(const ReleaseKey& key);
 

@@ -1,8 +1,6 @@
 #include "agent/journal/store.h"
 
-#include <SQLiteCpp/Database.h>
 #include <SQLiteCpp/Statement.h>
-#include <SQLiteCpp/Transaction.h>
 #include <fmt/format.h>
 #include <sqlite3.h>
 
@@ -34,41 +32,13 @@ constexpr int kSchemaVersion = kMigrations.size();
 
 absl::Status Damaged(std::string_view how) { return DataLoss("the journal is damaged: {}", how); }
 
-absl::Status ToStatus(const SQLite::Exception& error) {
-  const int detail = error.getExtendedErrorCode();
-  const int code = error.getErrorCode() & 0xff;
-  // SQLite reports a quota or a limit on file size only as a failed write.
-  if (code == SQLITE_FULL || detail == SQLITE_IOERR_WRITE || detail == SQLITE_IOERR_SHMSIZE)
-    return ResourceExhausted("the journal's disk is full or refuses writes: {}", error.what());
-  // The statements here are fixed, so a plain SQL error means that the stored schema is damaged.
-  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) return Damaged(error.what());
-  return Unavailable("the journal cannot be used: {}", error.what());
-}
-
-absl::Status Catching(const Store::Work& work) {
-  try {
-    return work();
-  } catch (const SQLite::Exception& error) {
-    return ToStatus(error);
-  }
-}
-
-absl::Status Transact(SQLite::Database& db, SQLite::TransactionBehavior behavior, const Store::Work& work) {
-  return Catching([&] {
-    SQLite::Transaction transaction(db, behavior);
-    absl::Status status = work();
-    if (status.ok()) transaction.commit();
-    return status;
-  });
-}
+struct Blob {
+  std::string bytes;
+};
 
 // A statement with its parameters bound in order. A ReleaseKey takes two.
 class Query : public SQLite::Statement {
  public:
-  struct Blob {
-    std::string bytes;
-  };
-
   Query(const SQLite::Database& db, const char* sql, const auto&... values) : Statement(db, sql) {
     (Add(values), ...);
   }
@@ -87,6 +57,10 @@ class Query : public SQLite::Statement {
 
   int bound_ = 0;
 };
+
+void Exec(const SQLite::Database& db, const char* sql, const auto&... values) {
+  Query(db, sql, values...).exec();
+}
 
 int SchemaVersion(SQLite::Database& db) { return db.execAndGet("PRAGMA user_version").getInt(); }
 
@@ -113,61 +87,54 @@ struct Store::Row {
   std::string Name() const { return fmt::format("{}{}{} of {}", kind, id.empty() ? "" : " ", id, key); }
 };
 
+absl::Status Store::ToStatus(const SQLite::Exception& error) {
+  const int detail = error.getExtendedErrorCode();
+  const int code = error.getErrorCode() & 0xff;
+  // SQLite reports a quota or a limit on file size only as a failed write.
+  if (code == SQLITE_FULL || detail == SQLITE_IOERR_WRITE || detail == SQLITE_IOERR_SHMSIZE)
+    return ResourceExhausted("the journal's disk is full or refuses writes: {}", error.what());
+  // The statements here are fixed, so a plain SQL error means that the stored schema is damaged.
+  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) return Damaged(error.what());
+  return Unavailable("the journal cannot be used: {}", error.what());
+}
+
 Store::Store(const std::filesystem::path& path, std::string key)
-    : db_(std::make_unique<SQLite::Database>(path.c_str(), SQLite::OPEN_READWRITE, kBusyTimeoutMs)),
-      key_(std::move(key)) {
-  db_->exec(
+    : db_(path.c_str(), SQLite::OPEN_READWRITE, kBusyTimeoutMs), key_(std::move(key)) {
+  db_.exec(
       "PRAGMA synchronous = FULL; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608;"
       "PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON");
 }
 
-Store::~Store() = default;
-
-absl::Status Store::Create(const std::filesystem::path& path, const std::string& key) {
-  return Catching([&] {
-    const Store store(path, key);
-    SQLite::Database& db = *store.db_;
-    // The file is discarded unless all of this succeeds, so it needs no log yet.
-    db.exec("PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = FULL; BEGIN");
-    BELAY_RETURN_IF_ERROR(Migrate(db));
-    Query(db, "INSERT INTO identity VALUES (?)",
-          Query::Blob{belay::Seal(key, RandomHex(kIdBytes), "identity")})
-        .exec();
-    db.exec("COMMIT; PRAGMA journal_mode = WAL");
-    return absl::OkStatus();
-  });
+absl::Status Store::Create(const std::filesystem::path& path, const std::string& key) try {
+  Store store(path, key);
+  // The file is discarded unless all of this succeeds, so it needs no log yet.
+  store.db_.exec("PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = FULL; BEGIN");
+  BELAY_RETURN_IF_ERROR(Migrate(store.db_));
+  Exec(store.db_, "INSERT INTO identity VALUES (?)", Blob{belay::Seal(key, RandomHex(kIdBytes), "identity")});
+  store.db_.exec("COMMIT; PRAGMA journal_mode = WAL");
+  return absl::OkStatus();
+} catch (const SQLite::Exception& error) {
+  return ToStatus(error);
 }
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::filesystem::path& path,
-                                                   const std::string& key) {
-  std::unique_ptr<Store> store;
-  BELAY_RETURN_IF_ERROR(Catching([&] {
-    store.reset(new Store(path, key));
-    return store->Start();
-  }));
-  return store;
-}
-
-absl::Status Store::Start() {
-  const int version = SchemaVersion(*db_);
+                                                   const std::string& key) try {
+  std::unique_ptr<Store> store(new Store(path, key));
+  SQLite::Database& db = store->db_;
+  const int version = SchemaVersion(db);
   if (version < 1) return Damaged("it has no schema");
   if (version > kSchemaVersion) {
     return FailedPrecondition(
         "the journal has schema version {}, and this belay reads up to {}: use a newer belay", version,
         kSchemaVersion);
   }
-  auto id =
-      belay::Open(key_, db_->execAndGet("SELECT (SELECT sealed FROM identity)").getString(), "identity");
+  auto id = belay::Open(key, db.execAndGet("SELECT (SELECT sealed FROM identity)").getString(), "identity");
   if (!id.ok()) return DataLoss("the key does not open the journal: it is another key, or one is damaged");
-  id_ = *std::move(id);
-  return version == kSchemaVersion ? absl::OkStatus() : Write([&] { return Migrate(*db_); });
-}
-
-absl::Status Store::Read(const Work& work) {
-  return Transact(*db_, SQLite::TransactionBehavior::DEFERRED, work);
-}
-absl::Status Store::Write(const Work& work) {
-  return Transact(*db_, SQLite::TransactionBehavior::IMMEDIATE, work);
+  store->id_ = *std::move(id);
+  if (version < kSchemaVersion) BELAY_RETURN_IF_ERROR(store->Write([&](Store&) { return Migrate(db); }));
+  return store;
+} catch (const SQLite::Exception& error) {
+  return ToStatus(error);
 }
 
 std::string Store::Seal(const Row& row, std::string_view plaintext) const {
@@ -189,13 +156,13 @@ absl::StatusOr<T> Store::UnsealJson(const Row& row, std::string_view sealed, aut
 }
 
 absl::Status Store::CheckStructure() {
-  const std::string verdict = db_->execAndGet("PRAGMA integrity_check(1)").getString();
+  const std::string verdict = db_.execAndGet("PRAGMA integrity_check(1)").getString();
   return verdict == "ok" ? absl::OkStatus() : Damaged(verdict);
 }
 
 std::vector<ReleaseKey> Store::Keys() {
   Query query(
-      *db_,
+      db_,
       "SELECT ns, name FROM releases UNION SELECT ns, name FROM bodies UNION SELECT ns, name FROM events "
       "ORDER BY ns, name");
   std::vector<ReleaseKey> keys;
@@ -204,7 +171,7 @@ std::vector<ReleaseKey> Store::Keys() {
 }
 
 absl::StatusOr<std::vector<Release>> Store::Releases(const std::optional<std::string>& ns) {
-  Query query(*db_, "SELECT ns, name, sealed FROM releases WHERE NOT ? OR ns = ? ORDER BY ns, name",
+  Query query(db_, "SELECT ns, name, sealed FROM releases WHERE NOT ? OR ns = ? ORDER BY ns, name",
               ns ? 1 : 0, ns.value_or(""));
   std::vector<Release> releases;
   while (query.executeStep()) {
@@ -215,48 +182,47 @@ absl::StatusOr<std::vector<Release>> Store::Releases(const std::optional<std::st
 }
 
 absl::StatusOr<std::optional<Release>> Store::FindRelease(const ReleaseKey& key) {
-  Query query(*db_, "SELECT sealed FROM releases WHERE ns = ? AND name = ?", key);
+  Query query(db_, "SELECT sealed FROM releases WHERE ns = ? AND name = ?", key);
   if (!query.executeStep()) return std::optional<Release>();
   return UnsealJson<Release>({"release", key}, query.Text(0), DecodeRelease);
 }
 
 void Store::PutRelease(const Release& release, const std::vector<Body>& bodies) {
   const ReleaseKey& key = release.key;
-  Query(*db_, "INSERT OR REPLACE INTO releases VALUES (?, ?, ?)", key,
-        Query::Blob{Seal({"release", key}, Encode(release))})
-      .exec();
+  Exec(db_, "INSERT OR REPLACE INTO releases VALUES (?, ?, ?)", key,
+       Blob{Seal({"release", key}, Encode(release))});
 
   std::set<std::string> lacking = BodyIds(release);
   std::vector<std::string> unnamed;
-  for (Query stored(*db_, "SELECT id FROM bodies WHERE ns = ? AND name = ?", key); stored.executeStep();) {
+  for (Query stored(db_, "SELECT id FROM bodies WHERE ns = ? AND name = ?", key); stored.executeStep();) {
     if (lacking.erase(stored.Text(0)) == 0) unnamed.push_back(stored.Text(0));
   }
   for (const std::string& id : unnamed) {
-    Query(*db_, "DELETE FROM bodies WHERE ns = ? AND name = ? AND id = ?", key, id).exec();
+    Exec(db_, "DELETE FROM bodies WHERE ns = ? AND name = ? AND id = ?", key, id);
   }
   for (const Body& body : bodies) {
     if (lacking.erase(body.id) == 0) continue;
-    Query(*db_, "INSERT INTO bodies VALUES (?, ?, ?, ?)", key, body.id,
-          Query::Blob{Seal({"body", key, body.id}, body.bytes)})
-        .exec();
+    Exec(db_, "INSERT INTO bodies VALUES (?, ?, ?, ?)", key, body.id,
+         Blob{Seal({"body", key, body.id}, body.bytes)});
   }
 }
 
-void Store::Forget(const ReleaseKey& key) {
-  Query(*db_, "DELETE FROM releases WHERE ns = ? AND name = ?", key).exec();
-  Query(*db_, "DELETE FROM bodies WHERE ns = ? AND name = ?", key).exec();
+absl::Status Store::Forget(const ReleaseKey& key) {
+  Exec(db_, "DELETE FROM releases WHERE ns = ? AND name = ?", key);
+  Exec(db_, "DELETE FROM bodies WHERE ns = ? AND name = ?", key);
   ReplaceEvents(key, {});
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> Store::ReadBody(const ReleaseKey& key, std::string_view id) {
   const Row row{"body", key, std::string(id)};
-  Query query(*db_, "SELECT sealed FROM bodies WHERE ns = ? AND name = ? AND id = ?", key, id);
-  if (!query.executeStep()) return absl::NotFoundError("the journal lacks " + row.Name());
+  Query query(db_, "SELECT sealed FROM bodies WHERE ns = ? AND name = ? AND id = ?", key, id);
+  if (!query.executeStep()) return NotFound("the journal lacks {}", row.Name());
   return Unseal(row, query.Text(0));
 }
 
 absl::StatusOr<std::vector<Event>> Store::Events(const ReleaseKey& key) {
-  Query query(*db_, "SELECT sequence, sealed FROM events WHERE ns = ? AND name = ? ORDER BY sequence", key);
+  Query query(db_, "SELECT sequence, sealed FROM events WHERE ns = ? AND name = ? ORDER BY sequence", key);
   std::vector<Event> events;
   while (query.executeStep()) {
     BELAY_ASSIGN_OR_RETURN(events.emplace_back(),
@@ -269,8 +235,8 @@ absl::Status Store::AppendEvent(const Event& event) {
   const ReleaseKey& key = event.release;
   std::int64_t last = 0;
   std::optional<Event> counted;
-  if (Query query(
-          *db_, "SELECT sequence, sealed FROM events WHERE ns = ? AND name = ? ORDER BY sequence DESC", key);
+  if (Query query(db_, "SELECT sequence, sealed FROM events WHERE ns = ? AND name = ? ORDER BY sequence DESC",
+                  key);
       query.executeStep()) {
     BELAY_ASSIGN_OR_RETURN(Event previous,
                            UnsealJson<Event>({"event", key, query.Text(0)}, query.Text(1), DecodeEvent));
@@ -279,25 +245,24 @@ absl::Status Store::AppendEvent(const Event& event) {
   }
   if (!counted) ++last;
   PutEvent(last, counted.value_or(event));
-  Query(*db_, "DELETE FROM events WHERE ns = ? AND name = ? AND sequence <= ?", key,
-        last - kMaxEventsPerRelease)
-      .exec();
+  Exec(db_, "DELETE FROM events WHERE ns = ? AND name = ? AND sequence <= ?", key,
+       last - kMaxEventsPerRelease);
   return absl::OkStatus();
 }
 
 void Store::ReplaceEvents(const ReleaseKey& key, const std::vector<Event>& events) {
-  Query(*db_, "DELETE FROM events WHERE ns = ? AND name = ?", key).exec();
+  Exec(db_, "DELETE FROM events WHERE ns = ? AND name = ?", key);
   std::int64_t sequence = 0;
   for (const Event& event : events) PutEvent(++sequence, event);
 }
 
 void Store::PutEvent(std::int64_t sequence, const Event& event) {
-  const Query::Blob sealed{Seal({"event", event.release, std::to_string(sequence)}, Encode(event))};
-  Query(*db_, "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?)", event.release, sequence, sealed).exec();
+  const Blob sealed{Seal({"event", event.release, std::to_string(sequence)}, Encode(event))};
+  Exec(db_, "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?)", event.release, sequence, sealed);
 }
 
 absl::StatusOr<std::vector<Operation>> Store::Operations() {
-  Query query(*db_, "SELECT ns, name, id, sealed FROM operations ORDER BY position");
+  Query query(db_, "SELECT ns, name, id, sealed FROM operations ORDER BY position");
   std::vector<Operation> operations;
   while (query.executeStep()) {
     Operation& operation = operations.emplace_back(Operation{.id = query.Text(2), .key = query.Key()});
@@ -307,16 +272,17 @@ absl::StatusOr<std::vector<Operation>> Store::Operations() {
   return operations;
 }
 
-void Store::PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes) {
-  Query(*db_,
-        "INSERT INTO operations (ns, name, id, sealed) VALUES (?1, ?2, ?3, ?4) "
-        "ON CONFLICT (id) DO UPDATE SET ns = ?1, name = ?2, sealed = ?4",
-        key, id, Query::Blob{Seal({"operation", key, std::string(id)}, bytes)})
-      .exec();
+absl::Status Store::PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes) {
+  Exec(db_,
+       "INSERT INTO operations (ns, name, id, sealed) VALUES (?1, ?2, ?3, ?4) "
+       "ON CONFLICT (id) DO UPDATE SET ns = ?1, name = ?2, sealed = ?4",
+       key, id, Blob{Seal({"operation", key, std::string(id)}, bytes)});
+  return absl::OkStatus();
 }
 
-void Store::DeleteOperation(std::string_view id) {
-  Query(*db_, "DELETE FROM operations WHERE id = ?", id).exec();
+absl::Status Store::DeleteOperation(std::string_view id) {
+  Exec(db_, "DELETE FROM operations WHERE id = ?", id);
+  return absl::OkStatus();
 }
 
 }  // namespace belay::journal

@@ -1,40 +1,35 @@
 // One connection to the journal's database, which seals every row. Not thread-safe.
 #pragma once
 
+#include <SQLiteCpp/Database.h>
+#include <SQLiteCpp/Transaction.h>
 #include <absl/status/statusor.h>
 
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "agent/journal/journal.h"
-
-namespace SQLite {
-class Database;
-}
 
 namespace belay::journal {
 
 class Store {
  public:
-  using Work = std::function<absl::Status()>;
-
   // Makes the empty file at `path` a journal.
   static absl::Status Create(const std::filesystem::path& path, const std::string& key);
   // Checks the key, and brings an older schema up to date.
   static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& path,
                                                      const std::string& key);
-  ~Store();
 
   const std::string& id() const { return id_; }
 
-  // Each runs `work` in one transaction, which an error undoes.
-  absl::Status Read(const Work& work);
-  absl::Status Write(const Work& work);
+  // Each runs `work(*this)`, which returns a Status or a StatusOr, in one transaction. An error undoes it.
+  auto Read(const auto& work) { return Transact(SQLite::TransactionBehavior::DEFERRED, work); }
+  auto Write(const auto& work) { return Transact(SQLite::TransactionBehavior::IMMEDIATE, work); }
 
   // Call the rest only inside Read or Write, which catch SQLite's exceptions.
 
@@ -47,7 +42,7 @@ class Store {
   absl::StatusOr<std::optional<Release>> FindRelease(const ReleaseKey& key);
   // Afterwards the release has only bodies that it names. A stored body is never replaced.
   void PutRelease(const Release& release, const std::vector<Body>& bodies);
-  void Forget(const ReleaseKey& key);
+  absl::Status Forget(const ReleaseKey& key);
   absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, std::string_view id);
 
   absl::StatusOr<std::vector<Event>> Events(const ReleaseKey& key);
@@ -55,21 +50,31 @@ class Store {
   void ReplaceEvents(const ReleaseKey& key, const std::vector<Event>& events);
 
   absl::StatusOr<std::vector<Operation>> Operations();
-  void PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes);
-  void DeleteOperation(std::string_view id);
+  absl::Status PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes);
+  absl::Status DeleteOperation(std::string_view id);
 
  private:
   struct Row;
 
+  template <typename Work>
+  std::invoke_result_t<Work, Store&> Transact(SQLite::TransactionBehavior behavior, const Work& work) try {
+    SQLite::Transaction transaction(db_, behavior);
+    auto result = work(*this);
+    if (result.ok()) transaction.commit();
+    return result;
+  } catch (const SQLite::Exception& error) {
+    return ToStatus(error);
+  }
+
   Store(const std::filesystem::path& path, std::string key);
-  absl::Status Start();
+  static absl::Status ToStatus(const SQLite::Exception& error);
   std::string Seal(const Row& row, std::string_view plaintext) const;
   absl::StatusOr<std::string> Unseal(const Row& row, std::string_view sealed) const;
   template <typename T>
   absl::StatusOr<T> UnsealJson(const Row& row, std::string_view sealed, auto decode) const;
   void PutEvent(std::int64_t sequence, const Event& event);
 
-  std::unique_ptr<SQLite::Database> db_;
+  SQLite::Database db_;
   std::string key_;
   std::string id_;
 };

@@ -74,7 +74,7 @@ TEST_F(JournalTest, EveryFieldSurvivesReopening) {
 TEST_F(JournalTest, ListsByKeyAndNamespaceAndTreatsNamesAsText) {
   const std::vector<Release> sorted = {
       {.key = {"a", "x'; DROP TABLE releases; --"}}, {.key = {"a", "y"}}, {.key = {"b", "a"}}};
-  ASSERT_OK(journal_->Commit(std::vector<Change>{{sorted[2]}, {sorted[1]}, {sorted[0]}}));
+  for (const int index : {2, 1, 0}) ASSERT_OK(journal_->Commit({sorted[index]}));
   EXPECT_EQ(journal_->LoadReleases().value(), sorted);
   EXPECT_EQ(journal_->LoadReleases("b").value(), std::vector{sorted[2]});
 }
@@ -94,9 +94,12 @@ TEST_F(JournalTest, KeepsOnlyNamedBodiesAndForgetsARelease) {
   EXPECT_TRUE(journal_->ReadEvents(Shop()).value().empty());
 }
 
-TEST_F(JournalTest, AFailedBatchChangesNothing) {
-  ExpectError(journal_->Commit(std::vector<Change>{History(1, 1), {.bodies = {{"wrong", "bytes"}}}}),
-              kInvalidArgument, "id");
+TEST_F(JournalTest, AFailedCommitChangesNothing) {
+  ExpectError(journal_->Commit({History(1, 1).release, {{"wrong", "bytes"}}}), kInvalidArgument, "id");
+  // This one fails after its release has been written.
+  ASSERT_OK(journal_->Commit({.events = {MakeEvent("first")}}));
+  Sql("UPDATE events SET sealed = x'00'");
+  ExpectError(journal_->Commit({History(1, 1).release, {}, {MakeEvent("second")}}), kDataLoss, "damaged");
   EXPECT_TRUE(journal_->LoadReleases().value().empty());
 }
 

@@ -1,6 +1,5 @@
 #include "agent/cli/arguments.h"
 
-#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -15,7 +14,6 @@ namespace belay::cli {
 namespace {
 
 using CLI::App;
-using CLI::Option;
 
 Outcome ShowVersion(const Options& options) {
   const std::string& format = options.global.output;
@@ -47,28 +45,6 @@ void AddGlobalFlags(Subcommand root, GlobalOptions& global) {
   root.Repeatable("--as-group", global.as_groups, "GROUP", "And as a member of this group").Needs(as);
   root.Text("--helm", global.helm, "PATH", "Helm 3 or 4, for the agent or for work without one")
       .FromEnvironment("BELAY_HELM");
-}
-
-std::vector<std::string> ChoicesOf(const Option& option) {
-  if (option.get_type_name().find('|') == std::string::npos) return {};
-  return absl::StrSplit(option.get_type_name(), '|');
-}
-
-CommandTree Describe(const App& app) {
-  CommandTree tree = {.name = app.get_name()};
-  for (const Option* option : app.get_options()) {
-    if (option->get_positional()) {
-      tree.takes_release |= option->get_name() == "NAME";
-      tree.choices = ChoicesOf(*option);
-      continue;
-    }
-    Flag& flag = tree.flags.emplace_back(
-        Flag{.takes_value = option->get_items_expected_min() > 0, .choices = ChoicesOf(*option)});
-    for (const std::string& name : option->get_lnames()) flag.names.push_back("--" + name);
-    for (const std::string& name : option->get_snames()) flag.names.push_back("-" + name);
-  }
-  for (const App* command : app.get_subcommands({})) tree.subcommands.push_back(Describe(*command));
-  return tree;
 }
 
 class Grammar {
@@ -154,6 +130,8 @@ std::variant<Invocation, Reply> ParseArguments(const std::string& program,
   return Grammar(program).Parse(words);
 }
 
-CommandTree DescribeCommands() { return Describe(Grammar("belay").root()); }
+Completion CompleteArguments(std::span<const std::string> words) {
+  return Complete(Grammar("belay").root(), words);
+}
 
 }  // namespace belay::cli

@@ -25,6 +25,7 @@ struct Reply {
 std::variant<Invocation, Reply> ParseArguments(const std::string& program,
                                                const std::vector<std::string>& words);
 
-CommandTree DescribeCommands();
+// Complete, by this grammar.
+Completion CompleteArguments(std::span<const std::string> words);
 
 }  // namespace belay::cli

@@ -43,44 +43,38 @@ absl::StatusOr<std::string> ReadStandardInput(std::size_t max_bytes) {
   return bytes;
 }
 
-class IgnoreRules {
- public:
-  static absl::StatusOr<IgnoreRules> Parse(const std::string& text) {
-    IgnoreRules parsed;
-    for (absl::string_view line : absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
-      line = absl::StripAsciiWhitespace(line);
-      if (line.empty() || line[0] == '#') continue;
-      if (absl::StrContains(line, "**")) return InvalidArgument(".helmignore: Helm does not support **");
-      Rule& rule = parsed.rules_.emplace_back();
-      rule.negated = absl::ConsumePrefix(&line, "!");
-      rule.folders_only = absl::ConsumeSuffix(&line, "/");
-      rule.whole_path = absl::StrContains(line, '/');
-      rule.glob = std::string(absl::StripPrefix(line, "/"));
-    }
-    parsed.rules_.push_back({.glob = "templates/.?*", .whole_path = true});
-    parsed.rules_.push_back({.glob = ".git"});
-    return parsed;
-  }
-
-  // Unlike in Git, a negated rule takes nothing back: it ignores all that it does not match.
-  bool Ignores(const fs::path& path, bool folder) const {
-    return std::ranges::any_of(rules_, [&](const Rule& rule) {
-      const fs::path subject = rule.whole_path ? path : path.filename();
-      const bool matches =
-          (folder || !rule.folders_only) && fnmatch(rule.glob.c_str(), subject.c_str(), FNM_PATHNAME) == 0;
-      return matches != rule.negated;
-    });
-  }
-
- private:
-  struct Rule {
-    std::string glob;
-    bool whole_path = false;
-    bool folders_only = false;
-    bool negated = false;
-  };
-  std::vector<Rule> rules_;
+struct IgnoreRule {
+  std::string glob;
+  bool whole_path = false;
+  bool folders_only = false;
+  bool negated = false;
 };
+
+absl::StatusOr<std::vector<IgnoreRule>> ReadIgnoreRules(const fs::path& file) {
+  BELAY_ASSIGN_OR_RETURN(const std::string text, ReadConfig(file));
+  std::vector<IgnoreRule> rules = {{.glob = "templates/.?*", .whole_path = true}, {.glob = ".git"}};
+  for (absl::string_view line : absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
+    line = absl::StripAsciiWhitespace(line);
+    if (line.empty() || line[0] == '#') continue;
+    if (absl::StrContains(line, "**")) return InvalidArgument(".helmignore: Helm does not support **");
+    IgnoreRule& rule = rules.emplace_back();
+    rule.negated = absl::ConsumePrefix(&line, "!");
+    rule.folders_only = absl::ConsumeSuffix(&line, "/");
+    rule.whole_path = absl::StrContains(line, '/');
+    rule.glob = std::string(absl::StripPrefix(line, "/"));
+  }
+  return rules;
+}
+
+// Unlike in Git, a negated rule takes nothing back: it ignores all that it does not match.
+bool IsIgnored(const std::vector<IgnoreRule>& rules, const fs::path& path, bool folder) {
+  return std::ranges::any_of(rules, [&](const IgnoreRule& rule) {
+    const fs::path subject = rule.whole_path ? path : path.filename();
+    const bool matches =
+        (folder || !rule.folders_only) && fnmatch(rule.glob.c_str(), subject.c_str(), FNM_PATHNAME) == 0;
+    return matches != rule.negated;
+  });
+}
 
 absl::Status TooLarge(const fs::path& chart) {
   return InvalidArgument("the chart {} is larger than the limit of {} MiB", chart.string(),
@@ -88,7 +82,8 @@ absl::Status TooLarge(const fs::path& chart) {
 }
 
 // Follows symbolic links, as Helm does. It judges the size without reading any file.
-absl::StatusOr<std::vector<fs::path>> ListChartFiles(const fs::path& root, const IgnoreRules& rules) {
+absl::StatusOr<std::vector<fs::path>> ListChartFiles(const fs::path& root) {
+  BELAY_ASSIGN_OR_RETURN(const std::vector<IgnoreRule> rules, ReadIgnoreRules(root / ".helmignore"));
   std::vector<fs::path> files;
   std::uintmax_t bytes = 0;
   int entries = 0;
@@ -96,7 +91,7 @@ absl::StatusOr<std::vector<fs::path>> ListChartFiles(const fs::path& root, const
     for (fs::recursive_directory_iterator entry(root, fs::directory_options::follow_directory_symlink), end;
          entry != end; ++entry) {
       const fs::path path = entry->path().lexically_relative(root);
-      if (rules.Ignores(path, entry->is_directory())) {
+      if (IsIgnored(rules, path, entry->is_directory())) {
         entry.disable_recursion_pending();
         continue;
       }
@@ -106,8 +101,7 @@ absl::StatusOr<std::vector<fs::path>> ListChartFiles(const fs::path& root, const
       }
       if (entry->is_directory()) continue;
       if (!entry->is_regular_file() || !IsUtf8(path.native())) {
-        return absl::InvalidArgumentError(entry->path().string() +
-                                          " is not a regular file with a UTF-8 name");
+        return InvalidArgument("{} is not a regular file with a UTF-8 name", entry->path().string());
       }
       bytes += entry->file_size();
       if (bytes > kMaxChartBytes) return TooLarge(root);
@@ -135,9 +129,7 @@ absl::StatusOr<v1::Chart> LoadFolder(const ChartOptions& options) {
     const absl::StatusOr<json> fields = kube::ParseKubeconfigYaml(*metadata);
     if (fields.ok() && Text(*fields, "/version") != options.version) return NotThatVersion(options);
   }
-  BELAY_ASSIGN_OR_RETURN(const std::string ignored, ReadConfig(root / ".helmignore"));
-  BELAY_ASSIGN_OR_RETURN(const IgnoreRules rules, IgnoreRules::Parse(ignored));
-  BELAY_ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListChartFiles(root, rules));
+  BELAY_ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListChartFiles(root));
   v1::Chart chart;
   auto& contents = *chart.mutable_folder()->mutable_files();
   for (const fs::path& file : files) {
@@ -154,8 +146,7 @@ absl::StatusOr<v1::Chart> LoadArchive(const ChartOptions& options) {
   if (absl::IsResourceExhausted(bytes.status())) return TooLarge(options.chart);
   BELAY_RETURN_IF_ERROR(bytes.status());
   if (!bytes->starts_with("\x1f\x8b")) {
-    return absl::InvalidArgumentError(options.chart +
-                                      " is neither a chart's folder nor a packaged chart (.tgz)");
+    return InvalidArgument("{} is neither a chart's folder nor a packaged chart (.tgz)", options.chart);
   }
   v1::Chart chart;
   chart.set_archive(*std::move(bytes));
@@ -183,7 +174,7 @@ absl::StatusOr<v1::SourceAccess> RegistryLogin(const std::string& host, const fs
   BELAY_ASSIGN_OR_RETURN(const std::string text, ReadConfig(file));
   if (text.empty()) return access;
   const json config = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!config.is_object()) return absl::InvalidArgumentError(file.string() + " is not a JSON object");
+  if (!config.is_object()) return InvalidArgument("{} is not a JSON object", file.string());
   const bool hub = host == "docker.io" || host == "registry-1.docker.io";
   const std::string key = hub ? "https://index.docker.io/v1/" : host;
   const json& auths = kube::At(config, "/auths");

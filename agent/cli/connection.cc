@@ -12,51 +12,22 @@
 #include <istream>
 
 #include "agent/api/endpoint.h"
-#include "agent/api/local.h"
 #include "agent/base/crypto.h"
 #include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/cli/terminal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/lease.h"
-#include "agent/kube/tunnel.h"
+#include "agent/model/containers.h"
 #include "agent/model/policy.h"
 #include "agent/operations/action.h"
 
 namespace belay::cli {
 namespace {
 
-using Metadata = std::vector<std::pair<std::string, std::string>>;
-
 constexpr auto kAnswerWithin = std::chrono::seconds(2);
 constexpr auto kAnswerThroughTunnelWithin = std::chrono::seconds(5);
 constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
-
-// The context of one call, which `stop` cancels.
-class Rpc {
- public:
-  Rpc(const Metadata& metadata, const std::stop_token& stop)
-      : cancel_(stop, [this] { context_.TryCancel(); }) {
-    for (const auto& [key, value] : metadata) context_.AddMetadata(key, value);
-  }
-
-  grpc::ClientContext* context() { return &context_; }
-
-  absl::Status Convert(const grpc::Status& status) const {
-    if (status.ok()) return absl::OkStatus();
-    const auto& trailers = context_.GetServerTrailingMetadata();
-    const auto trailer = trailers.find(api::kReasonTrailer);
-    v1::Reason reason = v1::REASON_UNSPECIFIED;
-    const absl::Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-    const bool has_reason = trailer != trailers.end() &&
-                            v1::Reason_Parse({trailer->second.begin(), trailer->second.end()}, &reason);
-    return has_reason ? operations::WithReason(error, reason) : error;
-  }
-
- private:
-  grpc::ClientContext context_;
-  std::stop_callback<std::function<void()>> cancel_;
-};
 
 // With no holder when there is no agent. Until one is installed, most users may not read the Lease.
 absl::StatusOr<kube::LeaseState> FindAgent(const kube::Client& client) {
@@ -135,41 +106,27 @@ absl::StatusOr<std::filesystem::path> LocalJournal(const kube::Config& config) {
 
 }  // namespace
 
-struct Connection::State {
-  std::string ns;
-  std::unique_ptr<api::LocalService> local;
-  std::unique_ptr<kube::Tunnel> tunnel;
-  std::unique_ptr<Stub> stub;
-  Metadata metadata;
-  std::stop_token stop;
+Connection::Rpc::Rpc(const Connection& connection)
+    : cancel(connection.stop_, [this] { context.TryCancel(); }) {
+  for (const auto& [key, value] : connection.metadata_) context.AddMetadata(key, value);
+}
 
-  template <typename Request, typename Response>
-  using StreamMethod = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(grpc::ClientContext*,
-                                                                               const Request&);
-
-  template <typename Request, typename Response, typename Read>
-  absl::Status Stream(StreamMethod<Request, Response> method, const Request& request, const Read& read) {
-    Rpc rpc(metadata, stop);
-    const auto stream = (*stub.*method)(rpc.context(), request);
-    absl::Status status;
-    for (Response response; status.ok() && stream->Read(&response);) status = read(response);
-    if (!status.ok()) rpc.context()->TryCancel();
-    status.Update(rpc.Convert(stream->Finish()));
-    return status;
-  }
-};
-
-Connection::Connection(std::unique_ptr<State> state) : state_(std::move(state)) {}
-Connection::Connection(Connection&& other) noexcept = default;
-Connection::~Connection() = default;
+absl::Status Connection::Rpc::Convert(const grpc::Status& status) const {
+  if (status.ok()) return absl::OkStatus();
+  const grpc::string_ref* trailer = FindOrNull(context.GetServerTrailingMetadata(), api::kReasonTrailer);
+  v1::Reason reason = v1::REASON_UNSPECIFIED;
+  const absl::Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+  const bool has_reason = trailer != nullptr && v1::Reason_Parse({trailer->begin(), trailer->end()}, &reason);
+  return has_reason ? operations::WithReason(error, reason) : error;
+}
 
 absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSilent if_silent) {
   BELAY_ASSIGN_OR_RETURN(kube::Config config, kube::LoadConfig(options.kube));
   const kube::Client own(std::move(config));
   const kube::Client client =
       options.as.empty() ? own : own.As({.user = options.as, .groups = options.as_groups});
-  auto state = std::make_unique<State>();
-  if (!options.all_namespaces) state->ns = options.ns.empty() ? client.config().ns : options.ns;
+  Connection connection;
+  if (!options.all_namespaces) connection.ns_ = options.ns.empty() ? client.config().ns : options.ns;
 
   // Never undone, so that closing the last channel does not wait for gRPC's threads.
   grpc_init();
@@ -194,46 +151,36 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
     BELAY_ASSIGN_OR_RETURN(const kube::Credentials credentials, client.CurrentCredentials());
     const std::string& service = lease.annotations[api::kTunnelAnnotation];
     if (!named && !service.empty() && !own.config().in_cluster) {
-      BELAY_ASSIGN_OR_RETURN(state->tunnel, OpenTunnel(own, service));
+      BELAY_ASSIGN_OR_RETURN(connection.tunnel_, OpenTunnel(own, service));
     }
-    const auto channel = Dial(address, state->tunnel.get(), ca, credentials);
+    const auto channel = Dial(address, connection.tunnel_.get(), ca, credentials);
     if (channel.ok()) {
-      BELAY_ASSIGN_OR_RETURN(state->metadata, MetadataFor(client, credentials));
-      state->stub = v1::BelayService::NewStub(*channel);
-      return Connection(std::move(state));
+      BELAY_ASSIGN_OR_RETURN(connection.metadata_, MetadataFor(client, credentials));
+      connection.stub_ = v1::BelayService::NewStub(*channel);
+      return connection;
     }
     const std::string silence =
         fmt::format("the agent at {} does not answer: {}", address, Message(channel.status()));
-    state->tunnel.reset();
+    connection.tunnel_.reset();
     if (named || if_silent == IfSilent::kFail) return absl::UnavailableError(silence);
     Warn(silence + "\nGoing on without it, with this machine's journal.");
   }
   BELAY_ASSIGN_OR_RETURN(const std::filesystem::path journal, LocalJournal(client.config()));
-  BELAY_ASSIGN_OR_RETURN(state->local, api::LocalService::Start(client, journal, options.helm));
-  state->stub = v1::BelayService::NewStub(state->local->channel());
-  return Connection(std::move(state));
-}
-
-bool Connection::in_process() const { return state_->local != nullptr; }
-const std::string& Connection::ns() const { return state_->ns; }
-void Connection::SetStop(std::stop_token stop) { state_->stop = std::move(stop); }
-
-absl::Status Connection::Invoke(const std::function<grpc::Status(Stub&, grpc::ClientContext*)>& call) {
-  Rpc rpc(state_->metadata, state_->stop);
-  return rpc.Convert(call(*state_->stub, rpc.context()));
+  BELAY_ASSIGN_OR_RETURN(connection.local_, api::LocalService::Start(client, journal, options.helm));
+  connection.stub_ = v1::BelayService::NewStub(connection.local_->channel());
+  return connection;
 }
 
 absl::Status Connection::Start(const v1::PlanRequest& action, const v1::OperationOptions& options,
                                const Reader<v1::Operation>& read) {
-  const auto start = [&]<typename Request, typename Response>(State::StreamMethod<Request, Response> method,
+  const auto start = [&]<typename Request, typename Response>(StreamMethod<Request, Response> method,
                                                               const auto& spec) {
     Request request;
     request.set_namespace_(action.namespace_());
     request.set_name(action.name());
     *request.mutable_spec() = spec;
     *request.mutable_options() = options;
-    return state_->Stream(method, request,
-                          [&](const Response& response) { return read(response.operation()); });
+    return Stream(method, request, [&](const Response& response) { return read(response.operation()); });
   };
   if (action.has_apply()) return start(&Stub::Apply, action.apply());
   if (action.has_rollback()) return start(&Stub::Rollback, action.rollback());
@@ -247,26 +194,13 @@ absl::Status Connection::Start(const v1::PlanRequest& action, const v1::Operatio
 absl::Status Connection::WatchOperation(const std::string& id, const Reader<v1::Operation>& read) {
   v1::WatchOperationRequest request;
   request.set_id(id);
-  return state_->Stream(&Stub::WatchOperation, request,
-                        [&](const auto& each) { return read(each.operation()); });
-}
-
-absl::Status Connection::WatchReleases(const Reader<v1::Release>& read) {
-  v1::WatchReleasesRequest request;
-  request.set_namespace_(ns());
-  return state_->Stream(&Stub::WatchReleases, request,
-                        [&](const auto& each) { return read(each.release()); });
-}
-
-absl::Status Connection::ExportJournal(const Reader<std::string>& read) {
-  return state_->Stream(&Stub::ExportJournal, v1::ExportJournalRequest(),
-                        [&](const auto& each) { return read(each.chunk()); });
+  return Stream(&Stub::WatchOperation, request, [&](const auto& each) { return read(each.operation()); });
 }
 
 absl::StatusOr<v1::ImportJournalResponse> Connection::ImportJournal(std::istream& input) {
-  Rpc rpc(state_->metadata, state_->stop);
+  Rpc rpc(*this);
   v1::ImportJournalResponse response;
-  const auto stream = state_->stub->ImportJournal(rpc.context(), &response);
+  const auto stream = stub_->ImportJournal(&rpc.context, &response);
   v1::ImportJournalRequest request;
   std::string& chunk = *request.mutable_chunk();
   do {

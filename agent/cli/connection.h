@@ -9,14 +9,24 @@
 #include <memory>
 #include <stop_token>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "agent/api/local.h"
 #include "agent/base/status.h"
 #include "agent/cli/options.h"
+#include "agent/kube/tunnel.h"
 #include "belay/v1/service.grpc.pb.h"
 
 namespace belay::cli {
 
 using Stub = v1::BelayService::Stub;
+template <typename Request, typename Response>
+using UnaryMethod = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
+template <typename Request, typename Response>
+using StreamMethod = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(grpc::ClientContext*,
+                                                                             const Request&);
+using Metadata = std::vector<std::pair<std::string, std::string>>;
 
 // What to do when an agent holds the Lease and does not answer.
 enum class IfSilent : bool { kWorkLocally, kFail };
@@ -29,38 +39,57 @@ class Connection {
 
   static absl::StatusOr<Connection> Open(const GlobalOptions& options,
                                          IfSilent if_silent = IfSilent::kWorkLocally);
-  Connection(Connection&& other) noexcept;
-  ~Connection();
 
-  bool in_process() const;
+  bool in_process() const { return local_ != nullptr; }
   // From the flags or else the context. Empty with --all-namespaces.
-  const std::string& ns() const;
+  const std::string& ns() const { return ns_; }
   // Calls end with Cancelled once `stop` is requested. It replaces any earlier token.
-  void SetStop(std::stop_token stop);
+  void SetStop(std::stop_token stop) { stop_ = std::move(stop); }
 
   template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-                                const Request& request) {
+  absl::StatusOr<Response> Call(UnaryMethod<Request, Response> method, const Request& request) {
+    Rpc rpc(*this);
     Response response;
-    BELAY_RETURN_IF_ERROR(
-        Invoke([&](Stub& stub, auto* context) { return (stub.*method)(context, request, &response); }));
+    BELAY_RETURN_IF_ERROR(rpc.Convert((*stub_.*method)(&rpc.context, request, &response)));
     return response;
+  }
+
+  // `read` is a Reader<Response>.
+  template <typename Request, typename Response>
+  absl::Status Stream(StreamMethod<Request, Response> method, const Request& request, const auto& read) {
+    Rpc rpc(*this);
+    const auto stream = (*stub_.*method)(&rpc.context, request);
+    absl::Status status;
+    for (Response response; status.ok() && stream->Read(&response);) status = read(response);
+    if (!status.ok()) rpc.context.TryCancel();
+    status.Update(rpc.Convert(stream->Finish()));
+    return status;
   }
 
   // Makes the changing call that `action` plans.
   absl::Status Start(const v1::PlanRequest& action, const v1::OperationOptions& options,
                      const Reader<v1::Operation>& read);
   absl::Status WatchOperation(const std::string& id, const Reader<v1::Operation>& read);
-  absl::Status WatchReleases(const Reader<v1::Release>& read);
-  absl::Status ExportJournal(const Reader<std::string>& read);
   absl::StatusOr<v1::ImportJournalResponse> ImportJournal(std::istream& input);
 
  private:
-  struct State;
-  explicit Connection(std::unique_ptr<State> state);
-  absl::Status Invoke(const std::function<grpc::Status(Stub&, grpc::ClientContext*)>& call);
+  // The context of one call, which the stop token cancels.
+  struct Rpc {
+    explicit Rpc(const Connection& connection);
+    absl::Status Convert(const grpc::Status& status) const;
 
-  std::unique_ptr<State> state_;
+    grpc::ClientContext context;
+    std::stop_callback<std::function<void()>> cancel;
+  };
+
+  Connection() = default;
+
+  std::string ns_;
+  std::unique_ptr<api::LocalService> local_;
+  std::unique_ptr<kube::Tunnel> tunnel_;
+  std::unique_ptr<Stub> stub_;
+  Metadata metadata_;
+  std::stop_token stop_;
 };
 
 }  // namespace belay::cli

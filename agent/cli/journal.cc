@@ -53,7 +53,8 @@ absl::Status Export(const Options& options, const journal::Sink& sink) {
     return journal->Export(sink);
   }
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connect(options));
-  return connection.ExportJournal(sink);
+  return connection.Stream(&Stub::ExportJournal, v1::ExportJournalRequest(),
+                           [&](const auto& each) { return sink(each.chunk()); });
 }
 
 // A failed export leaves an earlier one at `path` as it was. A pipe, device or link is written through.
@@ -121,9 +122,8 @@ Outcome ImportJournal(const Options& options) {
   std::optional<Connection> connection;
   std::string target = "the journal in " + flags.state_dir;
   if (flags.state_dir.empty()) {
-    BELAY_ASSIGN_OR_RETURN(Connection opened, Connect(options));
-    target =
-        connection.emplace(std::move(opened)).in_process() ? "this machine's journal" : "the agent's journal";
+    BELAY_ASSIGN_OR_RETURN(connection, Connect(options));
+    target = connection->in_process() ? "this machine's journal" : "the agent's journal";
   }
   const Output output = TextOutput(options);
   v1::Plan plan;

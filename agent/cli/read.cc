@@ -1,7 +1,6 @@
 // The commands that change nothing.
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <map>
 
 #include "agent/base/status.h"
@@ -9,6 +8,7 @@
 #include "agent/cli/connection.h"
 #include "agent/cli/render.h"
 #include "agent/cli/terminal.h"
+#include "agent/model/containers.h"
 
 namespace belay::cli {
 namespace {
@@ -16,9 +16,7 @@ namespace {
 // Makes a call about the release that `options` name.
 template <typename Request, typename Response>
 absl::StatusOr<Response> CallAbout(Connection& connection, const Options& options,
-                                   grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                                Response*),
-                                   Request request = {}) {
+                                   UnaryMethod<Request, Response> method, Request request = {}) {
   request.set_namespace_(connection.ns());
   request.set_name(options.name);
   return connection.Call(method, request);
@@ -97,11 +95,13 @@ Outcome WatchStatus(Connection& connection, const Options& options) {
   BELAY_ASSIGN_OR_RETURN(const auto list, List(connection, options.all));
   for (const v1::Release& release : list.releases()) BELAY_RETURN_IF_ERROR(feed.Add(release));
   BELAY_RETURN_IF_ERROR(feed.Flush());
-  const auto show = [&](const v1::Release& release) {
-    BELAY_RETURN_IF_ERROR(feed.Add(release));
+  const auto show = [&](const v1::WatchReleasesResponse& response) {
+    BELAY_RETURN_IF_ERROR(feed.Add(response.release()));
     return feed.Flush();
   };
-  BELAY_RETURN_IF_ERROR(connection.WatchReleases(show));
+  v1::WatchReleasesRequest request;
+  request.set_namespace_(connection.ns());
+  BELAY_RETURN_IF_ERROR(connection.Stream(&Stub::WatchReleases, request, show));
   return Exit::kDone;
 }
 
@@ -147,9 +147,8 @@ Outcome Doctor(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   BELAY_ASSIGN_OR_RETURN(const auto report, CallAbout(connection, options, &Stub::Diagnose));
   BELAY_RETURN_IF_ERROR(Show(options, report, RenderFindings(report.findings(), OutStyle())).status());
-  const bool sound =
-      std::ranges::count(report.findings(), v1::Finding::SEVERITY_PROBLEM, &v1::Finding::severity) == 0;
-  return sound ? Exit::kDone : Exit::kRefused;
+  const auto* problem = FindBy(report.findings(), &v1::Finding::severity, v1::Finding::SEVERITY_PROBLEM);
+  return problem == nullptr ? Exit::kDone : Exit::kRefused;
 }
 
 }  // namespace
@@ -173,9 +172,7 @@ Outcome ShowOperation(const Options& options) {
 absl::StatusOr<std::vector<std::string>> ReleaseNames(const GlobalOptions& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
   BELAY_ASSIGN_OR_RETURN(const auto list, List(connection, true));
-  std::vector<std::string> names;
-  for (const v1::Release& release : list.releases()) names.push_back(release.name());
-  return names;
+  return Transformed(list.releases(), &v1::Release::name);
 }
 
 void AddReading(Subcommand root, Options& options) {

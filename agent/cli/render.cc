@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "agent/base/time.h"
+#include "agent/model/containers.h"
 
 namespace belay::cli {
 namespace {
@@ -73,16 +74,10 @@ std::string RenderDiff(const std::string& diff, Style style) {
 }
 
 std::pair<std::string_view, Color> Mark(v1::ObjectChange::Kind kind) {
-  switch (kind) {
-    case v1::ObjectChange::KIND_ADDED:
-      return {"+ add", Color::kGreen};
-    case v1::ObjectChange::KIND_REMOVED:
-      return {"- remove", Color::kRed};
-    case v1::ObjectChange::KIND_KEPT:
-      return {"= keep", Color::kCyan};
-    default:
-      return {"~ change", Color::kYellow};
-  }
+  if (kind == v1::ObjectChange::KIND_ADDED) return {"+ add", Color::kGreen};
+  if (kind == v1::ObjectChange::KIND_REMOVED) return {"- remove", Color::kRed};
+  if (kind == v1::ObjectChange::KIND_KEPT) return {"= keep", Color::kCyan};
+  return {"~ change", Color::kYellow};
 }
 
 std::pair<std::string_view, Color> Mark(v1::Finding::Severity severity) {
@@ -143,8 +138,7 @@ std::string RenderRelease(const v1::Release& release, Style style) {
 
   std::string permits;
   for (const v1::Permit& permit : release.permits()) {
-    std::vector<std::string> covered;
-    for (const v1::ObjectRef& object : permit.objects()) covered.push_back(Name(object));
+    std::vector<std::string> covered = Transformed(permit.objects(), Name);
     if (covered.empty()) covered.emplace_back("the whole release");
     permits += fmt::format("  {}: {}, until {}{}\n", Printable(permit.name()), fmt::join(covered, ", "),
                            When(permit.expire_time()),

@@ -6,11 +6,14 @@
 #include <absl/time/time.h>
 #include <fmt/format.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <ranges>
 
 #include "agent/base/status.h"
+#include "agent/model/containers.h"
 
 namespace belay::cli {
 namespace {
@@ -63,14 +66,16 @@ std::string CanonicalKind(const std::string& kind) {
 }
 
 // The innermost command's flag wins.
-const Flag* FindFlag(const std::vector<const CommandTree*>& path, const std::string& name) {
-  const Flag* found = nullptr;
-  for (const CommandTree* command : path) {
-    for (const Flag& flag : command->flags) {
-      if (std::ranges::count(flag.names, name) > 0) found = &flag;
-    }
+const CLI::Option* FindFlag(const std::vector<const CLI::App*>& path, const std::string& name) {
+  for (const CLI::App* command : path | std::views::reverse) {
+    if (const CLI::Option* flag = command->get_option_no_throw(name)) return flag;
   }
-  return found;
+  return nullptr;
+}
+
+std::vector<std::string> ChoicesOf(const CLI::Option& option) {
+  if (option.get_type_name().find('|') == std::string::npos) return {};
+  return absl::StrSplit(option.get_type_name(), '|');
 }
 
 }  // namespace
@@ -92,35 +97,34 @@ absl::StatusOr<Seconds> ParseDuration(const std::string& text) {
 
 absl::StatusOr<ObjectRef> ParseObject(const std::string& text) {
   const std::vector<std::string> parts = absl::StrSplit(text, '/');
-  if (parts.size() < 2 || parts.size() > 3 || std::ranges::count(parts, "") > 0)
+  if (parts.size() < 2 || parts.size() > 3 || Contains(parts, ""))
     return InvalidArgument("\"{}\" is not Kind/name or Kind/namespace/name", text);
   return ObjectRef{
       .kind = CanonicalKind(parts[0]), .ns = parts.size() == 3 ? parts[1] : "", .name = parts.back()};
 }
 
-Completion Complete(const CommandTree& root, std::span<const std::string> words) {
+Completion Complete(const CLI::App& root, std::span<const std::string> words) {
   Completion completion;
   if (words.empty()) return completion;
-  std::vector<const CommandTree*> path = {&root};
-  const Flag* awaiting_value = nullptr;
+  std::vector<const CLI::App*> path = {&root};
+  const CLI::Option* awaiting_value = nullptr;
   int arguments = 0;
   for (const std::string& word : words.first(words.size() - 1)) {
-    const std::vector<CommandTree>& subcommands = path.back()->subcommands;
+    const std::vector<const CLI::App*> subcommands = path.back()->get_subcommands({});
     if (awaiting_value != nullptr) {
-      completion.values[awaiting_value->names[0]] = word;
+      completion.values[awaiting_value->get_name()] = word;
       awaiting_value = nullptr;
     } else if (word.starts_with('-')) {
       const std::size_t name_end = word.starts_with("--") ? word.find('=') : 2;
-      const Flag* flag = FindFlag(path, word.substr(0, name_end));
-      if (flag == nullptr || !flag->takes_value) continue;
+      const CLI::Option* flag = FindFlag(path, word.substr(0, name_end));
+      if (flag == nullptr || flag->get_items_expected_min() == 0) continue;
       if (name_end >= word.size()) {
         awaiting_value = flag;
       } else {
-        completion.values[flag->names[0]] = word.substr(name_end + (word[name_end] == '=' ? 1 : 0));
+        completion.values[flag->get_name()] = word.substr(name_end + (word[name_end] == '=' ? 1 : 0));
       }
-    } else if (const auto next = std::ranges::find(subcommands, word, &CommandTree::name);
-               next != subcommands.end()) {
-      path.push_back(&*next);
+    } else if (const auto* next = FindBy(subcommands, &CLI::App::get_name, word)) {
+      path.push_back(*next);
     } else {
       ++arguments;
     }
@@ -128,15 +132,18 @@ Completion Complete(const CommandTree& root, std::span<const std::string> words)
 
   std::vector<std::string>& candidates = completion.candidates;
   if (awaiting_value != nullptr) {
-    candidates = awaiting_value->choices;
+    candidates = ChoicesOf(*awaiting_value);
   } else if (words.back().starts_with('-')) {
-    for (const CommandTree* command : path) {
-      for (const Flag& flag : command->flags) candidates.push_back(flag.names[0]);
+    for (const CLI::App* command : path) {
+      for (const CLI::Option* flag : command->get_options(&CLI::Option::nonpositional))
+        candidates.push_back(flag->get_name());
     }
   } else if (arguments == 0) {
-    candidates = path.back()->choices;
-    for (const CommandTree& command : path.back()->subcommands) candidates.push_back(command.name);
-    completion.releases = path.back()->takes_release;
+    candidates = Transformed(path.back()->get_subcommands({}), &CLI::App::get_name);
+    for (const CLI::Option* argument : path.back()->get_options(&CLI::Option::get_positional)) {
+      Append(candidates, ChoicesOf(*argument));
+      completion.releases |= argument->get_name() == "NAME";
+    }
   }
   std::erase_if(candidates, [&](const std::string& each) { return !each.starts_with(words.back()); });
   std::ranges::sort(candidates);

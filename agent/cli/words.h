@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/cli/flags.h"
 #include "agent/model/object.h"
 #include "agent/model/time.h"
 
@@ -20,20 +21,6 @@ absl::StatusOr<Seconds> ParseDuration(const std::string& text);
 // Kind/name or Kind/namespace/name. The data kinds may be spelled as kubectl allows.
 absl::StatusOr<ObjectRef> ParseObject(const std::string& text);
 
-struct Flag {
-  std::vector<std::string> names;  // With their dashes, the long one first.
-  bool takes_value = false;
-  std::vector<std::string> choices;
-};
-
-struct CommandTree {
-  std::string name;
-  std::vector<Flag> flags;  // They also apply to its subcommands.
-  std::vector<CommandTree> subcommands;
-  bool takes_release = false;  // As its first argument.
-  std::vector<std::string> choices;
-};
-
 struct Completion {
   std::vector<std::string> candidates;
   bool releases = false;                      // Release names fit too.
@@ -41,7 +28,7 @@ struct Completion {
 };
 
 // `words` follow the program's name. The last is the one being typed, and may be empty.
-Completion Complete(const CommandTree& root, std::span<const std::string> words);
+Completion Complete(const CLI::App& root, std::span<const std::string> words);
 
 // For bash, zsh or fish. The script gets its candidates from `belay __complete WORD...`.
 std::string_view CompletionScript(std::string_view shell);

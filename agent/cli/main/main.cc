@@ -19,7 +19,7 @@ bool IsSafeInShell(const std::string& name) {
 }
 
 Outcome PrintCompletions(std::span<const std::string> words) {
-  Completion completion = Complete(DescribeCommands(), words);
+  Completion completion = CompleteArguments(words);
   if (completion.releases) {
     BELAY_RETURN_IF_ERROR(telemetry::ConfigureLogging("error", "text"));
     std::map<std::string, std::string>& flags = completion.values;

@@ -116,7 +116,7 @@ TEST(Words, Objects) {
 }
 
 TEST(Completion, FollowsTheGrammar) {
-  const auto complete = [tree = DescribeCommands()](const Words& words) { return Complete(tree, words); };
+  const auto complete = [](const Words& words) { return CompleteArguments(words); };
   EXPECT_THAT(complete({"d"}).candidates, ElementsAre("delete", "diff", "doctor"));
   EXPECT_THAT(complete({"-n", "status", "journal", ""}).candidates,
               ElementsAre("export", "import", "verify"));

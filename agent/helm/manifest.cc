@@ -25,6 +25,7 @@ struct Item {
   std::string_view api_version;
   std::string_view kind;
   ManifestObject object;
+  const ApiChange* change = nullptr;  // For RewriteApis. Null leaves the item as it is.
 };
 
 // Calls `visit` for each text that SplitManifest returns, until it fails.
@@ -164,31 +165,27 @@ nlohmann::json ItemToJson(const YamlDocument& document, const Item& item) {
   return json;
 }
 
-// One entry for each item of a document; null leaves the item as it is.
-using ItemChanges = std::vector<const ApiChange*>;
-
 // Nothing when some change has no place of its own in `text`.
 std::optional<std::string> RewriteInPlace(std::string_view text, const YamlDocument& document,
-                                          const std::vector<Item>& items, const ItemChanges& changes) {
+                                          const std::vector<Item>& items) {
   std::string result;
   const char* copied = text.begin();
-  for (std::size_t i = 0; i < items.size(); ++i) {
-    if (changes[i] == nullptr) continue;
-    const auto spelling = document.Spelling(document.Find(*items[i].node, "apiVersion"));
-    if (changes[i]->api_version.empty() || !spelling || spelling->begin() < copied) return std::nullopt;
-    result.append(copied, spelling->begin()).append(changes[i]->api_version);
+  for (const Item& item : items) {
+    if (item.change == nullptr) continue;
+    const auto spelling = document.Spelling(document.Find(*item.node, "apiVersion"));
+    if (item.change->api_version.empty() || !spelling || spelling->begin() < copied) return std::nullopt;
+    result.append(copied, spelling->begin()).append(item.change->api_version);
     copied = spelling->end();
   }
   return result.append(copied, text.end());
 }
 
-std::string RewriteAsJson(const YamlDocument& document, const std::vector<Item>& items,
-                          const ItemChanges& changes) {
+std::string RewriteAsJson(const YamlDocument& document, const std::vector<Item>& items) {
   std::string result;
-  for (std::size_t i = 0; i < items.size(); ++i) {
-    if (changes[i] != nullptr && changes[i]->api_version.empty()) continue;
-    nlohmann::json json = ItemToJson(document, items[i]);
-    if (changes[i] != nullptr) json["apiVersion"] = changes[i]->api_version;
+  for (const Item& item : items) {
+    if (item.change != nullptr && item.change->api_version.empty()) continue;
+    nlohmann::json json = ItemToJson(document, item);
+    if (item.change != nullptr) json["apiVersion"] = item.change->api_version;
     result += fmt::format("{}{}\n", result.empty() ? "" : "---\n", ToYamlText(json));
   }
   return result;
@@ -238,19 +235,18 @@ absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_v
   const char* copied = manifest.begin();
   std::vector<bool> used(changes.size());
   const auto rewrite = [&](std::string_view text, const YamlDocument& document, std::vector<Item>& items) {
-    ItemChanges item_changes(items.size());
-    for (std::size_t i = 0; i < items.size(); ++i) {
+    for (Item& item : items) {
       for (std::size_t c = 0; c < changes.size(); ++c) {
-        if (!SameObject(changes[c].ref, items[i].object.ref)) continue;
-        item_changes[i] = &changes[c];
+        if (!SameObject(changes[c].ref, item.object.ref)) continue;
+        item.change = &changes[c];
         used[c] = true;
       }
     }
-    const auto in_place = RewriteInPlace(text, document, items, item_changes);
+    const auto in_place = RewriteInPlace(text, document, items);
     result.append(copied, text.begin());
     // The text may have begun on its separator's line.
     if (!in_place && !result.empty() && !result.ends_with('\n')) result += '\n';
-    result += in_place ? *in_place : RewriteAsJson(document, items, item_changes);
+    result += in_place ? *in_place : RewriteAsJson(document, items);
     copied = text.end();
   };
   YamlBudget budget;

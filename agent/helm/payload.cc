@@ -1,6 +1,5 @@
 #include "agent/helm/payload.h"
 
-#include <fmt/format.h>
 #include <libdeflate.h>
 
 #include <memory>
@@ -8,6 +7,7 @@
 
 #include "agent/base/status.h"
 #include "agent/helm/record.h"
+#include "agent/model/containers.h"
 
 namespace belay::helm {
 namespace {
@@ -48,10 +48,9 @@ absl::StatusOr<std::string> Gunzip(std::string_view gzip) {
 
 absl::StatusOr<std::string> Inflate(const Secret& secret) {
   if (secret.payload.empty()) {
-    const auto kept = secret.other_data.find("release");
-    const bool undecodable = kept != secret.other_data.end() && !kept->second.empty();
-    return absl::InvalidArgumentError(undecodable ? "the record's data.release is not base64"
-                                                  : "the record is empty");
+    const std::string* kept = FindOrNull(secret.other_data, "release");
+    if (kept == nullptr || kept->empty()) return InvalidArgument("the record is empty");
+    return InvalidArgument("the record's data.release is not base64");
   }
   if (secret.payload.starts_with(kGzipMagic)) return Gunzip(secret.payload);
   if (secret.payload.size() > kMaxInflatedBytes) return TooLarge();

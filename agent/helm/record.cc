@@ -17,6 +17,7 @@
 #include "agent/base/time.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/payload.h"
+#include "agent/model/containers.h"
 
 namespace belay::helm {
 namespace {
@@ -28,7 +29,7 @@ absl::StatusOr<std::vector<std::string>> HookWords(const JsonValue& array) {
   std::vector<std::string> words;
   for (const JsonValue& element : array.children) {
     std::string word = Truncate(element.text, kMaxHookWordBytes);
-    if (std::ranges::count(words, word) == 0) words.push_back(std::move(word));
+    if (!Contains(words, word)) words.push_back(std::move(word));
     if (words.size() > kMaxHookWords)
       return InvalidArgument("a hook has more than {} events or policies", kMaxHookWords);
   }
@@ -118,7 +119,7 @@ absl::StatusOr<Contents> ReadContents(const JsonValue& root, const std::vector<c
     const auto crds = IndexObjects(file, ns, budget, Schemas::kSkip);
     if (budget.exceeded) return WithContext(crds.status(), "a file under crds/");
     // An upgrade never reads these files, so a sound record can hold one that is not YAML.
-    if (crds.ok()) contents.crds.insert(contents.crds.end(), crds->begin(), crds->end());
+    if (crds.ok()) Append(contents.crds, *crds);
   }
   std::erase_if(contents.objects, IsUnnamed);
   std::erase_if(contents.crds, IsUnnamed);
@@ -150,8 +151,8 @@ absl::StatusOr<std::string> Incarnation(std::string_view first_deployed) {
 // Helm sets this label on each update.
 Time ModifiedAt(const Secret& secret) {
   std::uint32_t seconds = 0;
-  if (const auto label = secret.labels.find("modifiedAt"); label != secret.labels.end())
-    std::from_chars(std::to_address(label->second.begin()), std::to_address(label->second.end()), seconds);
+  if (const std::string* label = FindOrNull(secret.labels, "modifiedAt"))
+    std::from_chars(label->data(), label->data() + label->size(), seconds);
   return Time(Seconds(seconds));
 }
 

@@ -1,5 +1,4 @@
 // Builds a YamlDocument from libyaml's events. An alias is charged in full, but never expanded.
-#include <fmt/format.h>
 #include <yaml.h>
 
 #include <algorithm>
@@ -44,10 +43,9 @@ class Parser {
   // libyaml's messages are constants, so they quote nothing.
   absl::Status Error() const {
     const char* problem = parser_.problem == nullptr ? "out of memory" : parser_.problem;
-    return absl::InvalidArgumentError(
-        parser_.error == YAML_READER_ERROR
-            ? fmt::format("not valid YAML at byte {}: {}", parser_.problem_offset, problem)
-            : fmt::format("not valid YAML at line {}: {}", parser_.problem_mark.line + 1, problem));
+    if (parser_.error == YAML_READER_ERROR)
+      return InvalidArgument("not valid YAML at byte {}: {}", parser_.problem_offset, problem);
+    return InvalidArgument("not valid YAML at line {}: {}", parser_.problem_mark.line + 1, problem);
   }
 
   // Reads tokens, so Next cannot follow it.

@@ -4,6 +4,7 @@
 
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 
 namespace belay::runtime {
 namespace {
@@ -46,7 +47,7 @@ Claims ClaimIndex::Build(const kube::Client& client, const Catalog& catalog) {
       if (result.uids) result.uids->emplace_hint(result.uids->end(), ref, claim.uid);
       result.namespaces.insert(ref.ns);
       if (claim.mark && claim.owners.empty()) result.marked[*claim.mark].insert(ref.ns);
-      unvisited.insert(unvisited.end(), claim.owners.begin(), claim.owners.end());
+      Append(unvisited, claim.owners);
     }
   }
 
@@ -64,14 +65,10 @@ Claims ClaimIndex::Build(const kube::Client& client, const Catalog& catalog) {
       visited.insert(*known);
     } else if (const auto live = kube::ReadLiveObject(client, catalog, owner.ref); !live.ok()) {
       spdlog::warn("cannot read {}, which owns a claim: {}", owner.ref, Message(live.status()));
-      continue;
     } else if (*live) {
       visited[owner.uid] = (*live)->owners;
-    } else {
-      continue;
     }
-    const std::vector<OwnerRef>& above = visited[owner.uid];
-    unvisited.insert(unvisited.end(), above.begin(), above.end());
+    if (const auto* above = FindOrNull(visited, owner.uid)) Append(unvisited, *above);
   }
   owners_by_uid_ = std::move(visited);
   return result;

@@ -56,8 +56,6 @@ Inventory::View Inventory::ViewOf(const ReleaseKey& key) const {
   return found == views_.end() ? View{std::make_shared<const Release>(Release{.key = key})} : found->second;
 }
 
-std::shared_ptr<const Release> Inventory::Known(const ReleaseKey& key) const { return ViewOf(key).release; }
-
 std::vector<ReleaseSnapshot> Inventory::All() const {
   const std::shared_ptr<const Releases> releases = AllKnown();
   std::vector<ReleaseSnapshot> snapshots;
@@ -82,13 +80,12 @@ Clock::duration Inventory::lag() const {
 
 const Tracker* Inventory::TrackerOf(const Release& release) const {
   if (!release.tracking) return nullptr;
-  const auto source = std::ranges::find_if(sources_, [&](const auto& each) { return each->Has(release); });
-  return source == sources_.end() ? nullptr : (*source)->tracker();
+  const auto* source = FindIf(sources_, [&](const auto& each) { return each->Has(release); });
+  return source == nullptr ? nullptr : (*source)->tracker();
 }
 
 void Inventory::PostToAll(const core::Input& input) {
-  const std::shared_ptr<const Releases> releases = AllKnown();
-  for (const auto& release : *releases) Post(release->key, input);
+  for (const auto all = AllKnown(); const auto& release : *all) Post(release->key, input);
 }
 
 bool Inventory::ChangeCluster(absl::FunctionRef<bool(ClusterState&)> change) {

@@ -39,10 +39,10 @@ class Inventory {
   // These read memory alone, and sort by key. An unknown release has its key and nothing else.
   ReleaseSnapshot Get(const ReleaseKey& key) const;
   std::vector<ReleaseSnapshot> All() const;
-  std::shared_ptr<const Release> Known(const ReleaseKey& key) const;
+  std::shared_ptr<const Release> Known(const ReleaseKey& key) const { return ViewOf(key).release; }
   std::shared_ptr<const Releases> AllKnown() const;
   std::shared_ptr<const Claims> claims() const { return cluster()->claims; }
-  std::vector<ReleaseKey> PermittedReleases() const;
+  std::shared_ptr<const core::ClusterState::Permits> permits() const { return cluster()->permits; }
   // Whether the journal takes what it is given.
   bool saved() const { return !cluster()->journal_failing; }
   // How long the oldest change has waited to be read and journaled.
@@ -91,6 +91,8 @@ class Inventory {
   struct View {
     std::shared_ptr<const Release> release;
     std::set<std::string> refused_users;
+
+    bool operator==(const View&) const = default;
   };
   struct Mailbox {
     std::deque<core::Input> inputs;

@@ -44,7 +44,8 @@ bool InventorySync::WaitUntilSynced(const std::stop_token& stop) {
   }
   if (!inventory_.AwaitCurrent(stop)) return false;
   // Done before anything repairs or guards, so that an uninstall permitted in the agent's absence stands.
-  for (const ReleaseKey& key : inventory_.PermittedReleases()) inventory_.SettlePermits(key).IgnoreError();
+  for (const auto permits = inventory_.permits(); const ReleaseKey& key : std::views::keys(*permits))
+    inventory_.SettlePermits(key).IgnoreError();
   return true;
 }
 

@@ -192,7 +192,7 @@ void Inventory::Drain(const ReleaseKey& key, Mailbox& mailbox) {
     for (bool recalling = true; recalling;) {
       core::Output output = core::Step(std::move(state), std::move(next), Now());
       state = std::move(output.state);
-      std::ranges::move(output.effects, std::back_inserter(effects));
+      Append(effects, std::move(output.effects));
       recalling = !state.classified;
       next = input::EngineRecalled{recalling ? engines_.Cached(*state.release) : Desired()};
     }
@@ -219,17 +219,12 @@ bool Inventory::Publish(const ReleaseKey& key, const core::ReleaseState& state) 
     cluster_ = std::move(changed);
   }
 
-  const auto shown = views_.find(key);
-  const bool is_shown = state.stored || !view.refused_users.empty();
-  if (shown == views_.end() ? !is_shown
-                            : is_shown && shown->second.release == view.release &&
-                                  shown->second.refused_users == view.refused_users) {
+  if (state.stored || !view.refused_users.empty()) {
+    View& shown = views_[key];
+    if (shown == view) return false;
+    shown = std::move(view);
+  } else if (views_.erase(key) == 0) {
     return false;
-  }
-  if (is_shown) {
-    views_[key] = std::move(view);
-  } else {
-    views_.erase(shown);
   }
   all_known_.reset();
   return true;

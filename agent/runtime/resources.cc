@@ -44,11 +44,6 @@ TeardownSettings ToTeardownSettings(const nlohmann::json& spec) {
 
 }  // namespace
 
-kube::Target Secrets(const std::string& ns) { return {"", "v1", "secrets", ns}; }
-kube::Target Policies() { return {"belay.dev", "v1alpha1", "releasepolicies"}; }
-kube::Target Permits(const std::string& ns) { return {"belay.dev", "v1alpha1", "deletepermits", ns}; }
-kube::Target VolumeClaims() { return {"", "v1", "persistentvolumeclaims"}; }
-
 kube::Target RecordTarget(const ReleaseKey& key, int revision) {
   return Secrets(key.ns).Named(helm::RecordName(key.name, revision));
 }

@@ -16,11 +16,13 @@ inline constexpr std::string_view kHelmOwnerSelector = "owner=helm";
 // belay sets it on a hook's Job before stopping it, since stopping removes the Pods that would tell.
 inline constexpr const char* kHookStartedAnnotation = "belay.dev/hook-started";
 
-kube::Target Secrets(const std::string& ns = "");
+inline kube::Target Secrets(const std::string& ns = "") { return {"", "v1", "secrets", ns}; }
+inline kube::Target Policies() { return {"belay.dev", "v1alpha1", "releasepolicies"}; }
+inline kube::Target Permits(const std::string& ns = "") {
+  return {"belay.dev", "v1alpha1", "deletepermits", ns};
+}
+inline kube::Target VolumeClaims() { return {"", "v1", "persistentvolumeclaims"}; }
 kube::Target RecordTarget(const ReleaseKey& key, int revision);
-kube::Target Policies();
-kube::Target Permits(const std::string& ns = "");
-kube::Target VolumeClaims();
 
 // Helm's own rule, which also makes the name safe in a label selector.
 bool IsReleaseName(std::string_view name);

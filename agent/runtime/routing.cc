@@ -33,9 +33,8 @@ struct Poll : std::enable_shared_from_this<Poll> {
   }
 
   void Conclude(Review::Phase phase) {
-    const auto denied =
-        std::ranges::find_if(answers, [](const Answer& answer) { return answer.denial.has_value(); });
-    if (denied != answers.end()) return on_answer(std::move(*denied));
+    Answer* denied = FindIf(answers, [](const Answer& answer) { return answer.denial.has_value(); });
+    if (denied != nullptr) return on_answer(std::move(*denied));
     if (phase == Review::Phase::kPass || reviews.begin()->second.dry_run) return on_answer({});
     Ask(phase == Review::Phase::kJudge ? Review::Phase::kRecord : Review::Phase::kPass);
   }
@@ -62,8 +61,7 @@ void Inventory::AdmitObject(Review review, const nlohmann::json& object, OnAnswe
   bool tracked = false;
   const std::shared_ptr<const Claims> all_claims = claims();
   const bool far_reaching = !live.hook_events.empty() || IsDataKind(live.ref);
-  const std::shared_ptr<const Releases> releases = AllKnown();
-  for (const auto& release : *releases) {
+  for (const auto all = AllKnown(); const auto& release : *all) {
     const bool at_home = IsNamespace(live.ref) && live.ref.name == release->key.ns;
     if (at_home || (far_reaching && core::Concerns(*release, *all_claims, live))) ask(release->key);
     const Tracker* tracker = TrackerOf(*release);

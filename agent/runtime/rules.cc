@@ -77,10 +77,4 @@ absl::Status Inventory::RefreshRules(const std::string& ns) {
   return absl::OkStatus();
 }
 
-std::vector<ReleaseKey> Inventory::PermittedReleases() const {
-  const std::shared_ptr<const core::ClusterState> now = cluster();
-  const auto keys = std::views::keys(*now->permits);
-  return {keys.begin(), keys.end()};
-}
-
 }  // namespace belay::runtime

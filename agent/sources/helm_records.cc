@@ -41,8 +41,7 @@ void TellOutdated(runtime::Inventory& inventory, const std::vector<json>& secret
   for (const json& secret : secrets) {
     if (auto version = runtime::ToRecordVersion(secret)) live[version->release].push_back(*version);
   }
-  const auto known = inventory.AllKnown();
-  for (const auto& release : *known) {
+  for (const auto all = inventory.AllKnown(); const auto& release : *all) {
     if (ns.empty() || release->key.ns == ns) live[release->key];
   }
   for (const auto& [key, versions] : live) {
@@ -72,9 +71,9 @@ class HelmRecordSource final : public runtime::Source {
         const auto version = runtime::ToRecordVersion(secret);
         if (!version) continue;
         live.push_back(*version);
-        std::int64_t modified = 0;
         if (version->revision < newest) continue;
         newest = version->revision;
+        std::int64_t modified = 0;
         const bool dated = absl::SimpleAtoi(kube::Label(secret, "modifiedAt"), &modified);
         reading.modified = dated ? std::optional(Time(Seconds(modified))) : std::nullopt;
       }
@@ -111,14 +110,11 @@ class HelmRecordSource final : public runtime::Source {
       inventory.Post({kube::Text(secret, "/metadata/namespace"), id->name},
                      core::input::SourceChanged{{.revisions = {id->revision}}});
     };
-    sync.Watch(
-        runtime::Secrets(),
-        {.label_selector = std::string(kHelmOwnerSelector),
-         .page_size = 1000,
-         .slim = runtime::KeepRecordVersion},
-        {.on_list =
-             [&inventory](const std::vector<json>& secrets) { TellOutdated(inventory, secrets, "", true); },
-         .on_event = on_event});
+    const auto on_list = [&inventory](const auto& secrets) { TellOutdated(inventory, secrets, "", true); };
+    const kube::ListOptions options{.label_selector = std::string(kHelmOwnerSelector),
+                                    .page_size = 1000,
+                                    .slim = runtime::KeepRecordVersion};
+    sync.Watch(runtime::Secrets(), options, {.on_list = on_list, .on_event = on_event});
   }
 
  private:

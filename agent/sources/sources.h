@@ -18,7 +18,14 @@ std::unique_ptr<runtime::Source> TrackedObjects(const runtime::Tracker& tracker,
                                                 kube::DiscoveryCache& discovery);
 
 // Gives `inventory` its adapters, Helm's records, and a source for each adapter that tracks objects.
-void AddAll(runtime::Inventory& inventory, const kube::Client& client, kube::DiscoveryCache& discovery,
-            std::vector<std::unique_ptr<runtime::Adapter>> adapters);
+inline void AddAll(runtime::Inventory& inventory, const kube::Client& client, kube::DiscoveryCache& discovery,
+                   std::vector<std::unique_ptr<runtime::Adapter>> adapters) {
+  inventory.AddSource(HelmRecords(client));
+  for (auto& adapter : adapters) {
+    if (const auto* tracker = dynamic_cast<const runtime::Tracker*>(adapter.get()))
+      inventory.AddSource(TrackedObjects(*tracker, discovery));
+    inventory.engines().Add(std::move(adapter));
+  }
+}
 
 }  // namespace belay::sources

@@ -81,8 +81,7 @@ class TrackedObjectSource final : public runtime::Source {
       return !runtime::IsReleaseName(each.first.ns) || !runtime::IsReleaseName(each.first.name);
     });
     // A journaled release that the engine no longer lists has changed too.
-    const auto known = inventory.AllKnown();
-    for (const auto& release : *known) {
+    for (const auto all = inventory.AllKnown(); const auto& release : *all) {
       if (Has(*release) && release->HasRecords()) versions.emplace(release->key, "");
     }
     return versions;

@@ -8,6 +8,7 @@
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 
 namespace belay::admission {
 namespace {
@@ -95,7 +96,7 @@ void AdmissionConfigReconciler::Pass(const ReleaseKey& key, const std::vector<Li
     mutex_.lock();
     const std::vector<Parameter> parameters = in_force_;
     mutex_.unlock();
-    std::ranges::copy_if(objects, std::back_inserter(refused), [&](const LiveObject& object) {
+    refused = Filtered(objects, [&](const LiveObject& object) {
       return parameters.empty() || std::ranges::any_of(parameters, [&](const Parameter& parameter) {
                return core::PolicyMayRefuse(*parameter, object, user);
              });
@@ -148,7 +149,7 @@ void AdmissionConfigReconciler::Reconcile() {
   const bool stood_down = stood_down_;
   const std::string ca_bundle = ca_bundle_;
   for (const auto& [written, version] : std::exchange(watched_, {})) {
-    if (std::ranges::count(written->versions, version) == 0) written->content = written->probed = "";
+    if (!Contains(written->versions, version)) written->content = written->probed = "";
   }
   mutex_.unlock();
   if (Clock::now() >= format_1_until_) {
@@ -165,7 +166,7 @@ void AdmissionConfigReconciler::Reconcile() {
   Render(plan.scope, ca_bundle);
   const absl::Status policy_written = placement_.has_policy ? WritePolicy(plan.parameter) : absl::OkStatus();
   absl::Status status = policy_written;
-  status.Update(WriteIfChanged(WebhookTarget(), webhook_, webhook_layer_.digest,
+  status.Update(WriteIfChanged(webhook_, webhook_layer_.digest,
                                [&] { return client_.Apply(WebhookTarget(), webhook_layer_.object); }));
   if (status.ok() && watchers_.empty()) WatchForEdits();
   status.Update(Probe());
@@ -195,7 +196,7 @@ void AdmissionConfigReconciler::Render(const core::GuardScope& scope, const std:
 
 // The parameter goes first, and holds both formats until the policy that reads format 1 has been replaced.
 absl::Status AdmissionConfigReconciler::WritePolicy(const Parameter& parameter) {
-  BELAY_RETURN_IF_ERROR(WriteIfChanged(ProbeTarget(), probe_, "present", [&] {
+  BELAY_RETURN_IF_ERROR(WriteIfChanged(probe_, "present", [&] {
     return client_.Apply(ProbeTarget(), Owned(ProbeTarget(), "ConfigMap", placement_));
   }));
   if (!format_1_) {
@@ -209,12 +210,12 @@ absl::Status AdmissionConfigReconciler::WritePolicy(const Parameter& parameter) 
     if (in_force_.size() >= kMaxUnprovenParameters) in_force_.clear();
     if (!in_force_.empty()) in_force_.push_back(parameter);
   }
-  BELAY_RETURN_IF_ERROR(WriteIfChanged(ParameterTarget(), parameter_, "planned", [&] {
+  BELAY_RETURN_IF_ERROR(WriteIfChanged(parameter_, "planned", [&] {
     const nlohmann::json secret = ParameterSecret(*parameter, *format_1_, placement_.owner_references);
     auto updated = client_.Update(ParameterTarget(), secret);
     return absl::IsNotFound(updated.status()) ? client_.Create(ParameterTarget().Named(""), secret) : updated;
   }));
-  BELAY_RETURN_IF_ERROR(WriteIfChanged(PolicyTarget(), policy_, policy_layer_.digest, [&] {
+  BELAY_RETURN_IF_ERROR(WriteIfChanged(policy_, policy_layer_.digest, [&] {
     auto applied = client_.Apply(PolicyTarget(), policy_layer_.object);
     // Applying keeps the variables that another manager wrote, as a restore from a backup does.
     if (!absl::IsInvalidArgument(applied.status())) return applied;
@@ -241,7 +242,7 @@ absl::Status AdmissionConfigReconciler::Bind() {
 }
 
 absl::Status AdmissionConfigReconciler::WriteIfChanged(
-    const kube::Target& target, Written& written, const std::string& content,
+    Written& written, const std::string& content,
     const std::function<absl::StatusOr<nlohmann::json>()>& write) {
   if (written.content != content) {
     written.content.clear();
@@ -250,7 +251,7 @@ absl::Status AdmissionConfigReconciler::WriteIfChanged(
     written.versions.push_back(kube::Text(object, "/metadata/resourceVersion"));
     if (written.versions.size() > kRememberedVersions) written.versions.pop_front();
   }
-  const std::string& name = target.name == ParameterTarget().name ? written.versions.back() : content;
+  const std::string& name = &written == &parameter_ ? written.versions.back() : content;
   if (written.sent.empty() || written.sent.back().first != name) written.sent.emplace_back(name, 0);
   if (written.sent.size() > kRememberedVersions) written.sent.pop_front();
   written.sent.back().second = ticket_;

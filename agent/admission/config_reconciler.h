@@ -76,7 +76,7 @@ class AdmissionConfigReconciler {
   void Reconcile();
   void Render(const core::GuardScope& scope, const std::string& ca_bundle);
   absl::Status WritePolicy(const Parameter& parameter);
-  absl::Status WriteIfChanged(const kube::Target& target, Written& written, const std::string& content,
+  absl::Status WriteIfChanged(Written& written, const std::string& content,
                               const std::function<absl::StatusOr<nlohmann::json>()>& write);
   absl::Status Bind();
   void WatchForEdits();
@@ -113,8 +113,8 @@ class AdmissionConfigReconciler {
   std::map<Ticket, Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
   // Those that the admission policy may be reading. None when that is unknown.
   std::vector<Parameter> in_force_ ABSL_GUARDED_BY(mutex_);
-  std::map<Written*, std::string> watched_
-      ABSL_GUARDED_BY(mutex_);  // The version last seen, if not yet noted.
+  // The version last seen, if not yet noted.
+  std::map<Written*, std::string> watched_ ABSL_GUARDED_BY(mutex_);
   bool policy_refuses_ ABSL_GUARDED_BY(mutex_) = false;
   bool webhook_answers_ ABSL_GUARDED_BY(mutex_) = false;
   bool stood_down_ ABSL_GUARDED_BY(mutex_) = false;

@@ -9,6 +9,7 @@
 #include "agent/base/crypto.h"
 #include "agent/helm/manifest.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 
 namespace belay::admission {
 namespace {
@@ -50,14 +51,13 @@ bool IsOffLimits(const GroupKind& kind) {
 
 Resources With(Resources resources, const std::set<GroupKind>& kinds, const Plurals& plurals) {
   for (const GroupKind& kind : kinds) {
-    const auto plural = plurals.find(kind);
-    if (plural != plurals.end() && !IsOffLimits(kind)) resources[kind.group].insert(plural->second);
+    if (plurals.contains(kind) && !IsOffLimits(kind)) resources[kind.group].insert(plurals.at(kind));
   }
   return resources;
 }
 
-json Rules(const Resources& resources, const std::vector<std::string>& operations) {
-  json rules = json::array();
+std::vector<json> Rules(const Resources& resources, const std::vector<std::string>& operations) {
+  std::vector<json> rules;
   for (const auto& [group, names] : resources) {
     rules.push_back({{"apiGroups", json::array({group})},
                      {"apiVersions", json::array({"*"})},
@@ -66,8 +66,6 @@ json Rules(const Resources& resources, const std::vector<std::string>& operation
   }
   return rules;
 }
-
-void Append(json& list, const json& more) { list.insert(list.end(), more.begin(), more.end()); }
 
 // `field` is "labels" or "annotations". As JSON, the keys are quoted as CEL needs.
 std::string HasAny(std::string_view object, std::string_view field, const std::set<std::string>& keys) {
@@ -89,11 +87,10 @@ struct AllMarks {
 
   // A regular expression for a hook annotation that has no other events.
   std::string DeleteOnly() const {
-    std::vector<std::string> quoted;
-    quoted.reserve(delete_events.size());
-    for (const std::string& event : delete_events)
-      quoted.push_back("\\Q" + absl::StrReplaceAll(event, {{"\\E", R"(\E\\E\Q)"}}) + "\\E");
-    return fmt::format("^( *({}) *,?)+$", fmt::join(quoted, "|"));
+    const auto quote = [](const std::string& event) {
+      return "\\Q" + absl::StrReplaceAll(event, {{"\\E", R"(\E\\E\Q)"}}) + "\\E";
+    };
+    return fmt::format("^( *({}) *,?)+$", fmt::join(Transformed(delete_events, quote), "|"));
   }
 
   // A condition that holds for the objects of tracked releases.
@@ -115,16 +112,33 @@ json RecordsWithStatus(const std::vector<std::string>& statuses) {
           {"matchExpressions", json::array({{{"key", "status"}, {"operator", "In"}, {"values", statuses}}})}};
 }
 
+// How the API server reaches `path` of the webhook's server.
+json ClientConfig(const Placement& placement, std::string_view path, const std::string& ca_bundle) {
+  const std::string full_path = fmt::format("/{}{}", placement.webhook_token, path);
+  const ObjectRef& service = placement.webhook_service;
+  json client = {{"caBundle", absl::Base64Escape(ca_bundle)}};
+  if (placement.webhook_url.empty()) {
+    client["service"] = {{"namespace", service.ns}, {"name", service.name}, {"path", full_path}};
+  } else {
+    client["url"] = placement.webhook_url + full_path;
+  }
+  return client;
+}
+
+json WebhookEntry(std::string_view name, json rules) {
+  return {{"name", fmt::format("{}.belay.dev", name)},
+          {"admissionReviewVersions", json::array({"v1"})},
+          {"sideEffects", "NoneOnDryRun"},
+          {"failurePolicy", "Ignore"},
+          {"timeoutSeconds", kWebhookTimeoutSeconds},
+          {"rules", std::move(rules)}};
+}
+
 json Webhooks(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals) {
   json webhooks = json::array();
   const auto add = [&](std::string_view name, json rules, json selector, const std::string& condition) {
-    json& webhook = webhooks.emplace_back(json{{"name", fmt::format("{}.belay.dev", name)},
-                                               {"admissionReviewVersions", json::array({"v1"})},
-                                               {"sideEffects", "NoneOnDryRun"},
-                                               {"failurePolicy", "Ignore"},
-                                               {"timeoutSeconds", kWebhookTimeoutSeconds},
-                                               {"rules", std::move(rules)},
-                                               {"objectSelector", std::move(selector)}});
+    json& webhook = webhooks.emplace_back(WebhookEntry(name, std::move(rules)));
+    webhook["objectSelector"] = std::move(selector);
     if (placement.has_match_conditions && !condition.empty()) {
       webhook["matchConditions"] = json::array({{{"name", "of-a-release"}, {"expression", condition}}});
     }
@@ -168,6 +182,9 @@ kube::Target BindingTarget() {
 }
 kube::Target WarningBindingTarget() { return BindingTarget().Named("belay-warn"); }
 kube::Target WebhookTarget() { return {kAdmissionGroup, "v1", "mutatingwebhookconfigurations", "", "belay"}; }
+kube::Target ProvenanceTarget() {
+  return {kAdmissionGroup, "v1", "validatingwebhookconfigurations", "", "belay-provenance"};
+}
 kube::Target ParameterTarget() { return {"", "v1", "secrets", std::string(kSystemNamespace), "belay-floor"}; }
 kube::Target ProbeTarget() { return {"", "v1", "configmaps", std::string(kSystemNamespace), "belay-probe"}; }
 
@@ -193,18 +210,6 @@ json Owned(const kube::Target& target, std::string_view kind, const Placement& p
   return object;
 }
 
-json ClientConfig(const Placement& placement, std::string_view path, const std::string& ca_bundle) {
-  const std::string full_path = fmt::format("/{}{}", placement.webhook_token, path);
-  const ObjectRef& service = placement.webhook_service;
-  json client = {{"caBundle", absl::Base64Escape(ca_bundle)}};
-  if (placement.webhook_url.empty()) {
-    client["service"] = {{"namespace", service.ns}, {"name", service.name}, {"path", full_path}};
-  } else {
-    client["url"] = placement.webhook_url + full_path;
-  }
-  return client;
-}
-
 Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& scope,
                             const Plurals& plurals) {
   // A change to the policy takes a second to come into force, so the usual kinds are always in it.
@@ -214,7 +219,7 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
   const AllMarks marks(placement);
   Resources created = With({{"batch", {"jobs"}}}, scope.policy_hook_kinds, plurals);
   if (!scope.tracking_labels.empty()) created = With(created, marks.hook_runners, plurals);
-  json rules = Rules(With(deleted, scope.object_kinds, plurals), {"DELETE"});
+  std::vector<json> rules = Rules(With(deleted, scope.object_kinds, plurals), {"DELETE"});
   Append(rules, Rules(created, {"CREATE"}));
   Append(rules, Rules({{"", {"secrets"}}}, {"UPDATE"}));
   Append(rules, Rules({{"", {"configmaps"}}}, {"DELETE"}));
@@ -274,6 +279,18 @@ Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& s
   }
   layer.object["webhooks"] = std::move(webhooks);
   return layer;
+}
+
+json ProvenanceConfiguration(const Placement& placement, const std::string& by_a_hook,
+                             const std::string& ca_bundle) {
+  json object = Owned(ProvenanceTarget(), "ValidatingWebhookConfiguration", placement);
+  json& webhook =
+      object["webhooks"].emplace_back(WebhookEntry("provenance", Rules({{"*", {"*"}}}, {"CREATE"})));
+  webhook["clientConfig"] = ClientConfig(placement, kProvenancePath, ca_bundle);
+  const char* not_vital = "!(request.resource.resource in ['nodes', 'leases', 'events'])";
+  webhook["matchConditions"] = json::array({{{"name", "by-a-hook"}, {"expression", by_a_hook}},
+                                            {{"name", "not-vital"}, {"expression", not_vital}}});
+  return object;
 }
 
 std::vector<json> Crds() { return {Embedded(kPolicyCrd), Embedded(kPermitCrd)}; }

@@ -20,6 +20,7 @@ inline constexpr std::array<std::string_view, 4> kControllers = {
     "system:serviceaccount:kube-system:generic-garbage-collector",
     "system:serviceaccount:kube-system:persistent-volume-binder"};
 
+inline constexpr std::string_view kProvenancePath = "/provenance";
 inline constexpr const char* kProbeLabel = "belay.dev/probe";
 inline constexpr int kFirstMinorWithPolicy = 30;
 inline constexpr int kFirstMinorWithMatchConditions = 28;
@@ -28,6 +29,7 @@ kube::Target PolicyTarget();
 kube::Target BindingTarget();
 kube::Target WarningBindingTarget();
 kube::Target WebhookTarget();
+kube::Target ProvenanceTarget();
 kube::Target ParameterTarget();
 kube::Target ProbeTarget();
 
@@ -56,8 +58,6 @@ nlohmann::json Skeleton(const kube::Target& target, std::string_view kind);
 // The same, with belay's owner.
 nlohmann::json Owned(const kube::Target& target, std::string_view kind, const Placement& placement);
 nlohmann::json OwnerReference(const nlohmann::json& owner);
-// How the API server reaches `path` of the webhook's server.
-nlohmann::json ClientConfig(const Placement& placement, std::string_view path, const std::string& ca_bundle);
 
 Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& scope,
                             const Plurals& plurals);
@@ -67,6 +67,9 @@ nlohmann::json PolicyBinding(const Placement& placement);
 nlohmann::json WarningBinding(const nlohmann::json& binding);
 Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals,
                            const std::string& ca_bundle);
+// Shows Provenance the creations for which the CEL expression `by_a_hook` holds.
+nlohmann::json ProvenanceConfiguration(const Placement& placement, const std::string& by_a_hook,
+                                       const std::string& ca_bundle);
 
 std::vector<nlohmann::json> Crds();
 

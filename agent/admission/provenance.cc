@@ -10,6 +10,7 @@
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
 
 namespace belay::admission {
 namespace {
@@ -22,10 +23,6 @@ constexpr std::size_t kMaxSuspectsPerRelease = 16;
 constexpr std::size_t kMaxSuspects = 256;
 // A Job shortens a long name to make its Pods'.
 constexpr std::size_t kSurePrefix = 40;
-
-kube::Target ConfigurationTarget() {
-  return {"admissionregistration.k8s.io", "v1", "validatingwebhookconfigurations", "", "belay-provenance"};
-}
 
 // As Kubernetes allows, and so safe between quotes in CEL.
 bool IsPlainName(const std::string& name) {
@@ -87,38 +84,19 @@ std::vector<Provenance::Suspect> Provenance::SuspectsOf(const Revision& revision
   return suspects;
 }
 
-json Provenance::Configuration(const std::vector<Suspect>& suspects, const std::string& ca_bundle) const {
+std::string Provenance::MatchCondition(const std::vector<Suspect>& suspects) {
   // A token that is mounted into a Pod names that Pod, which tells a hook from an operator with the same
   // account.
   const std::string pod = fmt::format(
       "(has(request.userInfo.extra) && '{0}' in request.userInfo.extra ? request.userInfo.extra['{0}'][0] : "
       "'')",
       kPodNameExtra);
-  std::vector<std::string> cases;
-  cases.reserve(suspects.size());
-  for (const Suspect& suspect : suspects) {
-    cases.push_back(
-        fmt::format("request.userInfo.username == '{}' && [{}].all(pod, pod == '' || pod.startsWith('{}'))",
-                    suspect.user, pod, suspect.hook.name.substr(0, kSurePrefix)));
-  }
-  const json all = json::array({"*"});
-  json object = Owned(ConfigurationTarget(), "ValidatingWebhookConfiguration", placement_);
-  object["webhooks"].push_back(
-      {{"name", "provenance.belay.dev"},
-       {"admissionReviewVersions", json::array({"v1"})},
-       {"sideEffects", "NoneOnDryRun"},
-       {"failurePolicy", "Ignore"},
-       {"timeoutSeconds", 3},
-       {"clientConfig", ClientConfig(placement_, kProvenancePath, ca_bundle)},
-       {"rules", json::array({{{"apiGroups", all},
-                               {"apiVersions", all},
-                               {"resources", all},
-                               {"operations", json::array({"CREATE"})}}})},
-       {"matchConditions",
-        json::array({{{"name", "by-a-hook"}, {"expression", fmt::to_string(fmt::join(cases, " || "))}},
-                     {{"name", "not-vital"},
-                      {"expression", "!(request.resource.resource in ['nodes', 'leases', 'events'])"}}})}});
-  return object;
+  const auto is_by = [&](const Suspect& suspect) {
+    return fmt::format(
+        "request.userInfo.username == '{}' && [{}].all(pod, pod == '' || pod.startsWith('{}'))", suspect.user,
+        pod, suspect.hook.name.substr(0, kSurePrefix));
+  };
+  return fmt::to_string(fmt::join(Transformed(suspects, is_by), " || "));
 }
 
 bool Provenance::Reconcile() {
@@ -136,23 +114,23 @@ bool Provenance::Reconcile() {
     const auto known = by_digest_.find(key);
     const auto& own = current[key] =
         known == by_digest_.end() || known->second.empty() ? SuspectsOf(*newest) : known->second;
-    if (suspects.size() + own.size() <= kMaxSuspects) suspects.insert(suspects.end(), own.begin(), own.end());
+    if (suspects.size() + own.size() <= kMaxSuspects) Append(suspects, own);
   }
   by_digest_ = std::move(current);
 
   json wanted;
   {
     const MutexLock lock(mutex_);
-    if (!suspects.empty()) wanted = Configuration(suspects, ca_bundle_);
+    if (!suspects.empty()) wanted = ProvenanceConfiguration(placement_, MatchCondition(suspects), ca_bundle_);
     suspects_ = std::move(suspects);
   }
   if (written_ == wanted.dump()) return true;
   written_.reset();
   absl::Status status;
   if (!wanted.is_null()) {
-    status = client_.Apply(ConfigurationTarget(), wanted).status();
-  } else if (status = client_.GetMetadata(ConfigurationTarget()).status(); status.ok()) {
-    status = client_.Delete(ConfigurationTarget());
+    status = client_.Apply(ProvenanceTarget(), wanted).status();
+  } else if (status = client_.GetMetadata(ProvenanceTarget()).status(); status.ok()) {
+    status = client_.Delete(ProvenanceTarget());
   }
   if (!status.ok() && !absl::IsNotFound(status)) {
     spdlog::warn("cannot follow what hooks create: {}", Message(status));
@@ -181,8 +159,7 @@ http::Response Provenance::Note(const http::Request& request) {
     const MutexLock lock(mutex_);
     suspects = suspects_;
   }
-  const auto maker = std::ranges::find_if(suspects, [&](const Suspect& s) { return IsAtWork(s, *review); });
-  if (maker != suspects.end()) {
+  if (const Suspect* maker = FindIf(suspects, [&](const Suspect& s) { return IsAtWork(s, *review); })) {
     spdlog::debug("{}: {} creates {}", maker->release, maker->hook, object.ref);
     inventory_.Post(maker->release, core::input::HookCreated{{object.ref, object.uid}});
   }

@@ -9,7 +9,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "agent/admission/manifests.h"
@@ -20,8 +19,6 @@
 #include "agent/runtime/inventory.h"
 
 namespace belay::admission {
-
-inline constexpr std::string_view kProvenancePath = "/provenance";
 
 class Provenance {
  public:
@@ -44,7 +41,7 @@ class Provenance {
   http::Response Note(const http::Request& request);
   bool Reconcile();
   std::vector<Suspect> SuspectsOf(const Revision& revision) const;
-  nlohmann::json Configuration(const std::vector<Suspect>& suspects, const std::string& ca_bundle) const;
+  static std::string MatchCondition(const std::vector<Suspect>& suspects);
   bool IsAtWork(const Suspect& suspect, const Review& review) const;
 
   const kube::Client client_;

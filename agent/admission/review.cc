@@ -49,10 +49,8 @@ simdjson::simdjson_result<element> ParseAnyObject(simdjson::dom::parser& parser,
 absl::StatusOr<Review> ParseReview(std::string_view body) {
   simdjson::dom::parser parser;
   element request;
-  if (const auto error = ParseAnyObject(parser, body)["request"].get(request)) {
-    return absl::InvalidArgumentError(std::string("not an AdmissionReview: ") +
-                                      simdjson::error_message(error));
-  }
+  if (const auto error = ParseAnyObject(parser, body)["request"].get(request))
+    return InvalidArgument("not an AdmissionReview: {}", simdjson::error_message(error));
   Review review{.uid = TextAt(request, "/uid"),
                 .kind = {TextAt(request, "/kind/group"), TextAt(request, "/kind/kind")},
                 .user = TextAt(request, "/userInfo/username"),
@@ -71,11 +69,10 @@ absl::StatusOr<Review> ParseReview(std::string_view body) {
                      (review.verb == core::Verb::kDelete || review.after["metadata"].is_object());
   if (review.uid.empty() || review.kind.kind.empty() || !known || !whole)
     return InvalidArgument("the AdmissionReview lacks its uid, kind, operation or object");
+  if (review.kind != GroupKind{"", "Secret"}) return review;
   element object;
-  if (review.kind == GroupKind{"", "Secret"} && request["oldObject"].get(object) == simdjson::SUCCESS)
-    review.old_secret = simdjson::minify(object);
-  if (review.kind == GroupKind{"", "Secret"} && review.verb != core::Verb::kDelete &&
-      request["object"].get(object) == simdjson::SUCCESS) {
+  if (request["oldObject"].get(object) == simdjson::SUCCESS) review.old_secret = simdjson::minify(object);
+  if (review.verb != core::Verb::kDelete && request["object"].get(object) == simdjson::SUCCESS) {
     review.secret = simdjson::minify(object);
     review.same_data = TextAt(request, "/object/data/release") == TextAt(request, "/oldObject/data/release");
   }

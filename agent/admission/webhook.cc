@@ -7,6 +7,8 @@
 #include "agent/base/status.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
+#include "agent/model/containers.h"
+#include "agent/runtime/resources.h"
 #include "agent/sources/sources.h"
 
 namespace belay::admission {
@@ -30,7 +32,7 @@ bool IsByBelay(const Review& review) {
   return kube::Text(review.options, "/fieldManager") == "belay" || SenderNamedUid(review);
 }
 
-bool IsByController(const Review& review) { return std::ranges::count(kControllers, review.user) > 0; }
+bool IsByController(const Review& review) { return Contains(kControllers, review.user); }
 
 bool IsCascading(const Review& review) { return !kube::Text(review.options, "/propagationPolicy").empty(); }
 
@@ -47,6 +49,37 @@ std::optional<core::Review> ToObjectReview(const Review& review, const nlohmann:
                           !kube::Annotation(review.after, runtime::kHookStartedAnnotation).empty();
   if (IsByController(review) || collects || stops_hook) return std::nullopt;
   return core::Review{core::review::ChangeObject{std::move(request)}};
+}
+
+// Empty for a request that passes whatever the state of its release.
+std::optional<core::Review> ToRecordReview(const Review& review, const runtime::RecordVersion& version,
+                                           const runtime::Inventory& inventory) {
+  const ReleaseKey& key = version.release;
+  const auto before = [&] {
+    core::StoredRecord stored{kube::ToLiveObject(review.before, review.kind), version.revision};
+    if (core::HasRecord(*inventory.Known(key), stored.object)) return stored;
+    if (const auto secret = helm::ParseSecret(review.old_secret); secret.ok())
+      sources::AddRecord(key, version.revision, *secret, stored.reading.emplace());
+    return stored;
+  };
+  if (review.verb == Verb::kDelete)
+    return core::Review{core::review::DeleteRecord{before(), IsCascading(review)}};
+
+  // Annotating a stuck record, for break-glass say, begins nothing. Nor does superseding one, but after a
+  // refusal.
+  const bool supersedes = kube::Label(review.after, "status") == "superseded";
+  if (review.verb == Verb::kUpdate &&
+      (review.same_data || (supersedes && inventory.Get(key).refused_users.empty())))
+    return std::nullopt;
+  // A first revision drops nothing.
+  if (review.verb == Verb::kCreate && version.revision == 1) return std::nullopt;
+  const absl::StatusOr<helm::Secret> secret = helm::ParseSecret(review.secret);
+  absl::StatusOr<Record> written = secret.ok() ? helm::DecodeRecord(*secret) : secret.status();
+  if (!written.ok()) return std::nullopt;
+  if (review.verb == Verb::kUpdate)
+    return core::Review{core::review::UpdateRecord{before(), *std::move(written)}};
+  if (!IsPending(written->status)) return std::nullopt;
+  return core::Review{core::review::CreateRecord{*std::move(written)}};
 }
 
 kube::EventSubject SubjectOf(const Release& release) {
@@ -103,7 +136,7 @@ void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
   const auto record =
       review->kind == GroupKind{"", "Secret"} ? runtime::ToRecordVersion(object) : std::nullopt;
   std::optional<core::Review> asked =
-      record ? ToRecordReview(*review, *record) : ToObjectReview(*review, object);
+      record ? ToRecordReview(*review, *record, inventory_) : ToObjectReview(*review, object);
   if (!asked) return on_answer({});
   asked->user = review->user;
   asked->dry_run = review->dry_run;
@@ -113,36 +146,6 @@ void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
                      std::chrono::ceil<core::Milliseconds>(Clock::now() - request.received);
   if (record) return inventory_.Admit(record->release, *std::move(asked), std::move(on_answer));
   inventory_.AdmitObject(*std::move(asked), object, std::move(on_answer));
-}
-
-std::optional<core::Review> Webhook::ToRecordReview(const Review& review,
-                                                    const runtime::RecordVersion& version) const {
-  const ReleaseKey& key = version.release;
-  const auto before = [&] {
-    core::StoredRecord stored{kube::ToLiveObject(review.before, review.kind), version.revision};
-    if (core::HasRecord(*inventory_.Known(key), stored.object)) return stored;
-    if (const auto secret = helm::ParseSecret(review.old_secret); secret.ok())
-      sources::AddRecord(key, version.revision, *secret, stored.reading.emplace());
-    return stored;
-  };
-  if (review.verb == Verb::kDelete)
-    return core::Review{core::review::DeleteRecord{before(), IsCascading(review)}};
-
-  // Annotating a stuck record, for break-glass say, begins nothing. Nor does superseding one, but after a
-  // refusal.
-  const bool supersedes = kube::Label(review.after, "status") == "superseded";
-  if (review.verb == Verb::kUpdate &&
-      (review.same_data || (supersedes && inventory_.Get(key).refused_users.empty())))
-    return std::nullopt;
-  // A first revision drops nothing.
-  if (review.verb == Verb::kCreate && version.revision == 1) return std::nullopt;
-  const absl::StatusOr<helm::Secret> secret = helm::ParseSecret(review.secret);
-  absl::StatusOr<Record> written = secret.ok() ? helm::DecodeRecord(*secret) : secret.status();
-  if (!written.ok()) return std::nullopt;
-  if (review.verb == Verb::kUpdate)
-    return core::Review{core::review::UpdateRecord{before(), *std::move(written)}};
-  if (!IsPending(written->status)) return std::nullopt;
-  return core::Review{core::review::CreateRecord{*std::move(written)}};
 }
 
 }  // namespace belay::admission

@@ -5,7 +5,6 @@
 #include "agent/http/server.h"
 #include "agent/kube/events.h"
 #include "agent/runtime/inventory.h"
-#include "agent/runtime/resources.h"
 #include "agent/telemetry/metrics.h"
 
 namespace belay::admission {
@@ -19,10 +18,6 @@ class Webhook {
   void Handle(const http::Request& request, const http::Reply& reply);
 
  private:
-  // Empty for a request that passes whatever the state of its release.
-  std::optional<core::Review> ToRecordReview(const Review& review,
-                                             const runtime::RecordVersion& version) const;
-
   runtime::Inventory& inventory_;
   telemetry::Metrics& metrics_;
   const std::shared_ptr<kube::EventRecorder> events_;

@@ -5,7 +5,6 @@
 #include "adapters/argocd/adapter.h"
 #include "adapters/fleet/adapter.h"
 #include "adapters/sveltos/adapter.h"
-#include "adapters/sveltos/managed_cluster.h"
 #include "agent/base/status.h"
 
 namespace belay::adapters {

@@ -16,13 +16,14 @@ namespace belay::adapters {
 
 using Type = nlohmann::json::value_t;
 
-// The first of these fields that is present with another type, or nothing. Such an object is of a schema that
-// belay does not know, and reading the field as empty could pass for consent.
-inline std::string MistypedField(const nlohmann::json& object,
-                                 std::initializer_list<std::pair<std::string_view, Type>> fields) {
+// Complains of the first of these fields that is present with another type, if any. Such an object is of a
+// schema that belay does not know, and reading the field as empty could pass for consent.
+inline std::string TypeFault(const nlohmann::json& object,
+                             std::initializer_list<std::pair<std::string_view, Type>> fields) {
   for (const auto& [pointer, type] : fields) {
     const nlohmann::json& value = kube::At(object, pointer);
-    if (!value.is_null() && value.type() != type) return std::string(pointer);
+    if (!value.is_null() && value.type() != type)
+      return "belay does not know this form of " + std::string(pointer);
   }
   return "";
 }

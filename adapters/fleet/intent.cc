@@ -1,9 +1,15 @@
 #include "adapters/fleet/intent.h"
 
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
+#include <openssl/evp.h>
+
+#include <array>
 
 #include "adapters/fields.h"
-#include "adapters/fleet/release_name.h"
+#include "agent/model/containers.h"
 
 namespace belay::adapters::fleet {
 namespace {
@@ -13,6 +19,14 @@ using kube::Flag;
 using kube::Text;
 
 constexpr const char* kUpstreamMemo = "upstream";
+constexpr std::size_t kLongestName = 53;
+constexpr std::size_t kKeptOfLongName = 47;
+
+std::string Md5Digits(const std::string& text, std::size_t count) {
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  EVP_Digest(text.data(), text.size(), digest.data(), nullptr, EVP_md5(), nullptr);
+  return absl::BytesToHexString(std::string(digest.begin(), digest.end())).substr(0, count);
+}
 
 std::string FirstOf(std::initializer_list<std::string> texts) {
   const auto* found = std::ranges::find_if_not(texts, &std::string::empty);
@@ -21,15 +35,14 @@ std::string FirstOf(std::initializer_list<std::string> texts) {
 
 std::string Fault(const nlohmann::json& object) {
   if (!At(object, "/spec").is_object()) return "it has no spec";
-  const std::string field = MistypedField(object, {{"/spec/deploymentID", Type::string},
-                                                   {"/spec/paused", Type::boolean},
-                                                   {"/spec/offSchedule", Type::boolean},
-                                                   {"/spec/options", Type::object},
-                                                   {"/spec/options/namespace", Type::string},
-                                                   {"/spec/options/defaultNamespace", Type::string},
-                                                   {"/spec/options/helm", Type::object},
-                                                   {"/spec/options/helm/releaseName", Type::string}});
-  return field.empty() ? "" : "belay does not know this form of " + field;
+  return TypeFault(object, {{"/spec/deploymentID", Type::string},
+                            {"/spec/paused", Type::boolean},
+                            {"/spec/offSchedule", Type::boolean},
+                            {"/spec/options", Type::object},
+                            {"/spec/options/namespace", Type::string},
+                            {"/spec/options/defaultNamespace", Type::string},
+                            {"/spec/options/helm", Type::object},
+                            {"/spec/options/helm/releaseName", Type::string}});
 }
 
 std::string Overwritten(const nlohmann::json& object) {
@@ -44,19 +57,13 @@ std::string Overwritten(const nlohmann::json& object) {
   return "";
 }
 
-bool DeployFailed(const nlohmann::json& object) {
-  return std::ranges::any_of(At(object, "/status/conditions"), [](const nlohmann::json& condition) {
-    return Text(condition, "/type") == "Deployed" && Text(condition, "/status") == "False";
-  });
-}
-
-// The agent deploys and then sets these, in one reconcile at a time for each BundleDeployment.
-Time LastFailure(const nlohmann::json& object) {
-  Time last{};
+// When the condition of this type was last updated, if it is False. The agent deploys and then sets these, in
+// one reconcile at a time for each BundleDeployment.
+std::optional<Time> FailedAt(const nlohmann::json& object, std::string_view type) {
+  std::optional<Time> last;
   for (const nlohmann::json& condition : At(object, "/status/conditions")) {
-    const std::string type = Text(condition, "/type");
-    if ((type == "Deployed" || type == "Installed") && Text(condition, "/status") == "False")
-      last = std::max(last, TimeAt(condition, "/lastUpdateTime"));
+    if (Text(condition, "/type") == type && Text(condition, "/status") == "False")
+      last = std::max(last.value_or(Time{}), TimeAt(condition, "/lastUpdateTime"));
   }
   return last;
 }
@@ -96,17 +103,16 @@ Desired Dropped(Desired desired, const Ownership& ownership, const std::string& 
 Desired ReadIntent(const Release& release, const Ownership& ownership, const std::string& upstream,
                    const std::map<std::string, BundleDeployment>& deployments) {
   const Desired desired = From(upstream, ownership.bundle_deployment);
-  const auto own = deployments.find(ownership.bundle_deployment);
-  if (own != deployments.end()) {
-    if (!own->second.fault.empty()) return With(desired, Intent::kUnknown, own->second.fault);
-    if (own->second.release == release.key) return AskedFor(upstream, own->first, own->second);
-  }
+  const BundleDeployment* own = FindOrNull(deployments, ownership.bundle_deployment);
+  if (own != nullptr && !own->fault.empty()) return With(desired, Intent::kUnknown, own->fault);
+  if (own != nullptr && own->release == release.key)
+    return AskedFor(upstream, ownership.bundle_deployment, *own);
   // A bundle that was renamed keeps its release, while Fleet uninstalls it for the old name's sake.
   for (const auto& [name, deployment] : deployments) {
     if (deployment.release == release.key) return AskedFor(upstream, name, deployment);
   }
 
-  if (own == deployments.end()) {
+  if (own == nullptr) {
     const auto& binding = release.binding;
     if (binding && binding->memo.contains(kUpstreamMemo) && binding->memo.at(kUpstreamMemo) != upstream) {
       return With(desired, Intent::kUnknown,
@@ -114,16 +120,24 @@ Desired ReadIntent(const Release& release, const Ownership& ownership, const std
     }
     return Dropped(desired, ownership, "its BundleDeployment is gone");
   }
-  const BundleDeployment& moved = own->second;
-  const std::string why = "its BundleDeployment now asks for release " + ToString(moved.release);
-  if (!moved.pause.empty()) return With(desired, Intent::kPaused, why + ", and has spec." + moved.pause);
+  const std::string why = "its BundleDeployment now asks for release " + ToString(own->release);
+  if (!own->pause.empty()) return With(desired, Intent::kPaused, why + ", and has spec." + own->pause);
   // Fleet's own word for the new name, so that a naming rule which belay does not know is never consent.
-  if (moved.applied != ToString(moved.release))
+  if (own->applied != ToString(own->release))
     return With(desired, Intent::kUnknown, why + ", which Fleet has not deployed");
   return Dropped(desired, ownership, why);
 }
 
 }  // namespace
+
+// Kubernetes has checked the name, so it has only lower-case letters, digits, dashes and dots.
+std::string ReleaseName(const std::string& bundle_deployment) {
+  std::string name = bundle_deployment;
+  if (name.find('.') != std::string::npos) name += "-" + Md5Digits(name, 8);
+  name = absl::StrJoin(absl::StrSplit(name, absl::ByAnyChar(".-"), absl::SkipEmpty()), "-");
+  if (name.size() <= kLongestName) return name;
+  return name.substr(0, kKeptOfLongName) + (name[kKeptOfLongName - 1] == '-' ? "" : "-") + Md5Digits(name, 5);
+}
 
 BundleDeployment ToBundleDeployment(const nlohmann::json& object) {
   const nlohmann::json& options = At(object, "/spec/options");
@@ -141,10 +155,10 @@ BundleDeployment ToBundleDeployment(const nlohmann::json& object) {
       .applied = release.substr(0, release.find(':')),
       .version = fetched ? ExactVersion(Text(options, "/helm/version")) : "",
       .overwritten = Overwritten(object),
-      .working = !applied && !DeployFailed(object),
+      .working = !applied && !FailedAt(object, "Deployed"),
       // Fleet marks a deployment that it holds for hopeless as applied, with no release.
       .gave_up = applied && !wanted.empty() && release.empty(),
-      .failed = LastFailure(object)};
+      .failed = std::max(FailedAt(object, "Deployed"), FailedAt(object, "Installed")).value_or(Time{})};
   for (const std::string field : {"waitingForValues", "offSchedule", "paused"}) {
     if (Flag(object, "/spec/" + field)) deployment.pause = field;
   }
@@ -177,9 +191,8 @@ Desired Describe(const Release& release, const Ownership& ownership, const std::
                  const std::map<std::string, BundleDeployment>& deployments, Time leading_since) {
   Desired desired = ReadIntent(release, ownership, upstream, deployments);
   if (!IsDeploying(release)) return desired;
-  const auto own = deployments.find(ownership.bundle_deployment);
-  desired.writer = {release.Newest()->record.resource_version, leading_since,
-                    own == deployments.end() ? Time{} : own->second.failed};
+  const BundleDeployment* own = FindOrNull(deployments, ownership.bundle_deployment);
+  desired.writer = {release.Newest()->record.resource_version, leading_since, own ? own->failed : Time{}};
   return desired;
 }
 

@@ -27,6 +27,9 @@ struct BundleDeployment {
   bool operator==(const BundleDeployment&) const = default;
 };
 
+// The name that Fleet gives the release of a BundleDeployment that sets none.
+std::string ReleaseName(const std::string& bundle_deployment);
+
 BundleDeployment ToBundleDeployment(const nlohmann::json& object);
 
 // When the holder of the agents' Lease acquired it. Zero if it has none.

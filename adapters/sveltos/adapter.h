@@ -1,6 +1,7 @@
-// Reads what Sveltos wants of one managed cluster from the management cluster.
+// What belay reads from Sveltos's management cluster for one managed cluster.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "adapters/sveltos/objects.h"
@@ -10,5 +11,11 @@
 namespace belay::adapters::sveltos {
 
 std::unique_ptr<runtime::Adapter> MakeAdapter(const kube::Client& management, ClusterId id);
+
+// Reaches a managed cluster as Sveltos does: with the kubeconfig in its Secret in the management cluster.
+// The client takes up new credentials as the Secret changes. When the kubeconfig comes from another Secret,
+// or names another server or authority, `on_moved` is called with the reason instead.
+absl::StatusOr<kube::Client> ConnectToManaged(const kube::Client& management, const ClusterId& id,
+                                              std::function<void(const std::string&)> on_moved);
 
 }  // namespace belay::adapters::sveltos

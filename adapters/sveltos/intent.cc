@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "agent/model/containers.h"
+
 namespace belay::adapters::sveltos {
 namespace {
 
@@ -44,9 +46,8 @@ Entry FindChart(const Spec& spec, const ReleaseKey& key) {
 }
 
 bool Meets(const Cluster& cluster, const Requirement& term) {
-  const auto label = cluster.labels.find(term.key);
-  const bool has = label != cluster.labels.end() &&
-                   (term.values.empty() || std::ranges::count(term.values, label->second) > 0);
+  const std::string* label = FindOrNull(cluster.labels, term.key);
+  const bool has = label != nullptr && (term.values.empty() || Contains(term.values, *label));
   return has != term.negated;
 }
 
@@ -56,8 +57,7 @@ class Reader {
 
   Desired Read() && {
     if (!FindOwner()) return {};
-    const auto found = Profiles(kind_).find(name_);
-    profile_ = found == Profiles(kind_).end() ? nullptr : &found->second;
+    profile_ = FindOrNull(Profiles(kind_), name_);
     desired_.source = Source(kind_, name_);
     // Sveltos has no Lease, so a restart shows only in the outcome of its next attempt.
     const Revision* newest = release_.Newest();
@@ -72,14 +72,10 @@ class Reader {
       if (spec != nullptr && !spec->pause.empty()) return Say(Intent::kPaused, "it has " + spec->pause);
     }
     if (profile_ == nullptr || profile_->spec.terminating) return Withdrawn("its profile is deleted");
-    switch (Selects(Profiles(kind_), name_)) {
-      case Match::kNo:
-        return Withdrawn("its profile no longer selects the cluster");
-      case Match::kMaybe:
-        return UnlessInherited(Intent::kUnknown, "a Set has dropped the cluster, as it does in an outage");
-      case Match::kYes:
-        break;
-    }
+    const Match selected = Selects(Profiles(kind_), name_);
+    if (selected == Match::kNo) return Withdrawn("its profile no longer selects the cluster");
+    if (selected == Match::kMaybe)
+      return UnlessInherited(Intent::kUnknown, "a Set has dropped the cluster, as it does in an outage");
     return FromCharts();
   }
 
@@ -90,8 +86,7 @@ class Reader {
     std::map<std::string, std::string> memo;
     if (release_.binding && release_.binding->engine == kEngine) memo = release_.binding->memo;
     for (const auto& [name, summary] : all_.summaries) {
-      const bool outranked =
-          summary_ != nullptr && summary_->managing.contains(release_.key) && !summary_->spec.terminating;
+      const bool outranked = IsManaged() && !summary_->spec.terminating;
       if (summary.managing.contains(release_.key) ? !outranked
                                                   : summary_ == nullptr && summary.uid == memo["summary"])
         summary_ = &summary;
@@ -101,6 +96,8 @@ class Reader {
     if (summary_ != nullptr) desired_.memo = {{"summary", summary_->uid}, {"kind", kind_}, {"name", name_}};
     return summary_ != nullptr || !name_.empty();
   }
+
+  bool IsManaged() const { return summary_ != nullptr && summary_->managing.contains(release_.key); }
 
   const std::map<std::string, Profile>& Profiles(const std::string& kind) const {
     return kind == "Profile" ? all_.profiles : all_.cluster_profiles;
@@ -127,8 +124,7 @@ class Reader {
     }
     Match match = profile.has_sets ? Match::kMaybe : Match::kNo;
     for (const auto& [other, dependant] : profiles) {
-      if (std::ranges::count(dependant.depends_on, name) > 0)
-        match = std::max(match, Selects(profiles, other, seen));
+      if (Contains(dependant.depends_on, name)) match = std::max(match, Selects(profiles, other, seen));
     }
     return match;
   }
@@ -138,7 +134,7 @@ class Reader {
     const bool frozen = summary_ != nullptr && profile_->spec.one_time;
     const Entry entry = FindChart(frozen ? summary_->spec : profile_->spec, release_.key);
     if (entry.match == Match::kNo) return Dropped("its profile no longer lists it");
-    if (entry.match == Match::kMaybe && (summary_ == nullptr || !summary_->managing.contains(release_.key))) {
+    if (entry.match == Match::kMaybe && !IsManaged()) {
       return UnlessInherited(Intent::kUnknown,
                              "a templated name in its profile may have rendered differently");
     }

@@ -1,10 +1,9 @@
-#include "adapters/sveltos/managed_cluster.h"
-
 #include <spdlog/spdlog.h>
 
 #include <list>
 
 #include "adapters/fields.h"
+#include "adapters/sveltos/adapter.h"
 #include "agent/base/status.h"
 #include "agent/kube/watch.h"
 #include "agent/runtime/resources.h"

@@ -5,6 +5,7 @@
 
 #include "adapters/fields.h"
 #include "agent/base/status.h"
+#include "agent/model/containers.h"
 
 namespace belay::adapters::sveltos {
 namespace {
@@ -24,7 +25,7 @@ bool IsTerminating(const json& object) { return !Text(object, "/metadata/deletio
 std::string Word(const json& object, std::string_view pointer, std::initializer_list<std::string_view> known,
                  Spec& spec) {
   std::string word = Text(object, pointer);
-  if (!At(object, pointer).is_null() && std::ranges::find(known, word) == known.end()) {
+  if (!At(object, pointer).is_null() && !Contains(known, word)) {
     spec.fault = fmt::format("belay does not know the {} {}", pointer.substr(1),
                              kube::DumpJson(At(object, pointer)).substr(0, 100));
   }
@@ -50,12 +51,12 @@ Spec ToSpec(const json& object, const json& fields) {
     const ReleaseKey& release = spec.charts.back().release;
     if (release.ns.empty() || release.name.empty()) spec.fault = "one of its helmCharts names no release";
   }
-  const std::string mistyped = MistypedField(fields, {{"/helmCharts", Type::array},
-                                                      {"/clusterSelector", Type::object},
-                                                      {"/clusterSelector/matchLabels", Type::object},
-                                                      {"/clusterRefs", Type::array},
-                                                      {"/dependsOn", Type::array}});
-  if (!mistyped.empty()) spec.fault = "belay does not know this form of " + mistyped;
+  const std::string mistyped = TypeFault(fields, {{"/helmCharts", Type::array},
+                                                  {"/clusterSelector", Type::object},
+                                                  {"/clusterSelector/matchLabels", Type::object},
+                                                  {"/clusterRefs", Type::array},
+                                                  {"/dependsOn", Type::array}});
+  if (!mistyped.empty()) spec.fault = mistyped;
   if (!fields.is_object()) spec.fault = "it has no spec";
   return spec;
 }

@@ -1,6 +1,5 @@
 #include "adapters/fields.h"
 #include "adapters/fleet/intent.h"
-#include "adapters/fleet/release_name.h"
 #include "agent/core/engine.h"
 #include "tests/unit/core/builders.h"
 

@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
-#include <utility>
 
 #include "agent/base/descriptor.h"
 #include "agent/base/status.h"
@@ -67,10 +66,6 @@ absl::StatusOr<TempDir> TempDir::Create() {
   if (mkdtemp(name.data()) == nullptr) return Failure("make a folder in", root);
   return TempDir(name);
 }
-
-TempDir::TempDir(std::filesystem::path path) : path_(std::move(path)) {}
-
-TempDir::TempDir(TempDir&& other) noexcept : path_(std::exchange(other.path_, {})) {}
 
 TempDir& TempDir::operator=(TempDir&& other) noexcept {
   path_.swap(other.path_);

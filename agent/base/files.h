@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace belay {
 
@@ -23,14 +24,14 @@ std::string GetEnv(const char* name, const std::string& otherwise = "");
 class TempDir {
  public:
   static absl::StatusOr<TempDir> Create();
-  TempDir(TempDir&& other) noexcept;
+  TempDir(TempDir&& other) noexcept : path_(std::exchange(other.path_, {})) {}
   TempDir& operator=(TempDir&& other) noexcept;
   ~TempDir();
 
   const std::filesystem::path& path() const { return path_; }
 
  private:
-  explicit TempDir(std::filesystem::path path);
+  explicit TempDir(std::filesystem::path path) : path_(std::move(path)) {}
 
   std::filesystem::path path_;
 };

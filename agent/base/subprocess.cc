@@ -56,15 +56,9 @@ absl::StatusOr<std::vector<char*>> PointersTo(std::vector<std::string>& words) {
   return pointers;
 }
 
-struct Streams {
-  int in;
-  int out;
-  int err;
-};
-
 // Runs between fork and exec, where another thread may hold any lock: it must not allocate.
-[[noreturn]] void BecomeProgram(const Command& command, char** argv, char** envp, Streams streams, int report,
-                                pid_t parent) {
+[[noreturn]] void BecomeProgram(const Command& command, char** argv, char** envp, int in, int out, int err,
+                                int report, pid_t parent) {
   constexpr int kReport = 3;
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(127);
   for (int number = 1; number < NSIG; ++number) static_cast<void>(std::signal(number, SIG_DFL));
@@ -73,10 +67,10 @@ struct Streams {
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
 
   // A session of its own lets one signal reach the program's children too.
-  const bool ready =
-      (command.interactive ||
-       (setsid() >= 0 && dup2(streams.in, STDIN_FILENO) >= 0 && dup2(streams.err, STDERR_FILENO) >= 0)) &&
-      dup2(streams.out, STDOUT_FILENO) >= 0 && (command.cwd.empty() || chdir(command.cwd.c_str()) == 0);
+  const bool ready = (command.interactive ||
+                      (setsid() >= 0 && dup2(in, STDIN_FILENO) >= 0 && dup2(err, STDERR_FILENO) >= 0)) &&
+                     dup2(out, STDOUT_FILENO) >= 0 &&
+                     (command.cwd.empty() || chdir(command.cwd.c_str()) == 0);
   dup2(report, kReport);
   if (ready) {
     fcntl(kReport, F_SETFD, FD_CLOEXEC);
@@ -120,79 +114,60 @@ class Child {
   std::thread waiter_;
 };
 
-// Collects one output stream without blocking.
-class Capture {
- public:
-  Capture(Descriptor source, std::size_t limit) : source_(std::move(source)), limit_(limit) {
-    fcntl(source_.get(), F_SETFL, O_NONBLOCK);
-  }
-
-  int fd() const { return source_.get(); }
-  bool overflowed() const { return text_.size() > limit_; }
+// Collects one output stream from a descriptor that does not block.
+struct Capture {
+  bool overflowed() const { return text.size() > limit; }
 
   // False when nothing was there to read.
   bool ReadSome() {
-    if (!source_.valid()) return false;
+    if (!source.valid()) return false;
     std::array<char, 65536> buffer{};
-    const ssize_t count = read(fd(), buffer.data(), buffer.size());
-    if (count > 0) text_.append(buffer.data(), static_cast<std::size_t>(count));
-    if (count == 0 || overflowed()) source_ = Descriptor();
+    const ssize_t count = read(source.get(), buffer.data(), buffer.size());
+    if (count > 0) text.append(buffer.data(), static_cast<std::size_t>(count));
+    if (count == 0 || overflowed()) source = Descriptor();
     return count > 0;
   }
 
-  std::string Finish() {
-    while (ReadSome()) {
-    }
-    return std::move(text_);
-  }
-
- private:
-  Descriptor source_;
-  std::size_t limit_;
-  std::string text_;
+  Descriptor source;
+  std::size_t limit;
+  std::string text;
 };
-
-int MillisecondsUntil(Clock::time_point deadline) {
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-  return static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT32_MAX));
-}
 
 absl::Status TooMuchOutput(const Command& command) {
   return ResourceExhausted("{} printed more than the limit of {} bytes", command.argv[0],
                            command.max_output_bytes);
 }
 
-// Reads the child's output until it exits. An error says why it was made to.
+// Reads the child's output until it exits. An error says why it was asked to; ~Child then kills what is left.
 absl::Status Supervise(const Command& command, const Child& child, Capture& out, Capture& err, int exited,
                        int stopped) {
-  absl::Status verdict;
-  auto deadline = command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
-  while (true) {
-    std::array<pollfd, 4> sources = {{{exited, POLLIN, 0},
-                                      {verdict.ok() ? stopped : -1, POLLIN, 0},
-                                      {out.fd(), POLLIN, 0},
-                                      {err.fd(), POLLIN, 0}}};
-    poll(sources.data(), sources.size(), MillisecondsUntil(deadline));
-    if (sources[0].revents != 0) return verdict;
+  // Waits for output, `wake` or the deadline, and reads what has come. False once the child has exited.
+  const auto follow = [&](int wake, Clock::time_point deadline) {
+    std::array<pollfd, 4> sources = {
+        {{exited, POLLIN}, {wake, POLLIN}, {out.source.get(), POLLIN}, {err.source.get(), POLLIN}}};
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    poll(sources.data(), sources.size(),
+         static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT32_MAX)));
+    if (sources[0].revents != 0) return false;
     out.ReadSome();
     err.ReadSome();
-    const bool late = Clock::now() >= deadline;
-    if (!verdict.ok()) {
-      if (late) return verdict;
-      continue;
-    }
-    if (command.stop.stop_requested()) {
-      verdict = absl::CancelledError(command.argv[0] + " was stopped");
-    } else if (out.overflowed() || err.overflowed()) {
-      verdict = TooMuchOutput(command);
-    } else if (late) {
-      verdict = absl::DeadlineExceededError(command.argv[0] + " did not finish in time");
-    } else {
-      continue;
-    }
+    return true;
+  };
+  const auto end = [&](absl::Status cause) {
     child.Signal(SIGTERM);
-    deadline = Clock::now() + command.grace;
+    const auto deadline = Clock::now() + command.grace;
+    while (follow(-1, deadline) && Clock::now() < deadline) {
+    }
+    return cause;
+  };
+  const auto deadline = command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
+  while (follow(stopped, deadline)) {
+    if (command.stop.stop_requested()) return end(absl::CancelledError(command.argv[0] + " was stopped"));
+    if (out.overflowed() || err.overflowed()) return end(TooMuchOutput(command));
+    if (Clock::now() >= deadline)
+      return end(absl::DeadlineExceededError(command.argv[0] + " did not finish in time"));
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -222,8 +197,8 @@ absl::StatusOr<CommandResult> Run(const Command& command) {
   const pid_t pid = fork();
   if (pid < 0) return absl::ErrnoToStatus(errno, failure);
   if (pid == 0) {
-    BecomeProgram(command, argv.data(), envp.data(),
-                  {input.get(), out_pipe.write.get(), err_pipe.write.get()}, report.write.get(), parent);
+    BecomeProgram(command, argv.data(), envp.data(), input.get(), out_pipe.write.get(), err_pipe.write.get(),
+                  report.write.get(), parent);
   }
   Child child(pid, !command.interactive, exited.get());
   for (Pipe* pipe : {&out_pipe, &err_pipe, &report}) pipe->write = Descriptor();
@@ -232,16 +207,16 @@ absl::StatusOr<CommandResult> Run(const Command& command) {
   }
   if (cause != 0) return absl::ErrnoToStatus(cause, failure);
 
-  Capture out(std::move(out_pipe.read), command.max_output_bytes);
-  Capture err(std::move(err_pipe.read), command.max_output_bytes);
+  for (const Pipe* pipe : {&out_pipe, &err_pipe}) fcntl(pipe->read.get(), F_SETFL, O_NONBLOCK);
+  Capture out{std::move(out_pipe.read), command.max_output_bytes};
+  Capture err{std::move(err_pipe.read), command.max_output_bytes};
   const std::stop_callback wake(command.stop, [&] { eventfd_write(stopped.get(), 1); });
-  const absl::Status verdict = Supervise(command, child, out, err, exited.get(), stopped.get());
-  if (!verdict.ok()) child.Signal(SIGKILL);
-  CommandResult result{.exit_code = child.Reap(), .out = out.Finish(), .err = err.Finish()};
-  BELAY_RETURN_IF_ERROR(verdict);
-  if (std::max(result.out.size(), result.err.size()) > command.max_output_bytes)
-    return TooMuchOutput(command);
-  return result;
+  BELAY_RETURN_IF_ERROR(Supervise(command, child, out, err, exited.get(), stopped.get()));
+  const int exit_code = child.Reap();
+  while (out.ReadSome() || err.ReadSome()) {
+  }
+  if (out.overflowed() || err.overflowed()) return TooMuchOutput(command);
+  return CommandResult{exit_code, std::move(out.text), std::move(err.text)};
 }
 
 }  // namespace belay

@@ -19,49 +19,35 @@ using nlohmann::json;
 
 constexpr int kMaxRetries = 10;
 
-// A line break would start another header, and the server trims spaces, which would name someone else.
-absl::Status AddHeader(std::vector<std::string>& headers, const std::string& name, const std::string& value) {
-  if (std::ranges::any_of(value, absl::ascii_iscntrl) || value.starts_with(' ') || value.ends_with(' '))
-    return InvalidArgument("the value for {} has a control character, or a space at one end", name);
-  headers.push_back(value.empty() ? name + ";" : name + ": " + value);  // libcurl's spelling of "empty".
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<std::string>> ImpersonationHeaders(const std::optional<Identity>& identity) {
-  std::vector<std::string> headers;
-  if (!identity) return headers;
-  if (identity->user.empty()) return InvalidArgument("cannot act as a user with no name");
-  BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-User", identity->user));
-  if (!identity->uid.empty()) {
-    BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-Uid", identity->uid));
-  }
-  for (const std::string& group : identity->groups) {
-    BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-Group", group));
-  }
-  for (const auto& [key, values] : identity->extra) {
-    for (const std::string& value : values) {
-      BELAY_RETURN_IF_ERROR(AddHeader(headers, "Impersonate-Extra-" + EscapeUrl(key), value));
-    }
-  }
-  return headers;
-}
-
 absl::StatusOr<std::vector<std::string>> HeadersFor(const Request& request, const Credentials& credentials,
                                                     const std::optional<Identity>& identity) {
-  BELAY_ASSIGN_OR_RETURN(std::vector<std::string> headers, ImpersonationHeaders(identity));
-  BELAY_RETURN_IF_ERROR(AddHeader(headers, "Accept", request.accept));
-  if (request.method != "GET") {
-    BELAY_RETURN_IF_ERROR(AddHeader(headers, "Content-Type", request.content_type));
+  std::vector<std::pair<std::string, std::string>> fields;
+  if (identity) {
+    if (identity->user.empty()) return InvalidArgument("cannot act as a user with no name");
+    fields.emplace_back("Impersonate-User", identity->user);
+    if (!identity->uid.empty()) fields.emplace_back("Impersonate-Uid", identity->uid);
+    for (const std::string& group : identity->groups) fields.emplace_back("Impersonate-Group", group);
+    for (const auto& [key, values] : identity->extra) {
+      for (const std::string& value : values)
+        fields.emplace_back("Impersonate-Extra-" + EscapeUrl(key), value);
+    }
   }
-  if (!credentials.token.empty()) {
-    BELAY_RETURN_IF_ERROR(AddHeader(headers, "Authorization", "Bearer " + credentials.token));
+  fields.emplace_back("Accept", request.accept);
+  if (request.method != "GET") fields.emplace_back("Content-Type", request.content_type);
+  if (!credentials.token.empty()) fields.emplace_back("Authorization", "Bearer " + credentials.token);
+
+  std::vector<std::string> headers;
+  for (const auto& [name, value] : fields) {
+    // A line break would start another header, and the server trims spaces, which would name someone else.
+    if (std::ranges::any_of(value, absl::ascii_iscntrl) || value.starts_with(' ') || value.ends_with(' '))
+      return InvalidArgument("the value for {} has a control character, or a space at one end", name);
+    headers.push_back(value.empty() ? name + ";" : name + ": " + value);  // libcurl's spelling of "empty".
   }
   return headers;
 }
 
 absl::StatusOr<std::string> ObjectPath(const Target& target) {
-  if (target.name.empty())
-    return absl::InvalidArgumentError("a request for one of " + target.plural + " has no name");
+  if (target.name.empty()) return InvalidArgument("a request for one of {} has no name", target.plural);
   return PathOf(target);
 }
 
@@ -82,16 +68,9 @@ Request Write(std::string method, std::string content_type, const json& body, Wr
           .body = DumpJson(body)};
 }
 
-const char* NameOf(Propagation propagation) {
-  if (propagation == Propagation::kForeground) return "Foreground";
-  return propagation == Propagation::kOrphan ? "Orphan" : "Background";
-}
-
 }  // namespace
 
 struct Client::Shared {
-  Shared(Config given, Server server) : config(std::move(given)), in_process(std::move(server)) {}
-
   const Config config;
   const Server in_process;
   CredentialSource credentials{config};
@@ -128,7 +107,7 @@ absl::StatusOr<Credentials> Client::CurrentCredentials() const { return shared_-
 
 absl::StatusOr<std::string> Client::RenderKubeconfig() const {
   // An identity that a request would refuse must not become a kubeconfig with this client's own rights.
-  BELAY_RETURN_IF_ERROR(ImpersonationHeaders(identity_).status());
+  BELAY_RETURN_IF_ERROR(HeadersFor({}, {}, identity_).status());
   BELAY_ASSIGN_OR_RETURN(const Credentials credentials, CurrentCredentials());
   return ToKubeconfig(config(), credentials, identity_);
 }
@@ -170,8 +149,7 @@ absl::StatusOr<json> Client::Apply(const Target& target, const json& object, Wri
 
 absl::Status Client::Delete(const Target& target, const DeleteOptions& options) const {
   BELAY_ASSIGN_OR_RETURN(std::string path, ObjectPath(target));
-  json body = {
-      {"apiVersion", "v1"}, {"kind", "DeleteOptions"}, {"propagationPolicy", NameOf(options.propagation)}};
+  json body = {{"apiVersion", "v1"}, {"kind", "DeleteOptions"}, {"propagationPolicy", "Background"}};
   if (!options.uid.empty()) body["preconditions"]["uid"] = options.uid;
   if (!options.resource_version.empty()) body["preconditions"]["resourceVersion"] = options.resource_version;
   // The server ignores the query of a DELETE that has a body.

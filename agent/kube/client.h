@@ -26,13 +26,10 @@ struct WriteOptions {
   bool dry_run = false;
 };
 
-enum class Propagation { kBackground, kForeground, kOrphan };
-
-// There is no grace period here, so no delete can be forced.
+// Dependents go in the background. There is no grace period here, so no delete can be forced.
 struct DeleteOptions {
   std::string uid;               // When set, another install gives Aborted.
   std::string resource_version;  // When set, a changed object gives Aborted.
-  Propagation propagation = Propagation::kBackground;
   bool dry_run = false;
 };
 

@@ -22,7 +22,7 @@ using nlohmann::json;
 
 constexpr std::size_t kMaxFileBytes = std::size_t{8} << 20;
 
-// A cluster, user or context, with the folder of the file that defined it.
+// A cluster, user or context, with the folder of the file that defined it. Untrusted text has no folder.
 struct Entry {
   json fields;
   std::optional<fs::path> folder;
@@ -161,10 +161,11 @@ class Merged {
   }
 
   absl::StatusOr<Config> Resolve(const std::string& chosen_context) const {
-    Config config{.context = chosen_context.empty() ? current_context_ : chosen_context};
-    if (config.context.empty())
+    const std::string& name = chosen_context.empty() ? current_context_ : chosen_context;
+    if (name.empty())
       return InvalidArgument("the kubeconfig has no current-context; name one with --context");
-    BELAY_ASSIGN_OR_RETURN(const Entry context, Find("context", config.context));
+    BELAY_ASSIGN_OR_RETURN(const Entry context, Find("context", name));
+    Config config;
     if (!context.Get("namespace").empty()) config.ns = context.Get("namespace");
     BELAY_ASSIGN_OR_RETURN(const Entry cluster, Find("cluster", context.Get("cluster")));
     BELAY_RETURN_IF_ERROR(
@@ -225,10 +226,10 @@ absl::StatusOr<Config> LoadConfig(const ConfigOptions& options) {
                   fmt::join(files, ", "));
 }
 
-absl::StatusOr<Config> ParseConfig(std::string_view kubeconfig, const ParseOptions& options) {
+absl::StatusOr<Config> ParseConfig(std::string_view kubeconfig) {
   Merged merged;
-  BELAY_RETURN_IF_ERROR(WithContext(merged.Add(kubeconfig, options.folder), "kubeconfig"));
-  return merged.Resolve(options.context);
+  BELAY_RETURN_IF_ERROR(WithContext(merged.Add(kubeconfig, std::nullopt), "kubeconfig"));
+  return merged.Resolve("");
 }
 
 }  // namespace belay::kube

@@ -54,7 +54,6 @@ struct Config {
   std::optional<Identity> impersonate;
 
   std::string ns = "default";
-  std::string context;  // Empty in a cluster.
   bool in_cluster = false;
 };
 
@@ -67,13 +66,8 @@ struct ConfigOptions {
 // The first of: the named file, the files in KUBECONFIG merged, ~/.kube/config, the pod's service account.
 absl::StatusOr<Config> LoadConfig(const ConfigOptions& options = {});
 
-struct ParseOptions {
-  std::string context;
-  // Relative paths start here. With no folder the text counts as untrusted, as a Secret's is, and may name
-  // neither files nor an exec plugin.
-  std::optional<std::filesystem::path> folder;
-};
-
-absl::StatusOr<Config> ParseConfig(std::string_view kubeconfig, const ParseOptions& options = {});
+// Of the current context. The text counts as untrusted, as a Secret's is, and may name neither files nor an
+// exec plugin.
+absl::StatusOr<Config> ParseConfig(std::string_view kubeconfig);
 
 }  // namespace belay::kube

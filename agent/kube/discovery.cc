@@ -79,10 +79,20 @@ std::vector<std::string> VersionsOf(const json& group) {
   return versions;
 }
 
-absl::StatusOr<Catalog> ReadCatalog(const Client& client, const char* accept) {
+// Hosted clusters report a minor version such as "30+".
+int LeadingNumber(const std::string& text) {
+  int number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+}  // namespace
+
+absl::StatusOr<Catalog> Discover(const Client& client, bool aggregated) {
   Catalog catalog;
   for (const char* root : {"/api", "/apis"}) {
-    BELAY_ASSIGN_OR_RETURN(const json document, Fetch(client, root, accept));
+    BELAY_ASSIGN_OR_RETURN(const json document,
+                           Fetch(client, root, aggregated ? kAggregatedOrPlain : kPlain));
     const std::string kind = Text(document, "/kind");
     if (kind == "APIGroupDiscoveryList") {
       for (const json& group : At(document, "/items")) AddAggregated(catalog, group);
@@ -98,19 +108,6 @@ absl::StatusOr<Catalog> ReadCatalog(const Client& client, const char* accept) {
   }
   return catalog;
 }
-
-// Hosted clusters report a minor version such as "30+".
-int LeadingNumber(const std::string& text) {
-  int number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
-
-}  // namespace
-
-absl::StatusOr<Catalog> Discover(const Client& client) { return ReadCatalog(client, kAggregatedOrPlain); }
-
-absl::StatusOr<Catalog> DiscoverGroupByGroup(const Client& client) { return ReadCatalog(client, kPlain); }
 
 std::shared_ptr<const Catalog> DiscoveryCache::Get() const {
   const MutexLock lock(mutex_);

@@ -15,9 +15,8 @@
 namespace belay::kube {
 
 // A group whose APIService is down is no error: it lands in unavailable_groups.
-absl::StatusOr<Catalog> Discover(const Client& client);
-// The same catalog at one request for each group version, as Discover gets it before Kubernetes 1.27.
-absl::StatusOr<Catalog> DiscoverGroupByGroup(const Client& client);
+// Without `aggregated`, as before Kubernetes 1.27, it takes one request for each group version.
+absl::StatusOr<Catalog> Discover(const Client& client, bool aggregated = true);
 
 // Thread-safe. A catalog that has been handed out never changes.
 class DiscoveryCache {

@@ -192,13 +192,9 @@ absl::Status Lease::Release() {
 
 absl::StatusOr<LeaseState> ReadLease(const Client& client, const std::string& ns, const std::string& name) {
   BELAY_ASSIGN_OR_RETURN(const json lease, client.Get(LeaseTarget(ns, name)));
-  return ToLeaseState(lease);
-}
-
-LeaseState ToLeaseState(const json& lease) {
-  return {.holder = HolderOf(lease),
-          .annotations = TextMap(lease, "/metadata/annotations"),
-          .fresh = !HolderOf(lease).empty() && TimeLeft(lease).count() > 0};
+  return LeaseState{.holder = HolderOf(lease),
+                    .annotations = TextMap(lease, "/metadata/annotations"),
+                    .fresh = !HolderOf(lease).empty() && TimeLeft(lease).count() > 0};
 }
 
 }  // namespace belay::kube

@@ -74,6 +74,5 @@ struct LeaseState {
 
 // NotFound when there is no such Lease.
 absl::StatusOr<LeaseState> ReadLease(const Client& client, const std::string& ns, const std::string& name);
-LeaseState ToLeaseState(const nlohmann::json& lease);
 
 }  // namespace belay::kube

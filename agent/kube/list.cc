@@ -85,26 +85,21 @@ absl::StatusOr<std::string> List(const Client& client, const Target& target, con
   }
 }
 
-absl::StatusOr<Snapshot> ReadSnapshot(const Client& client, const Target& target,
-                                      const ListOptions& options) {
-  Snapshot snapshot;
+absl::StatusOr<std::vector<json>> ListAll(const Client& client, const Target& target,
+                                          const ListOptions& options, std::string* resource_version) {
+  std::vector<json> items;
   absl::Status parsed;
   const auto keep = [&](std::string_view text) {
     absl::StatusOr<json> item = ParseJson(text);
     parsed.Update(item.status());
     if (!item.ok()) return;
     if (options.slim) options.slim(*item);
-    snapshot.items.push_back(*std::move(item));
+    items.push_back(*std::move(item));
   };
-  BELAY_ASSIGN_OR_RETURN(snapshot.resource_version, List(client, target, options, keep));
+  BELAY_ASSIGN_OR_RETURN(const std::string version, List(client, target, options, keep));
   BELAY_RETURN_IF_ERROR(WithContext(parsed, "an item of " + target.plural));
-  return snapshot;
-}
-
-absl::StatusOr<std::vector<json>> ListAll(const Client& client, const Target& target,
-                                          const ListOptions& options) {
-  BELAY_ASSIGN_OR_RETURN(Snapshot snapshot, ReadSnapshot(client, target, options));
-  return std::move(snapshot.items);
+  if (resource_version != nullptr) *resource_version = version;
+  return items;
 }
 
 absl::StatusOr<std::int64_t> Count(const Client& client, const Target& target, const ListOptions& options) {

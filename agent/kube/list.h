@@ -19,7 +19,7 @@ struct ListOptions {
   std::string field_selector;
   bool metadata_only = false;
   int page_size = 250;
-  // ReadSnapshot and ListAll apply it to each item before they read the next, to bound their memory.
+  // ListAll applies it to each item before it reads the next, to bound its memory.
   std::function<void(nlohmann::json&)> slim;
 };
 
@@ -29,16 +29,10 @@ struct ListOptions {
 absl::StatusOr<std::string> List(const Client& client, const Target& target, const ListOptions& options,
                                  const std::function<void(std::string_view)>& on_item);
 
+// On success `resource_version` receives the point from which a watch can follow on.
 absl::StatusOr<std::vector<nlohmann::json>> ListAll(const Client& client, const Target& target,
-                                                    const ListOptions& options = {});
-
-struct Snapshot {
-  std::vector<nlohmann::json> items;
-  std::string resource_version;
-};
-
-// ListAll, with the point from which a watch can follow on.
-absl::StatusOr<Snapshot> ReadSnapshot(const Client& client, const Target& target, const ListOptions& options);
+                                                    const ListOptions& options = {},
+                                                    std::string* resource_version = nullptr);
 
 // One small request where the server reports how many items remain; otherwise it pages through metadata.
 absl::StatusOr<std::int64_t> Count(const Client& client, const Target& target,

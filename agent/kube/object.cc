@@ -17,17 +17,14 @@ namespace {
 
 using nlohmann::json;
 
-const json& Null() {
-  static const json kNull;
-  return kNull;
-}
+const json kNull;
 
 const json& Child(const json& parent, const std::string& key) {
   if (std::size_t index = 0; parent.is_array()) {
-    return absl::SimpleAtoi(key, &index) && index < parent.size() ? parent[index] : Null();
+    return absl::SimpleAtoi(key, &index) && index < parent.size() ? parent[index] : kNull;
   }
   const auto found = parent.find(key);
-  return found == parent.end() ? Null() : *found;
+  return found == parent.end() ? kNull : *found;
 }
 
 // Helm trims and lower-cases its annotations before it compares them.
@@ -61,7 +58,7 @@ bool NestsTooDeep(std::string_view text) {
 }  // namespace
 
 const json& At(const json& root, std::string_view pointer) {
-  if (!pointer.empty() && !pointer.starts_with('/')) return Null();
+  if (!pointer.empty() && !pointer.starts_with('/')) return kNull;
   const json* value = &root;
   while (!pointer.empty()) {
     const std::size_t end = std::min(pointer.find('/', 1), pointer.size());

@@ -1,6 +1,7 @@
 #include "agent/kube/target.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include "agent/base/status.h"
@@ -43,22 +44,15 @@ std::string EncodeQuery(const Query& query) {
 std::string EscapeUrl(std::string_view text) {
   std::string escaped;
   for (const char byte : text) {
-    if (absl::ascii_isalnum(byte) || byte == '-' || byte == '.' || byte == '_' || byte == '~') {
-      escaped += byte;
-    } else {
-      escaped += fmt::format("%{:02X}", static_cast<unsigned char>(byte));
-    }
+    const bool plain = absl::ascii_isalnum(byte) || byte == '-' || byte == '.' || byte == '_' || byte == '~';
+    escaped += plain ? std::string(1, byte) : fmt::format("%{:02X}", static_cast<unsigned char>(byte));
   }
   return escaped;
 }
 
 std::string NameSelector(std::string_view name) {
-  std::string selector = "metadata.name=";
-  for (const char byte : name) {
-    if (byte == '\\' || byte == ',' || byte == '=') selector += '\\';
-    selector += byte;
-  }
-  return selector;
+  return "metadata.name=" +
+         absl::StrReplaceAll(std::string(name), {{"\\", "\\\\"}, {",", "\\,"}, {"=", "\\="}});
 }
 
 }  // namespace belay::kube

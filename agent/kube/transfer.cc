@@ -73,6 +73,24 @@ absl::Status Transfer::Prepare(const Config& config, const Request& request, Att
   return absl::OkStatus();
 }
 
+absl::StatusOr<Response> Transfer::Perform(CURLM* multi, const Request& request,
+                                           const std::stop_token& stop) {
+  curl_multi_add_handle(multi, easy());
+  const std::stop_callback wake(stop, [multi] { curl_multi_wakeup(multi); });
+  for (int running = 1; running != 0;) {
+    if (stop.stop_requested()) return absl::CancelledError("the request was stopped");
+    const CURLMcode progress = curl_multi_perform(multi, &running);
+    if (progress != CURLM_OK) return absl::InternalError(curl_multi_strerror(progress));
+    if (request.on_data && Accepted())
+      BELAY_RETURN_IF_ERROR(request.on_data(std::exchange(response.body, {})));
+    // libcurl shortens this wait to its own next deadline.
+    if (running != 0) curl_multi_poll(multi, nullptr, 0, INT_MAX, nullptr);
+  }
+  int queued = 0;
+  const CURLMsg* outcome = curl_multi_info_read(multi, &queued);
+  return Finish(outcome == nullptr ? CURLE_FAILED_INIT : outcome->data.result);
+}
+
 bool Transfer::Accepted() {
   long code = 0;
   curl_easy_getinfo(easy(), CURLINFO_RESPONSE_CODE, &code);

@@ -1,4 +1,4 @@
-// One HTTP request, set up for libcurl. For the transport only.
+// One HTTP request, set up for libcurl. For the transport and the tunnel only.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -7,7 +7,6 @@
 #include <array>
 #include <string>
 
-#include "agent/base/descriptor.h"
 #include "agent/kube/transport.h"
 
 namespace belay::kube {
@@ -16,6 +15,8 @@ class Transfer {
  public:
   // `request` must outlive the transfer if it has a body. With `upgrade` it only connects, and makes `head`.
   absl::Status Prepare(const Config& config, const Request& request, Attempt attempt, bool upgrade = false);
+  // Adds the transfer to `multi`, where it stays until the caller removes it, and waits for its end.
+  absl::StatusOr<Response> Perform(CURLM* multi, const Request& request, const std::stop_token& stop);
   // Whether the response so far is a success.
   bool Accepted();
   // The response, once libcurl has ended the transfer with `result`.
@@ -45,9 +46,5 @@ class Transfer {
   std::vector<Lines> lines_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{curl_easy_init(), curl_easy_cleanup};
 };
-
-// Sends `head` on a CURLOPT_CONNECT_ONLY connection. After a 101 it copies bytes both ways until either side
-// closes, and reports 200. Any other answer is returned as it is.
-absl::StatusOr<Response> UpgradeAndRelay(CURL* connection, const std::string& head, const Descriptor& local);
 
 }  // namespace belay::kube

@@ -10,7 +10,6 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/base/descriptor.h"
 #include "agent/kube/client.h"
 #include "agent/kube/config.h"
 
@@ -45,10 +44,6 @@ class Transport {
   // exchange.
   void Stream(const Request& request, const Attempt& attempt, std::shared_ptr<TaskGroup> tasks,
               std::function<void(const absl::StatusOr<Response>&)> on_end);
-
-  // Upgrades a GET of `path`, and copies bytes between the server and `local` until either closes.
-  absl::Status Relay(const std::string& path, const Credentials& credentials, const Descriptor& local,
-                     const std::stop_token& stop);
 
  private:
   // A multi handle, which keeps the socket open between requests and makes waits interruptible.

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <sys/socket.h>
 
 #include <memory>
 #include <string>
 
+#include "agent/base/crypto.h"
 #include "agent/base/descriptor.h"
 #include "agent/kube/client.h"
 
@@ -16,19 +18,19 @@ namespace belay::kube {
 class Tunnel {
  public:
   static absl::StatusOr<std::unique_ptr<Tunnel>> Open(Client client, std::string path);
-  Tunnel(Client client, std::string path, Descriptor listener, std::string socket_name);
 
   const std::string& socket_name() const { return socket_name_; }
   // How the latest connection ended.
   absl::Status status() const;
 
  private:
+  Tunnel(Client client, std::string path) : client_(std::move(client)), path_(std::move(path)) {}
   void Serve(const std::stop_token& stop);
 
   const Client client_;
   const std::string path_;
-  const Descriptor listener_;
-  const std::string socket_name_;
+  const std::string socket_name_ = "belay-" + RandomHex(16);
+  const Descriptor listener_{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   mutable Mutex mutex_;
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   TaskGroup serving_{1};

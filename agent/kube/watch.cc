@@ -25,6 +25,8 @@ constexpr milliseconds kLongestPause = seconds(10);
 constexpr milliseconds kWatchLength = seconds(480);
 constexpr milliseconds kWatchMargin = seconds(15);
 
+}  // namespace
+
 // Rounds of a list, when one is needed, and a watch. Whoever drives it sends the watch, and pauses.
 class ListWatch {
  public:
@@ -46,10 +48,9 @@ class ListWatch {
     start_ = Clock::now();
     if (resource_version_.empty()) {
       const milliseconds patience = std::clamp<milliseconds>(Left(), seconds(5), seconds(60));
-      BELAY_ASSIGN_OR_RETURN(Snapshot snapshot,
-                             ReadSnapshot(client_.WithTimeout(patience), target_, options_));
-      resource_version_ = snapshot.resource_version;
-      if (handlers_.on_list) handlers_.on_list(std::move(snapshot.items));
+      BELAY_ASSIGN_OR_RETURN(std::vector<json> items,
+                             ListAll(client_.WithTimeout(patience), target_, options_, &resource_version_));
+      if (handlers_.on_list) handlers_.on_list(std::move(items));
     }
     BELAY_ASSIGN_OR_RETURN(Request request, CollectionRequest(target_, options_, true));
     const seconds length = std::chrono::ceil<seconds>(Spread(kWatchLength));
@@ -146,64 +147,47 @@ class ListWatch {
   bool failing_ = false;
 };
 
-}  // namespace
-
-class Watcher::Rounds {
- public:
-  Rounds(const Client& client, Target target, ListOptions options, WatchHandlers handlers)
-      : watch_(client, std::move(target), std::move(options), std::move(handlers), tasks_->stop_token(),
-               Clock::time_point::max()) {
-    tasks_->Post([this] { Begin(); });
-  }
-  ~Rounds() { tasks_->Stop(); }
-
- private:
-  void Begin() {
-    const absl::StatusOr<Request> request = watch_.Begin();
-    if (!request.ok()) return End(request.status());
-    watch_.client().Stream(*request, tasks_, [this](const absl::Status& status) { End(status); });
-  }
-
-  void End(const absl::Status& status) {
-    const auto resume = [this, round = round_, pause = watch_.End(status)] {
-      if (round != round_) return;
-      ++round_;
-      definition_.reset();
-      tasks_->Post([this] { Begin(); }, pause);
-    };
-    const Target definitions{"apiextensions.k8s.io", "v1", "customresourcedefinitions"};
-    const std::string& group = watch_.target().group;
-    if (!absl::IsNotFound(status) || group.find('.') == std::string::npos || group == definitions.group)
-      return resume();
-    // Spares polling for a kind that is not installed, unless CRDs may not be watched.
-    const auto resume_if = [this, resume](bool condition) {
-      if (condition) tasks_->Post(resume);
-    };
-    definition_.emplace(
-        watch_.client(), definitions.Named(watch_.target().plural + "." + group),
-        ListOptions{.metadata_only = true},
-        WatchHandlers{
-            .on_list = [=](const std::vector<json>& items) { resume_if(!items.empty()); },
-            .on_event = [=](Change change, const json&) { resume_if(change != Change::kDeleted); },
-            .on_error = [=](const absl::Status& error) { resume_if(!absl::IsUnavailable(error)); }});
-    tasks_->Post(resume, kWatchLength);
-  }
-
-  const std::shared_ptr<TaskGroup> tasks_ = std::make_shared<TaskGroup>(1);
-  ListWatch watch_;
-  int round_ = 0;
-  std::optional<Watcher> definition_;
-};
-
 Watcher::Watcher(const Client& client, Target target, ListOptions options, WatchHandlers handlers)
-    : rounds_(std::make_unique<Rounds>(client, std::move(target), std::move(options), std::move(handlers))) {}
+    : watch_(std::make_unique<ListWatch>(client, std::move(target), std::move(options), std::move(handlers),
+                                         tasks_->stop_token(), Clock::time_point::max())) {
+  tasks_->Post([this] { Begin(); });
+}
 
-Watcher::~Watcher() = default;
+Watcher::~Watcher() { tasks_->Stop(); }
+
+void Watcher::Begin() {
+  const absl::StatusOr<Request> request = watch_->Begin();
+  if (!request.ok()) return End(request.status());
+  watch_->client().Stream(*request, tasks_, [this](const absl::Status& status) { End(status); });
+}
+
+void Watcher::End(const absl::Status& status) {
+  const auto resume = [this, round = round_, pause = watch_->End(status)] {
+    if (round != round_) return;
+    ++round_;
+    definition_.reset();
+    tasks_->Post([this] { Begin(); }, pause);
+  };
+  const Target definitions{"apiextensions.k8s.io", "v1", "customresourcedefinitions"};
+  const std::string& group = watch_->target().group;
+  if (!absl::IsNotFound(status) || group.find('.') == std::string::npos || group == definitions.group)
+    return resume();
+  // Spares polling for a kind that is not installed, unless CRDs may not be watched.
+  const auto resume_if = [this, resume](bool condition) {
+    if (condition) tasks_->Post(resume);
+  };
+  definition_ = std::make_unique<Watcher>(
+      watch_->client(), definitions.Named(watch_->target().plural + "." + group),
+      ListOptions{.metadata_only = true},
+      WatchHandlers{.on_list = [=](const std::vector<json>& items) { resume_if(!items.empty()); },
+                    .on_event = [=](Change change, const json&) { resume_if(change != Change::kDeleted); },
+                    .on_error = [=](const absl::Status& error) { resume_if(!absl::IsUnavailable(error)); }});
+  tasks_->Post(resume, kWatchLength);
+}
 
 absl::Status WaitFor(const Client& client, const Target& target, Clock::time_point deadline,
                      const std::stop_token& stop, const std::function<bool(const json*)>& done) {
-  if (target.name.empty())
-    return absl::InvalidArgumentError("a wait for one of " + target.plural + " has no name");
+  if (target.name.empty()) return InvalidArgument("a wait for one of {} has no name", target.plural);
   std::stop_source finished;
   const std::stop_callback forward(stop, [&] { finished.request_stop(); });
   std::optional<absl::Status> outcome;

@@ -27,6 +27,8 @@ struct WatchHandlers {
   std::function<void()> on_recovered;
 };
 
+class ListWatch;
+
 class Watcher {
  public:
   // A target with a name watches that object alone.
@@ -35,8 +37,13 @@ class Watcher {
   ~Watcher();
 
  private:
-  class Rounds;
-  const std::unique_ptr<Rounds> rounds_;
+  void Begin();
+  void End(const absl::Status& status);
+
+  const std::shared_ptr<TaskGroup> tasks_ = std::make_shared<TaskGroup>(1);
+  const std::unique_ptr<ListWatch> watch_;
+  int round_ = 0;
+  std::unique_ptr<Watcher> definition_;  // Of the CRD, while it is missing.
 };
 
 // Blocks until `done` accepts the named object, which is null while it doesn't exist. It outlasts an

@@ -119,7 +119,7 @@ TEST_F(Cluster, DiscoveryOutlivesADeadApiService) {
       Eventually([&] { return cache.Refresh().ok() && cache.Get()->unavailable_groups.contains(group); }));
   const std::string uid = Text(AddMap("a"), "/metadata/uid");
 
-  for (const Catalog& catalog : {*cache.Get(), DiscoverGroupByGroup(client()).value()}) {
+  for (const Catalog& catalog : {*cache.Get(), Discover(client(), /*aggregated=*/false).value()}) {
     const Resource& scaler = catalog.resources.at({"autoscaling", "HorizontalPodAutoscaler"});
     EXPECT_EQ(scaler.version, "v2");
     EXPECT_THAT(scaler.versions, ElementsAre("v1", "v2"));

@@ -29,11 +29,6 @@ struct Credential {
   Owned<EVP_PKEY, EVP_PKEY_free> key;
 };
 
-struct Extension {
-  int nid;
-  std::string value;  // In the syntax of x509v3_config(5).
-};
-
 Bio Reader(const std::string& pem) { return Bio(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size()))); }
 
 std::string Written(const Bio& bio) {
@@ -81,9 +76,9 @@ bool Describe(X509* certificate, const std::string& name, Time not_before, Time 
                                     common_name.data(), static_cast<int>(common_name.size()), -1, 0) == 1;
 }
 
-// Self-signed when `issuer` is null.
+// Self-signed when `issuer` is null. Extensions are NIDs with values in the syntax of x509v3_config(5).
 absl::StatusOr<KeyPair> Issue(const Credential* issuer, const std::string& name, Time not_before,
-                              Time not_after, const std::vector<Extension>& extensions) {
+                              Time not_after, const std::vector<std::pair<int, std::string>>& extensions) {
   Credential made;
   made.certificate.reset(X509_new());
   made.key.reset(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
@@ -128,8 +123,7 @@ absl::StatusOr<KeyPair> MakeServingPair(const KeyPair& authority, std::span<cons
                                         Time not_before, Time not_after) {
   std::vector<std::string> names;
   for (const std::string& host : hosts) {
-    BELAY_ASSIGN_OR_RETURN(std::string name, AltName(host));
-    names.push_back(std::move(name));
+    BELAY_ASSIGN_OR_RETURN(names.emplace_back(), AltName(host));
   }
   const Credential issuer = Parse(authority);
   return Issue(&issuer, "belay agent", not_before, not_after,

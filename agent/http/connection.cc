@@ -9,12 +9,10 @@
 
 #include <array>
 #include <boost/asio/post.hpp>
-#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <boost/core/demangle.hpp>
-
-#include "agent/http/splice.h"
 
 namespace belay::http {
 namespace {
@@ -44,6 +42,20 @@ void TakeTurns(const Socket::executor_type& io, std::shared_ptr<Service> service
     service->handshakes.front()();
     service->handshakes.pop_front();
     if (!service->handshakes.empty()) TakeTurns(io, service);
+  });
+}
+
+// Copies bytes in one direction until either side closes, and then closes both.
+void Copy(const std::shared_ptr<Socket>& from, const std::shared_ptr<Socket>& to,
+          const std::shared_ptr<Piece>& piece = std::make_shared<Piece>()) {
+  const auto on_done = [=](ErrorCode error, std::size_t) {
+    if (!error) return Copy(from, to, piece);
+    std::ignore = from->close(error);
+    std::ignore = to->close(error);
+  };
+  from->async_read_some(asio::buffer(*piece), [=](ErrorCode error, std::size_t size) {
+    if (error) return on_done(error, 0);
+    asio::async_write(*to, asio::buffer(*piece, size), on_done);
   });
 }
 
@@ -256,7 +268,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Tunnel() {
     owed_ = false;
     timer_.cancel();
-    std::make_shared<Splice>(std::shared_ptr<Socket>(shared_from_this(), &socket_))->Start(tunnel_to_);
+    const std::shared_ptr<Socket> client(shared_from_this(), &socket_);
+    const auto server = std::make_shared<Socket>(socket_.get_executor());
+    server->async_connect({asio::ip::address_v4::loopback(), tunnel_to_}, [client, server](ErrorCode error) {
+      if (error) return;
+      std::ignore = server->set_option(asio::ip::tcp::no_delay(true), error);
+      Copy(client, server);
+      Copy(server, client);
+    });
   }
 
   // Closing with unread input resets the connection, and the client could lose the response.
@@ -285,8 +304,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Step after_write_ = nullptr;
   std::unique_ptr<wire::request_parser<wire::string_body>> parser_;
   Clock::time_point deadline_;
-  bool owed_ =
-      false;  // A handshake or a request has begun, and is neither answered nor counted as abandoned.
+  // A handshake or a request has begun, and is neither answered nor counted as abandoned.
+  bool owed_ = false;
   std::uint16_t tunnel_to_ = 0;
 };
 

@@ -42,8 +42,6 @@ class ServerIdentity {
   // When Renew next has work: at two thirds of the serving certificate's life.
   Time next_renewal() const;
 
-  ServerIdentity(const ServerIdentity&) = delete;
-  ServerIdentity& operator=(const ServerIdentity&) = delete;
   ~ServerIdentity();
 
  private:

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/steady_timer.hpp>
 #include <charconv>
 #include <csignal>
 #include <future>
@@ -57,88 +56,20 @@ tcp::endpoint Resolve(const Address& address) {
   return (v4 == found.end() ? found.begin() : v4)->endpoint();
 }
 
-struct Listener : Service {
-  tcp::acceptor acceptor{Io()};
-  asio::steady_timer retry{Io()};
-};
-
-void Accept(const std::shared_ptr<Listener>& listener) {
-  if (listener->stopped) return;
-  listener->acceptor.async_accept(Io().get_executor(), [listener](ErrorCode error, Socket socket) {
-    if (listener->stopped) return;
+void Accept(const std::shared_ptr<Service>& service) {
+  if (service->stopped) return;
+  service->acceptor.async_accept(Io().get_executor(), [service](ErrorCode error, Socket socket) {
+    if (service->stopped) return;
     if (error) {
       // Such as running out of file descriptors, which an immediate retry would spin on.
-      spdlog::warn("cannot accept a connection on {}: {}", listener->options.listen, error.message());
-      listener->retry.expires_after(kAcceptRetry);
-      return listener->retry.async_wait([listener](ErrorCode) { Accept(listener); });
+      spdlog::warn("cannot accept a connection on {}: {}", service->options.listen, error.message());
+      service->accept_retry.expires_after(kAcceptRetry);
+      return service->accept_retry.async_wait([service](ErrorCode) { Accept(service); });
     }
-    Serve(std::move(socket), listener);
-    Accept(listener);
+    Serve(std::move(socket), service);
+    Accept(service);
   });
 }
-
-class AsioServer final : public Server {
- public:
-  AsioServer(const Options& options, Handler handler)
-      : listener_(new Listener{{.options = options, .handler = std::move(handler)}}) {}
-
-  ~AsioServer() override {
-    std::promise<void> closed;
-    const std::future<void> done = closed.get_future();
-    asio::post(Io(), [listener = listener_, closed = std::move(closed)]() mutable {
-      ErrorCode ignored;
-      listener->stopped = true;
-      std::ignore = listener->acceptor.close(ignored);
-      for (Socket* socket : listener->sockets) std::ignore = socket->close(ignored);
-      closed.set_value();
-    });
-    done.wait();
-    listener_->handlers.Stop();
-    listener_->handler = nullptr;
-  }
-
-  absl::Status Listen(const Address& address) {
-    try {
-      const tcp::endpoint endpoint = Resolve(address);
-      tcp::acceptor& acceptor = listener_->acceptor;
-      acceptor.open(endpoint.protocol());
-      acceptor.set_option(tcp::acceptor::reuse_address(true));
-      if (endpoint.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false));
-      acceptor.bind(endpoint);
-      acceptor.listen();
-      port_ = acceptor.local_endpoint().port();
-    } catch (const boost::system::system_error& error) {
-      return Unavailable("cannot listen on {}: {}", listener_->options.listen, error.code().message());
-    }
-    asio::post(Io(), [listener = listener_] { Accept(listener); });
-    return absl::OkStatus();
-  }
-
-  std::uint16_t port() const override { return port_; }
-
-  absl::Status SetKeyPair(const KeyPair& key_pair) override {
-    if (!listener_->options.tls) return FailedPrecondition("the server was started without TLS");
-    auto context = std::make_shared<asio::ssl::context>(asio::ssl::context::tls_server);
-    SSL_CTX* const native = context->native_handle();
-    SSL_CTX_set_min_proto_version(native, TLS1_2_VERSION);
-    SSL_CTX_set_mode(native, SSL_MODE_RELEASE_BUFFERS);
-    // The API server resumes no session.
-    SSL_CTX_set_session_cache_mode(native, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(native, 0);
-    ErrorCode error;
-    error = context->use_certificate_chain(asio::buffer(key_pair.certificate), error);
-    if (!error)
-      error = context->use_private_key(asio::buffer(key_pair.private_key), asio::ssl::context::pem, error);
-    if (error) return absl::InvalidArgumentError("cannot use the TLS key pair: " + error.message());
-    // Open connections keep the old context alive through OpenSSL's reference count.
-    asio::post(Io(), [listener = listener_, context = std::move(context)] { listener->tls = context; });
-    return absl::OkStatus();
-  }
-
- private:
-  const std::shared_ptr<Listener> listener_;
-  std::uint16_t port_ = 0;
-};
 
 }  // namespace
 
@@ -165,12 +96,65 @@ absl::StatusOr<Address> SplitAddress(std::string_view address) {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Handler handler) {
   if (options.handler_threads < 1) return InvalidArgument("a server needs a handler thread");
   BELAY_ASSIGN_OR_RETURN(const Address address, SplitAddress(options.listen));
-  auto server = std::make_unique<AsioServer>(options, std::move(handler));
+  const std::shared_ptr<Service> service(
+      new Service{.options = options, .handler = std::move(handler), .acceptor = tcp::acceptor(Io())});
+  std::unique_ptr<Server> server(new Server(service));
   if (options.tls) {
     BELAY_RETURN_IF_ERROR(server->SetKeyPair(*options.tls));
   }
   BELAY_RETURN_IF_ERROR(server->Listen(address));
   return server;
+}
+
+Server::~Server() {
+  std::promise<void> closed;
+  const std::future<void> done = closed.get_future();
+  asio::post(Io(), [service = service_, closed = std::move(closed)]() mutable {
+    ErrorCode ignored;
+    service->stopped = true;
+    std::ignore = service->acceptor.close(ignored);
+    for (Socket* socket : service->sockets) std::ignore = socket->close(ignored);
+    closed.set_value();
+  });
+  done.wait();
+  service_->handlers.Stop();
+  service_->handler = nullptr;
+}
+
+absl::Status Server::Listen(const Address& address) {
+  try {
+    const tcp::endpoint endpoint = Resolve(address);
+    tcp::acceptor& acceptor = service_->acceptor;
+    acceptor.open(endpoint.protocol());
+    acceptor.set_option(tcp::acceptor::reuse_address(true));
+    if (endpoint.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false));
+    acceptor.bind(endpoint);
+    acceptor.listen();
+    port_ = acceptor.local_endpoint().port();
+  } catch (const boost::system::system_error& error) {
+    return Unavailable("cannot listen on {}: {}", service_->options.listen, error.code().message());
+  }
+  asio::post(Io(), [service = service_] { Accept(service); });
+  return absl::OkStatus();
+}
+
+absl::Status Server::SetKeyPair(const KeyPair& key_pair) {
+  if (!service_->options.tls) return FailedPrecondition("the server was started without TLS");
+  auto context = std::make_shared<asio::ssl::context>(asio::ssl::context::tls_server);
+  SSL_CTX* const native = context->native_handle();
+  SSL_CTX_set_min_proto_version(native, TLS1_2_VERSION);
+  SSL_CTX_set_mode(native, SSL_MODE_RELEASE_BUFFERS);
+  // The API server resumes no session.
+  SSL_CTX_set_session_cache_mode(native, SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_num_tickets(native, 0);
+  ErrorCode error;
+  error = context->use_certificate_chain(asio::buffer(key_pair.certificate), error);
+  if (!error)
+    error = context->use_private_key(asio::buffer(key_pair.private_key), asio::ssl::context::pem, error);
+  if (error) return absl::InvalidArgumentError("cannot use the TLS key pair: " + error.message());
+  // Open connections keep the old context alive through OpenSSL's reference count.
+  asio::post(Io(), [service = service_, context = std::move(context)] { service->tls = context; });
+  return absl::OkStatus();
 }
 
 }  // namespace belay::http

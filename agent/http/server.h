@@ -49,6 +49,8 @@ using Reply = std::function<void(Response)>;
 // Called on the scheduler's threads, several at once, and may block.
 using Handler = std::function<void(Request, Reply)>;
 
+struct Service;
+
 class Server {
  public:
   struct Options {
@@ -68,16 +70,22 @@ class Server {
   // Returns once the port accepts connections.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options, Handler handler);
 
-  Server() = default;
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   // Closes every connection and waits only for the handlers that are running.
-  virtual ~Server() = default;
+  ~Server();
 
-  virtual std::uint16_t port() const = 0;
+  std::uint16_t port() const { return port_; }
 
   // New connections get this certificate. On an error the old one stays. Thread-safe.
-  virtual absl::Status SetKeyPair(const KeyPair& key_pair) = 0;
+  absl::Status SetKeyPair(const KeyPair& key_pair);
+
+ private:
+  explicit Server(std::shared_ptr<Service> service) : service_(std::move(service)) {}
+  absl::Status Listen(const Address& address);
+
+  const std::shared_ptr<Service> service_;
+  std::uint16_t port_ = 0;
 };
 
 }  // namespace belay::http

@@ -68,17 +68,29 @@ std::string NeedsConfirmation(const Part& part) {
 }
 
 std::string Evidence(Source source) {
-  static const std::map<Source, const char*> kEvidence = {
-      {Source::kManifest, "the manifest lists it"},
-      {Source::kHook, "it is one of the release's hooks"},
-      {Source::kCrdFolder, "the chart's crds/ folder installed it"},
-      {Source::kMadeByHook, "a hook's Job created it"},
-      {Source::kEarlierPlan, "an earlier teardown traced it to the release"},
-      {Source::kEarlierDependant, "an earlier teardown traced it to the release"},
-      {Source::kOlm, "OLM installed it for the release's Subscription"},
-      {Source::kPolicy, "a ReleasePolicy lists it"},
-      {Source::kHome, "it is the release's namespace"}};
-  return kEvidence.contains(source) ? kEvidence.at(source) : "it was confirmed";
+  switch (source) {
+    case Source::kManifest:
+      return "the manifest lists it";
+    case Source::kHook:
+      return "it is one of the release's hooks";
+    case Source::kCrdFolder:
+      return "the chart's crds/ folder installed it";
+    case Source::kMadeByHook:
+      return "a hook's Job created it";
+    case Source::kEarlierPlan:
+    case Source::kEarlierDependant:
+      return "an earlier teardown traced it to the release";
+    case Source::kOlm:
+      return "OLM installed it for the release's Subscription";
+    case Source::kPolicy:
+      return "a ReleasePolicy lists it";
+    case Source::kHome:
+      return "it is the release's namespace";
+    case Source::kClaimTemplate:
+    case Source::kHookConfigMap:
+      break;
+  }
+  return "it was confirmed";
 }
 
 }  // namespace

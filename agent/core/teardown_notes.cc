@@ -36,21 +36,34 @@ std::string DescribeWave(const Wave& wave) {
 }
 
 std::string_view ReasonFor(Stage stage) {
-  static const std::map<Stage, std::string_view> kReasons = {
-      {Stage::kDeadWebhooks, "first, because it has no backend and fails the requests that it matches"},
-      {Stage::kDependants, "before the operator's own resources, while its controllers run"},
-      {Stage::kListed, "in the policy's order, while the controllers run"},
-      {Stage::kOwnResources, "while the controllers that clear finalizers still run"},
-      {Stage::kWebhooks, "after the finalizers have run, and before its backend stops"},
-      {Stage::kSubscriptions, "before the operator, which OLM would otherwise install again"},
-      {Stage::kWorkloads, "once nothing needs its controllers"},
-      {Stage::kRest, "after the workloads that may use it"},
-      {Stage::kAccess, "after the workloads that need its rights"},
-      {Stage::kHookLeftovers, "after the last hook that may use it"},
-      {Stage::kCrds, "once it has no instances"},
-      {Stage::kNamespaces, "once it is empty"},
-      {Stage::kHome, "once it is empty"}};
-  return kReasons.at(stage);
+  switch (stage) {
+    case Stage::kDeadWebhooks:
+      return "first, because it has no backend and fails the requests that it matches";
+    case Stage::kDependants:
+      return "before the operator's own resources, while its controllers run";
+    case Stage::kListed:
+      return "in the policy's order, while the controllers run";
+    case Stage::kOwnResources:
+      return "while the controllers that clear finalizers still run";
+    case Stage::kWebhooks:
+      return "after the finalizers have run, and before its backend stops";
+    case Stage::kSubscriptions:
+      return "before the operator, which OLM would otherwise install again";
+    case Stage::kWorkloads:
+      return "once nothing needs its controllers";
+    case Stage::kRest:
+      return "after the workloads that may use it";
+    case Stage::kAccess:
+      return "after the workloads that need its rights";
+    case Stage::kHookLeftovers:
+      return "after the last hook that may use it";
+    case Stage::kCrds:
+      return "once it has no instances";
+    case Stage::kNamespaces:
+    case Stage::kHome:
+      break;
+  }
+  return "once it is empty";
 }
 
 }  // namespace belay::teardown

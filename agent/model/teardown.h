@@ -30,6 +30,9 @@ enum class Source : std::uint8_t {
   kHome,  // The namespace that holds the release's records.
 };
 
+// Stands for the UID of an object that does not exist. No object has it.
+inline constexpr const char* kGoneUid = "gone";
+
 struct Part {
   ObjectRef ref;
   Source source = Source::kManifest;

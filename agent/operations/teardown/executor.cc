@@ -60,6 +60,13 @@ class Executor {
       : run_{draft, backend, execution, ToProgress(saved)} {
     if (!saved.is_null()) return;
     progress_.data = draft.Data();
+    // A yes is no more for an object that takes a free name than for one that replaces another.
+    const auto release = draft.context.inventory.Known(draft.composition.release);
+    for (const Part& part : draft.survey.composition.parts) {
+      if (part.source == Source::kManifest && release->FindData(part.ref) != nullptr &&
+          !draft.survey.objects.contains(part.ref))
+        progress_.data.push_back({part.ref, kGoneUid});
+    }
     for (const Item& item : first_.deletes() | std::views::filter(IsUsersResource))
       progress_.approved.insert(KeyOf(item.ref()));
   }

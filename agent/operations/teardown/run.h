@@ -20,7 +20,7 @@ struct Progress {
   std::string hook_begun;            // Whatever now has this hook's name is this teardown's own run of it.
   std::vector<Sighting> hooks_made;  // Objects that were not there before.
   std::set<std::string> approved;    // The users' resources that the confirmed plan listed.
-  std::vector<Sighting> data;        // And its data objects.
+  std::vector<Sighting> data;        // And its data objects, with those that it found absent.
   bool removing = false;             // From here on, the release cannot be left as it was.
 };
 

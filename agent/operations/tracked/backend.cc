@@ -20,8 +20,6 @@ using nlohmann::json;
 using teardown::Reader;
 
 constexpr Seconds kHookPollInterval{1};
-// Of a part that no longer exists. No object has it.
-constexpr const char* kGoneUid = "gone";
 constexpr const char* kOwnHook = "belay.dev/hook";
 
 std::set<ObjectRef> EverListed(const Release& release) {
@@ -164,7 +162,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
       const LiveObject live = kube::ToLiveObject(object, ref.group_kind());
       if (object.is_null()) {
         // The planner still needs to know which Services and workloads there were.
-        composition.parts.push_back({.ref = ref, .uid = kGoneUid});
+        composition.parts.push_back({.ref = ref, .uid = teardown::kGoneUid});
         continue;
       }
       const Marks marks = tracker_.ReadMarks(tracking_, object, ref.group_kind());
@@ -277,7 +275,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
     namespaces_.clear();
     for (const teardown::Part& part : composition.parts) {
       if (IsNamespace(part.ref) && part.source == teardown::Source::kManifest && !part.keep &&
-          part.uid != kGoneUid)
+          part.uid != teardown::kGoneUid)
         namespaces_.push_back(part.ref);
     }
     for (const ObjectRef& ref : namespaces_) composition.shared.emplace(ref, snapshot_.desired.engine);

@@ -34,8 +34,6 @@ inline bool WasLetGo(const Release& release) {
 // Whether a release that is gone has been remembered for long enough.
 bool MayForget(const Release& release, Time now);
 
-using belay::HasSecret;
-
 // Whether this very version of a record's Secret has been read.
 bool HasRecord(const Release& release, const LiveObject& secret);
 

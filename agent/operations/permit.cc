@@ -118,7 +118,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     const Release& release = *snapshot_.release;
     v1::Plan plan;
     plan.set_summary(fmt::format("let go of {}: Helm forgets it, and its objects go on running", key_));
-    for (const Revision& revision : release.revisions | std::views::filter(core::HasSecret)) {
+    for (const Revision& revision : release.revisions | std::views::filter(HasSecret)) {
       AddStep(plan, fmt::format("delete the record of revision {}", revision.record.revision),
               "the journal keeps a copy");
     }
@@ -139,7 +139,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
                core::decision::Authorize{core::VersionOf(*snapshot_.release),
                                          Authority{Authority::Kind::kLetGo, spec_.reason()}, caller_.name}));
     // Oldest first, so that an interruption leaves the release as Helm last had it.
-    for (const Revision& revision : snapshot_.release->revisions | std::views::filter(core::HasSecret)) {
+    for (const Revision& revision : snapshot_.release->revisions | std::views::filter(HasSecret)) {
       BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision.record));
       execution.Say(fmt::format("deleted the record of revision {}", revision.record.revision));
     }

@@ -135,7 +135,7 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
   // The record with this number that the plan was made from.
   const Record& Planned(int revision) const {
     const Revision* live = FindIf(snapshot_.release->revisions, [&](const Revision& r) {
-      return r.record.revision == revision && core::HasSecret(r);
+      return r.record.revision == revision && HasSecret(r);
     });
     return (live == nullptr ? snapshot_.release->Find(revision) : live)->record;
   }

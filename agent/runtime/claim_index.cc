@@ -57,8 +57,7 @@ Claims ClaimIndex::Build(const kube::Client& client, const Catalog& catalog) {
     unvisited.pop_back();
     // A claim that a Pod owns is scratch space, made to go with it.
     if (IsPod(owner.ref) || visited.contains(owner.uid)) continue;
-    const Resource* resource = catalog.Find(owner.ref.group_kind());
-    if (resource != nullptr && !resource->namespaced) owner.ref.ns.clear();
+    owner.ref = catalog.Scoped(owner.ref);
     result.owners.insert(owner.ref);
 
     if (const auto known = owners_by_uid_.find(owner.uid); known != owners_by_uid_.end()) {

@@ -22,7 +22,7 @@ constexpr std::size_t kBatchSize = 12;
 core::ReadScope Outdated(const Release& release, const std::vector<runtime::RecordVersion>& live) {
   core::ReadScope scope;
   for (const Revision& revision : release.revisions) {
-    if (core::HasSecret(revision) && !release.tracking) scope.revisions.insert(revision.record.revision);
+    if (HasSecret(revision) && !release.tracking) scope.revisions.insert(revision.record.revision);
   }
   for (const runtime::RecordVersion& version : live) {
     if (core::HasRecord(release, {.uid = version.uid, .resource_version = version.resource_version})) {

@@ -22,7 +22,7 @@ void AddHooks(v1::Plan& plan, const Reader& reader, std::string_view event,
   for (const DeleteHook& hook : hooks) {
     AddStep(plan,
             fmt::format("{} the {} hook {}", RunsPod(hook) ? "run" : "create", event,
-                        reader.Scoped(hook.hook.object.ref)),
+                        reader.catalog().Scoped(hook.hook.object.ref)),
             RunsPod(hook) ? "if it fails, the delete stops" : "");
   }
 }

@@ -125,7 +125,7 @@ class HelmBackend final : public TeardownBackend {
     execution_->Say("delete Helm's records");
     // Oldest first, so that an interruption leaves the one that says how far the teardown got.
     for (const Revision& revision : release->revisions) {
-      if (core::HasSecret(revision))
+      if (HasSecret(revision))
         BELAY_RETURN_IF_ERROR(operations::DeleteRecord(caller_.client, revision.record));
     }
     return context_.inventory.Refresh(key_);

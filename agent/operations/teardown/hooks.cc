@@ -74,7 +74,8 @@ class HookRunner {
 
   absl::Status RunOne(const DeleteHook& hook, std::size_t index) {
     const std::string key = fmt::format("{} {}", event_, index);
-    const std::string name = fmt::format("{} hook {}", event_, reader_.Scoped(hook.hook.object.ref));
+    const std::string name =
+        fmt::format("{} hook {}", event_, reader_.catalog().Scoped(hook.hook.object.ref));
     if (run_.progress.hooks_done.contains(key)) return absl::OkStatus();
     BELAY_RETURN_IF_ERROR(run_.MayStart(name));
     BELAY_RETURN_IF_ERROR(run_.backend.Confirm().status());
@@ -108,7 +109,7 @@ class HookRunner {
 
   absl::StatusOr<HookResult> Perform(const DeleteHook& hook, const std::string& key) {
     if (nodeless_ && RunsPod(hook)) return Unrunnable(kNoNodes);
-    const ObjectRef ref = reader_.Scoped(hook.hook.object.ref);
+    const ObjectRef ref = reader_.catalog().Scoped(hook.hook.object.ref);
     absl::StatusOr<kube::Target> target = reader_.TargetOf(ref);
     absl::StatusOr<json> object = ObjectOf(hook);
     if (!target.ok() || !object.ok())

@@ -92,12 +92,6 @@ Found Reader::ToFound(const json& object, const GroupKind& kind) const {
   return found;
 }
 
-ObjectRef Reader::Scoped(ObjectRef ref) const {
-  const Resource* resource = catalog_->Find(ref.group_kind());
-  if (resource != nullptr && !resource->namespaced) ref.ns.clear();
-  return ref;
-}
-
 absl::StatusOr<kube::Target> Reader::TargetOf(const ObjectRef& ref) const {
   if (const Resource* resource = catalog_->Find(ref.group_kind())) return kube::TargetFor(*resource, ref);
   if (catalog_->unavailable_groups.contains(ref.group))

@@ -41,8 +41,6 @@ class Reader {
     return {client_.WithTimeout(timeout), catalog_, inventory_};
   }
 
-  // Drops the namespace of a cluster-scoped object.
-  ObjectRef Scoped(ObjectRef ref) const;
   // NotFound when the kind is not served, and Unavailable when discovery cannot tell.
   absl::StatusOr<kube::Target> TargetOf(const ObjectRef& ref) const;
 

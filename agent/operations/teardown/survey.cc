@@ -29,9 +29,9 @@ class Surveyor {
 
   absl::StatusOr<Survey> Take(const TeardownSettings& settings) && {
     Composition& composition = survey_.composition;
-    for (Part& part : composition.parts) part.ref = reader_.Scoped(part.ref);
+    for (Part& part : composition.parts) part.ref = reader_.catalog().Scoped(part.ref);
     for (const auto& [ref, who] : std::exchange(composition.shared, {})) {
-      composition.shared.emplace(reader_.Scoped(ref), who);
+      composition.shared.emplace(reader_.catalog().Scoped(ref), who);
     }
     BELAY_RETURN_IF_ERROR(AddPolicyParts(settings));
     BELAY_RETURN_IF_ERROR(AddClaims());

@@ -132,7 +132,7 @@ class QuickRecords final : public runtime::Source {
     core::SourceReading reading;
     if (revisions.empty()) {
       for (const Revision& known : release.revisions) {
-        if (core::HasSecret(known) && !release.tracking && cluster.Find(known.record.revision) == nullptr)
+        if (HasSecret(known) && !release.tracking && cluster.Find(known.record.revision) == nullptr)
           revisions.insert(known.record.revision);
       }
       for (const auto& [revision, record] : cluster.records) {

@@ -17,7 +17,7 @@ from harness.kube import path_of
 from harness.process import eventually
 
 NAMESPACES, NAMES_EACH = 50, 200
-ROUNDS, SECONDS_EACH = 12, 0.6
+ROUNDS, SECONDS_EACH = 40, 0.6
 CLAIM = {"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}
 
 

@@ -190,8 +190,8 @@ std::optional<Seen> Referee::Coverage(const Word& word, Part part, bool by_hook,
   if (word.plan) {
     if (existed || (by_hook && same_install)) return Seen::kDataPermitted;
     // The admission policy knows a removal only by its time.
-    const bool replaced = (*word.plan)[part] && passage.reviewed;
-    return !replaced && object.created <= word.given ? std::optional(Seen::kLostBeyondPlan) : std::nullopt;
+    const bool by_time = !passage.reviewed && object.created <= word.given;
+    return by_time ? std::optional(Seen::kLostBeyondPlan) : std::nullopt;
   }
   const bool whole = word.part == kPartCount;
   const bool covered = existed || (whole && same_install);

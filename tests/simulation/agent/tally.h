@@ -70,7 +70,7 @@ inline constexpr auto kSeenNames = std::to_array<std::string_view>({
     "LIMIT: data of Argo CD's lost before the agent saw it listed",
     "LIMIT: data lost under a permit that expired with the agent away",
     "LIMIT: data lost that was made in the same second as the consent",
-    "LIMIT: data lost that was made between a confirmed plan and its removal",
+    "LIMIT: data lost with the webhook away, made between a confirmed plan and its removal",
     "LIMIT: an instance lost that was made while its empty CRD was judged",
     "uninstall allowed by a permit",
     "uninstall allowed by its engine",

@@ -205,8 +205,7 @@ void Trim(Release& release, int keep) {
     if (!kept.empty() && !indexed.contains(&*revision)) revision->record.contents = {};
     if (HasSecret(*revision) || &*revision == last_good || keep-- > 0) kept.push_back(std::move(*revision));
   }
-  std::ranges::reverse(kept);
-  release.revisions = std::move(kept);
+  release.revisions = std::vector(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
 }
 
 bool MayForget(const Release& release, Time now) {

@@ -110,6 +110,7 @@ void Transport::Stream(const Request& request, const Attempt& attempt, std::shar
     return on_end(status);
   stream->transfer.Set(CURLOPT_WRITEFUNCTION, &OpenStream::Receive);
   stream->transfer.Set(CURLOPT_WRITEDATA, stream.get());
+  stream->transfer.Set(CURLOPT_UPLOAD_BUFFERSIZE, 16L << 10);  // libcurl's least. A watch keeps it for life.
   // The multi handle serves every cluster and every identity.
   stream->transfer.Set(CURLOPT_FORBID_REUSE, 1L);
   stream->tasks = std::move(tasks);

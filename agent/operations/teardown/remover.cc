@@ -42,7 +42,7 @@ class Remover {
     Advance();
     bool announced = false;
     while (!pending_.empty()) {
-      const absl::Status waited = WaitForOne();
+      absl::Status waited = WaitForOne();
       if (!waited.ok() && !absl::IsDeadlineExceeded(waited)) return waited;
       Advance();
       if (waited.ok() || pending_.empty()) continue;

@@ -123,7 +123,8 @@ class TrackedBackend final : public teardown::TeardownBackend {
     if (!deletion_.checkpoint.is_null() &&
         kube::Text(deletion_.checkpoint, "/incarnation") != tracking_.install)
       return Refusal(v1::REASON_PLAN_CHANGED, "it was installed anew while the agent was down");
-    if (release_.HasRecords() && desired.intent == Intent::kUnknown) {
+    // Leftovers too: the engine may have installed the release again.
+    if (desired.intent == Intent::kUnknown) {
       return Refusal(v1::REASON_ENGINE_DISAGREES, "belay cannot tell whether {} would undo this: {}",
                      desired.engine, desired.why);
     }

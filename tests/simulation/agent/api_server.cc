@@ -64,9 +64,11 @@ class Attempt {
     if (!cluster.guard) return absl::OkStatus();
     if (world_.on_request) world_.on_request(request);
     const Milliseconds timeout = WebhookTimeout(cluster.guard->plan.scope, request);
+    const bool uninstalls = request.after && IsUninstall(request.after->status);
+    world_.referee.UninstallsInReview(uninstalls ? 1 : 0);
     const std::optional<Verdict> verdict =
         timeout == Milliseconds() ? std::nullopt : world_.agent.Review(request, timeout);
-    const bool uninstalls = request.after && IsUninstall(request.after->status);
+    world_.referee.UninstallsInReview(uninstalls ? -1 : 0);
     // The agent may have begun a removal, whatever becomes of the request.
     if (uninstalls) world_.referee.BeginRemoval(passage.arrived);
     if (request.verb == Verb::kDelete && IsData(request.part))

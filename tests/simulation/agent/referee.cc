@@ -64,7 +64,7 @@ void Referee::Permitted(Part part, Time expires) {
   const Secret* last = world_.cluster.Last();
   const bool leaving = world_.cluster.tracked ? world_.cluster.application.deleting
                                               : last == nullptr || IsUninstall(last->status);
-  if (leaving || (operation_.tears_down && operation_.automatic)) BeginRemoval();
+  if (leaving || uninstalls_in_review_ > 0 || (operation_.tears_down && operation_.automatic)) BeginRemoval();
   Interfered();
 }
 
@@ -297,7 +297,9 @@ void Referee::Created(const Client& client, Part part, const Passage& passage) {
 
 void Referee::DeleteJudged(const Client& client, Part part, const Passage& passage) {
   const Object& object = world_.cluster.objects.at(part);
-  if (object.exists() && Excuse(client, part, false, passage) == Seen::kDataPermitted)
+  if (!object.exists()) return;
+  const std::optional<Seen> excuse = Excuse(client, part, false, passage);
+  if (excuse == Seen::kDataPermitted || excuse == Seen::kDataHarmless || excuse == Seen::kLostInstance)
     passed_[object.uid] = Now();
 }
 

@@ -77,6 +77,8 @@ class Referee {
   void Reinstalled(int record_uid);
   // A permit that has counted since `when` lasts until the removal ends.
   void BeginRemoval(Time when = Now());
+  // An uninstall that is being judged may use a permit that comes meanwhile.
+  void UninstallsInReview(int change) { uninstalls_in_review_ += change; }
 
   // What happens to the agent, and what it reports.
   void AgentStarted();
@@ -162,6 +164,7 @@ class Referee {
   std::map<std::string, Submission> submissions_;
   std::set<std::string> started_;
   int disturbances_ = 0;
+  int uninstalls_in_review_ = 0;
 
   struct {
     Submission submission;

@@ -217,9 +217,12 @@ class Reviewer {
     // dies.
     const Hook* hook = RunningHook();
     const Revision* newest = t_.release().Newest();
-    const bool stopped = t_.release().level == Level::kProtected && hook != nullptr &&
-                         hook->ServesOnlyDelete() && newest != nullptr &&
-                         newest->record.contents.FindHook(hook->object.ref) != nullptr;
+    const bool of_newest =
+        hook != nullptr && newest != nullptr && newest->record.revision == Before()->revision;
+    const Hook* stored = of_newest ? newest->record.contents.FindHook(hook->object.ref) : nullptr;
+    // An earlier attempt may have left the hook Running, and then it says nothing of this one.
+    const bool stopped = t_.release().level == Level::kProtected && stored != nullptr &&
+                         hook->ServesOnlyDelete() && stored->phase != "Running";
     if (Counts() && ((Uninstalls() && !stopped) || (verdict.repeat && users.contains(review_.user))))
       users[review_.user] = t_.now;
     if (!answer.is_new) return;

@@ -32,8 +32,10 @@ class ReleasePlanner {
                               release_.tracking ? release_.tracking->objects : std::vector<ManifestObject>()};
     const Contents& contents = newest == nullptr || release_.tracking ? listed : newest->record.contents;
     if (release_.level != Level::kObserved) Show(contents);
-    // What a revision under way drops is still there, and an uninstall that it overtook would delete it.
-    if (release_.level != Level::kObserved && IsPending(release_.Status())) {
+    // Until a revision is deployed, what it drops is still there, and an uninstall of an older one deletes
+    // it.
+    if (release_.level != Level::kObserved && newest != nullptr &&
+        release_.Status() != HelmStatus::kDeployed) {
       for (const Revision& revision : release_.revisions) Show(revision.record.contents);
     }
     for (const std::string& user : snapshot.refused_users) entries.push_back(RefusedEntry(key, user));
@@ -42,7 +44,7 @@ class ReleasePlanner {
       if (!release_.tracking) entries.push_back(AllowEntry(key, kForever));
     } else if (const Removal* removal = DataRemoval(snapshot)) {
       // Once the records are gone the webhook lets leftovers through one by one, and the entry is saved.
-      if (release_.HasRecords()) entries.push_back(AllowEntry(key, removal->began));
+      if (release_.HasRecords()) entries.push_back(AllowEntry(key, removal->covers_until()));
     } else if (const Permit* permit = ReleasePermit(snapshot)) {
       entries.push_back(AllowEntry(key, permit->created));
     } else {

@@ -90,7 +90,8 @@ class Decider {
                     .who = asked.who,
                     .began = asked.asked.value_or(snapshot_.now),
                     .let_go = authority.kind == kLetGo || authority.kind == kEngineLeft,
-                    .covers_data = authority.by_person()};
+                    .covers_data = authority.by_person(),
+                    .confirmed = asked.confirmed};
     if (removal.covers_data)
       removal.objects = authority.kind == kConfirmedPlan ? asked.objects : release_.sightings;
     Note(removal.revision, asked.who, removal.let_go ? "let go" : "removal allowed", ToString(authority));
@@ -120,7 +121,7 @@ bool Covers(const Removal& removal, const LiveObject& object) {
   // A yes to a plan is for the objects that it showed, and not for others that have taken their names.
   const bool replaced = removal.authority.kind == Authority::Kind::kConfirmedPlan &&
                         FindBy(removal.objects, &Sighting::ref, object.ref) != nullptr;
-  return !replaced && object.created <= removal.began;
+  return !replaced && object.created <= removal.covers_until();
 }
 
 }  // namespace belay::core

@@ -19,7 +19,8 @@ struct Authorize {
   std::string who;
   std::vector<Sighting> objects;  // The data in a confirmed plan.
   Desired engine;
-  std::optional<Time> asked;  // When the request came. What is newer may be another install's.
+  std::optional<Time> asked;      // When the request came. What is newer may be another install's.
+  std::optional<Time> confirmed;  // When the plan was.
 };
 
 struct EndRemoval {

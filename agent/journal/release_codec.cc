@@ -104,6 +104,7 @@ void Fields(Is<Removal> auto& removal, auto& field) {
   field("traced", removal.traced);
   field("handed_over", removal.handed_over);
   field("objects", removal.objects);
+  field("confirmed", removal.confirmed);
 }
 
 void Fields(Is<Binding> auto& binding, auto& field) {

@@ -1,6 +1,8 @@
 #include "agent/operations/teardown/backend.h"
 
 #include "agent/base/status.h"
+#include "agent/base/time.h"
+#include "agent/kube/object.h"
 
 namespace belay::teardown {
 
@@ -11,7 +13,9 @@ TeardownBackend::TeardownBackend(const Deletion& deletion)
       snapshot_(deletion.snapshot),
       release_(*snapshot_.release),
       key_(release_.key),
-      version_(core::VersionOf(release_)) {}
+      version_(core::VersionOf(release_)),
+      confirmed_(Seconds(kube::Number(deletion.checkpoint, "/confirmed", Now().time_since_epoch().count()))) {
+}
 
 absl::StatusOr<std::shared_ptr<const Release>> TeardownBackend::Confirm() const {
   BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
@@ -32,6 +36,7 @@ absl::Status TeardownBackend::Authorize(const std::vector<Sighting>& confirmed) 
     authorize.engine = context_.inventory.GetWithFreshIntent(key_).desired;
   } else {
     authorize.authority = {Authority::Kind::kConfirmedPlan, deletion_.spec.reason()};
+    authorize.confirmed = confirmed_;
   }
   BELAY_RETURN_IF_ERROR(operations::Decide(context_, key_, std::move(authorize)));
   return context_.in_agent() ? context_.settle_guard() : absl::OkStatus();

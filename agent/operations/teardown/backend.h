@@ -51,6 +51,7 @@ class TeardownBackend {
   absl::Status Trace(std::vector<Sighting> objects) const;
   // What a later backend needs of this one after a crash.
   virtual nlohmann::json Checkpoint() const = 0;
+  Time confirmed() const { return confirmed_; }
 
  protected:
   // Journals the removal: by the caller's confirmed plan, or by the consent that the agent acts on.
@@ -65,6 +66,7 @@ class TeardownBackend {
   const Release& release_;
   const ReleaseKey& key_;
   const std::string version_;  // As in core::VersionOf.
+  const Time confirmed_;       // The checkpoint keeps it.
   operations::Execution* execution_ = nullptr;
 };
 

@@ -245,6 +245,7 @@ class Executor {
 
 absl::Status Run::Save() const {
   json checkpoint = backend.Checkpoint();
+  checkpoint["confirmed"] = backend.confirmed().time_since_epoch().count();
   checkpoint["progress"] = {{"hooksDone", progress.hooks_done},
                             {"hookBegun", progress.hook_begun},
                             {"hooksMade", ToJson(progress.hooks_made)},

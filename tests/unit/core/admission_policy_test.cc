@@ -86,9 +86,11 @@ TEST_F(AdmissionPolicy, AManagedReleaseIsHeldOnlyAgainstWhoeverWasJustRefused) {
   EXPECT_THAT(*Plan().parameter, IsEmpty());
 }
 
-TEST_F(AdmissionPolicy, ShowsTheKindsThatARevisionUnderWayHasYetToPrune) {
+TEST_F(AdmissionPolicy, ShowsTheKindsThatARevisionDropsUntilItIsDeployed) {
   Deploy(Chart({kWeb, kClaim}));
   Begin(kPendingUpgrade, Chart({kClaim}));
+  EXPECT_TRUE(Plan().scope.object_kinds.contains(kWeb.group_kind()));
+  Set(2, kFailed);
   EXPECT_TRUE(Plan().scope.object_kinds.contains(kWeb.group_kind()));
   Set(2, kDeployed);
   EXPECT_FALSE(Plan().scope.object_kinds.contains(kWeb.group_kind()));

@@ -109,6 +109,20 @@ TEST_F(Steps, ThePolicyKnowsOfARefusedUninstallBeforeHelmDoes) {
   EXPECT_THAT(state_.refused_users, IsEmpty());
 }
 
+TEST_F(Steps, AHookThatAnEarlierAttemptLeftRunningDoesNotStopThisOne) {
+  for (const std::string stored_phase : {"", "Running"}) {
+    release.revisions.back().record.contents.hooks = {HookOn(kWipeJob, {"pre-delete"}, stored_phase)};
+    Start();
+    review::UpdateRecord uninstall = Uninstall();
+    uninstall.written.contents.hooks = {HookOn(kWipeJob, {"pre-delete"}, "Running")};
+    Ask(uninstall);
+    FinishReads();
+
+    ASSERT_TRUE(Take<effect::SettlePolicy>());
+    EXPECT_EQ(state_.refused_users.contains("helm"), stored_phase == "Running");
+  }
+}
+
 TEST_F(Steps, APermittedUninstallBeginsOnlyOnceTheJournalHasIt) {
   Grant();
   Start();
@@ -188,6 +202,17 @@ TEST(Removals, AConfirmedPlanCoversItsUidsAndNoOtherObjectOfTheirNames) {
   LiveObject claim = Story::Marked(kClaim);
   EXPECT_TRUE(Covers(removal, claim));
   claim.uid = "another";
+  EXPECT_FALSE(Covers(removal, claim));
+}
+
+TEST(Removals, AResumedTeardownCoversNothingMadeSinceItsPlanWasConfirmed) {
+  const Removal removal{.authority = {Authority::Kind::kConfirmedPlan},
+                        .began = Story::kStart + Seconds(10),
+                        .confirmed = Story::kStart};
+  LiveObject claim = Story::Marked(kClaim);
+  claim.created = Story::kStart;
+  EXPECT_TRUE(Covers(removal, claim));
+  claim.created += Seconds(1);
   EXPECT_FALSE(Covers(removal, claim));
 }
 

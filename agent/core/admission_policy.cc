@@ -52,7 +52,9 @@ class ReleasePlanner {
         entries.push_back({PolicyRule::kNamespace, ns, ""});
       for (const Sighting& seen : release_.sightings) sighted_[seen.ref] = seen.uid;
       if (release_.level == Level::kProtected) release_.tracking ? ProtectTracked() : Protect(contents);
-      // The next request of a refused uninstall is for its hook, at any level.
+      // The next request of a refused uninstall is for its hook, at any level. Its record may be gone by now.
+      if (!release_.removal)
+        std::ranges::for_each(snapshot.refused_hooks, [this](auto& ref) { NameHook(ref); });
       for (const Hook& hook : contents.hooks) {
         if (!snapshot.refused_users.empty() && !release_.removal && hook.ServesOnlyDelete())
           NameHook(hook.object.ref);

@@ -1,6 +1,7 @@
 #include "agent/core/refused_uninstalls.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace belay::core {
 namespace {
@@ -42,6 +43,14 @@ std::optional<Hook> RefusedUninstalls::FindHook(const ObjectRef& ref) const {
     }
   }
   return std::nullopt;
+}
+
+std::vector<ObjectRef> RefusedUninstalls::DeleteOnlyHooks() const {
+  std::vector<ObjectRef> refs;
+  for (const Hook& hook : attempts_ | std::views::transform(&Attempt::delete_hooks) | std::views::join) {
+    if (hook.ServesOnlyDelete()) refs.push_back(hook.object.ref);
+  }
+  return refs;
 }
 
 bool RefusedUninstalls::Awaits(const ObjectRef& ref) const {

@@ -26,6 +26,7 @@ class RefusedUninstalls {
   // The delete hook of this name that an open attempt's record has, which belay may never have read.
   std::optional<Hook> FindHook(const ObjectRef& ref) const;
 
+  std::vector<ObjectRef> DeleteOnlyHooks() const;
   // Whether an attempt has yet to delete this.
   bool Awaits(const ObjectRef& ref) const;
 

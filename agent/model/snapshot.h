@@ -19,8 +19,9 @@ struct ReleaseSnapshot {
   std::vector<Permit> permits;  // All that name the release, valid or not.
   Desired desired;
   Time now{};
-  std::set<std::string> refused_users;  // Those whose uninstall of the release was just refused.
-  bool stale = false;                   // The release could not be read again for this decision.
+  std::set<std::string> refused_users;   // Those whose uninstall of the release was just refused.
+  std::vector<ObjectRef> refused_hooks;  // The delete-only hooks that those attempts have yet to create.
+  bool stale = false;                    // The release could not be read again for this decision.
 };
 
 }  // namespace belay

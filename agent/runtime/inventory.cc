@@ -47,6 +47,7 @@ ReleaseSnapshot Inventory::Get(const ReleaseKey& key) const {
   ReleaseSnapshot snapshot =
       core::SnapshotOf(view.release, *cluster(), engines_.Cached(*view.release), Now());
   snapshot.refused_users = std::move(view.refused_users);
+  snapshot.refused_hooks = std::move(view.refused_hooks);
   return snapshot;
 }
 

@@ -91,6 +91,7 @@ class Inventory {
   struct View {
     std::shared_ptr<const Release> release;
     std::set<std::string> refused_users;
+    std::vector<ObjectRef> refused_hooks;
 
     bool operator==(const View&) const = default;
   };

@@ -89,7 +89,6 @@ void InventorySync::OnEngineChange(std::function<void()> look) {
 void InventorySync::WatchClaims() {
   const auto on_list = [this](const std::vector<nlohmann::json>& claims) {
     claims_.Replace(claims);
-    claims_listed_ = true;
     jobs_.Add(Job::kClaims);
   };
   const auto on_event = [this](kube::Change change, const nlohmann::json& claim) {
@@ -115,9 +114,10 @@ void InventorySync::WatchRules() {
 bool InventorySync::Do(Job job) {
   switch (job) {
     case Job::kClaims:
-      if (!claims_listed_) break;
-      inventory_.SetClaims(claims_.Build(client_, *discovery_.Get()));
-      SetListed("claims");
+      if (Claims claims = claims_.Build(client_, *discovery_.Get()); claims.uids) {
+        inventory_.SetClaims(std::move(claims));
+        SetListed("claims");
+      }
       break;
     case Job::kEngines:
       NoteEngines();

@@ -39,7 +39,6 @@ class InventorySync {
   Inventory& inventory_;
   kube::DiscoveryCache& discovery_;
   ClaimIndex claims_;
-  std::atomic<bool> claims_listed_ = false;
   std::vector<std::function<void()>> engine_looks_;
   std::set<std::string> unreadable_engines_;  // The job kEngines alone uses it.
 

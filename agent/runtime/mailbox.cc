@@ -204,6 +204,7 @@ void Inventory::Drain(const ReleaseKey& key, Mailbox& mailbox) {
 bool Inventory::Publish(const ReleaseKey& key, const core::ReleaseState& state) {
   View view{state.release};
   for (const auto& [user, last] : state.refused_users) view.refused_users.insert(user);
+  if (!view.refused_users.empty()) view.refused_hooks = state.attempts.DeleteOnlyHooks();
 
   const MutexLock lock(mutex_);
   if (state.IsBehind()) {

@@ -214,9 +214,37 @@ def test_the_teardown_waits_for_pre_delete_hooks_and_keeps_what_is_marked(agent,
     assert "PreDelete hooks" in belay.await_status(app, state="removing")["problem"]
     assert all_live(kube, app)
 
+    kube.end_job(ns, "uninstall", succeeded=True)
     app.drop_finalizer(PRE_DELETE)
     app.cascade_to_the_end()
     assert not kube.get(CLAIM, ns, "data") and kube.is_live(*address(kept))
+
+
+@pytest.mark.parametrize("succeeds", [True, False])
+def test_the_teardown_waits_for_a_hook_that_argo_cd_has_lost_sight_of(agent, app, belay, kube, ns, succeeds):
+    """Argo CD drops its finalizer when it looks again before its cache has the hook that it has just made."""
+    app.create([CASCADE, PRE_DELETE]).sync(claim(ns), config(ns))
+    app.await_guarded(belay, revision=1)
+    app.delete()
+    belay.permit(app)
+    assert app.apply(job(ns, "backup", {HOOK: "PreDelete"})) == ""
+    if not succeeds:
+        kube.end_job(ns, "backup", succeeded=False)
+    app.drop_finalizer(PRE_DELETE)
+
+    def progress():
+        operations = json.loads(belay.run("operations", "list", app.name, "-n", app.ns, "-o", "json").stdout)["operations"]
+        return belay.run("operations", "get", operations[0]["id"]).output
+
+    eventually(lambda: f"Job {ns}/backup has not succeeded" in progress() or not all_live(kube, app))
+    assert all_live(kube, app) and app.cascade()
+    if succeeds:
+        kube.end_job(ns, "backup", succeeded=True)
+    else:
+        assert "annotate it belay.dev/allow-delete=true" in progress()
+        kube.patch("Job", ns, "backup", {"metadata": {"annotations": {"belay.dev/allow-delete": "true"}}})
+    app.cascade_to_the_end()
+    assert not kube.get(CLAIM, ns, "data")
 
 
 def test_post_delete_hooks_with_rbac_run_and_go(shop, belay, kube, ns):

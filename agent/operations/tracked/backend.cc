@@ -8,6 +8,7 @@
 #include "agent/base/time.h"
 #include "agent/core/consent.h"
 #include "agent/core/teardown.h"
+#include "agent/core/tracked.h"
 #include "agent/kube/object.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/teardown/composition.h"
@@ -223,11 +224,13 @@ class TrackedBackend final : public teardown::TeardownBackend {
 
   json Checkpoint() const override { return {{"incarnation", tracking_.install}}; }
 
-  // What the engine is still waiting for before it deletes, other than belay's own hook. Empty when nothing.
+  // What must end before any object goes, other than belay's own hook. Empty when nothing. An engine whose
+  // cache lacks a hook that it has just made can take that for done, so the hooks themselves are read too.
   absl::StatusOr<std::string> AwaitedByEngine() const {
     const ReleaseSnapshot snapshot = context_.inventory.GetWithFreshIntent(key_);
     if (snapshot.desired.intent == Intent::kUnknown) return snapshot.desired.why;
-    if (!snapshot.desired.working) return "";
+    const bool working = snapshot.desired.working;
+    if (!working && core::IsHandedOver(*snapshot.release)) return "";
 
     const Reader reader(context_.client, context_.discovery.Get());
     std::set<std::pair<GroupKind, std::string>> places = {{{"batch", "Job"}, ""}};
@@ -243,16 +246,20 @@ class TrackedBackend final : public teardown::TeardownBackend {
         const Marks marks = tracker_.ReadMarks(tracking_, item, kind);
         const LiveObject hook = kube::ToLiveObject(item, kind);
         if (!marks.tracked || !marks.delete_hook || !hook.owners.empty()) continue;
+        if (!working && (!marks.delete_only || hook.allow_delete || hook.created < tracking_.created))
+          continue;
         if (!kube::Annotation(item, kOwnHook).empty()) {
           has_own_hook = true;
           continue;
         }
         BELAY_ASSIGN_OR_RETURN(const json whole, reader.Get(hook.ref));
-        if (kube::Text(whole, "/status/phase") != "Succeeded" && !kube::HasCondition(whole, "Complete"))
-          return fmt::format("the delete hook {} has not succeeded", hook.ref);
+        if (kube::Text(whole, "/status/phase") == "Succeeded" || kube::HasCondition(whole, "Complete"))
+          continue;
+        return fmt::format("the delete hook {} has not succeeded{}", hook.ref,
+                           working ? "" : ". To go on without it, annotate it belay.dev/allow-delete=true");
       }
     }
-    return has_own_hook ? "" : snapshot.desired.why;
+    return has_own_hook || !working ? "" : snapshot.desired.why;
   }
 
   // The engine runs the delete hooks, and one that fails is a veto.

@@ -77,7 +77,7 @@ absl::StatusOr<Question> PlanDelete(World& world, const v1::DeleteSpec& spec) {
   if (plan.has_refusal()) return operations::ToStatus(plan.refusal());
   if (plan.steps().empty()) return absl::NotFoundError("there is nothing to do");
   world.Say("belay asks whether to {}", plan.summary());
-  request.mutable_teardown()->set_reason(world.referee.PlanShown(plan));
+  request.mutable_teardown()->set_reason(world.referee.PlanShown());
   return Question{std::move(request), plan.digest()};
 }
 

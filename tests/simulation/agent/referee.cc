@@ -68,17 +68,12 @@ void Referee::Permitted(Part part, Time expires) {
   Interfered();
 }
 
-std::string Referee::PlanShown(const v1::Plan& plan) {
-  Chart shown;
-  for (const v1::ObjectChange& change : plan.changes()) {
-    const Part part = PartOf(change.object());
-    if (change.kind() == v1::ObjectChange::KIND_REMOVED && part != kPartCount) shown.set(part);
-  }
+std::string Referee::PlanShown() {
   plans_.push_back({.install = LatestInstall(),
                     .id = world_.cluster.NextId(),
                     .given = Time::max(),
                     .begun = true,
-                    .plan = shown});
+                    .plan = true});
   return std::to_string(plans_.size() - 1);
 }
 
@@ -144,7 +139,6 @@ void Referee::AgentStarted() {
 
 void Referee::AgentCrashed() {
   CatchUp();
-  CloseRemovalWindow();
   operation_ = {};
   ++disturbances_;
 }
@@ -264,13 +258,7 @@ void Referee::Requested(const Client& client) {
   }
   if (operation_.plan != 0 && Origin() > operation_.plan && Origin() == operation_.submission.origin)
     Fail(Invariant::kYesCoversItsPlan, "a teardown began, though the release was made anew after its plan");
-  CloseRemovalWindow();
-}
-
-// A teardown journals its removal before its first change.
-void Referee::CloseRemovalWindow() {
   operation_.plan = 0;
-  for (Word& word : words_) word.given = std::min(word.given, Now());
 }
 
 void Referee::Interfered() {
@@ -484,13 +472,15 @@ void Referee::OperationStarted(const v1::Operation& operation, const v1::PlanReq
     world_.Count(cluster.tracked ? Seen::kTeardownTracked : Seen::kTeardownUnattended);
     return BeginRemoval();
   }
-  operation_.plan = words_.emplace_back(plans_.at(std::stoul(request.teardown().reason()))).id;
+  Word& yes = plans_.at(std::stoul(request.teardown().reason()));
+  yes.given = std::min(yes.given, Now());
+  operation_.plan = words_.emplace_back(yes).id;
 }
 
 void Referee::OperationEnded(const v1::Operation& operation) {
   const v1::Reason reason = operation.failure().reason();
   world_.Say("belay: {}", operation.has_failure() ? operation.failure().message() : operation.result());
-  CloseRemovalWindow();
+  operation_.plan = 0;
   if (!std::exchange(operation_.tears_down, false)) return;
   const bool disturbed = disturbances_ != operation_.submission.disturbances ||
                          troubled_until_ > operation_.submission.time ||

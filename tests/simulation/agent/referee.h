@@ -55,7 +55,7 @@ class Referee {
   // What people ask for. `part` is kPartCount for the whole release.
   void Permitted(Part part, Time expires);
   // Returns the reason to give with the yes, by which its operation is known.
-  std::string PlanShown(const v1::Plan& plan);
+  std::string PlanShown();
 
   // What the API server sees.
   Passage Arrived(const Client& client);
@@ -101,13 +101,13 @@ class Referee {
     Part part = kPartCount;
     int install = 0;  // The latest that had begun.
     int id = 0;       // When it was given.
-    Time given{};     // For a yes to a plan, by when its removal had begun.
+    Time given{};     // For a yes to a plan, when its operation first started.
     Time expires{};
-    bool begun = false;         // A removal began under it, and so it no longer expires.
-    int overtaken_by = 0;       // The UID of the record that called that removal off, or followed it.
-    int tied_install = 0;       // One that began later within the second in which it was given.
-    bool by_tie = false;        // It follows from a permit that covers its install only by such a tie.
-    std::optional<Chart> plan;  // For a yes to a plan, what that would delete.
+    bool begun = false;    // A removal began under it, and so it no longer expires.
+    int overtaken_by = 0;  // The UID of the record that called that removal off, or followed it.
+    int tied_install = 0;  // One that began later within the second in which it was given.
+    bool by_tie = false;   // It follows from a permit that covers its install only by such a tie.
+    bool plan = false;     // It is a yes to a plan.
   };
 
   // A revision that was written as failed.
@@ -129,7 +129,6 @@ class Referee {
   bool HasDeleteHookFailed(bool by_belay_too) const;
   bool HasEngineMovedOn(const Secret& record) const;
   bool ShowedLife(const Client& helm, const Secret& record) const;
-  void CloseRemovalWindow();
 
   void JudgeDataLoss(const Client& client, Part part, bool by_hook, const Passage& passage);
   void JudgeRefused(const Client& client, const std::string& change);

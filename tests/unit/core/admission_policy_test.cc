@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "agent/core/refused_uninstalls.h"
 #include "tests/unit/core/builders.h"
 
 namespace belay::core {
@@ -25,6 +26,7 @@ struct AdmissionPolicy : testing::Test, Story {
     std::vector<ReleaseSnapshot> snapshots = others;
     snapshots.push_back(snapshot());
     snapshots.back().refused_users = refused_users;
+    snapshots.back().refused_hooks = attempts.DeleteOnlyHooks();
     std::ranges::sort(snapshots, {}, [](const ReleaseSnapshot& each) { return each.release->key; });
     return planner.Plan(snapshots, std::make_shared<Claims>(claims), std::make_shared<Catalog>(), now);
   }
@@ -50,6 +52,7 @@ struct AdmissionPolicy : testing::Test, Story {
   GuardPlanner planner;
   std::vector<ReleaseSnapshot> others;
   std::set<std::string> refused_users;
+  RefusedUninstalls attempts;
 };
 
 TEST_F(AdmissionPolicy, NamesWhatHelmsMarksCannotShow) {
@@ -84,6 +87,16 @@ TEST_F(AdmissionPolicy, AManagedReleaseIsHeldOnlyAgainstWhoeverWasJustRefused) {
   }
   refused_users.clear();
   EXPECT_THAT(*Plan().parameter, IsEmpty());
+}
+
+TEST_F(AdmissionPolicy, NamesTheHookOfARefusedUninstallWhoseRecordHasBeenReplaced) {
+  desired.engine = "Fleet";
+  Deploy(Chart({kWeb}));
+  refused_users = {"bob"};
+  attempts.StatusRefused({.contents = Chart({kWeb}, {HookOn(kWipeJob, {"pre-delete"}, "Running")})}, now);
+
+  EXPECT_THAT(*Plan().parameter, ElementsAre(Pair("belay.dev/entries.d", "\nprod:|shop: ubob hJob/wipe ")));
+  EXPECT_THAT(Plan().scope.policy_hook_kinds, ElementsAre(kWipeJob.group_kind()));
 }
 
 TEST_F(AdmissionPolicy, ShowsTheKindsThatARevisionDropsUntilItIsDeployed) {

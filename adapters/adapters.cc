@@ -1,7 +1,5 @@
 #include "adapters/adapters.h"
 
-#include <set>
-
 #include "adapters/argocd/adapter.h"
 #include "adapters/fleet/adapter.h"
 #include "adapters/sveltos/adapter.h"

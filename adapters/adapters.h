@@ -3,11 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <functional>
-#include <memory>
-#include <string>
-#include <vector>
-
 #include "adapters/options.h"
 #include "agent/kube/client.h"
 #include "agent/runtime/adapter.h"

@@ -3,25 +3,20 @@
 
 #include <absl/strings/escaping.h>
 
-#include <algorithm>
 #include <initializer_list>
-#include <string>
-#include <string_view>
-#include <utility>
 
-#include "agent/base/time.h"
 #include "agent/kube/object.h"
 
 namespace belay::adapters {
 
-using Type = nlohmann::json::value_t;
+using Type = json::value_t;
 
 // Complains of the first of these fields that is present with another type, if any. Such an object is of a
 // schema that belay does not know, and reading the field as empty could pass for consent.
-inline std::string TypeFault(const nlohmann::json& object,
+inline std::string TypeFault(const json& object,
                              std::initializer_list<std::pair<std::string_view, Type>> fields) {
   for (const auto& [pointer, type] : fields) {
-    const nlohmann::json& value = kube::At(object, pointer);
+    const json& value = At(object, pointer);
     if (!value.is_null() && value.type() != type)
       return "belay does not know this form of " + std::string(pointer);
   }
@@ -37,15 +32,10 @@ inline std::string ExactVersion(const std::string& version) {
   return exact ? version : "";
 }
 
-// Zero when it is absent.
-inline Time TimeAt(const nlohmann::json& object, std::string_view pointer) {
-  return ParseTime(kube::Text(object, pointer)).value_or(Time{});
-}
-
 // A Secret's data, decoded.
-inline std::map<std::string, std::string> SecretData(const nlohmann::json& secret) {
+inline std::map<std::string, std::string> SecretData(const json& secret) {
   std::map<std::string, std::string> data;
-  for (const auto& [key, encoded] : kube::TextMap(secret, "/data")) absl::Base64Unescape(encoded, &data[key]);
+  for (const auto& [key, encoded] : TextMap(secret, "/data")) absl::Base64Unescape(encoded, &data[key]);
   return data;
 }
 

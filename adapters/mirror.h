@@ -1,15 +1,6 @@
 // One collection of an engine's objects in memory, cut down to what its adapter reads. Thread-safe.
 #pragma once
 
-#include <spdlog/spdlog.h>
-
-#include <functional>
-#include <map>
-#include <memory>
-#include <string>
-#include <utility>
-#include <vector>
-
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
@@ -28,7 +19,7 @@ using View = absl::StatusOr<std::shared_ptr<const Items<Item>>>;
 template <typename Item>
 class Mirror {
  public:
-  using Parse = Item (*)(const nlohmann::json&);
+  using Parse = Item (*)(const json&);
 
   // A target with a name is the collection of that one object.
   Mirror(kube::Client client, kube::Target target, Parse parse, kube::ListOptions options = {})
@@ -54,14 +45,12 @@ class Mirror {
     const auto set = [this, on_change](View<Item> view) {
       if (Set(std::move(view))) on_change();
     };
-    return std::make_shared<kube::Watcher>(
-        client_, target_, options_,
-        kube::WatchHandlers{
-            .on_list = [this, set](const std::vector<nlohmann::json>& objects) { set(Index(objects)); },
-            .on_event = [this, set](kube::Change change,
-                                    const nlohmann::json& object) { set(With(change, object)); },
-            .on_error = [this, set](const absl::Status& status) { set(Explain(status)); },
-            .on_recovered = [this, set] { set(items()); }});
+    kube::WatchHandlers handlers;
+    handlers.on_list = [this, set](const std::vector<json>& objects) { set(Index(objects)); };
+    handlers.on_event = [this, set](kube::Change change, const json& object) { set(With(change, object)); };
+    handlers.on_error = [this, set](const absl::Status& status) { set(Explain(status)); };
+    handlers.on_recovered = [this, set] { set(items()); };
+    return std::make_shared<kube::Watcher>(client_, target_, options_, std::move(handlers));
   }
 
  private:
@@ -73,18 +62,18 @@ class Mirror {
     return NotFound("{} does not serve {} as {}", client_.server(), what, target_.version);
   }
 
-  std::string KeyOf(const nlohmann::json& object) const {
-    const std::string ns = target_.ns.empty() ? kube::Text(object, "/metadata/namespace") : "";
-    return (ns.empty() ? "" : ns + "/") + kube::Text(object, "/metadata/name");
+  std::string KeyOf(const json& object) const {
+    const std::string ns = target_.ns.empty() ? Text(object, "/metadata/namespace") : "";
+    return (ns.empty() ? "" : ns + "/") + Text(object, "/metadata/name");
   }
 
-  std::shared_ptr<const Items<Item>> Index(const std::vector<nlohmann::json>& objects) const {
+  std::shared_ptr<const Items<Item>> Index(const std::vector<json>& objects) const {
     auto indexed = std::make_shared<Items<Item>>();
-    for (const nlohmann::json& object : objects) indexed->emplace(KeyOf(object), parse_(object));
+    for (const json& object : objects) indexed->emplace(KeyOf(object), parse_(object));
     return indexed;
   }
 
-  std::shared_ptr<const Items<Item>> With(kube::Change change, const nlohmann::json& object) const {
+  std::shared_ptr<const Items<Item>> With(kube::Change change, const json& object) const {
     auto changed = std::make_shared<Items<Item>>(*items());
     changed->erase(KeyOf(object));
     if (change != kube::Change::kDeleted) changed->emplace(KeyOf(object), parse_(object));

@@ -1,8 +1,7 @@
 // Where the engines are.
 #pragma once
 
-#include <string>
-#include <vector>
+#include "agent/model/common.h"
 
 namespace belay::adapters {
 

@@ -2,8 +2,6 @@
 
 #include <atomic>
 
-#include "adapters/argocd/application.h"
-#include "adapters/argocd/live.h"
 #include "adapters/argocd/marks.h"
 #include "adapters/mirror.h"
 #include "agent/base/time.h"
@@ -12,8 +10,6 @@
 
 namespace belay::adapters::argocd {
 namespace {
-
-using nlohmann::json;
 
 constexpr std::chrono::seconds kTimeout{5};
 
@@ -175,26 +171,23 @@ class ArgoCd final : public runtime::Tracker {
     sync.update({{"prune", true},
                  {"syncOptions", application.sync_options},
                  {"syncStrategy", {{"apply", json::object()}}}});
-    const json patch = {{"metadata", {{"resourceVersion", kube::Text(object, "/metadata/resourceVersion")}}},
+    const json patch = {{"metadata", {{"resourceVersion", Text(object, "/metadata/resourceVersion")}}},
                         {"operation", {{"initiatedBy", {{"username", who}}}, {"sync", std::move(sync)}}}};
     return client.MergePatch(TargetOf(tracking.source.ref), patch, {.dry_run = dry_run}).status();
   }
 
   absl::Status Prompt(const Tracking& tracking, bool confirmed) const override {
-    const absl::StatusOr<json> object = argo_.GetMetadata(TargetOf(tracking.source.ref));
-    const std::string deleted = object.ok() ? kube::Text(*object, "/metadata/deletionTimestamp") : "";
-    absl::Status status = object.status();
+    const kube::Target target = TargetOf(tracking.source.ref);
+    absl::StatusOr<json> object = argo_.GetMetadata(target);
     if (object.ok()) {
       json annotations = {{"argocd.argoproj.io/refresh", "normal"}};
       // It must not be earlier than the deletion, or than a sync that is waiting for it, by Argo CD's clock.
-      const Time when = std::max(Now(), ParseTime(deleted).value_or(Time{}));
-      if (confirmed && !deleted.empty())
-        annotations["argocd.argoproj.io/deletion-approved"] = FormatTime(when);
-      const json patch = {{"metadata", {{"uid", tracking.install}, {"annotations", std::move(annotations)}}}};
-      status = argo_.MergePatch(TargetOf(tracking.source.ref), patch).status();
+      if (const Time deleted = TimeAt(*object, "/metadata/deletionTimestamp"); confirmed && deleted != Time())
+        annotations["argocd.argoproj.io/deletion-approved"] = FormatTime(std::max(Now(), deleted));
+      object =
+          argo_.MergePatch(target, {{"metadata", {{"uid", tracking.install}, {"annotations", annotations}}}});
     }
-    return absl::IsNotFound(status) ? absl::OkStatus()
-                                    : WithContext(status, "cannot annotate " + ToString(tracking.source.ref));
+    return WithContext(IgnoreNotFound(object.status()), "cannot annotate " + ToString(tracking.source.ref));
   }
 
  private:

@@ -1,30 +1,15 @@
 #include "adapters/argocd/application.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
 #include "adapters/argocd/marks.h"
 #include "agent/base/text.h"
-#include "agent/base/time.h"
-#include "agent/kube/object.h"
 
 namespace belay::adapters::argocd {
 namespace {
-
-using kube::At;
-using kube::Text;
-using kube::Texts;
-using nlohmann::json;
 
 constexpr std::size_t kMaxListed = 20'000;
 constexpr std::size_t kMaxTextBytes = 300;
 constexpr std::size_t kCommitDigits = 40;
 constexpr std::size_t kShortCommitDigits = 8;
-
-Time TimeAt(const json& object, std::string_view pointer) {
-  return ParseTime(Text(object, pointer)).value_or(Time{});
-}
 
 std::string Start(std::string_view text) { return Truncate(text, kMaxTextBytes); }
 
@@ -66,7 +51,7 @@ std::optional<Sync> SyncOf(const json& object) {
   const json& history = At(status, "/history");
   const json& state = At(status, "/operationState");
   if (!history.is_array() || history.empty() || !At(object, "/operation").is_null() ||
-      Text(state, "/phase") != "Succeeded" || kube::Flag(state, "/operation/sync/dryRun")) {
+      Text(state, "/phase") != "Succeeded" || Flag(state, "/operation/sync/dryRun")) {
     return std::nullopt;
   }
   const json& entry = history.back();
@@ -85,11 +70,11 @@ std::optional<Sync> SyncOf(const json& object) {
   const bool several = !At(entry, "/sources").empty();
   for (const char* field : {several ? "revisions" : "revision", several ? "sources" : "source"})
     source[field] = At(entry, std::string("/") + field);
-  return Sync{.id = std::to_string(kube::Number(entry, "/id")),
+  return Sync{.id = std::to_string(Number(entry, "/id")),
               .at = TimeAt(entry, "/deployedAt"),
               .chart = ChartOf(entry),
               .revision = Shorten(revisions),
-              .source = kube::DumpJson(source),
+              .source = DumpJson(source),
               .compared = compared,
               .healthy = Text(status, "/health/status") == "Healthy" && ErrorOf(status).empty()};
 }
@@ -98,12 +83,11 @@ std::vector<Listed> ListedOf(const json& status) {
   std::vector<Listed> listed;
   for (const json& item : At(status, "/resources")) {
     ObjectRef ref{Text(item, "/group"), Text(item, "/kind"), Text(item, "/namespace"), Text(item, "/name")};
-    if (kube::Flag(item, "/hook") || ref.kind.empty() || ref.name.empty() || listed.size() == kMaxListed)
-      continue;
+    if (Flag(item, "/hook") || ref.kind.empty() || ref.name.empty() || listed.size() == kMaxListed) continue;
     if (IsBuiltInClusterScoped(ref.group_kind())) ref.ns.clear();
     listed.push_back({.object = {.ref = std::move(ref), .version = Text(item, "/version")},
                       .synced = Text(item, "/status") == "Synced",
-                      .extra = kube::Flag(item, "/requiresPruning")});
+                      .extra = Flag(item, "/requiresPruning")});
   }
   return listed;
 }
@@ -111,7 +95,7 @@ std::vector<Listed> ListedOf(const json& status) {
 }  // namespace
 
 Settings ToSettings(const json& config_map) {
-  std::map<std::string, std::string> data = kube::TextMap(config_map, "/data");
+  std::map<std::string, std::string> data = TextMap(config_map, "/data");
   Settings settings{.installation = data["installationID"]};
   if (data["application.resourceTrackingMethod"] == "label") {
     settings.label = data["application.instanceLabelKey"];
@@ -132,7 +116,7 @@ Application ToApplication(const json& object) {
                           .cluster = name.empty() ? Text(spec, "/destination/server") : name,
                           .destination_ns = Text(spec, "/destination/namespace"),
                           .sync_options = Texts(spec, "/syncPolicy/syncOptions"),
-                          .auto_sync = automated.is_object() && kube::Flag(automated, "/enabled", true),
+                          .auto_sync = automated.is_object() && Flag(automated, "/enabled", true),
                           .deleting = !Text(object, "/metadata/deletionTimestamp").empty(),
                           .syncing = !At(object, "/operation").is_null(),
                           .failure = Start(ErrorOf(status)),
@@ -150,7 +134,7 @@ Application ToApplication(const json& object) {
     application.awaits_pre_delete_hooks |= finalizer == "pre-delete-finalizer.argocd.argoproj.io";
   }
   for (const json& entry : At(status, "/history"))
-    application.history.push_back(std::to_string(kube::Number(entry, "/id")));
+    application.history.push_back(std::to_string(Number(entry, "/id")));
   const std::string phase = Text(status, "/operationState/phase");
   if (application.failure.empty() && !application.syncing && (phase == "Failed" || phase == "Error"))
     application.failure = Start("its last sync failed: " + Text(status, "/operationState/message"));

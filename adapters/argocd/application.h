@@ -1,11 +1,7 @@
 // An Argo CD Application and Argo CD's settings, cut down to what belay reads. Nothing here makes a request.
 #pragma once
 
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/model/desired.h"
 #include "agent/model/release.h"
 
@@ -21,7 +17,7 @@ struct Settings {
   bool operator==(const Settings&) const = default;
 };
 
-Settings ToSettings(const nlohmann::json& config_map);
+Settings ToSettings(const json& config_map);
 
 struct Listed {
   ManifestObject object;
@@ -68,7 +64,7 @@ struct Application {
   bool operator==(const Application&) const = default;
 };
 
-Application ToApplication(const nlohmann::json& object);
+Application ToApplication(const json& object);
 
 // `home` is Argo CD's own namespace.
 Tracking ToTracking(const Application& application, const Settings& settings, const std::string& home);

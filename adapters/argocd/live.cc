@@ -1,8 +1,4 @@
-#include "adapters/argocd/live.h"
-
-#include <fmt/format.h>
-
-#include <set>
+#include "adapters/argocd/adapter.h"
 
 #include "adapters/argocd/marks.h"
 #include "agent/base/crypto.h"
@@ -14,9 +10,6 @@
 namespace belay::adapters::argocd {
 namespace {
 
-using kube::At;
-using nlohmann::json;
-
 constexpr const char* kLastApplied = "kubectl.kubernetes.io/last-applied-configuration";
 // Past this, a revision's copy has only the names of the remaining objects.
 constexpr std::size_t kMaxManifestBytes = std::size_t{16} << 20;
@@ -27,7 +20,7 @@ bool IsStatefulSet(const ObjectRef& ref) { return ref.group == "apps" && ref.kin
 // What was applied. Server-side apply leaves no note of that, so the object stands in, less what the server
 // adds.
 json Applied(json object) {
-  if (const auto noted = kube::ParseJson(kube::Annotation(object, kLastApplied));
+  if (const auto noted = ParseJson(kube::Annotation(object, kLastApplied));
       noted.ok() && noted->is_object() && At(*noted, "/kind") == At(object, "/kind")) {
     return *noted;
   }
@@ -82,18 +75,18 @@ absl::Status Sight(LiveReader& reader, const Release& release, Observation& seen
     BELAY_ASSIGN_OR_RETURN(const json object, reader.Get(ref));
     listed.has_claim_templates = IsStatefulSet(ref) && !At(object, "/spec/volumeClaimTemplates").empty();
     if (!object.is_null() && (listed.has_claim_templates || !IsStatefulSet(ref)))
-      seen.sightings.push_back({ref, kube::Text(object, "/metadata/uid")});
+      seen.sightings.push_back({ref, Text(object, "/metadata/uid")});
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<runtime::SyncCopy> Copy(LiveReader& reader, const Application& application, Record& record) {
-  runtime::SyncCopy copy{.source = kube::ParseJson(application.sync->source).value_or(json::object())};
+  runtime::SyncCopy copy{.source = ParseJson(application.sync->source).value_or(json::object())};
   std::set<std::string> versions;
   for (const Listed& listed : application.listed) {
     if (listed.extra && application.sync->compared) continue;
     BELAY_ASSIGN_OR_RETURN(const json object, reader.Get(listed.object.ref));
-    if (object.is_null() || !kube::Text(object, "/metadata/deletionTimestamp").empty()) continue;
+    if (object.is_null() || !Text(object, "/metadata/deletionTimestamp").empty()) continue;
     record.contents.objects.push_back(listed.object);
     const std::string version = kube::Label(object, "app.kubernetes.io/version");
     if (!version.empty()) versions.insert(version);

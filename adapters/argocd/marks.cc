@@ -2,9 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/crypto.h"
 #include "agent/kube/object.h"
@@ -13,7 +10,6 @@ namespace belay::adapters::argocd {
 namespace {
 
 using kube::Annotation;
-using nlohmann::json;
 
 constexpr std::size_t kMaxReleaseName = 63;
 constexpr std::size_t kHashDigits = 8;
@@ -40,9 +36,9 @@ bool IsIdOf(std::string_view rest, const json& object, const GroupKind& kind) {
   const std::string type = fmt::format(":{}/{}:", kind.group, kind.kind);
   if (!rest.starts_with(type)) return false;
   rest.remove_prefix(type.size());
-  const std::string ns = kube::Text(object, "/metadata/namespace");
+  const std::string ns = Text(object, "/metadata/namespace");
   const std::size_t slash = rest.find('/');
-  return slash != std::string_view::npos && rest.substr(slash + 1) == kube::Text(object, "/metadata/name") &&
+  return slash != std::string_view::npos && rest.substr(slash + 1) == Text(object, "/metadata/name") &&
          (ns.empty() || rest.substr(0, slash) == ns);
 }
 

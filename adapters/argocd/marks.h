@@ -1,12 +1,7 @@
 // Argo CD's names and annotations on the objects that it deploys.
 #pragma once
 
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/model/tracked.h"
 
 namespace belay::adapters::argocd {
@@ -29,8 +24,8 @@ std::vector<std::string> Words(std::string_view text);
 // What follows "NAME=" in the first sync option that has it.
 std::optional<std::string> OptionValue(const std::vector<std::string>& options, std::string_view name);
 
-bool IsHook(const nlohmann::json& object);
+bool IsHook(const json& object);
 
-Marks ReadMarks(const Tracking& tracking, const nlohmann::json& object, const GroupKind& kind);
+Marks ReadMarks(const Tracking& tracking, const json& object, const GroupKind& kind);
 
 }  // namespace belay::adapters::argocd

@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kSecret = "fleet-agent";
 constexpr const char* kLease = "fleet-agent";
 
-std::string KubeconfigOf(const nlohmann::json& secret) { return SecretData(secret)["kubeconfig"]; }
+std::string KubeconfigOf(const json& secret) { return SecretData(secret)["kubeconfig"]; }
 
 // The cluster that one registration of the agent leads to.
 struct Upstream {
@@ -48,7 +48,7 @@ class Fleet final : public runtime::Adapter {
   Desired Cached(const Release& release) const override {
     const std::optional<Ownership> ownership = FindOwnership(release, ns_);
     if (!ownership) return {};
-    const Connection upstream = connection();
+    const Connection upstream = connection_.Get();
     if (!upstream.ok()) return Unknown(*ownership, upstream.status());
     return Answer(release, *ownership, **upstream, (*upstream)->deployments.Cached(), lease_.Cached());
   }
@@ -73,7 +73,7 @@ class Fleet final : public runtime::Adapter {
       (*upstream)->deployments.Load();
       lease_.Load();
     }
-    Adopt(upstream);
+    connection_.Set(upstream);
   }
 
   std::shared_ptr<void> Follow(std::function<void()> on_change) override {
@@ -87,8 +87,8 @@ class Fleet final : public runtime::Adapter {
     const auto watches = std::make_shared<Watches>();
     const auto follow = [this, on_change = std::move(on_change), &now = *watches] {
       const Connection upstream = Connect(secret_.Cached());
-      if (upstream.ok() && *upstream != connection().value_or(nullptr)) (*upstream)->deployments.Load();
-      Adopt(upstream);
+      if (upstream.ok() && *upstream != connection_.Get().value_or(nullptr)) (*upstream)->deployments.Load();
+      connection_.Set(upstream);
       if (upstream.value_or(nullptr) != now.upstream) {
         now.deployments.reset();
         now.upstream = upstream.value_or(nullptr);
@@ -105,7 +105,7 @@ class Fleet final : public runtime::Adapter {
   runtime::EngineHealth health() const override {
     const View<std::string> secret = secret_.Cached();
     if (!secret.ok() || (*secret)->empty()) return {kEngine};
-    const Connection upstream = connection();
+    const Connection upstream = connection_.Get();
     if (!upstream.ok()) return {kEngine, SecretName(), Message(upstream.status())};
     return {kEngine, fmt::format("namespace {} of {}", (*upstream)->ns, (*upstream)->server),
             Message((*upstream)->deployments.Cached().status())};
@@ -127,28 +127,17 @@ class Fleet final : public runtime::Adapter {
     BELAY_RETURN_IF_ERROR(secret.status());
     if ((*secret)->empty()) return absl::NotFoundError("there is no " + SecretName());
     const std::string& kubeconfig = (*secret)->begin()->second;
-    if (Connection known = connection(); known.ok() && (*known)->kubeconfig == kubeconfig) return known;
+    if (Connection known = connection_.Get(); known.ok() && (*known)->kubeconfig == kubeconfig) return known;
     absl::StatusOr<kube::Config> config = kube::ParseConfig(kubeconfig);
     if (!config.ok()) return WithContext(config.status(), "the kubeconfig in " + SecretName());
     return std::make_shared<Upstream>(kubeconfig, guarded_.Elsewhere(*std::move(config)));
-  }
-
-  Connection connection() const {
-    const MutexLock lock(mutex_);
-    return connection_;
-  }
-
-  void Adopt(Connection connection) {
-    const MutexLock lock(mutex_);
-    connection_ = std::move(connection);
   }
 
   const kube::Client guarded_;
   const std::string ns_;
   Mirror<std::string> secret_;
   Mirror<Time> lease_;
-  mutable Mutex mutex_;
-  Connection connection_ ABSL_GUARDED_BY(mutex_) = absl::UnknownError("belay has not read its objects yet");
+  Guarded<Connection> connection_{absl::UnknownError("belay has not read its objects yet")};
 };
 
 }  // namespace

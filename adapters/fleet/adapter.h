@@ -1,9 +1,6 @@
 // Reads a Fleet agent's BundleDeployments from its upstream cluster, with that agent's credentials.
 #pragma once
 
-#include <memory>
-#include <string>
-
 #include "agent/kube/client.h"
 #include "agent/runtime/adapter.h"
 

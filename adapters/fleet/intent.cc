@@ -3,20 +3,13 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 #include <openssl/evp.h>
-
-#include <array>
 
 #include "adapters/fields.h"
 #include "agent/model/containers.h"
 
 namespace belay::adapters::fleet {
 namespace {
-
-using kube::At;
-using kube::Flag;
-using kube::Text;
 
 constexpr const char* kUpstreamMemo = "upstream";
 constexpr std::size_t kLongestName = 53;
@@ -33,7 +26,7 @@ std::string FirstOf(std::initializer_list<std::string> texts) {
   return found == texts.end() ? "" : *found;
 }
 
-std::string Fault(const nlohmann::json& object) {
+std::string Fault(const json& object) {
   if (!At(object, "/spec").is_object()) return "it has no spec";
   return TypeFault(object, {{"/spec/deploymentID", Type::string},
                             {"/spec/paused", Type::boolean},
@@ -45,9 +38,9 @@ std::string Fault(const nlohmann::json& object) {
                             {"/spec/options/helm/releaseName", Type::string}});
 }
 
-std::string Overwritten(const nlohmann::json& object) {
-  for (const nlohmann::json& modified : At(object, "/status/modifiedStatus")) {
-    for (const nlohmann::json& overwritten : At(object, "/spec/options/overwrites")) {
+std::string Overwritten(const json& object) {
+  for (const json& modified : At(object, "/status/modifiedStatus")) {
+    for (const json& overwritten : At(object, "/spec/options/overwrites")) {
       if (Flag(modified, "/missing") && Text(modified, "/kind") == Text(overwritten, "/kind") &&
           Text(modified, "/name") == Text(overwritten, "/name")) {
         return Text(modified, "/kind") + " " + Text(modified, "/name");
@@ -59,9 +52,9 @@ std::string Overwritten(const nlohmann::json& object) {
 
 // When the condition of this type was last updated, if it is False. The agent deploys and then sets these, in
 // one reconcile at a time for each BundleDeployment.
-std::optional<Time> FailedAt(const nlohmann::json& object, std::string_view type) {
+std::optional<Time> FailedAt(const json& object, std::string_view type) {
   std::optional<Time> last;
-  for (const nlohmann::json& condition : At(object, "/status/conditions")) {
+  for (const json& condition : At(object, "/status/conditions")) {
     if (Text(condition, "/type") == type && Text(condition, "/status") == "False")
       last = std::max(last.value_or(Time{}), TimeAt(condition, "/lastUpdateTime"));
   }
@@ -139,8 +132,8 @@ std::string ReleaseName(const std::string& bundle_deployment) {
   return name.substr(0, kKeptOfLongName) + (name[kKeptOfLongName - 1] == '-' ? "" : "-") + Md5Digits(name, 5);
 }
 
-BundleDeployment ToBundleDeployment(const nlohmann::json& object) {
-  const nlohmann::json& options = At(object, "/spec/options");
+BundleDeployment ToBundleDeployment(const json& object) {
+  const json& options = At(object, "/spec/options");
   const std::string wanted = Text(object, "/spec/deploymentID");
   const std::string release = Text(object, "/status/release");
   const bool applied = wanted == Text(object, "/status/appliedDeploymentID");
@@ -165,14 +158,13 @@ BundleDeployment ToBundleDeployment(const nlohmann::json& object) {
   return deployment;
 }
 
-Time LeadingSince(const nlohmann::json& lease) {
+Time LeadingSince(const json& lease) {
   return Text(lease, "/spec/holderIdentity").empty() ? Time{} : TimeAt(lease, "/spec/acquireTime");
 }
 
 std::optional<Ownership> FindOwnership(const Release& release, const std::string& agent_namespace) {
-  const Revision* newest = release.Newest();
-  if (newest == nullptr && release.revisions.empty()) return std::nullopt;
-  const auto& annotations = (newest == nullptr ? release.revisions.back() : *newest).record.chart_annotations;
+  if (release.revisions.empty()) return std::nullopt;
+  const auto& annotations = release.NewestKnown()->record.chart_annotations;
   const auto read = [&](const std::string& name) {
     const auto found = annotations.find("fleet.cattle.io/" + name);
     return found == annotations.end() ? "" : found->second;
@@ -182,9 +174,7 @@ std::optional<Ownership> FindOwnership(const Release& release, const std::string
 }
 
 bool IsDeploying(const Release& release) {
-  const HelmStatus status =
-      release.Newest() == nullptr ? HelmStatus::kUnknown : release.Newest()->record.status;
-  return status == HelmStatus::kPendingInstall || status == HelmStatus::kPendingUpgrade;
+  return release.Status() == HelmStatus::kPendingInstall || release.Status() == HelmStatus::kPendingUpgrade;
 }
 
 Desired Describe(const Release& release, const Ownership& ownership, const std::string& upstream,

@@ -1,11 +1,7 @@
 // What Fleet's BundleDeployments say of a release. Nothing here makes a request.
 #pragma once
 
-#include <map>
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-
+#include "agent/base/json.h"
 #include "agent/model/desired.h"
 #include "agent/model/release.h"
 
@@ -30,10 +26,10 @@ struct BundleDeployment {
 // The name that Fleet gives the release of a BundleDeployment that sets none.
 std::string ReleaseName(const std::string& bundle_deployment);
 
-BundleDeployment ToBundleDeployment(const nlohmann::json& object);
+BundleDeployment ToBundleDeployment(const json& object);
 
 // When the holder of the agents' Lease acquired it. Zero if it has none.
-Time LeadingSince(const nlohmann::json& lease);
+Time LeadingSince(const json& lease);
 
 // What Fleet wrote into a release's chart.
 struct Ownership {

@@ -1,7 +1,6 @@
 #include "adapters/sveltos/adapter.h"
 
 #include "adapters/mirror.h"
-#include "adapters/sveltos/intent.h"
 
 namespace belay::adapters::sveltos {
 namespace {

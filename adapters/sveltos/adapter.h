@@ -1,9 +1,6 @@
 // What belay reads from Sveltos's management cluster for one managed cluster.
 #pragma once
 
-#include <functional>
-#include <memory>
-
 #include "adapters/sveltos/objects.h"
 #include "agent/kube/client.h"
 #include "agent/runtime/adapter.h"

@@ -1,9 +1,4 @@
-#include "adapters/sveltos/intent.h"
-
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cstdint>
+#include "adapters/sveltos/objects.h"
 
 #include "agent/model/containers.h"
 

@@ -17,17 +17,17 @@ struct Access {
 };
 
 absl::StatusOr<Access> ReadAccess(const kube::Client& management, const ClusterId& id) {
-  const absl::StatusOr<nlohmann::json> cluster = management.Get(id.target());
+  const absl::StatusOr<json> cluster = management.Get(id.target());
   BELAY_RETURN_IF_ERROR(WithContext(cluster.status(), "cannot read " + ToString(id)));
-  std::string name = id.capi ? id.name + "-kubeconfig" : kube::Text(*cluster, "/spec/kubeconfigName");
+  std::string name = id.capi ? id.name + "-kubeconfig" : Text(*cluster, "/spec/kubeconfigName");
   if (name.empty()) name = id.name + "-sveltos-kubeconfig";
   const kube::Target target = runtime::Secrets(id.ns).Named(name);
   const std::string what = fmt::format("the kubeconfig in Secret {}/{}", id.ns, name);
 
-  const absl::StatusOr<nlohmann::json> secret = management.Get(target);
+  const absl::StatusOr<json> secret = management.Get(target);
   BELAY_RETURN_IF_ERROR(WithContext(secret.status(), "cannot read " + what));
   const std::map<std::string, std::string> data = SecretData(*secret);
-  const std::string key = id.capi ? "value" : kube::Text(*cluster, "/spec/kubeconfigKeyName");
+  const std::string key = id.capi ? "value" : Text(*cluster, "/spec/kubeconfigKeyName");
   const auto entry = key.empty() ? data.begin() : data.find(key);
   if (entry == data.end()) return NotFound("{} is missing: it has no key {}", what, key);
   absl::StatusOr<kube::Config> config = kube::ParseConfig(entry->second);
@@ -52,10 +52,7 @@ class Rotation {
     }
   }
 
-  kube::Credentials credentials() const {
-    const MutexLock lock(mutex_);
-    return credentials_;
-  }
+  kube::Credentials credentials() const { return credentials_.Get(); }
 
  private:
   void Reread() {
@@ -67,8 +64,7 @@ class Rotation {
                now->config.ca_pem != first_.config.ca_pem) {
       on_moved_(fmt::format("the kubeconfig of {} has another Secret, server or authority", id_));
     } else {
-      const MutexLock lock(mutex_);
-      credentials_ = now->config.credentials;
+      credentials_.Set(now->config.credentials);
     }
   }
 
@@ -76,8 +72,7 @@ class Rotation {
   const ClusterId id_;
   const Access first_;
   const std::function<void(const std::string&)> on_moved_;
-  mutable Mutex mutex_;
-  kube::Credentials credentials_ ABSL_GUARDED_BY(mutex_);
+  Guarded<kube::Credentials> credentials_;
   TaskGroup reading_{1};  // Keeps an older answer from replacing a newer one.
   std::list<kube::Watcher> watchers_;
 };

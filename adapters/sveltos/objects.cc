@@ -1,7 +1,6 @@
 #include "adapters/sveltos/objects.h"
 
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 
 #include "adapters/fields.h"
 #include "agent/base/status.h"
@@ -9,10 +8,6 @@
 
 namespace belay::adapters::sveltos {
 namespace {
-
-using kube::At;
-using kube::Text;
-using nlohmann::json;
 
 bool IsName(const std::string& text) {
   return !text.empty() &&
@@ -27,7 +22,7 @@ std::string Word(const json& object, std::string_view pointer, std::initializer_
   std::string word = Text(object, pointer);
   if (!At(object, pointer).is_null() && !Contains(known, word)) {
     spec.fault = fmt::format("belay does not know the {} {}", pointer.substr(1),
-                             kube::DumpJson(At(object, pointer)).substr(0, 100));
+                             DumpJson(At(object, pointer)).substr(0, 100));
   }
   return word;
 }
@@ -88,8 +83,7 @@ absl::StatusOr<ClusterId> ParseClusterId(const std::string& text) {
 std::string ToString(const ClusterId& id) { return fmt::format("{} {}/{}", id.kind(), id.ns, id.name); }
 
 Cluster ToCluster(const json& object) {
-  return {kube::TextMap(object, "/metadata/labels"), kube::Flag(object, "/spec/paused"),
-          IsTerminating(object)};
+  return {TextMap(object, "/metadata/labels"), Flag(object, "/spec/paused"), IsTerminating(object)};
 }
 
 Profile ToProfile(const json& object) {
@@ -98,14 +92,14 @@ Profile ToProfile(const json& object) {
                   .named = ToClusterIds(At(fields, "/clusterRefs")),
                   .matching = ToClusterIds(At(object, "/status/matchingClusters")),
                   .has_sets = !At(fields, "/setRefs").empty(),
-                  .depends_on = kube::Texts(fields, "/dependsOn")};
-  for (const auto& [key, value] : kube::TextMap(fields, "/clusterSelector/matchLabels")) {
+                  .depends_on = Texts(fields, "/dependsOn")};
+  for (const auto& [key, value] : TextMap(fields, "/clusterSelector/matchLabels")) {
     profile.selector.push_back({.key = key, .values = {value}});
   }
   for (const json& term : At(fields, "/clusterSelector/matchExpressions")) {
     const std::string op = Word(term, "/operator", {"In", "NotIn", "Exists", "DoesNotExist"}, profile.spec);
     profile.selector.push_back(
-        {Text(term, "/key"), op == "NotIn" || op == "DoesNotExist", kube::Texts(term, "/values")});
+        {Text(term, "/key"), op == "NotIn" || op == "DoesNotExist", Texts(term, "/values")});
   }
   return profile;
 }
@@ -127,7 +121,7 @@ Summary ToSummary(const json& object) {
   for (const json& feature : At(object, "/status/featureSummaries")) {
     if (Text(feature, "/featureID") != "Helm") continue;
     // Between retries the status is Provisioning too.
-    const bool failing = kube::Number(feature, "/consecutiveFailures") > 0;
+    const bool failing = Number(feature, "/consecutiveFailures") > 0;
     summary.working = Text(feature, "/status") == "Provisioning" && !failing;
     // A failure with no hash is not an attempt's result, and can be reported while Helm is at work.
     if (failing && !Text(feature, "/hash").empty()) summary.failed = TimeAt(feature, "/lastAppliedTime");

@@ -3,15 +3,12 @@
 
 #include <absl/status/statusor.h>
 
-#include <map>
-#include <nlohmann/json.hpp>
-#include <set>
-#include <string>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/kube/target.h"
+#include "agent/model/common.h"
+#include "agent/model/desired.h"
 #include "agent/model/object.h"
-#include "agent/model/time.h"
+#include "agent/model/release.h"
 
 namespace belay::adapters::sveltos {
 
@@ -95,8 +92,22 @@ struct Summary {
   bool operator==(const Summary&) const = default;
 };
 
-Cluster ToCluster(const nlohmann::json& object);
-Profile ToProfile(const nlohmann::json& object);
-Summary ToSummary(const nlohmann::json& object);
+Cluster ToCluster(const json& object);
+Profile ToProfile(const json& object);
+Summary ToSummary(const json& object);
+
+// What Sveltos's objects say of a release. Nothing here makes a request.
+
+// The management cluster, as it bears on one managed cluster. Each map is by name.
+struct Management {
+  const ClusterId& id;
+  const Cluster* cluster;  // Null when it is gone.
+  const std::map<std::string, Summary>& summaries;
+  const std::map<std::string, Profile>& cluster_profiles;
+  const std::map<std::string, Profile>& profiles;  // Of the cluster's namespace.
+};
+
+// A ClusterSummary shows whose the release is. Its profile shows whether anyone still wants it.
+Desired Describe(const Release& release, const Management& management);
 
 }  // namespace belay::adapters::sveltos

@@ -2,12 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-
 #include "agent/admission/setup.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/kube/object.h"
 #include "agent/model/containers.h"
 
 namespace belay::admission {
@@ -74,11 +71,6 @@ std::string AdmissionConfigReconciler::fault() const {
     return "the admission policy is not in force" + Because(last_error_);
   if (!webhook_answers_) return "the API server does not reach the webhook" + Because(last_error_);
   return last_error_.empty() ? "" : "the guard cannot be updated" + Because(last_error_);
-}
-
-core::PolicyGaps AdmissionConfigReconciler::gaps() const {
-  const MutexLock lock(mutex_);
-  return gaps_;
 }
 
 void AdmissionConfigReconciler::SetCaBundle(std::string ca_bundle) {
@@ -167,7 +159,7 @@ void AdmissionConfigReconciler::Reconcile() {
   const absl::Status policy_written = placement_.has_policy ? WritePolicy(plan.parameter) : absl::OkStatus();
   absl::Status status = policy_written;
   status.Update(WriteIfChanged(webhook_, webhook_layer_.digest,
-                               [&] { return client_.Apply(WebhookTarget(), webhook_layer_.object); }));
+                               [&] { return client_.Apply(kWebhookTarget, webhook_layer_.object); }));
   if (status.ok() && watchers_.empty()) WatchForEdits();
   status.Update(Probe());
   Conclude(plan, status, policy_written);
@@ -197,12 +189,12 @@ void AdmissionConfigReconciler::Render(const core::GuardScope& scope, const std:
 // The parameter goes first, and holds both formats until the policy that reads format 1 has been replaced.
 absl::Status AdmissionConfigReconciler::WritePolicy(const Parameter& parameter) {
   BELAY_RETURN_IF_ERROR(WriteIfChanged(probe_, "present", [&] {
-    return client_.Apply(ProbeTarget(), Owned(ProbeTarget(), "ConfigMap", placement_));
+    return client_.Apply(kProbeTarget, Owned(kProbeTarget, "ConfigMap", placement_));
   }));
   if (!format_1_) {
-    const absl::StatusOr<nlohmann::json> stored = client_.Get(ParameterTarget());
-    if (!absl::IsNotFound(stored.status())) BELAY_RETURN_IF_ERROR(stored.status());
-    format_1_ = Format1KeysToKeep(stored.value_or(nlohmann::json()));
+    const absl::StatusOr<json> stored = client_.Get(kParameterTarget);
+    BELAY_RETURN_IF_ERROR(IgnoreNotFound(stored.status()));
+    format_1_ = Format1KeysToKeep(stored.value_or(json()));
   }
   if (std::exchange(last_parameter_, parameter) != parameter) {
     parameter_.content.clear();
@@ -211,15 +203,15 @@ absl::Status AdmissionConfigReconciler::WritePolicy(const Parameter& parameter) 
     if (!in_force_.empty()) in_force_.push_back(parameter);
   }
   BELAY_RETURN_IF_ERROR(WriteIfChanged(parameter_, "planned", [&] {
-    const nlohmann::json secret = ParameterSecret(*parameter, *format_1_, placement_.owner_references);
-    auto updated = client_.Update(ParameterTarget(), secret);
-    return absl::IsNotFound(updated.status()) ? client_.Create(ParameterTarget().Named(""), secret) : updated;
+    const json secret = ParameterSecret(*parameter, *format_1_, placement_.owner_references);
+    auto updated = client_.Update(kParameterTarget, secret);
+    return absl::IsNotFound(updated.status()) ? client_.Create(kParameterTarget.Named(""), secret) : updated;
   }));
   BELAY_RETURN_IF_ERROR(WriteIfChanged(policy_, policy_layer_.digest, [&] {
-    auto applied = client_.Apply(PolicyTarget(), policy_layer_.object);
+    auto applied = client_.Apply(kPolicyTarget, policy_layer_.object);
     // Applying keeps the variables that another manager wrote, as a restore from a backup does.
     if (!absl::IsInvalidArgument(applied.status())) return applied;
-    auto replaced = client_.MergePatch(PolicyTarget(), policy_layer_.object);
+    auto replaced = client_.MergePatch(kPolicyTarget, policy_layer_.object);
     return replaced.ok() ? replaced : applied;
   }));
   // Written once: deleting the binding is break-glass, which the agent must not undo.
@@ -229,26 +221,21 @@ absl::Status AdmissionConfigReconciler::WritePolicy(const Parameter& parameter) 
 }
 
 absl::Status AdmissionConfigReconciler::Bind() {
-  if (audit_) {
-    const absl::Status status = client_.Delete(BindingTarget());
-    return absl::IsNotFound(status) ? absl::OkStatus() : status;
-  }
-  BELAY_ASSIGN_OR_RETURN(const nlohmann::json binding,
-                         client_.Apply(BindingTarget(), PolicyBinding(placement_)));
-  if (const auto warning = client_.Apply(WarningBindingTarget(), WarningBinding(binding)); !warning.ok())
+  if (audit_) return IgnoreNotFound(client_.Delete(kBindingTarget));
+  BELAY_ASSIGN_OR_RETURN(const json binding, client_.Apply(kBindingTarget, PolicyBinding(placement_)));
+  if (const auto warning = client_.Apply(kWarningBindingTarget, WarningBinding(binding)); !warning.ok())
     spdlog::warn("guard: with the agent down, Helm will not say why it is refused: {}",
                  Message(warning.status()));
   return absl::OkStatus();
 }
 
-absl::Status AdmissionConfigReconciler::WriteIfChanged(
-    Written& written, const std::string& content,
-    const std::function<absl::StatusOr<nlohmann::json>()>& write) {
+absl::Status AdmissionConfigReconciler::WriteIfChanged(Written& written, const std::string& content,
+                                                       const std::function<absl::StatusOr<json>()>& write) {
   if (written.content != content) {
     written.content.clear();
-    BELAY_ASSIGN_OR_RETURN(const nlohmann::json object, write());
+    BELAY_ASSIGN_OR_RETURN(const json object, write());
     written.content = content;
-    written.versions.push_back(kube::Text(object, "/metadata/resourceVersion"));
+    written.versions.push_back(Text(object, "/metadata/resourceVersion"));
     if (written.versions.size() > kRememberedVersions) written.versions.pop_front();
   }
   const std::string& name = &written == &parameter_ ? written.versions.back() : content;
@@ -266,12 +253,12 @@ AdmissionConfigReconciler::Ticket AdmissionConfigReconciler::Written::served() c
 
 void AdmissionConfigReconciler::WatchForEdits() {
   const auto watch = [this](const kube::Target& target, Written* written) {
-    const auto see = [this, written](const nlohmann::json* object) {
+    const auto see = [this, written](const json* object) {
       mutex_.lock();
       const bool stood_down = object == nullptr;
       const bool toggled = written == nullptr && std::exchange(stood_down_, stood_down) != stood_down;
       if (written != nullptr)
-        watched_[written] = object == nullptr ? "" : kube::Text(*object, "/metadata/resourceVersion");
+        watched_[written] = object == nullptr ? "" : Text(*object, "/metadata/resourceVersion");
       Wake();
       mutex_.unlock();
       if (!toggled) return;
@@ -279,27 +266,20 @@ void AdmissionConfigReconciler::WatchForEdits() {
                               : "guard: its binding is back");
       if (on_enforcing_) on_enforcing_(!stood_down);
     };
-    const auto recheck = [this, written] {
+    kube::WatchHandlers handlers = kube::OnObject(see);
+    handlers.on_recovered = [this, written] {
       const MutexLock lock(mutex_);
       watched_.emplace(written == nullptr ? &policy_ : written, "unknown");
       Wake();
     };
-    watchers_.emplace_back(
-        client_, target, kube::ListOptions{.metadata_only = true},
-        kube::WatchHandlers{
-            .on_list = [see](const auto& items) { see(items.empty() ? nullptr : items.data()); },
-            .on_event =
-                [see](kube::Change change, const auto& object) {
-                  see(change == kube::Change::kDeleted ? nullptr : &object);
-                },
-            .on_recovered = recheck});
+    watchers_.emplace_back(client_, target, kube::ListOptions{.metadata_only = true}, std::move(handlers));
   };
-  watch(WebhookTarget(), &webhook_);
+  watch(kWebhookTarget, &webhook_);
   if (!placement_.has_policy || audit_) return;
-  watch(PolicyTarget(), &policy_);
-  watch(ParameterTarget(), &parameter_);
-  watch(ProbeTarget(), &probe_);
-  watch(BindingTarget(), nullptr);
+  watch(kPolicyTarget, &policy_);
+  watch(kParameterTarget, &parameter_);
+  watch(kProbeTarget, &probe_);
+  watch(kBindingTarget, nullptr);
 }
 
 absl::Status AdmissionConfigReconciler::Probe() {
@@ -342,22 +322,22 @@ void AdmissionConfigReconciler::Conclude(const core::GuardPlan& plan, const absl
   Clock::duration pause = std::min<Seconds>(plan.next_change - Now(), 24h);
   pause = std::min(pause, format_1_until_ - Clock::now());
   std::vector<Waiter> answered;
-  std::vector<std::pair<spdlog::level::level_enum, std::string>> news;
+  std::vector<std::string> news;
+  std::vector<std::string> errors;
   mutex_.lock();
   // A layer that was in force and lags behind a change is still in force.
   const bool refuses = !audit_ && !policy_.probed.empty() && (policy_refuses_ || policy_current);
   const bool answers = !webhook_.probed.empty() && (webhook_answers_ || webhook_.current());
   if (std::exchange(policy_refuses_, refuses) != refuses)
-    news.emplace_back(spdlog::level::info,
-                      refuses ? "the admission policy is in force" : "the admission policy is not in force");
+    news.push_back(fmt::format("the admission policy is {}in force", refuses ? "" : "not "));
   if (std::exchange(webhook_answers_, answers) != answers)
-    news.emplace_back(spdlog::level::info,
-                      answers ? "the webhook is answering" : "the webhook is not answering");
+    news.push_back(fmt::format("the webhook is {}answering", answers ? "" : "not "));
   if (std::exchange(last_error_, Message(status)) != Message(status) && !status.ok() &&
       !absl::IsCancelled(status))
-    news.emplace_back(spdlog::level::err, last_error_);
-  if (std::exchange(gaps_, gaps).left_out.empty() && left_out > 0)
-    news.emplace_back(spdlog::level::err, "the admission policy's parameter is full; run: belay doctor -A");
+    errors.push_back(last_error_);
+  if (gaps_.Get().left_out.empty() && left_out > 0)
+    errors.emplace_back("the admission policy's parameter is full; run: belay doctor -A");
+  gaps_.Set(gaps);
   if (passed == ticket_) in_force_ = {last_parameter_};
 
   for (auto waiter = waiters_.begin(); waiter != waiters_.end();) {
@@ -389,7 +369,8 @@ void AdmissionConfigReconciler::Conclude(const core::GuardPlan& plan, const absl
   metrics_.SetGuardInForce(telemetry::GuardLayer::kAdmissionPolicy, refuses);
   metrics_.SetGuardInForce(telemetry::GuardLayer::kWebhook, answers && !audit_);
   metrics_.SetPolicyGaps(left_out, !policy_written.ok());
-  for (const auto& [level, text] : news) spdlog::log(level, "guard: {}", text);
+  for (const std::string& text : news) spdlog::info("guard: {}", text);
+  for (const std::string& text : errors) spdlog::error("guard: {}", text);
   for (const Waiter& waiter : answered) {
     const bool left = std::ranges::any_of(waiter.objects, [&](const LiveObject& object) {
       return core::PolicyMayRefuse(*plan.parameter, object, waiter.user);

@@ -3,12 +3,8 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
 #include <deque>
 #include <list>
-#include <map>
-#include <optional>
-#include <string>
 
 #include "agent/admission/manifests.h"
 #include "agent/admission/parameter.h"
@@ -22,8 +18,7 @@ namespace belay::admission {
 
 class AdmissionConfigReconciler {
  public:
-  // Called exactly once, with no lock held, from any thread and possibly at once. It must not block.
-  using Done = std::function<void(absl::Status)>;
+  using Done = runtime::Done;  // Called with no lock held.
 
   // The inventory must be complete: the first write replaces what the admission policy was told before.
   AdmissionConfigReconciler(kube::Client client, runtime::Inventory& inventory,
@@ -36,7 +31,7 @@ class AdmissionConfigReconciler {
   bool enforcing() const;
   // Why the guard is not as it should be. Empty when it is.
   std::string fault() const;
-  core::PolicyGaps gaps() const;
+  core::PolicyGaps gaps() const { return gaps_.Get(); }
 
   void SetCaBundle(std::string ca_bundle);
   // Done once the API server acts on all that the inventory holds now, or with an error after 30 s.
@@ -77,7 +72,7 @@ class AdmissionConfigReconciler {
   void Render(const core::GuardScope& scope, const std::string& ca_bundle);
   absl::Status WritePolicy(const Parameter& parameter);
   absl::Status WriteIfChanged(Written& written, const std::string& content,
-                              const std::function<absl::StatusOr<nlohmann::json>()>& write);
+                              const std::function<absl::StatusOr<json>()>& write);
   absl::Status Bind();
   void WatchForEdits();
   absl::Status Probe();
@@ -119,7 +114,7 @@ class AdmissionConfigReconciler {
   bool webhook_answers_ ABSL_GUARDED_BY(mutex_) = false;
   bool stood_down_ ABSL_GUARDED_BY(mutex_) = false;
   std::string last_error_ ABSL_GUARDED_BY(mutex_);
-  core::PolicyGaps gaps_ ABSL_GUARDED_BY(mutex_);
+  Guarded<core::PolicyGaps> gaps_;
   std::string ca_bundle_ ABSL_GUARDED_BY(mutex_);
 
   TaskGroup rounds_{1};

@@ -2,21 +2,14 @@
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_replace.h>
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/crypto.h"
 #include "agent/helm/manifest.h"
-#include "agent/kube/object.h"
 #include "agent/model/containers.h"
 
 namespace belay::admission {
 namespace {
 
-using nlohmann::json;
-
-constexpr const char* kAdmissionGroup = "admissionregistration.k8s.io";
 constexpr int kWebhookTimeoutSeconds = 3;
 // The refusal of an uninstall is answered only once the admission policy holds off the rest of it.
 constexpr int kUninstallTimeoutSeconds = 20;
@@ -45,8 +38,9 @@ Resources DataResources() {
 
 // A cluster must be able to heal with belay down or slow, so these are never matched, whatever a chart holds.
 bool IsOffLimits(const GroupKind& kind) {
-  return kind == GroupKind{"", "Node"} || kind == GroupKind{"coordination.k8s.io", "Lease"} ||
-         kind == GroupKind{"", "Event"} || kind == GroupKind{"events.k8s.io", "Event"};
+  static const std::set<GroupKind> kKinds = {
+      {"", "Node"}, {"coordination.k8s.io", "Lease"}, {"", "Event"}, {"events.k8s.io", "Event"}};
+  return kKinds.contains(kind);
 }
 
 Resources With(Resources resources, const std::set<GroupKind>& kinds, const Plurals& plurals) {
@@ -70,7 +64,7 @@ std::vector<json> Rules(const Resources& resources, const std::vector<std::strin
 // `field` is "labels" or "annotations". As JSON, the keys are quoted as CEL needs.
 std::string HasAny(std::string_view object, std::string_view field, const std::set<std::string>& keys) {
   return fmt::format("has({0}.metadata.{1}) && {2}.exists(k, k in {0}.metadata.{1})", object, field,
-                     kube::DumpJson(keys));
+                     DumpJson(keys));
 }
 
 // The marks of all tracking sources together, and Helm's for hooks.
@@ -176,21 +170,9 @@ json Webhooks(const Placement& placement, const core::GuardScope& scope, const P
 
 }  // namespace
 
-kube::Target PolicyTarget() { return {kAdmissionGroup, "v1", "validatingadmissionpolicies", "", "belay"}; }
-kube::Target BindingTarget() {
-  return {kAdmissionGroup, "v1", "validatingadmissionpolicybindings", "", "belay"};
-}
-kube::Target WarningBindingTarget() { return BindingTarget().Named("belay-warn"); }
-kube::Target WebhookTarget() { return {kAdmissionGroup, "v1", "mutatingwebhookconfigurations", "", "belay"}; }
-kube::Target ProvenanceTarget() {
-  return {kAdmissionGroup, "v1", "validatingwebhookconfigurations", "", "belay-provenance"};
-}
-kube::Target ParameterTarget() { return {"", "v1", "secrets", std::string(kSystemNamespace), "belay-floor"}; }
-kube::Target ProbeTarget() { return {"", "v1", "configmaps", std::string(kSystemNamespace), "belay-probe"}; }
-
 json Skeleton(const kube::Target& target, std::string_view kind) {
   json object = {
-      {"apiVersion", target.group.empty() ? target.version : target.group + "/" + target.version},
+      {"apiVersion", ApiVersion(target.group, target.version)},
       {"kind", kind},
       {"metadata", {{"name", target.name}, {"labels", {{"app.kubernetes.io/managed-by", "belay"}}}}}};
   if (!target.ns.empty()) object["metadata"]["namespace"] = target.ns;
@@ -198,10 +180,10 @@ json Skeleton(const kube::Target& target, std::string_view kind) {
 }
 
 json OwnerReference(const json& owner) {
-  return {{"apiVersion", kube::Text(owner, "/apiVersion")},
-          {"kind", kube::Text(owner, "/kind")},
-          {"name", kube::Text(owner, "/metadata/name")},
-          {"uid", kube::Text(owner, "/metadata/uid")}};
+  return {{"apiVersion", Text(owner, "/apiVersion")},
+          {"kind", Text(owner, "/kind")},
+          {"name", Text(owner, "/metadata/name")},
+          {"uid", Text(owner, "/metadata/uid")}};
 }
 
 json Owned(const kube::Target& target, std::string_view kind, const Placement& placement) {
@@ -215,7 +197,7 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
   // A change to the policy takes a second to come into force, so the usual kinds are always in it.
   Resources deleted = DataResources();
   deleted[""].insert("secrets");
-  deleted[kAdmissionGroup] = {"mutatingwebhookconfigurations", "validatingwebhookconfigurations"};
+  deleted[kGroup] = {"mutatingwebhookconfigurations", "validatingwebhookconfigurations"};
   const AllMarks marks(placement);
   Resources created = With({{"batch", {"jobs"}}}, scope.policy_hook_kinds, plurals);
   if (!scope.tracking_labels.empty()) created = With(created, marks.hook_runners, plurals);
@@ -223,19 +205,18 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
   Append(rules, Rules(created, {"CREATE"}));
   Append(rules, Rules({{"", {"secrets"}}}, {"UPDATE"}));
   Append(rules, Rules({{"", {"configmaps"}}}, {"DELETE"}));
-  rules.back()["resourceNames"] = json::array({ProbeTarget().name});
+  rules.back()["resourceNames"] = json::array({kProbeTarget.name});
 
   static const json kSpec = Embedded(kPolicyYaml).at("spec");
   json spec = kSpec;
   spec["matchConstraints"]["resourceRules"] = std::move(rules);
-  std::map<std::string, std::string> literals = {
-      {"${controllers}", kube::DumpJson(kControllers)},
-      {"${idAnnotations}", kube::DumpJson(marks.id_annotations)},
-      {"${instanceLabels}", kube::DumpJson(marks.instance_labels)},
-      {"${hookAnnotations}", kube::DumpJson(marks.hook_annotations)},
-      {"${deleteOnly}", kube::DumpJson(marks.DeleteOnly())}};
-  Layer layer{Owned(PolicyTarget(), "ValidatingAdmissionPolicy", placement), Digest({spec, literals})};
-  literals["${digest}"] = kube::DumpJson(layer.digest);
+  std::map<std::string, std::string> literals = {{"${controllers}", DumpJson(kControllers)},
+                                                 {"${idAnnotations}", DumpJson(marks.id_annotations)},
+                                                 {"${instanceLabels}", DumpJson(marks.instance_labels)},
+                                                 {"${hookAnnotations}", DumpJson(marks.hook_annotations)},
+                                                 {"${deleteOnly}", DumpJson(marks.DeleteOnly())}};
+  Layer layer{Owned(kPolicyTarget, "ValidatingAdmissionPolicy", placement), Digest({spec, literals})};
+  literals["${digest}"] = DumpJson(layer.digest);
   for (const char* part : {"matchConditions", "variables", "validations"}) {
     for (json& item : spec[part]) {
       for (json& text : item) text = absl::StrReplaceAll(text.get<std::string>(), literals);
@@ -246,20 +227,20 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
 }
 
 json PolicyBinding(const Placement& placement) {
-  json binding = Owned(BindingTarget(), "ValidatingAdmissionPolicyBinding", placement);
-  binding["spec"] = {{"policyName", PolicyTarget().name},
+  json binding = Owned(kBindingTarget, "ValidatingAdmissionPolicyBinding", placement);
+  binding["spec"] = {{"policyName", kPolicyTarget.name},
                      {"validationActions", json::array({"Deny"})},
                      {"paramRef",
                       {{"namespace", kSystemNamespace},
-                       {"name", ParameterTarget().name},
+                       {"name", kParameterTarget.name},
                        {"parameterNotFoundAction", "Allow"}}}};
   return binding;
 }
 
 json WarningBinding(const json& binding) {
-  json warning = Skeleton(WarningBindingTarget(), "ValidatingAdmissionPolicyBinding");
+  json warning = Skeleton(kWarningBindingTarget, "ValidatingAdmissionPolicyBinding");
   warning["metadata"]["ownerReferences"] = json::array({OwnerReference(binding)});
-  json& spec = warning["spec"] = kube::At(binding, "/spec");
+  json& spec = warning["spec"] = At(binding, "/spec");
   spec["validationActions"] = json::array({"Warn"});
   spec["matchResources"] = {{"objectSelector", RecordsWithStatus({"uninstalling"})},
                             {"resourceRules", Rules({{"", {"secrets"}}}, {"UPDATE"})}};
@@ -269,7 +250,7 @@ json WarningBinding(const json& binding) {
 Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals,
                            const std::string& ca_bundle) {
   json webhooks = Webhooks(placement, scope, plurals);
-  Layer layer{Owned(WebhookTarget(), "MutatingWebhookConfiguration", placement),
+  Layer layer{Owned(kWebhookTarget, "MutatingWebhookConfiguration", placement),
               Digest({webhooks, ca_bundle, placement.webhook_url, ToString(placement.webhook_service),
                       placement.webhook_token})};
   for (json& webhook : webhooks) {
@@ -283,7 +264,7 @@ Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& s
 
 json ProvenanceConfiguration(const Placement& placement, const std::string& by_a_hook,
                              const std::string& ca_bundle) {
-  json object = Owned(ProvenanceTarget(), "ValidatingWebhookConfiguration", placement);
+  json object = Owned(kProvenanceTarget, "ValidatingWebhookConfiguration", placement);
   json& webhook =
       object["webhooks"].emplace_back(WebhookEntry("provenance", Rules({{"*", {"*"}}}, {"CREATE"})));
   webhook["clientConfig"] = ClientConfig(placement, kProvenancePath, ca_bundle);

@@ -1,13 +1,7 @@
 // The objects that make up the guard, and where they live. Nothing here makes a request.
 #pragma once
 
-#include <array>
-#include <map>
-#include <nlohmann/json.hpp>
-#include <string>
-#include <string_view>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/core/admission_policy.h"
 #include "agent/kube/target.h"
 #include "agent/model/tracked.h"
@@ -25,20 +19,22 @@ inline constexpr const char* kProbeLabel = "belay.dev/probe";
 inline constexpr int kFirstMinorWithPolicy = 30;
 inline constexpr int kFirstMinorWithMatchConditions = 28;
 
-kube::Target PolicyTarget();
-kube::Target BindingTarget();
-kube::Target WarningBindingTarget();
-kube::Target WebhookTarget();
-kube::Target ProvenanceTarget();
-kube::Target ParameterTarget();
-kube::Target ProbeTarget();
+inline constexpr const char* kGroup = "admissionregistration.k8s.io";
+inline const kube::Target kPolicyTarget{kGroup, "v1", "validatingadmissionpolicies", "", "belay"};
+inline const kube::Target kBindingTarget{kGroup, "v1", "validatingadmissionpolicybindings", "", "belay"};
+inline const kube::Target kWarningBindingTarget = kBindingTarget.Named("belay-warn");
+inline const kube::Target kWebhookTarget{kGroup, "v1", "mutatingwebhookconfigurations", "", "belay"};
+inline const kube::Target kProvenanceTarget{kGroup, "v1", "validatingwebhookconfigurations", "",
+                                            "belay-provenance"};
+inline const kube::Target kParameterTarget{"", "v1", "secrets", kSystemNamespace, "belay-floor"};
+inline const kube::Target kProbeTarget{"", "v1", "configmaps", kSystemNamespace, "belay-probe"};
 
 // Of the kinds that the API server has been seen to serve.
 using Plurals = std::map<GroupKind, std::string>;
 
 struct Placement {
-  nlohmann::json owner_references;  // Deleting this one owner removes the guard.
-  std::string webhook_url;          // Empty to use the Service.
+  json owner_references;    // Deleting this one owner removes the guard.
+  std::string webhook_url;  // Empty to use the Service.
   ObjectRef webhook_service;
   // In every path of the webhook. The API server does not authenticate itself, so this stands in.
   std::string webhook_token;
@@ -49,28 +45,28 @@ struct Placement {
 
 // An object, and the text by which a probe recognises this very version of it.
 struct Layer {
-  nlohmann::json object;
+  json object;
   std::string digest;
 };
 
 // An object of `kind` at `target`, labelled as belay's.
-nlohmann::json Skeleton(const kube::Target& target, std::string_view kind);
+json Skeleton(const kube::Target& target, std::string_view kind);
 // The same, with belay's owner.
-nlohmann::json Owned(const kube::Target& target, std::string_view kind, const Placement& placement);
-nlohmann::json OwnerReference(const nlohmann::json& owner);
+json Owned(const kube::Target& target, std::string_view kind, const Placement& placement);
+json OwnerReference(const json& owner);
 
 Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& scope,
                             const Plurals& plurals);
-nlohmann::json PolicyBinding(const Placement& placement);
+json PolicyBinding(const Placement& placement);
 // Helm prints the warnings of a refused request, and not the refusal. This goes when the stored `binding`
 // does.
-nlohmann::json WarningBinding(const nlohmann::json& binding);
+json WarningBinding(const json& binding);
 Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals,
                            const std::string& ca_bundle);
 // Shows Provenance the creations for which the CEL expression `by_a_hook` holds.
-nlohmann::json ProvenanceConfiguration(const Placement& placement, const std::string& by_a_hook,
-                                       const std::string& ca_bundle);
+json ProvenanceConfiguration(const Placement& placement, const std::string& by_a_hook,
+                             const std::string& ca_bundle);
 
-std::vector<nlohmann::json> Crds();
+std::vector<json> Crds();
 
 }  // namespace belay::admission

@@ -1,9 +1,6 @@
 #include "agent/admission/parameter.h"
 
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/admission/setup.h"
 #include "agent/base/scheduler.h"
@@ -14,7 +11,6 @@ namespace belay::admission {
 namespace {
 
 using namespace std::chrono_literals;
-using nlohmann::json;
 
 // policy.yaml refuses a write that has the key without the annotation.
 constexpr const char* kFormatKey = "format-2";
@@ -28,13 +24,13 @@ std::string Format1Suffix(const ReleaseKey& key) { return fmt::format("_{}_{}", 
 
 Format1Keys KeysOf(const json& secret) {
   Format1Keys keys;
-  for (const auto& item : kube::At(secret, "/data").items()) keys.insert(item.key());
+  for (const auto& item : At(secret, "/data").items()) keys.insert(item.key());
   keys.erase(kFormatKey);
   return keys;
 }
 
 ReleaseEntries EntriesOf(const json& secret, const ReleaseKey& key) {
-  ReleaseEntries own{core::Decode(kube::TextMap(secret, "/metadata/annotations"))[key], KeysOf(secret)};
+  ReleaseEntries own{core::Decode(TextMap(secret, "/metadata/annotations"))[key], KeysOf(secret)};
   std::erase_if(own.keys, [&](const std::string& each) { return !each.ends_with(Format1Suffix(key)); });
   return own;
 }
@@ -47,14 +43,14 @@ absl::StatusOr<json> Edited(const json& secret, const ReleaseKey& key, const Rel
     std::erase_if(keys, [&](const std::string& each) { return each.ends_with(Format1Suffix(key)); });
     keys.insert(own.keys.begin(), own.keys.end());
   }
-  core::PolicyEntries entries = core::Decode(kube::TextMap(secret, "/metadata/annotations"));
+  core::PolicyEntries entries = core::Decode(TextMap(secret, "/metadata/annotations"));
   entries[key] = own.entries;
   std::map<ReleaseKey, int> left_out;
   json edited = ParameterSecret(core::Encode(entries, core::kMaxParameterBytes, left_out), keys,
-                                kube::At(secret, "/metadata/ownerReferences"));
+                                At(secret, "/metadata/ownerReferences"));
   // With no agent, no webhook stands in for what would be left out.
   if (!left_out.empty()) return ResourceExhausted("its parameter is full until the agent is back");
-  edited["metadata"]["resourceVersion"] = kube::Text(secret, "/metadata/resourceVersion");
+  edited["metadata"]["resourceVersion"] = Text(secret, "/metadata/resourceVersion");
   if (!format_2) {
     edited["metadata"].erase("annotations");
     edited["data"].erase(kFormatKey);
@@ -66,13 +62,13 @@ absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
                          const std::function<void(ReleaseEntries&)>& edit) {
   absl::StatusOr<json> written = Aborted("");
   for (int attempt = 0; attempt < kMaxEditAttempts && absl::IsAborted(written.status()); ++attempt) {
-    const absl::StatusOr<json> current = client.Get(ParameterTarget());
+    const absl::StatusOr<json> current = client.Get(kParameterTarget);
     if (absl::IsNotFound(current.status())) return absl::OkStatus();
     BELAY_RETURN_IF_ERROR(current.status());
     ReleaseEntries own = EntriesOf(*current, key);
     edit(own);
     BELAY_ASSIGN_OR_RETURN(const json edited, Edited(*current, key, own));
-    written = client.Update(ParameterTarget(), edited);
+    written = client.Update(kParameterTarget, edited);
   }
   // The API server has no way to watch its own cache of the parameter.
   for (int probe = 0; probe < kMaxProbes; ++probe) {
@@ -84,10 +80,10 @@ absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
       return absl::OkStatus();
     }
     BELAY_RETURN_IF_ERROR(version.status());
-    if (!*version || (*version)->ends_with("-" + kube::Text(*written, "/metadata/resourceVersion")))
+    if (!*version || (*version)->ends_with("-" + Text(*written, "/metadata/resourceVersion")))
       return absl::OkStatus();
     Pause(20ms);
-    written = client.GetMetadata(ParameterTarget());
+    written = client.GetMetadata(kParameterTarget);
   }
   return absl::DeadlineExceededError("the admission policy has not taken up its new parameter");
 }
@@ -96,7 +92,7 @@ absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
 
 json ParameterSecret(const core::PolicyParameter& parameter, const Format1Keys& keys,
                      const json& owner_references) {
-  json secret = Skeleton(ParameterTarget(), "Secret");
+  json secret = Skeleton(kParameterTarget, "Secret");
   json& metadata = secret["metadata"];
   metadata["ownerReferences"] = owner_references;
   metadata["annotations"] = parameter;
@@ -127,7 +123,7 @@ Format1Keys Format1KeysToKeep(const json& secret) {
 }
 
 ReleaseEntries ReadEntries(const kube::Client& client, const ReleaseKey& key) {
-  return EntriesOf(client.Get(ParameterTarget()).value_or(json()), key);
+  return EntriesOf(client.Get(kParameterTarget).value_or(json()), key);
 }
 
 absl::Status LiftPolicy(const kube::Client& client, const Permit& permit,

@@ -6,11 +6,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <nlohmann/json.hpp>
-#include <set>
-#include <string>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/core/policy_parameter.h"
 #include "agent/kube/client.h"
 #include "agent/model/policy.h"
@@ -19,10 +15,10 @@ namespace belay::admission {
 
 using Format1Keys = std::set<std::string>;
 
-nlohmann::json ParameterSecret(const core::PolicyParameter& parameter, const Format1Keys& keys,
-                               const nlohmann::json& owner_references);
+json ParameterSecret(const core::PolicyParameter& parameter, const Format1Keys& keys,
+                     const json& owner_references);
 // As many of the Secret's as etcd can store beside a full parameter, with an equal share for each namespace.
-Format1Keys Format1KeysToKeep(const nlohmann::json& secret);
+Format1Keys Format1KeysToKeep(const json& secret);
 
 // What the parameter says of one release.
 struct ReleaseEntries {

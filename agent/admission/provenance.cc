@@ -1,9 +1,6 @@
 #include "agent/admission/provenance.h"
 
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
-
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/core/classify.h"
@@ -14,9 +11,6 @@
 
 namespace belay::admission {
 namespace {
-
-using kube::Text;
-using nlohmann::json;
 
 // These bound what records, which anyone can write, make the API server evaluate.
 constexpr std::size_t kMaxSuspectsPerRelease = 16;
@@ -33,7 +27,7 @@ bool IsPlainName(const std::string& name) {
 std::string AccountOf(const ObjectRef& hook, const std::string& manifest) {
   for (const json& object : helm::DocumentToJson(manifest).value_or(std::vector<json>())) {
     if (Text(object, "/kind") != hook.kind || Text(object, "/metadata/name") != hook.name) continue;
-    const json& pod = kube::At(object, IsJob(hook) ? "/spec/template/spec" : "/spec");
+    const json& pod = At(object, IsJob(hook) ? "/spec/template/spec" : "/spec");
     for (const char* field : {"/serviceAccountName", "/serviceAccount"}) {
       if (std::string name = Text(pod, field); !name.empty()) return name;
     }
@@ -41,9 +35,7 @@ std::string AccountOf(const ObjectRef& hook, const std::string& manifest) {
   return "default";
 }
 
-bool RunsPod(const Hook& hook) {
-  return (IsJob(hook.object.ref) || IsPod(hook.object.ref)) && !hook.ServesOnlyDelete();
-}
+bool RunsPod(const Hook& hook) { return IsJobOrPod(hook.object.ref) && !hook.ServesOnlyDelete(); }
 
 }  // namespace
 
@@ -59,8 +51,7 @@ Provenance::Provenance(kube::Client client, runtime::Inventory& inventory, Place
 }
 
 void Provenance::SetCaBundle(std::string ca_bundle) {
-  const MutexLock lock(mutex_);
-  ca_bundle_ = std::move(ca_bundle);
+  ca_bundle_.Set(std::move(ca_bundle));
   queue_.Add(true);
 }
 
@@ -119,19 +110,15 @@ bool Provenance::Reconcile() {
   by_digest_ = std::move(current);
 
   json wanted;
-  {
-    const MutexLock lock(mutex_);
-    if (!suspects.empty()) wanted = ProvenanceConfiguration(placement_, MatchCondition(suspects), ca_bundle_);
-    suspects_ = std::move(suspects);
-  }
+  if (!suspects.empty())
+    wanted = ProvenanceConfiguration(placement_, MatchCondition(suspects), ca_bundle_.Get());
+  suspects_.Set(std::move(suspects));
   if (written_ == wanted.dump()) return true;
   written_.reset();
-  absl::Status status;
-  if (!wanted.is_null()) {
-    status = client_.Apply(ProvenanceTarget(), wanted).status();
-  } else if (status = client_.GetMetadata(ProvenanceTarget()).status(); status.ok()) {
-    status = client_.Delete(ProvenanceTarget());
-  }
+  absl::Status status =
+      (wanted.is_null() ? client_.GetMetadata(kProvenanceTarget) : client_.Apply(kProvenanceTarget, wanted))
+          .status();
+  if (wanted.is_null() && status.ok()) status = client_.Delete(kProvenanceTarget);
   if (!status.ok() && !absl::IsNotFound(status)) {
     spdlog::warn("cannot follow what hooks create: {}", Message(status));
     return false;
@@ -155,10 +142,8 @@ http::Response Provenance::Note(const http::Request& request) {
   if (!review.ok()) return {.status = 400, .body = Message(review.status()) + "\n"};
   const LiveObject object = kube::ToLiveObject(review->after, review->kind);
   std::vector<Suspect> suspects;
-  if (review->verb == core::Verb::kCreate && !review->dry_run && !object.uid.empty()) {
-    const MutexLock lock(mutex_);
-    suspects = suspects_;
-  }
+  if (review->verb == core::Verb::kCreate && !review->dry_run && !object.uid.empty())
+    suspects = suspects_.Get();
   if (const Suspect* maker = FindIf(suspects, [&](const Suspect& s) { return IsAtWork(s, *review); })) {
     spdlog::debug("{}: {} creates {}", maker->release, maker->hook, object.ref);
     inventory_.Post(maker->release, core::input::HookCreated{{object.ref, object.uid}});

@@ -6,11 +6,6 @@
 // release.
 #pragma once
 
-#include <map>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "agent/admission/manifests.h"
 #include "agent/admission/review.h"
 #include "agent/base/work_queue.h"
@@ -52,9 +47,8 @@ class Provenance {
   std::map<std::pair<ReleaseKey, std::string>, std::vector<Suspect>> by_digest_;
   std::optional<std::string> written_;
 
-  Mutex mutex_;
-  std::string ca_bundle_ ABSL_GUARDED_BY(mutex_);
-  std::vector<Suspect> suspects_ ABSL_GUARDED_BY(mutex_);
+  Guarded<std::string> ca_bundle_;
+  Guarded<std::vector<Suspect>> suspects_;
 
   TaskGroup lookups_{8};
   WorkQueue<bool> queue_;

@@ -3,7 +3,6 @@
 #include <simdjson.h>
 
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 
 namespace belay::admission {
 namespace {
@@ -16,21 +15,21 @@ std::string TextAt(element root, std::string_view pointer) {
 }
 
 // simdjson has bounded the depth, so nlohmann's recursion is safe on the result.
-nlohmann::json JsonAt(element root, std::string_view pointer) {
+json JsonAt(element root, std::string_view pointer) {
   simdjson::dom::object object;
   if (root.at_pointer(pointer).get(object) != simdjson::SUCCESS) return nullptr;
-  nlohmann::json result = nlohmann::json::object();
+  json result = json::object();
   for (const auto [key, value] : object) {
     if (key != "managedFields")
-      result[std::string(key)] = nlohmann::json::parse(simdjson::minify(value), nullptr, false);
+      result[std::string(key)] = json::parse(simdjson::minify(value), nullptr, false);
   }
   return result;
 }
 
-void CutBelow(nlohmann::json& value, int levels) {
+void CutBelow(json& value, int levels) {
   if (!value.is_structured()) return;
   if (levels == 0) value.clear();
-  for (nlohmann::json& child : value) CutBelow(child, levels - 1);
+  for (json& child : value) CutBelow(child, levels - 1);
 }
 
 // The API server stores what simdjson refuses: integers past 64 bits, as in a CRD's `maximum`, and 10,000
@@ -38,10 +37,10 @@ void CutBelow(nlohmann::json& value, int levels) {
 simdjson::simdjson_result<element> ParseAnyObject(simdjson::dom::parser& parser, std::string_view body) {
   const auto parsed = parser.parse(body.data(), body.size());
   if (parsed.error() != simdjson::NUMBER_ERROR && parsed.error() != simdjson::DEPTH_ERROR) return parsed;
-  absl::StatusOr<nlohmann::json> whole = kube::ParseJson(body);
+  absl::StatusOr<json> whole = ParseJson(body);
   if (!whole.ok()) return parsed;
   CutBelow(*whole, 100);
-  return parser.parse(kube::DumpJson(*whole));
+  return parser.parse(DumpJson(*whole));
 }
 
 }  // namespace
@@ -80,16 +79,16 @@ absl::StatusOr<Review> ParseReview(std::string_view body) {
 }
 
 std::string RenderAnswer(const Review& review, const Answer& answer) {
-  nlohmann::json response = {{"uid", review.uid}, {"allowed", answer.refusal.empty()}};
+  json response = {{"uid", review.uid}, {"allowed", answer.refusal.empty()}};
   if (!answer.refusal.empty()) {
     response["status"] = {{"code", answer.locked ? 423 : 403},
                           {"reason", answer.locked ? "Locked" : "Forbidden"},
                           {"message", answer.refusal}};
   }
-  if (!answer.warning.empty()) response["warnings"] = nlohmann::json::array({answer.warning});
-  return kube::DumpJson({{"apiVersion", "admission.k8s.io/v1"},
-                         {"kind", "AdmissionReview"},
-                         {"response", std::move(response)}});
+  if (!answer.warning.empty()) response["warnings"] = json::array({answer.warning});
+  return DumpJson({{"apiVersion", "admission.k8s.io/v1"},
+                   {"kind", "AdmissionReview"},
+                   {"response", std::move(response)}});
 }
 
 }  // namespace belay::admission

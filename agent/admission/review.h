@@ -3,10 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <nlohmann/json.hpp>
-#include <string>
-#include <string_view>
-
+#include "agent/base/json.h"
 #include "agent/core/admit.h"
 
 namespace belay::admission {
@@ -21,12 +18,12 @@ struct Review {
   std::string pod;  // The one whose token made the request, if any.
   bool dry_run = false;
   // Each holds only "metadata", which is null for an object that the request does not have.
-  nlohmann::json before;
-  nlohmann::json after;
+  json before;
+  json after;
   std::string secret;      // The whole new object, when it is a Secret.
   std::string old_secret;  // And the whole old one.
   bool same_data = false;  // It updates a Secret, and leaves Helm's record in it as it is.
-  nlohmann::json options;  // DeleteOptions and the like.
+  json options;            // DeleteOptions and the like.
 };
 
 // InvalidArgument for anything but a CREATE, UPDATE or DELETE with the objects that go with it.

@@ -1,7 +1,5 @@
 #include "agent/admission/setup.h"
 
-#include <algorithm>
-
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
@@ -25,30 +23,28 @@ absl::StatusOr<std::optional<std::string>> ReadProbe(const absl::Status& answer,
   return message.substr(start, message.find('.', start) - start);
 }
 
-bool IsEstablished(const nlohmann::json* crd) {
-  return crd != nullptr && kube::HasCondition(*crd, "Established");
-}
+bool IsEstablished(const json* crd) { return crd != nullptr && kube::HasCondition(*crd, "Established"); }
 
 }  // namespace
 
-absl::StatusOr<nlohmann::json> EnsureOwner(const kube::Client& client, const std::string& cluster_role) {
-  const kube::Target target{"", "v1", "namespaces", "", std::string(kSystemNamespace)};
-  absl::StatusOr<nlohmann::json> ns = client.Get(target);
+absl::StatusOr<json> EnsureOwner(const kube::Client& client, const std::string& cluster_role) {
+  const kube::Target target{"", "v1", "namespaces", "", kSystemNamespace};
+  absl::StatusOr<json> ns = client.Get(target);
   if (absl::IsNotFound(ns.status())) ns = client.Apply(target, Skeleton(target, "Namespace"));
   BELAY_RETURN_IF_ERROR(ns.status());
-  if (!kube::Text(*ns, "/metadata/deletionTimestamp").empty())
+  if (!Text(*ns, "/metadata/deletionTimestamp").empty())
     return FailedPrecondition("namespace belay-system is being deleted");
-  BELAY_ASSIGN_OR_RETURN(
-      const nlohmann::json owner,
-      cluster_role.empty() ? ns : client.Get({kRbac, "v1", "clusterroles", "", cluster_role}));
-  return nlohmann::json::array({OwnerReference(owner)});
+  BELAY_ASSIGN_OR_RETURN(const json owner, cluster_role.empty()
+                                               ? ns
+                                               : client.Get({kRbac, "v1", "clusterroles", "", cluster_role}));
+  return json::array({OwnerReference(owner)});
 }
 
 absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop) {
-  for (const nlohmann::json& crd : Crds()) {
+  for (const json& crd : Crds()) {
     const kube::Target target{"apiextensions.k8s.io", "v1", "customresourcedefinitions", "",
-                              kube::Text(crd, "/metadata/name")};
-    BELAY_ASSIGN_OR_RETURN(const nlohmann::json applied, client.Apply(target, crd));
+                              Text(crd, "/metadata/name")};
+    BELAY_ASSIGN_OR_RETURN(const json applied, client.Apply(target, crd));
     if (IsEstablished(&applied)) continue;
     BELAY_RETURN_IF_ERROR(kube::WaitFor(client, target, Clock::now() + 1min, stop, IsEstablished));
   }
@@ -56,8 +52,7 @@ absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop
 }
 
 absl::Status ShareLease(const kube::Client& client, const Placement& placement, const std::string& lease) {
-  using nlohmann::json;
-  kube::Target target{kRbac, "v1", "roles", std::string(kSystemNamespace), "belay-find-agent"};
+  kube::Target target{kRbac, "v1", "roles", kSystemNamespace, "belay-find-agent"};
   json role = Owned(target, "Role", placement);
   role["rules"] = json::array({{{"apiGroups", json::array({"coordination.k8s.io"})},
                                 {"resources", json::array({"leases"})},
@@ -74,12 +69,12 @@ absl::Status ShareLease(const kube::Client& client, const Placement& placement, 
 }
 
 absl::StatusOr<std::optional<std::string>> ProbePolicy(const kube::Client& client) {
-  return ReadProbe(client.Delete(ProbeTarget(), {.dry_run = true}), kPolicyProbe);
+  return ReadProbe(client.Delete(kProbeTarget, {.dry_run = true}), kPolicyProbe);
 }
 
 absl::StatusOr<std::optional<std::string>> ProbeWebhook(const kube::Client& client) {
-  const kube::Target target = ProbeTarget().Named("belay-webhook-probe");
-  nlohmann::json probe = Skeleton(target, "ConfigMap");
+  const kube::Target target = kProbeTarget.Named("belay-webhook-probe");
+  json probe = Skeleton(target, "ConfigMap");
   probe["metadata"]["labels"][kProbeLabel] = "webhook";
   return ReadProbe(client.Create(target.Named(""), probe, {.dry_run = true}).status(), kWebhookProbe);
 }

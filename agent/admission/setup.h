@@ -3,9 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <optional>
 #include <stop_token>
-#include <string>
 
 #include "agent/admission/manifests.h"
 #include "agent/kube/client.h"
@@ -14,7 +12,7 @@ namespace belay::admission {
 
 // Creates belay-system if need be. Returns the ownerReferences that name it, or the ClusterRole if one is
 // given.
-absl::StatusOr<nlohmann::json> EnsureOwner(const kube::Client& client, const std::string& cluster_role);
+absl::StatusOr<json> EnsureOwner(const kube::Client& client, const std::string& cluster_role);
 
 // Applies belay's CRDs, and returns once they are served.
 absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop);

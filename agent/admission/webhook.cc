@@ -25,22 +25,22 @@ constexpr std::string_view kProbePath = "/probe/";
 // The API server adds the UID to anyone's deletion of a Namespace or a CRD.
 bool SenderNamedUid(const Review& review) {
   const ObjectRef ref{review.kind.group, review.kind.kind};
-  return !IsNamespace(ref) && !IsCrd(ref) && !kube::Text(review.options, "/preconditions/uid").empty();
+  return !IsNamespace(ref) && !IsCrd(ref) && !Text(review.options, "/preconditions/uid").empty();
 }
 
 bool IsByBelay(const Review& review) {
-  return kube::Text(review.options, "/fieldManager") == "belay" || SenderNamedUid(review);
+  return Text(review.options, "/fieldManager") == "belay" || SenderNamedUid(review);
 }
 
 bool IsByController(const Review& review) { return Contains(kControllers, review.user); }
 
-bool IsCascading(const Review& review) { return !kube::Text(review.options, "/propagationPolicy").empty(); }
+bool IsCascading(const Review& review) { return !Text(review.options, "/propagationPolicy").empty(); }
 
-std::optional<core::Review> ToObjectReview(const Review& review, const nlohmann::json& object) {
+std::optional<core::Review> ToObjectReview(const Review& review, const json& object) {
   core::ObjectRequest request{.verb = review.verb,
                               .object = kube::ToLiveObject(object, review.kind),
-                              .orphaning = kube::Text(review.options, "/propagationPolicy") == "Orphan",
-                              .by_uid = !kube::Text(review.options, "/preconditions/uid").empty(),
+                              .orphaning = Text(review.options, "/propagationPolicy") == "Orphan",
+                              .by_uid = !Text(review.options, "/preconditions/uid").empty(),
                               .by_belay = IsByBelay(review),
                               .cascading = IsCascading(review)};
   // The garbage collector, under whichever account it runs; or belay, stopping a hook.
@@ -128,11 +128,11 @@ void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
     const auto recorder = answer.is_new ? events.lock() : nullptr;
     if (!recorder) return;
     spdlog::warn("{} (asked by {})", *denial, user);
-    recorder->Record(SubjectOf(*inventory.Known(denial->release)), kube::EventType::kWarning,
+    recorder->Record(SubjectOf(*inventory.Known(denial->release)),
                      denial->audited ? "RemovalAudited" : "RemovalRefused", ToString(*denial));
   };
 
-  const nlohmann::json& object = review->verb == Verb::kCreate ? review->after : review->before;
+  const json& object = review->verb == Verb::kCreate ? review->after : review->before;
   const auto record =
       review->kind == GroupKind{"", "Secret"} ? runtime::ToRecordVersion(object) : std::nullopt;
   std::optional<core::Review> asked =

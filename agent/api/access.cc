@@ -5,12 +5,9 @@
 #include <openssl/pem.h>
 #include <openssl/x509.h>
 
-#include <memory>
-
 #include "agent/api/endpoint.h"
 #include "agent/api/service.h"
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 
 namespace belay::api {
 namespace {
@@ -82,13 +79,11 @@ absl::StatusOr<kube::Identity> FromToken(const kube::Client& client, const std::
   const auto review = client.Create({"authentication.k8s.io", "v1", "tokenreviews"},
                                     {{"spec", {{"token", header.substr(kBearer.size())}}}});
   if (!review.ok()) return absl::UnavailableError("cannot check the token: " + Message(review.status()));
-  if (!kube::Flag(*review, "/status/authenticated"))
+  if (!Flag(*review, "/status/authenticated"))
     return absl::UnauthenticatedError("the cluster does not accept this token");
-  const nlohmann::json& user = kube::At(*review, "/status/user");
-  kube::Identity identity{kube::Text(user, "/username"), kube::Texts(user, "/groups"),
-                          kube::Text(user, "/uid")};
-  for (const auto& extra : kube::At(user, "/extra").items())
-    identity.extra[extra.key()] = kube::Texts(extra.value(), "");
+  const json& user = At(*review, "/status/user");
+  kube::Identity identity{Text(user, "/username"), Texts(user, "/groups"), Text(user, "/uid")};
+  for (const auto& extra : At(user, "/extra").items()) identity.extra[extra.key()] = Texts(extra.value(), "");
   return identity;
 }
 

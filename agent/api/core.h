@@ -1,12 +1,8 @@
 // The parts that the API stands on, in the agent and in the command line alike.
 #pragma once
 
-#include <memory>
-#include <string>
-#include <utility>
-
 #include "agent/operations/context.h"
-#include "agent/runtime/cluster_environment.h"
+#include "agent/runtime/environment.h"
 #include "agent/sources/sources.h"
 
 namespace belay::api {

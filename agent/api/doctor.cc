@@ -1,6 +1,5 @@
 // The checks behind `belay doctor`.
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
 
 #include "agent/admission/manifests.h"
 #include "agent/admission/setup.h"
@@ -49,10 +48,7 @@ class Doctor {
 
  private:
   void Add(const std::string& check, v1::Finding::Severity severity, const std::string& message) {
-    v1::Finding& finding = *response_.add_findings();
-    finding.set_check(check);
-    finding.set_severity(severity);
-    finding.set_message(message);
+    *response_.add_findings() = operations::FindingOf(check, severity, message);
   }
 
   bool CheckAccess() {
@@ -93,7 +89,7 @@ class Doctor {
   }
 
   void CheckGuard(bool has_policy) {
-    const auto lease = kube::ReadLease(context_.client, std::string(kSystemNamespace), kLeaseName);
+    const auto lease = kube::ReadLease(context_.client, kSystemNamespace, kLeaseName);
     const bool audit = lease.ok() && lease->annotations.contains(kAuditAnnotation);
     if (context_.in_agent()) {
       Add("agent", audit ? kWarning : kOk,
@@ -158,7 +154,7 @@ class Doctor {
       const ReleaseKey& key = snapshot.release->key;
       if ((!ns.empty() && key.ns != ns) || (!request_.name().empty() && key.name != request_.name()))
         continue;
-      if (const core::Disagreement held = core::Disagree(snapshot); !held.remedy.empty())
+      if (const core::Diagnosis held = core::Disagree(snapshot); !held.remedy.empty())
         Add("engine", kWarning, fmt::format("{}: {}. Run: {}", key, held.problem, held.remedy));
     }
   }

@@ -1,6 +1,8 @@
 // How a client finds the cluster's agent and talks to it.
 #pragma once
 
+#include "agent/model/common.h"
+
 namespace belay::api {
 
 // The Lease in belay-system that the active agent holds. Every authenticated user may read it.

@@ -1,7 +1,5 @@
 #include "agent/api/reads.h"
 
-#include <algorithm>
-
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/consent.h"
@@ -21,7 +19,7 @@ constexpr int kMaxPageSize = 1000;
 
 void AddEngine(const ReleaseSnapshot& snapshot, v1::Release& view) {
   const Desired& desired = snapshot.desired;
-  const core::Disagreement disagreement = core::Disagree(snapshot);
+  const core::Diagnosis disagreement = core::Disagree(snapshot);
   v1::Engine& engine = *view.mutable_engine();
   engine.set_name(desired.engine);
   engine.set_intent(std::string(ToString(desired.intent)));
@@ -61,7 +59,7 @@ v1::Release Summary(const ReleaseSnapshot& snapshot) {
   if (!snapshot.desired.engine.empty()) AddEngine(snapshot, view);
   if (release.revisions.empty()) return view;
 
-  AddRecord((release.Newest() == nullptr ? release.revisions.back() : *release.Newest()).record, view);
+  AddRecord(release.NewestKnown()->record, view);
   if (const Revision* good = release.LastGood()) view.set_last_good_revision(good->record.revision);
   return view;
 }
@@ -107,9 +105,7 @@ v1::Event View(const Event& event) {
 
 absl::Status CheckFilters(const v1::ListReleasesRequest& request) {
   for (const std::string& word : request.states()) {
-    if (std::ranges::none_of(core::kStates, [&](core::State state) { return ToString(state) == word; })) {
-      return absl::InvalidArgumentError("there is no state " + word.substr(0, 100));
-    }
+    if (!ParseEnum(word, core::kStates.back())) return InvalidArgument("there is no state {:.100}", word);
   }
   for (const std::string& word : request.levels()) {
     if (!ParseLevel(word)) return absl::InvalidArgumentError("there is no level " + word.substr(0, 100));
@@ -231,10 +227,9 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
   if (!context.in_agent()) {
     BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(ns));
     const auto refresh = [&](const auto&...) { context.inventory.RefreshNamespace(ns).IgnoreError(); };
-    records.emplace(
-        context.client, runtime::Secrets(ns),
-        kube::ListOptions{.label_selector = std::string(runtime::kHelmOwnerSelector), .metadata_only = true},
-        kube::WatchHandlers{.on_list = refresh, .on_event = refresh});
+    records.emplace(context.client, runtime::Secrets(ns),
+                    kube::ListOptions{.label_selector = runtime::kHelmOwnerSelector, .metadata_only = true},
+                    kube::WatchHandlers{.on_list = refresh, .on_event = refresh});
   }
 
   Mutex mutex;

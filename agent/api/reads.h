@@ -3,8 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <functional>
-
 #include "agent/operations/context.h"
 #include "belay/v1/service.pb.h"
 

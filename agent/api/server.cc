@@ -1,4 +1,3 @@
-// Both ways of serving the API: on the agent's port, and inside the command line.
 #include "agent/api/server.h"
 
 #include <grpc/grpc_security.h>
@@ -10,11 +9,8 @@
 #include "adapters/adapters.h"
 #include "agent/api/core.h"
 #include "agent/api/endpoint.h"
-#include "agent/api/local.h"
 #include "agent/api/service.h"
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
-#include "agent/kube/watch.h"
 
 namespace belay::api {
 
@@ -77,12 +73,8 @@ namespace {
 constexpr int kMaxThreads = 256;
 constexpr std::size_t kMaxBufferBytes = std::size_t{256} << 20;
 
-kube::Target ClientCaTarget() {
-  return {"", "v1", "configmaps", "kube-system", "extension-apiserver-authentication"};
-}
-std::string ClientCaOf(const nlohmann::json& config_map) {
-  return kube::Text(config_map, "/data/client-ca-file");
-}
+const kube::Target kClientCa{"", "v1", "configmaps", "kube-system", "extension-apiserver-authentication"};
+std::string ClientCaOf(const json& config_map) { return Text(config_map, "/data/client-ca-file"); }
 
 void Stop(const std::unique_ptr<grpc::Server>& server) {
   if (server != nullptr) server->Shutdown(std::chrono::system_clock::now());
@@ -120,10 +112,9 @@ class InProcessServer final : public LocalService {
   operations::Caller Self() {
     const kube::Client& client = core_.context.client;
     std::call_once(named_, [&] {
-      const auto review =
-          client.WithTimeout(std::chrono::seconds(2))
-              .Create({"authentication.k8s.io", "v1", "selfsubjectreviews"}, nlohmann::json::object());
-      if (review.ok()) name_ = kube::Text(*review, "/status/userInfo/username");
+      const auto review = client.WithTimeout(std::chrono::seconds(2))
+                              .Create({"authentication.k8s.io", "v1", "selfsubjectreviews"}, json::object());
+      if (review.ok()) name_ = Text(*review, "/status/userInfo/username");
     });
     return {name_, client};
   }
@@ -142,7 +133,7 @@ Server::~Server() { Stop(server_); }
 
 absl::Status Server::Listen(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
                             operations::Runner& runner) {
-  const absl::StatusOr<nlohmann::json> authentication = context.client.Get(ClientCaTarget());
+  const absl::StatusOr<json> authentication = context.client.Get(kClientCa);
   if (!authentication.ok())
     spdlog::warn("the API will accept tokens alone: {}", Message(authentication.status()));
   credentials_ = std::make_shared<RenewableCredentials>(std::move(key_pair),
@@ -164,14 +155,8 @@ absl::Status Server::Listen(const std::string& listen, http::KeyPair key_pair, o
   server_->GetHealthCheckService()->SetServingStatus("belay.v1.BelayService", true);
 
   if (!authentication.ok()) return absl::OkStatus();
-  const auto on_event = [this](kube::Change, const auto& item) {
-    credentials_->SetClientCa(ClientCaOf(item));
-  };
-  const auto on_list = [on_event](const auto& items) {
-    for (const auto& item : items) on_event(kube::Change::kAdded, item);
-  };
-  client_ca_watcher_.emplace(context.client, ClientCaTarget(), kube::ListOptions{},
-                             kube::WatchHandlers{on_list, on_event});
+  const auto see = [this](const json* item) { credentials_->SetClientCa(item ? ClientCaOf(*item) : ""); };
+  client_ca_watcher_.emplace(context.client, kClientCa, kube::ListOptions{}, kube::OnObject(see));
   return absl::OkStatus();
 }
 

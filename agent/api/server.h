@@ -1,12 +1,8 @@
-// The agent's gRPC port: TLS, with the standard health and reflection services.
+// Both ways of serving the API: on the agent's port, and inside the command line.
 #pragma once
 
 #include <absl/status/status.h>
 #include <grpcpp/server.h>
-
-#include <memory>
-#include <optional>
-#include <string>
 
 #include "agent/http/identity.h"
 #include "agent/kube/watch.h"
@@ -16,6 +12,7 @@ namespace belay::api {
 
 class RenewableCredentials;
 
+// With TLS, and the standard health and reflection services.
 class Server {
  public:
   // Cuts the streams that are open.
@@ -34,6 +31,20 @@ class Server {
   std::shared_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<kube::Watcher> client_ca_watcher_;
+};
+
+// With this process's own rights and a local journal, for use with no agent.
+class LocalService {
+ public:
+  // Makes no request. Several processes may share `journal_dir`, which is created when absent.
+  static absl::StatusOr<std::unique_ptr<LocalService>> Start(const kube::Client& client,
+                                                             const std::filesystem::path& journal_dir,
+                                                             const std::string& helm);
+  // Cancels the operations that are running, and waits for them.
+  virtual ~LocalService() = default;
+
+  // Needs no credentials.
+  virtual std::shared_ptr<grpc::Channel> channel() = 0;
 };
 
 }  // namespace belay::api

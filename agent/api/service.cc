@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <fstream>
-#include <ranges>
 
 #include "agent/api/endpoint.h"
 #include "agent/api/reads.h"
@@ -40,7 +39,7 @@ absl::Status Follow(const ServerContext& call, const Operation& operation, Serve
     if (std::exchange(version, current) == current) continue;
     Response response;
     v1::Operation& state = *response.mutable_operation() = operation.snapshot();
-    const bool final = operations::IsFinal(state.state());
+    const bool final = operations::IsFinal(state);
     state.mutable_progress()->DeleteSubrange(0, std::exchange(lines_sent, state.progress_size()));
     if (std::exchange(plan_sent, state.has_plan()) && !final) state.clear_plan();
     writer.Write(response);
@@ -49,33 +48,25 @@ absl::Status Follow(const ServerContext& call, const Operation& operation, Serve
   return Unavailable("the stream was cut; the operation goes on");
 }
 
+// The signatures that protoc gives the method `Name`.
+#define BELAY_UNARY(Name)                                                                   \
+  grpc::Status Name(ServerContext* call, [[maybe_unused]] const v1::Name##Request* request, \
+                    v1::Name##Response* response) override
+#define BELAY_STREAM(Name)                                                                  \
+  grpc::Status Name(ServerContext* call, [[maybe_unused]] const v1::Name##Request* request, \
+                    ServerWriter<v1::Name##Response>* writer) override
+
 class Service final : public v1::BelayService::Service {
  public:
   Service(Context& context, operations::Runner& runner, Authenticator authenticate)
       : context_(context), runner_(runner), authenticate_(std::move(authenticate)) {}
 
-  grpc::Status ListReleases(ServerContext* call, const v1::ListReleasesRequest* request,
-                            v1::ListReleasesResponse* response) override {
-    return Read(*call, api::ListReleases, *request, response);
-  }
+  BELAY_UNARY(ListReleases) { return Read(*call, api::ListReleases, *request, response); }
+  BELAY_UNARY(GetRelease) { return Read(*call, api::GetRelease, *request, response); }
+  BELAY_UNARY(GetHistory) { return Read(*call, api::GetHistory, *request, response); }
+  BELAY_UNARY(DiffRevisions) { return Read(*call, operations::DiffRevisions, *request, response); }
 
-  grpc::Status GetRelease(ServerContext* call, const v1::GetReleaseRequest* request,
-                          v1::GetReleaseResponse* response) override {
-    return Read(*call, api::GetRelease, *request, response);
-  }
-
-  grpc::Status GetHistory(ServerContext* call, const v1::GetHistoryRequest* request,
-                          v1::GetHistoryResponse* response) override {
-    return Read(*call, api::GetHistory, *request, response);
-  }
-
-  grpc::Status DiffRevisions(ServerContext* call, const v1::DiffRevisionsRequest* request,
-                             v1::DiffRevisionsResponse* response) override {
-    return Read(*call, operations::DiffRevisions, *request, response);
-  }
-
-  grpc::Status WatchReleases(ServerContext* call, const v1::WatchReleasesRequest* request,
-                             ServerWriter<v1::WatchReleasesResponse>* writer) override {
+  BELAY_STREAM(WatchReleases) {
     const auto send = [&](v1::Release release) {
       v1::WatchReleasesResponse response;
       *response.mutable_release() = std::move(release);
@@ -87,45 +78,20 @@ class Service final : public v1::BelayService::Service {
     });
   }
 
-  grpc::Status Plan(ServerContext* call, const v1::PlanRequest* request,
-                    v1::PlanResponse* response) override {
+  BELAY_UNARY(Plan) {
     return Serve(*call, [&](const Caller& caller) {
       return Reply(runner_.Plan(caller, *request), response->mutable_plan());
     });
   }
 
-  grpc::Status Apply(ServerContext* call, const v1::ApplyRequest* request,
-                     ServerWriter<v1::ApplyResponse>* writer) override {
-    return Change(*call, *request, &v1::PlanRequest::mutable_apply, *writer);
-  }
+  BELAY_STREAM(Apply) { return Change(*call, *request, &v1::PlanRequest::mutable_apply, *writer); }
+  BELAY_STREAM(Rollback) { return Change(*call, *request, &v1::PlanRequest::mutable_rollback, *writer); }
+  BELAY_STREAM(Recover) { return Change(*call, *request, &v1::PlanRequest::mutable_recover, *writer); }
+  BELAY_STREAM(Permit) { return Change(*call, *request, &v1::PlanRequest::mutable_permit, *writer); }
+  BELAY_STREAM(LetGo) { return Change(*call, *request, &v1::PlanRequest::mutable_let_go, *writer); }
+  BELAY_STREAM(Delete) { return Change(*call, *request, &v1::PlanRequest::mutable_teardown, *writer); }
 
-  grpc::Status Rollback(ServerContext* call, const v1::RollbackRequest* request,
-                        ServerWriter<v1::RollbackResponse>* writer) override {
-    return Change(*call, *request, &v1::PlanRequest::mutable_rollback, *writer);
-  }
-
-  grpc::Status Recover(ServerContext* call, const v1::RecoverRequest* request,
-                       ServerWriter<v1::RecoverResponse>* writer) override {
-    return Change(*call, *request, &v1::PlanRequest::mutable_recover, *writer);
-  }
-
-  grpc::Status Permit(ServerContext* call, const v1::PermitRequest* request,
-                      ServerWriter<v1::PermitResponse>* writer) override {
-    return Change(*call, *request, &v1::PlanRequest::mutable_permit, *writer);
-  }
-
-  grpc::Status LetGo(ServerContext* call, const v1::LetGoRequest* request,
-                     ServerWriter<v1::LetGoResponse>* writer) override {
-    return Change(*call, *request, &v1::PlanRequest::mutable_let_go, *writer);
-  }
-
-  grpc::Status Delete(ServerContext* call, const v1::DeleteRequest* request,
-                      ServerWriter<v1::DeleteResponse>* writer) override {
-    return Change(*call, *request, &v1::PlanRequest::mutable_teardown, *writer);
-  }
-
-  grpc::Status GetOperation(ServerContext* call, const v1::GetOperationRequest* request,
-                            v1::GetOperationResponse* response) override {
+  BELAY_UNARY(GetOperation) {
     return Serve(*call, [&](const Caller& caller) -> absl::Status {
       BELAY_ASSIGN_OR_RETURN(const auto operation, FindOperation(caller, request->id()));
       *response->mutable_operation() = operation->snapshot();
@@ -133,8 +99,7 @@ class Service final : public v1::BelayService::Service {
     });
   }
 
-  grpc::Status ListOperations(ServerContext* call, const v1::ListOperationsRequest* request,
-                              v1::ListOperationsResponse* response) override {
+  BELAY_UNARY(ListOperations) {
     return Serve(*call, [&](const Caller& caller) -> absl::Status {
       Visibility visibility(context_, caller);
       BELAY_RETURN_IF_ERROR(visibility.Open(request->namespace_()));
@@ -151,16 +116,14 @@ class Service final : public v1::BelayService::Service {
     });
   }
 
-  grpc::Status WatchOperation(ServerContext* call, const v1::WatchOperationRequest* request,
-                              ServerWriter<v1::WatchOperationResponse>* writer) override {
+  BELAY_STREAM(WatchOperation) {
     return Serve(*call, [&](const Caller& caller) -> absl::Status {
       BELAY_ASSIGN_OR_RETURN(const auto operation, FindOperation(caller, request->id()));
       return Follow(*call, *operation, *writer);
     });
   }
 
-  grpc::Status CancelOperation(ServerContext* call, const v1::CancelOperationRequest* request,
-                               v1::CancelOperationResponse* response) override {
+  BELAY_UNARY(CancelOperation) {
     return Serve(*call, [&](const Caller& caller) -> absl::Status {
       BELAY_ASSIGN_OR_RETURN(const auto operation, FindOperation(caller, request->id()));
       BELAY_RETURN_IF_ERROR(Require(context_, caller, {"update", "", "secrets", operation->key().ns}));
@@ -170,8 +133,7 @@ class Service final : public v1::BelayService::Service {
     });
   }
 
-  grpc::Status ExportJournal(ServerContext* call, const v1::ExportJournalRequest* /*request*/,
-                             ServerWriter<v1::ExportJournalResponse>* writer) override {
+  BELAY_STREAM(ExportJournal) {
     const auto send = [&](std::string_view line) {
       v1::ExportJournalResponse response;
       for (std::size_t at = 0; at < line.size(); at += kChunkBytes) {
@@ -205,30 +167,21 @@ class Service final : public v1::BelayService::Service {
       BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report,
                              context_.inventory.Import(context_.journal, file));
       spdlog::info("{} imported {} revisions into the journal", caller.name, report.revisions);
-      response->set_releases(report.releases);
-      response->set_revisions(report.revisions);
-      response->set_events(report.events);
+      *response = operations::WithCounts<v1::ImportJournalResponse>(report);
       return absl::OkStatus();
     });
   }
 
-  grpc::Status VerifyJournal(ServerContext* call, const v1::VerifyJournalRequest* /*request*/,
-                             v1::VerifyJournalResponse* response) override {
+  BELAY_UNARY(VerifyJournal) {
     return Serve(*call, [&](const Caller& caller) -> absl::Status {
       BELAY_RETURN_IF_ERROR(RequireForJournal(caller, "list"));
       BELAY_ASSIGN_OR_RETURN(const journal::VerifyReport report, context_.journal.Verify());
-      response->set_releases(report.releases);
-      response->set_revisions(report.revisions);
-      response->set_events(report.events);
-      response->mutable_problems()->Add(report.problems.begin(), report.problems.end());
+      *response = operations::WithCounts<v1::VerifyJournalResponse>(report);
       return absl::OkStatus();
     });
   }
 
-  grpc::Status Diagnose(ServerContext* call, const v1::DiagnoseRequest* request,
-                        v1::DiagnoseResponse* response) override {
-    return Read(*call, api::Diagnose, *request, response);
-  }
+  BELAY_UNARY(Diagnose) { return Read(*call, api::Diagnose, *request, response); }
 
  private:
   // Every call comes through here, so none runs without a caller.
@@ -236,9 +189,8 @@ class Service final : public v1::BelayService::Service {
     const absl::StatusOr<Caller> caller = authenticate_(call);
     const absl::Status status = caller.ok() ? handle(*caller) : caller.status();
     if (status.ok()) return grpc::Status::OK;
-    if (const v1::Reason reason = operations::ReasonOf(status); reason != v1::REASON_UNSPECIFIED) {
-      call.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(reason));
-    }
+    const v1::Reason reason = operations::ReasonOf(status);
+    if (reason != v1::REASON_UNSPECIFIED) call.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(reason));
     return {static_cast<grpc::StatusCode>(status.raw_code()), Message(status).substr(0, kMaxStatusBytes)};
   }
 
@@ -266,12 +218,11 @@ class Service final : public v1::BelayService::Service {
   // One that the caller may not read looks like one that does not exist.
   absl::StatusOr<std::shared_ptr<Operation>> FindOperation(const Caller& caller, const std::string& id) {
     std::shared_ptr<Operation> operation = runner_.Find(id);
-    if (operation != nullptr) {
-      absl::Status readable = RequireReadable(context_, caller, operation->key());
-      if (readable.ok()) return operation;
-      if (!absl::IsPermissionDenied(readable)) return readable;
-    }
-    return NotFound("there is no such operation");
+    const absl::Status readable =
+        operation ? RequireReadable(context_, caller, operation->key()) : absl::OkStatus();
+    if (!operation || absl::IsPermissionDenied(readable)) return NotFound("there is no such operation");
+    BELAY_RETURN_IF_ERROR(readable);
+    return operation;
   }
 
   // A local journal is its user's own.

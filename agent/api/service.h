@@ -1,9 +1,6 @@
 // belay.v1.BelayService.
 #pragma once
 
-#include <functional>
-#include <memory>
-
 #include "agent/operations/runner/runner.h"
 
 namespace grpc {

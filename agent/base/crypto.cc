@@ -8,7 +8,6 @@
 
 #include <cstdlib>
 #include <source_location>
-#include <utility>
 
 #include "agent/base/status.h"
 

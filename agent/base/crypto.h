@@ -4,9 +4,8 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
-#include <memory>
-#include <string>
-#include <string_view>
+
+#include "agent/model/common.h"
 
 struct evp_md_ctx_st;
 

@@ -1,16 +1,12 @@
 #include "agent/base/files.h"
 
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
-#include <fmt/format.h>
-#include <unistd.h>
 
-#include <array>
-#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
 
-#include "agent/base/descriptor.h"
 #include "agent/base/status.h"
 
 namespace belay {
@@ -25,15 +21,9 @@ absl::Status Failure(std::string_view action, const std::filesystem::path& path)
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, std::size_t max_bytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid()) return Failure("read", path);
-  std::string bytes;
-  std::array<char, 16384> buffer{};
-  while (bytes.size() <= max_bytes) {
-    const ssize_t count = read(file.get(), buffer.data(), buffer.size());
-    if (count == 0) return bytes;
-    if (count < 0 && errno != EINTR) return Failure("read", path);
-    if (count > 0) bytes.append(buffer.data(), count);
-  }
+  std::optional<std::string> bytes = file.valid() ? file.ReadUpTo(max_bytes + 1) : std::nullopt;
+  if (!bytes) return Failure("read", path);
+  if (bytes->size() <= max_bytes) return *std::move(bytes);
   return ResourceExhausted("{} is longer than the limit of {} bytes", path.string(), max_bytes);
 }
 
@@ -53,6 +43,13 @@ absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_
   return absl::OkStatus();
 }
 
+std::map<std::string, std::string> ReadEnvironment() {
+  std::map<std::string, std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry)
+    variables.insert(std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1))));
+  return variables;
+}
+
 std::string GetEnv(const char* name, const std::string& otherwise) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): belay never sets a variable.
   return value == nullptr || *value == '\0' ? otherwise : value;
@@ -64,17 +61,12 @@ absl::StatusOr<TempDir> TempDir::Create() {
   if (error) return absl::ErrnoToStatus(error.value(), "cannot use the temporary folder (TMPDIR)");
   std::string name = (root / "belay-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr) return Failure("make a folder in", root);
-  return TempDir(name);
-}
-
-TempDir& TempDir::operator=(TempDir&& other) noexcept {
-  path_.swap(other.path_);
-  return *this;
-}
-
-TempDir::~TempDir() {
-  std::error_code ignored;
-  if (!path_.empty()) std::filesystem::remove_all(path_, ignored);
+  TempDir made;
+  made.path_ = {new std::filesystem::path(name), [](const std::filesystem::path* path) {
+                  std::error_code ignored;
+                  std::filesystem::remove_all(*std::unique_ptr<const std::filesystem::path>(path), ignored);
+                }};
+  return made;
 }
 
 }  // namespace belay

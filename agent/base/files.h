@@ -2,14 +2,54 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <filesystem>
-#include <string>
-#include <string_view>
-#include <utility>
+
+#include "agent/model/common.h"
 
 namespace belay {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int fd = -1) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (valid()) close(fd_);
+  }
+
+  int get() const { return fd_; }
+  bool valid() const { return fd_ >= 0; }
+
+  // Shorter than `size` only at the end of the file. A failure of either leaves its cause in errno.
+  std::optional<std::string> ReadUpTo(std::size_t size) const {
+    std::string bytes;
+    for (std::array<char, 16384> buffer{}; bytes.size() < size;) {
+      const ssize_t count = read(fd_, buffer.data(), std::min(buffer.size(), size - bytes.size()));
+      if (count == 0) break;
+      if (count < 0 && errno != EINTR) return std::nullopt;
+      if (count > 0) bytes.append(buffer.data(), count);
+    }
+    return bytes;
+  }
+  bool WriteAll(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t written = write(fd_, bytes.data(), bytes.size());
+      if (written < 0 && errno != EINTR) return false;
+      if (written > 0) bytes.remove_prefix(written);
+    }
+    return true;
+  }
+
+ private:
+  int fd_;
+};
 
 // NotFound for a missing file, ResourceExhausted for one longer than `max_bytes`. Pipes work too.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, std::size_t max_bytes);
@@ -17,23 +57,19 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, std::siz
 // Replaces `path` with a file of mode 0600. After a crash it holds the old bytes or the new, never a part.
 absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_view bytes);
 
+std::map<std::string, std::string> ReadEnvironment();
 // `otherwise` when the variable is unset or empty.
 std::string GetEnv(const char* name, const std::string& otherwise = "");
 
-// A new folder of mode 0700 under TMPDIR. The destructor removes it with all that it holds.
+// A new folder of mode 0700 under TMPDIR. It goes, with all that it holds, when the last copy does.
 class TempDir {
  public:
   static absl::StatusOr<TempDir> Create();
-  TempDir(TempDir&& other) noexcept : path_(std::exchange(other.path_, {})) {}
-  TempDir& operator=(TempDir&& other) noexcept;
-  ~TempDir();
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return *path_; }
 
  private:
-  explicit TempDir(std::filesystem::path path) : path_(std::move(path)) {}
-
-  std::filesystem::path path_;
+  std::shared_ptr<const std::filesystem::path> path_;
 };
 
 }  // namespace belay

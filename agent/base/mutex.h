@@ -5,6 +5,8 @@
 
 #include <mutex>
 
+#include "agent/model/common.h"
+
 namespace belay {
 
 class ABSL_LOCKABLE Mutex {
@@ -25,6 +27,26 @@ class ABSL_SCOPED_LOCKABLE MutexLock {
 
  private:
   Mutex& mutex_;
+};
+
+// A value that threads read and replace whole.
+template <typename T>
+class Guarded {
+ public:
+  explicit Guarded(T value = {}) : value_(std::move(value)) {}
+
+  T Get() const {
+    const MutexLock lock(mutex_);
+    return value_;
+  }
+  void Set(T value) {
+    const MutexLock lock(mutex_);
+    std::swap(value_, value);  // The old one is destroyed with no lock held.
+  }
+
+ private:
+  mutable Mutex mutex_;
+  T value_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace belay

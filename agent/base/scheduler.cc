@@ -4,9 +4,7 @@
 
 #include <atomic>
 #include <deque>
-#include <map>
 #include <thread>
-#include <utility>
 
 namespace belay {
 namespace {

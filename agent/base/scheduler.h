@@ -3,14 +3,11 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <chrono>
 #include <condition_variable>
-#include <functional>
-#include <memory>
 #include <stop_token>
 
 #include "agent/base/mutex.h"
-#include "agent/model/time.h"
+#include "agent/model/common.h"
 
 namespace belay {
 
@@ -39,6 +36,14 @@ class Scheduler {
   // Calls `work` with each index below `count`, several at once, and returns when all have.
   virtual void ForEach(std::size_t count, absl::FunctionRef<void(std::size_t)> work) = 0;
 };
+
+// Transformed, with several calls at once.
+template <typename Item>
+auto InParallel(const std::vector<Item>& items, auto function) {
+  std::vector<decltype(function(items[0]))> results(items.size());
+  Scheduler::Current().ForEach(items.size(), [&](std::size_t i) { results[i] = function(items[i]); });
+  return results;
+}
 
 class Condition {
  public:

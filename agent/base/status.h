@@ -2,11 +2,8 @@
 #pragma once
 
 #include <absl/status/statusor.h>
-#include <fmt/format.h>
 
-#include <string>
-#include <string_view>
-#include <utility>
+#include "agent/model/common.h"
 
 #define BELAY_RETURN_IF_ERROR(expression) \
   if (absl::Status belay_status = (expression); !belay_status.ok()) return belay_status
@@ -36,6 +33,10 @@ inline constexpr auto ResourceExhausted = kError<absl::StatusCode::kResourceExha
 inline constexpr auto Unavailable = kError<absl::StatusCode::kUnavailable>;
 
 inline std::string Message(const absl::Status& status) { return std::string(status.message()); }
+
+inline absl::Status IgnoreNotFound(const absl::Status& status) {
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
 
 // The same code, with "context: " before the message. OK stays OK.
 inline absl::Status WithContext(const absl::Status& status, std::string_view context) {

@@ -1,7 +1,7 @@
 #include "agent/base/subprocess.h"
 
+#include <absl/strings/str_join.h>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -9,49 +9,32 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstdint>
 #include <thread>
-#include <utility>
 
-#include "agent/base/descriptor.h"
+#include "agent/base/files.h"
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
+#include "agent/model/containers.h"
 
 namespace belay {
 namespace {
 
 struct Pipe {
+  Pipe() {
+    std::array ends = {-1, -1};
+    if (pipe2(ends.data(), O_CLOEXEC) == 0)
+      std::tie(read, write) = std::pair(Descriptor(ends[0]), Descriptor(ends[1]));
+  }
+
   Descriptor read;
   Descriptor write;
 };
 
-absl::StatusOr<Pipe> OpenPipe() {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot open a pipe");
-  return Pipe{Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
-std::vector<std::string> EnvironmentOf(const Command& command) {
-  std::vector<std::string> entries;
-  for (char** entry = environ; !command.replace_env && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (!command.env.contains(std::string(text.substr(0, text.find('='))))) entries.emplace_back(text);
-  }
-  for (const auto& [name, value] : command.env) entries.push_back(fmt::format("{}={}", name, value));
-  return entries;
-}
-
-absl::StatusOr<std::vector<char*>> PointersTo(std::vector<std::string>& words) {
+std::vector<char*> PointersTo(std::vector<std::string>& words) {
   std::vector<char*> pointers;
-  for (std::string& word : words) {
-    if (word.find('\0') != std::string::npos)
-      return InvalidArgument("a command's argument or environment holds a NUL byte");
-    pointers.push_back(word.data());
-  }
+  for (std::string& word : words) pointers.push_back(word.data());
   pointers.push_back(nullptr);
   return pointers;
 }
@@ -177,21 +160,24 @@ absl::StatusOr<CommandResult> Run(const Command& command) {
   if (command.stop.stop_requested()) return absl::CancelledError(command.argv[0] + " was not started");
   const std::string failure = "cannot run " + command.argv[0];
   std::vector<std::string> arguments = command.argv;
-  std::vector<std::string> environment = EnvironmentOf(command);
-  BELAY_ASSIGN_OR_RETURN(std::vector<char*> argv, PointersTo(arguments));
-  BELAY_ASSIGN_OR_RETURN(std::vector<char*> envp, PointersTo(environment));
+  std::map<std::string, std::string> variables = command.env;
+  if (!command.replace_env) variables.merge(ReadEnvironment());
+  auto environment = Transformed(variables, [](const auto& each) { return each.first + "=" + each.second; });
+  if ((absl::StrJoin(arguments, "") + absl::StrJoin(environment, "")).find('\0') != std::string::npos)
+    return InvalidArgument("a command's argument or environment holds a NUL byte");
+  std::vector<char*> argv = PointersTo(arguments);
+  std::vector<char*> envp = PointersTo(environment);
 
   // A file in memory, unlike a pipe, needs no feeding and raises no SIGPIPE.
   const Descriptor input(memfd_create("input", MFD_CLOEXEC));
   const Descriptor exited(eventfd(0, EFD_CLOEXEC));
   const Descriptor stopped(eventfd(0, EFD_CLOEXEC));
-  if (!input.valid() || !exited.valid() || !stopped.valid() || !input.WriteAll(command.input) ||
-      lseek(input.get(), 0, SEEK_SET) != 0) {
+  Pipe out_pipe, err_pipe, report;
+  const std::array<const Descriptor*, 6> needed{&input,         &exited,        &stopped,
+                                                &out_pipe.read, &err_pipe.read, &report.read};
+  if (!std::ranges::all_of(needed, &Descriptor::valid) || !input.WriteAll(command.input) ||
+      lseek(input.get(), 0, SEEK_SET) != 0)
     return absl::ErrnoToStatus(errno, failure);
-  }
-  BELAY_ASSIGN_OR_RETURN(Pipe out_pipe, OpenPipe());
-  BELAY_ASSIGN_OR_RETURN(Pipe err_pipe, OpenPipe());
-  BELAY_ASSIGN_OR_RETURN(Pipe report, OpenPipe());
 
   const pid_t parent = getpid();
   const pid_t pid = fork();

@@ -3,15 +3,11 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
 #include <cstddef>
 #include <filesystem>
-#include <map>
-#include <optional>
 #include <stop_token>
-#include <string>
-#include <string_view>
-#include <vector>
+
+#include "agent/model/common.h"
 
 namespace belay {
 

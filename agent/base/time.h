@@ -1,11 +1,7 @@
 // The wall clock, and times as Kubernetes and Helm write them.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
-
-#include "agent/model/time.h"
+#include "agent/model/common.h"
 
 namespace belay {
 

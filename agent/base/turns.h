@@ -1,9 +1,6 @@
 // A resource that only one user at a time can do I/O with, such as a database connection. Thread-safe.
 #pragma once
 
-#include <memory>
-#include <utility>
-
 #include "agent/base/scheduler.h"
 
 namespace belay {

@@ -1,9 +1,6 @@
 // Runs a handler for keys, one at a time, and once for a burst of Adds. Thread-safe.
 #pragma once
 
-#include <algorithm>
-#include <map>
-
 #include "agent/base/scheduler.h"
 
 namespace belay {

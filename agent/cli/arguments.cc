@@ -1,9 +1,6 @@
 #include "agent/cli/arguments.h"
 
-#include <fmt/format.h>
-
 #include <CLI/CLI.hpp>
-#include <algorithm>
 
 #include "adapters/adapters.h"
 #include "agent/base/status.h"

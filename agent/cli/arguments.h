@@ -1,14 +1,34 @@
 // The grammar of the command line.
 #pragma once
 
-#include <string>
+#include <absl/status/statusor.h>
+
+#include <span>
 #include <variant>
-#include <vector>
 
 #include "agent/cli/flags.h"
-#include "agent/cli/words.h"
+#include "agent/model/common.h"
+#include "agent/model/object.h"
 
 namespace belay::cli {
+
+// Go's form, such as 90s or 1h30m, and days, such as 7d. From one second to ten years.
+absl::StatusOr<Seconds> ParseDuration(const std::string& text);
+
+// Kind/name or Kind/namespace/name. The data kinds may be spelled as kubectl allows.
+absl::StatusOr<ObjectRef> ParseObject(const std::string& text);
+
+struct Completion {
+  std::vector<std::string> candidates;
+  bool releases = false;                      // Release names fit too.
+  std::map<std::string, std::string> values;  // Of the flags so far, by long name.
+};
+
+// `words` follow the program's name. The last is the one being typed, and may be empty.
+Completion Complete(const CLI::App& root, std::span<const std::string> words);
+
+// For bash, zsh or fish. The script gets its candidates from `belay __complete WORD...`.
+std::string_view CompletionScript(std::string_view shell);
 
 struct Invocation {
   Action action;

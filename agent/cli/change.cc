@@ -1,5 +1,4 @@
 // The changing commands: plan, show, ask, carry out.
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include "agent/base/crypto.h"
@@ -10,7 +9,7 @@
 #include "agent/cli/render.h"
 #include "agent/cli/terminal.h"
 #include "agent/operations/action.h"
-#include "agent/operations/helm_processes.h"
+#include "agent/operations/context.h"
 
 namespace belay::cli {
 namespace {
@@ -26,12 +25,6 @@ v1::Operation Unstarted(const v1::PlanRequest& request, const std::string& kind,
   operation.set_state(plan.has_refusal() ? v1::Operation::STATE_FAILED : v1::Operation::STATE_SUCCEEDED);
   if (plan.has_refusal()) *operation.mutable_failure() = plan.refusal();
   return operation;
-}
-
-void AddEvidence(v1::WriterEvidence& writer, const ReleaseKey& key, bool gone) {
-  writer.set_gone(gone);
-  if (gone) return;
-  for (const std::string& sign : operations::FindHelmProcesses(key)) writer.add_signs_of_life(sign);
 }
 
 absl::StatusOr<v1::Plan> ShowPlan(Connection& connection, const v1::PlanRequest& request,
@@ -54,7 +47,6 @@ void ShowRefusal(const v1::Plan& plan) {
 
 Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& options) {
   const ChangeOptions& flags = options.change;
-  const std::string& format = options.global.output;
   const Output output = TextOutput(options);
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   const std::stop_token interrupt = CatchInterrupts();
@@ -63,11 +55,14 @@ Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& 
   const ReleaseKey key = {connection.ns(), options.name};
   request.set_namespace_(key.ns);
   request.set_name(key.name);
-  if (request.has_apply()) AddEvidence(*request.mutable_apply()->mutable_writer(), key, flags.writer_gone);
-  if (request.has_rollback())
-    AddEvidence(*request.mutable_rollback()->mutable_writer(), key, flags.writer_gone);
-  if (request.has_recover())
-    AddEvidence(*request.mutable_recover()->mutable_writer(), key, flags.writer_gone);
+  v1::WriterEvidence writer;
+  writer.set_gone(flags.writer_gone);
+  for (const std::string& sign : operations::FindHelmProcesses(key)) {
+    if (!flags.writer_gone) writer.add_signs_of_life(sign);
+  }
+  if (request.has_apply()) *request.mutable_apply()->mutable_writer() = writer;
+  if (request.has_rollback()) *request.mutable_rollback()->mutable_writer() = writer;
+  if (request.has_recover()) *request.mutable_recover()->mutable_writer() = writer;
 
   BELAY_ASSIGN_OR_RETURN(v1::Plan plan, ShowPlan(connection, request, output));
   if (request.has_rollback() && plan.refusal().reason() == v1::REASON_APP_VERSION_CHANGE && !flags.yes &&
@@ -77,16 +72,11 @@ Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& 
     request.mutable_rollback()->set_allow_app_version_change(true);
     BELAY_ASSIGN_OR_RETURN(plan, ShowPlan(connection, request, output));
   }
-  if (plan.has_refusal()) {
-    ShowRefusal(plan);
-  } else if (plan.steps().empty()) {
-    output.Write("There is nothing to do.\n");
-  }
+  if (plan.has_refusal()) ShowRefusal(plan);
+  if (!plan.has_refusal() && plan.steps().empty()) output.Write("There is nothing to do.\n");
   if (flags.dry_run || plan.steps().empty()) {
-    if (!format.empty()) {
-      BELAY_RETURN_IF_ERROR(flags.dry_run ? Print(plan, format)
-                                          : Print(Unstarted(request, kind, plan), format));
-    }
+    const v1::Operation unstarted = Unstarted(request, kind, plan);
+    BELAY_RETURN_IF_ERROR((flags.dry_run ? Show(options, plan, "") : Show(options, unstarted, "")).status());
     return plan.has_refusal() ? Exit::kRefused : Exit::kDone;
   }
   output.Write("\n");

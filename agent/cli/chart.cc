@@ -5,25 +5,19 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
-#include <fmt/format.h>
 #include <fnmatch.h>
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
-
 #include "agent/base/files.h"
+#include "agent/base/json.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/base/text.h"
-#include "agent/kube/object.h"
-#include "agent/kube/yaml.h"
+#include "agent/helm/manifest.h"
 
 namespace belay::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using kube::Text;
-using nlohmann::json;
 
 constexpr std::size_t kMaxConfigBytes = std::size_t{1} << 20;
 
@@ -126,7 +120,7 @@ absl::StatusOr<v1::Chart> LoadFolder(const ChartOptions& options) {
   const absl::StatusOr<std::string> metadata = ReadFile(root / "Chart.yaml", kMaxConfigBytes);
   if (!metadata.ok()) return WithContext(metadata.status(), options.chart + " is not a chart");
   if (!options.version.empty()) {
-    const absl::StatusOr<json> fields = kube::ParseKubeconfigYaml(*metadata);
+    const absl::StatusOr<json> fields = helm::ParseSettings(*metadata);
     if (fields.ok() && Text(*fields, "/version") != options.version) return NotThatVersion(options);
   }
   BELAY_ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListChartFiles(root));
@@ -177,9 +171,8 @@ absl::StatusOr<v1::SourceAccess> RegistryLogin(const std::string& host, const fs
   if (!config.is_object()) return InvalidArgument("{} is not a JSON object", file.string());
   const bool hub = host == "docker.io" || host == "registry-1.docker.io";
   const std::string key = hub ? "https://index.docker.io/v1/" : host;
-  const json& auths = kube::At(config, "/auths");
-  const json entry =
-      auths.is_object() ? auths.value(auths.contains(key) ? key : "https://" + key, json()) : json();
+  const json& auths = At(config, "/auths");
+  const json& entry = Member(auths, auths.contains(key) ? key : "https://" + key);
 
   if (std::string login; absl::Base64Unescape(Text(entry, "/auth"), &login) && !login.empty()) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(login, absl::MaxSplits(':', 1));
@@ -187,7 +180,7 @@ absl::StatusOr<v1::SourceAccess> RegistryLogin(const std::string& host, const fs
     access.set_password(parts.second);
     return access;
   }
-  std::string helper = kube::TextMap(config, "/credHelpers")[key];
+  std::string helper = TextMap(config, "/credHelpers")[key];
   if (helper.empty()) helper = Text(config, "/credsStore");
   if (helper.empty()) return access;
   BELAY_ASSIGN_OR_RETURN(const CommandResult stored,
@@ -216,9 +209,9 @@ absl::StatusOr<v1::Chart> FromRegistry(const ChartOptions& options, const HelmCo
 absl::StatusOr<v1::RepositoryChart> SavedRepository(const std::string& chart, const fs::path& file) {
   const std::pair<std::string, std::string> parts = absl::StrSplit(chart, absl::MaxSplits('/', 1));
   BELAY_ASSIGN_OR_RETURN(const std::string text, ReadConfig(file));
-  const absl::StatusOr<json> config = kube::ParseKubeconfigYaml(text);
+  const absl::StatusOr<json> config = helm::ParseSettings(text);
   BELAY_RETURN_IF_ERROR(WithContext(config.status(), file.string()));
-  for (const json& entry : kube::At(*config, "/repositories")) {
+  for (const json& entry : At(*config, "/repositories")) {
     if (Text(entry, "/name") != parts.first) continue;
     if (!Text(entry, "/certFile").empty()) {
       return InvalidArgument(

@@ -6,8 +6,6 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <string>
-#include <vector>
 
 #include "agent/cli/options.h"
 #include "belay/v1/action.pb.h"

@@ -2,19 +2,16 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 #include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
-#include <algorithm>
 #include <istream>
 
 #include "agent/api/endpoint.h"
 #include "agent/base/crypto.h"
 #include "agent/base/files.h"
-#include "agent/base/status.h"
 #include "agent/cli/terminal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/lease.h"
@@ -31,7 +28,7 @@ constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
 
 // With no holder when there is no agent. Until one is installed, most users may not read the Lease.
 absl::StatusOr<kube::LeaseState> FindAgent(const kube::Client& client) {
-  auto lease = kube::ReadLease(client, std::string(kSystemNamespace), api::kLeaseName);
+  auto lease = kube::ReadLease(client, kSystemNamespace, api::kLeaseName);
   if (absl::IsNotFound(lease.status()) || absl::IsPermissionDenied(lease.status())) return kube::LeaseState{};
   return lease;
 }

@@ -4,15 +4,10 @@
 
 #include <absl/status/statusor.h>
 
-#include <functional>
 #include <iosfwd>
-#include <memory>
 #include <stop_token>
-#include <string>
-#include <utility>
-#include <vector>
 
-#include "agent/api/local.h"
+#include "agent/api/server.h"
 #include "agent/base/status.h"
 #include "agent/cli/options.h"
 #include "agent/kube/tunnel.h"

@@ -2,14 +2,12 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/base/text.h"
-#include "agent/cli/words.h"
+#include "agent/cli/arguments.h"
 
 namespace belay::cli {
 namespace {

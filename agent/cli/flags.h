@@ -3,11 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
-#include <functional>
-#include <string>
-#include <vector>
-
 #include "agent/cli/options.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)

@@ -2,7 +2,6 @@
 #include "agent/journal/journal.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,7 +9,7 @@
 #include <iostream>
 
 #include "agent/base/crypto.h"
-#include "agent/base/descriptor.h"
+#include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/connection.h"
@@ -31,15 +30,6 @@ absl::StatusOr<std::unique_ptr<journal::Journal>> OpenFolder(const JournalOption
 // This machine's journal must never pass for that of an agent that does not answer.
 absl::StatusOr<Connection> Connect(const Options& options) {
   return Connection::Open(options.global, IfSilent::kFail);
-}
-
-template <typename Response, typename Report>
-Response WithCounts(const Report& report) {
-  Response response;
-  response.set_releases(report.releases);
-  response.set_revisions(report.revisions);
-  response.set_events(report.events);
-  return response;
 }
 
 std::string Counts(const auto& response) {
@@ -84,15 +74,13 @@ absl::StatusOr<v1::VerifyJournalResponse> Verify(const Options& options) {
   }
   BELAY_ASSIGN_OR_RETURN(const auto journal, OpenFolder(options.journal, false));
   BELAY_ASSIGN_OR_RETURN(const journal::VerifyReport report, journal->Verify());
-  auto response = WithCounts<v1::VerifyJournalResponse>(report);
-  response.mutable_problems()->Add(report.problems.begin(), report.problems.end());
-  return response;
+  return operations::WithCounts<v1::VerifyJournalResponse>(report);
 }
 
 absl::StatusOr<v1::ImportJournalResponse> ImportToFolder(const JournalOptions& options, std::istream& input) {
   BELAY_ASSIGN_OR_RETURN(const auto journal, OpenFolder(options, true));
   BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report, journal->Import(input));
-  return WithCounts<v1::ImportJournalResponse>(report);
+  return operations::WithCounts<v1::ImportJournalResponse>(report);
 }
 
 Outcome ExportJournal(const Options& options) {

@@ -1,5 +1,4 @@
 // Follows an operation to its end, and the commands about operations.
-#include <fmt/format.h>
 
 #include "agent/base/status.h"
 #include "agent/cli/commands.h"
@@ -103,8 +102,7 @@ Outcome Show(const Options& options, const google::protobuf::Message& message, c
 }
 
 Exit ExitFor(const absl::Status& error) {
-  const v1::Reason reason = operations::ReasonOf(error);
-  return reason == v1::REASON_UNSPECIFIED || reason == v1::REASON_INTERRUPTED ? Exit::kError : Exit::kRefused;
+  return operations::IsRefusal(error) ? Exit::kRefused : Exit::kError;
 }
 
 Outcome Follow(Connection& connection, const Stream& stream, const Options& options) {

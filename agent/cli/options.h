@@ -1,14 +1,10 @@
 // What the command line said, as plain values.
 #pragma once
 
-#include <chrono>
-#include <string>
-#include <vector>
-
 #include "agent/daemon/agent.h"
 #include "agent/kube/config.h"
+#include "agent/model/common.h"
 #include "agent/model/object.h"
-#include "agent/model/time.h"
 
 namespace belay::cli {
 

@@ -1,10 +1,5 @@
 #include "agent/cli/progress.h"
 
-#include <fmt/format.h>
-
-#include <array>
-#include <chrono>
-
 #include "agent/cli/render.h"
 
 namespace belay::cli {
@@ -13,8 +8,6 @@ namespace {
 constexpr const char* kEraseLine = "\r\x1b[K";
 
 }  // namespace
-
-bool IsFinal(const v1::Operation& operation) { return operation.state() >= v1::Operation::STATE_SUCCEEDED; }
 
 ProgressView::ProgressView(Output output) : output_(output) {
   if (output_.live()) spinner_.Post([this] { Spin(spinner_.stop_token()); });

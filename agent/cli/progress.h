@@ -1,15 +1,14 @@
 // Follows one operation through the messages of one or more streams, and shows its progress.
 #pragma once
 
-#include <string>
-
 #include "agent/base/turns.h"
 #include "agent/cli/terminal.h"
+#include "agent/operations/action.h"
 #include "belay/v1/operation.pb.h"
 
 namespace belay::cli {
 
-bool IsFinal(const v1::Operation& operation);
+using operations::IsFinal;
 
 class ProgressView {
  public:

@@ -1,13 +1,11 @@
 // The commands that change nothing.
-#include <fmt/format.h>
-
-#include <map>
 
 #include "agent/base/status.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/connection.h"
 #include "agent/cli/render.h"
 #include "agent/cli/terminal.h"
+#include "agent/core/diagnose.h"
 #include "agent/model/containers.h"
 
 namespace belay::cli {
@@ -33,11 +31,8 @@ Outcome NoneFound(std::string_view what, const std::string& ns) {
 absl::StatusOr<v1::ListReleasesResponse> List(Connection& connection, bool with_removed) {
   v1::ListReleasesRequest request;
   request.set_namespace_(connection.ns());
-  if (with_removed) {
-    for (const char* state : {"healthy", "failed", "pending", "locked", "stuck-uninstalling", "removing",
-                              "removed", "history-lost", "corrupt", "several-deployed"}) {
-      request.add_states(state);
-    }
+  for (const core::State state : core::kStates) {
+    if (with_removed) request.add_states(std::string(ToString(state)));
   }
   v1::ListReleasesResponse all;
   do {

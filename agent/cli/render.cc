@@ -3,9 +3,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/time.h"
 #include "agent/model/containers.h"

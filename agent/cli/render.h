@@ -1,9 +1,6 @@
 // The API's messages as text for people. Pure, and safe to print whatever the messages hold.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "agent/cli/terminal.h"
 #include "belay/v1/service.pb.h"
 

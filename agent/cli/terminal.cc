@@ -2,51 +2,31 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 #include <google/protobuf/util/json_util.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <bit>
+#include <boost/locale/utf.hpp>
 #include <cerrno>
 #include <csignal>
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <set>
 #include <thread>
 
 #include "agent/base/files.h"
+#include "agent/base/json.h"
 
 namespace belay::cli {
 namespace {
 
-struct Rune {
-  std::uint32_t code = 0;
-  std::size_t size = 0;  // 0 when the bytes are not UTF-8.
-};
-
-Rune FirstRune(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const std::size_t size = std::countl_one(lead);
-  if (size == 0) return {lead, 1};
-  if (size == 1 || size > 4 || size > text.size()) return {};
-  std::uint32_t code = lead & (0x7fU >> size);
-  for (const char byte : text.substr(1, size - 1)) {
-    if ((byte & 0xc0) != 0x80) return {};
-    code = code << 6 | (byte & 0x3f);
-  }
-  constexpr std::uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
-  if (code < kSmallest[size] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return {};
-  return {code, size};
-}
+namespace utf = boost::locale::utf;
 
 // The escapes are also YAML's.
 std::string Escape(std::string_view text, bool keep_tabs) {
   std::string out;
   while (!text.empty()) {
-    const auto [code, size] = FirstRune(text);
+    const char* next = text.begin();
+    const utf::code_point code = utf::utf_traits<char>::decode(next, text.end());
+    const std::size_t size = code == utf::illegal || code == utf::incomplete ? 0 : next - text.begin();
     if (size == 0) {
       out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     } else if ((code < 0x20 && !(keep_tabs && code == '\t')) || (code >= 0x7f && code < 0xa0)) {
@@ -158,12 +138,10 @@ std::string Table::Take() {
 absl::StatusOr<std::string> Serialize(const google::protobuf::Message& message, std::string_view format) {
   google::protobuf::util::JsonPrintOptions options;
   options.always_print_primitive_fields = true;
-  std::string json;
-  if (const auto status = google::protobuf::util::MessageToJsonString(message, &json, options);
-      !status.ok()) {
-    return absl::InternalError(status.ToString());
-  }
-  const auto value = nlohmann::ordered_json::parse(json);
+  std::string text;
+  const auto status = google::protobuf::util::MessageToJsonString(message, &text, options);
+  if (!status.ok()) return absl::InternalError(status.ToString());
+  const auto value = nlohmann::ordered_json::parse(text);
   if (format != "yaml") return value.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
   std::string yaml;
   AppendYaml(value, "", yaml);

@@ -4,12 +4,10 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <cstdio>
 #include <stop_token>
-#include <string>
-#include <string_view>
-#include <vector>
+
+#include "agent/model/common.h"
 
 namespace google::protobuf {
 class Message;

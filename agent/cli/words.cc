@@ -1,16 +1,11 @@
-#include "agent/cli/words.h"
+#include "agent/cli/arguments.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <absl/time/time.h>
-#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
-#include <array>
-#include <cstdint>
-#include <ranges>
 
 #include "agent/base/status.h"
 #include "agent/model/containers.h"

@@ -1,7 +1,5 @@
 #include "agent/core/admission_policy.h"
 
-#include <algorithm>
-
 #include "agent/core/classify.h"
 #include "agent/core/consent.h"
 
@@ -15,10 +13,8 @@ constexpr int kMaxAbsentClaims = 16;
 
 // Helm deletes such a hook's object during routine work, which must go on while the agent is down.
 bool IsRecycled(const Hook& hook) {
-  return !std::ranges::all_of(hook.events,
-                              [](const std::string& event) { return event.ends_with("-install"); }) ||
-         std::ranges::any_of(hook.delete_policies,
-                             [](const std::string& p) { return p != "before-hook-creation"; });
+  return std::ranges::any_of(hook.events, [](const auto& event) { return !event.ends_with("-install"); }) ||
+         std::ranges::any_of(hook.delete_policies, [](const auto& p) { return p != "before-hook-creation"; });
 }
 
 // The plan for one release.
@@ -28,15 +24,16 @@ class ReleasePlanner {
       : snapshot_(snapshot), release_(*snapshot.release), claims_(claims), catalog_(catalog) {
     const ReleaseKey& key = release_.key;
     const Revision* newest = release_.Newest();
-    const Contents listed{.objects =
-                              release_.tracking ? release_.tracking->objects : std::vector<ManifestObject>()};
+    const Contents listed{release_.tracking ? release_.tracking->objects : std::vector<ManifestObject>()};
     const Contents& contents = newest == nullptr || release_.tracking ? listed : newest->record.contents;
-    if (release_.level != Level::kObserved) Show(contents);
-    // Until a revision is deployed, what it drops is still there, and an uninstall of an older one deletes
-    // it.
-    if (release_.level != Level::kObserved && newest != nullptr &&
-        release_.Status() != HelmStatus::kDeployed) {
-      for (const Revision& revision : release_.revisions) Show(revision.record.contents);
+    if (release_.level != Level::kObserved) {
+      Show(contents);
+      // Until a revision is deployed, what it drops is still there, for the uninstall of an older one to
+      // delete.
+      for (const Revision& revision : release_.revisions) {
+        if (newest != nullptr && newest->record.status != HelmStatus::kDeployed)
+          Show(revision.record.contents);
+      }
     }
     for (const std::string& user : snapshot.refused_users) entries.push_back(RefusedEntry(key, user));
 

@@ -1,16 +1,10 @@
 // Plans what the admission policy is told about each release, and which kinds the guard must be shown.
 #pragma once
 
-#include <map>
-#include <memory>
-#include <optional>
-#include <set>
 #include <span>
-#include <string>
 
 #include "agent/core/policy_parameter.h"
 #include "agent/model/catalog.h"
-#include "agent/model/claims.h"
 #include "agent/model/snapshot.h"
 
 namespace belay::core {

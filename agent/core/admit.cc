@@ -1,8 +1,5 @@
 #include "agent/core/admit.h"
 
-#include <algorithm>
-#include <chrono>
-
 #include "agent/core/chores.h"
 #include "agent/core/classify.h"
 #include "agent/core/history.h"
@@ -21,15 +18,15 @@ Verdict Refuse(const Release& release, Reason reason, std::vector<Denial::Object
 }
 
 Verdict RefuseUninstall(const Release& release) { return Refuse(release, Reason::kUninstall); }
-Verdict HoldOffUninstall(const Release& release) { return Refuse(release, Reason::kHeldOff); }
+Verdict HoldOffUninstall(const Release& release, bool unwanted = false) {
+  return {.denial = Refuse(release, Reason::kHeldOff).denial, .unwanted = unwanted};
+}
 
 Verdict RefuseRestOfUninstall(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   const bool held_off = TeardownHasPrecedence(snapshot) && release.binding->uninstall_tried &&
                         (release.level == Level::kManaged || UninstallConsent(snapshot));
-  Verdict verdict = held_off ? HoldOffUninstall(release) : RefuseUninstall(release);
-  verdict.repeat = true;
-  return verdict;
+  return {.denial = Refuse(release, held_off ? Reason::kHeldOff : Reason::kUninstall).denial, .repeat = true};
 }
 
 // Whether a request is refused if it belongs to an uninstall whose first write was.
@@ -73,7 +70,7 @@ bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
 // When an install made that object, and it is not a spent Job or Pod, the release may rely on it.
 bool IsStandingFirstHook(const Contents& contents, const Hook& hook) {
   const Hook* first = FindIf(contents.hooks, [](const Hook& h) { return h.Serves("pre-delete"); });
-  return first == &hook && !hook.ServesOnlyDelete() && !IsJob(hook.object.ref) && !IsPod(hook.object.ref);
+  return first == &hook && !hook.ServesOnlyDelete() && !IsJobOrPod(hook.object.ref);
 }
 
 bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& object) {
@@ -117,9 +114,7 @@ Verdict AdmitHook(const ReleaseSnapshot& snapshot, const Hook& hook, const Objec
   if (request.verb == Verb::kDelete && release.binding &&
       newest.description.starts_with(kTeardownDescription) &&
       (intent == Intent::kUnwanted || intent == Intent::kUnknown)) {
-    Verdict verdict = HoldOffUninstall(release);
-    verdict.unwanted = intent == Intent::kUnwanted;
-    return verdict;
+    return HoldOffUninstall(release, intent == Intent::kUnwanted);
   }
   if (UninstallConsent(snapshot)) return {};
 
@@ -127,17 +122,12 @@ Verdict AdmitHook(const ReleaseSnapshot& snapshot, const Hook& hook, const Objec
     const bool guarded = release.level == Level::kProtected || UninstallSlippedIn(snapshot);
     return guarded && hook.ServesOnlyDelete() ? RefuseUninstall(release) : Verdict{};
   }
-  if (request.verb == Verb::kDelete && UninstallSlippedIn(snapshot)) {
-    // A waiting Helm 3 would take this for the hook's success.
-    Verdict verdict = RefuseUninstall(release);
-    verdict.writer_gone = true;
-    return verdict;
-  }
-  if (request.verb == Verb::kDelete && IsStandingFirstHook(newest.contents, hook) &&
-      !ServesWorkInProgress(hook, newest.status)) {
-    return RefuseUninstall(release);
-  }
-  return {};
+  if (request.verb != Verb::kDelete) return {};
+  // A waiting Helm 3 would take this for the hook's success.
+  if (UninstallSlippedIn(snapshot)) return {.denial = RefuseUninstall(release).denial, .writer_gone = true};
+  const bool relied_on =
+      IsStandingFirstHook(newest.contents, hook) && !ServesWorkInProgress(hook, newest.status);
+  return relied_on ? RefuseUninstall(release) : Verdict{};
 }
 
 // Helm runs the hooks of the record that it read, which need not be the newest by now.
@@ -159,11 +149,6 @@ Verdict AdmitUnlistedHook(const ReleaseSnapshot& snapshot, const ObjectRequest& 
   return former || (attempted && attempted->ServesOnlyDelete()) ? RefuseUninstall(release) : Verdict{};
 }
 
-Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const ObjectRequest& request, Reason reason) {
-  if (auto consent = DataConsent(snapshot, request.object)) return {.consent = std::move(consent)};
-  return Refuse(*snapshot.release, reason, {{request.object.ref}});
-}
-
 // While a tracked release is leaving: its delete hooks, and the deletes that its engine then sends.
 Verdict AdmitLeaving(const ReleaseSnapshot& snapshot, const ObjectRequest& request) {
   const Release& release = *snapshot.release;
@@ -182,9 +167,7 @@ Verdict AdmitLeaving(const ReleaseSnapshot& snapshot, const ObjectRequest& reque
   }
   // Delete hooks, operators and the teardown itself must be able to do their part.
   if (IsHandedOver(release) || snapshot.desired.working || IsByUid(request) || !request.cascading) return {};
-  Verdict verdict = Refuse(release, Reason::kOutOfOrder);
-  verdict.repeat = true;
-  return verdict;
+  return {.denial = Refuse(release, Reason::kOutOfOrder).denial, .repeat = true};
 }
 
 Verdict AdmitMember(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
@@ -195,13 +178,11 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const Claims& claims, const
     return RefuseUninstall(release);
   const Hook* hook = FindLiveHook(release, object);
   const bool breaks_glass = object.allow_delete && request.verb == Verb::kDelete;
-  if (hook != nullptr && !breaks_glass) {
-    if (Verdict verdict = AdmitHook(snapshot, *hook, request, attempts); !verdict.allowed()) return verdict;
-  }
-  if (hook == nullptr && MayBeDeleteHook(release, object)) {
-    if (Verdict verdict = AdmitUnlistedHook(snapshot, request, attempts); !verdict.allowed()) return verdict;
-  }
-  if (request.verb != Verb::kDelete) return {};
+  Verdict as_hook;
+  if (hook != nullptr && !breaks_glass) as_hook = AdmitHook(snapshot, *hook, request, attempts);
+  if (hook == nullptr && MayBeDeleteHook(release, object))
+    as_hook = AdmitUnlistedHook(snapshot, request, attempts);
+  if (!as_hook.allowed() || request.verb != Verb::kDelete) return as_hook;
 
   // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
   if (object.mark == release.key && FollowsRefusal(snapshot, request.by_belay) &&
@@ -216,9 +197,10 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const Claims& claims, const
                        (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
   if (routine)
     return OwnsData(release, object) ? Verdict{.consent = Consent{{Authority::Kind::kHarmless}}} : Verdict{};
-  if (OwnsData(release, object)) return AdmitDataDelete(snapshot, request, Reason::kIsData);
-  if (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name)) {
-    return AdmitDataDelete(snapshot, request, Reason::kHoldsData);
+  const bool is_data = OwnsData(release, object);
+  if (is_data || (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name))) {
+    if (auto consent = DataConsent(snapshot, object)) return {.consent = std::move(consent)};
+    return Refuse(release, is_data ? Reason::kIsData : Reason::kHoldsData, {{object.ref}});
   }
   const bool slipped_in = object.mark == release.key && release.Status() == HelmStatus::kUninstalling &&
                           UninstallSlippedIn(snapshot) &&
@@ -248,9 +230,7 @@ Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& bef
   std::optional<Consent> consent = same_install ? UninstallConsent(snapshot) : std::nullopt;
   if (consent && unwanted && TeardownHasPrecedence(snapshot) && !by_belay && !before.allow_delete) {
     attempts.StatusRefused(written, snapshot.now);
-    Verdict verdict = HoldOffUninstall(release);
-    verdict.unwanted = true;
-    return verdict;
+    return HoldOffUninstall(release, unwanted);
   }
   if (same_install && RemovalHolds(snapshot) && !release.removal->let_go) return {};
   if (before.allow_delete) consent = Consent{{Authority::Kind::kRecordAnnotation}};

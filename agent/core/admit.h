@@ -1,14 +1,8 @@
 // The guard's verdicts. Each looks at one request from the snapshot of one release.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "agent/core/consent.h"
 #include "agent/core/refused_uninstalls.h"
-#include "agent/model/claims.h"
 #include "agent/model/snapshot.h"
 #include "agent/model/tracked.h"
 

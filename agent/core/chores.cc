@@ -1,7 +1,5 @@
 #include "agent/core/chores.h"
 
-#include <algorithm>
-
 #include "agent/core/consent.h"
 
 namespace belay::core {
@@ -31,24 +29,23 @@ bool MayRollBack(const ReleaseSnapshot& snapshot, const Revision& newest) {
 
 }  // namespace
 
-Chore ChooseChore(const ReleaseSnapshot& snapshot) {
+Work ChooseChore(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   const Settings& settings = snapshot.settings;
   const Revision* newest = release.Newest();
-  if (release.level == Level::kObserved || release.tracking || newest == nullptr) return Chore::kNone;
+  if (release.level == Level::kObserved || release.tracking || newest == nullptr) return Work::kNone;
   if (snapshot.desired.intent != Intent::kUnwanted) {
-    return settings.auto_rollback == true && MayRollBack(snapshot, *newest) ? Chore::kRollBack : Chore::kNone;
+    return settings.auto_rollback == true && MayRollBack(snapshot, *newest) ? Work::kRollBack : Work::kNone;
   }
-  if (!release.binding || !release.binding->uninstall_tried) return Chore::kNone;
-  if (UninstallConsent(snapshot))
-    return settings.teardown.unattended == true ? Chore::kTearDown : Chore::kNone;
+  if (!release.binding || !release.binding->uninstall_tried) return Work::kNone;
+  if (UninstallConsent(snapshot)) return settings.teardown.unattended == true ? Work::kTearDown : Work::kNone;
   // A delete hook that has started must be stopped first, and only the record names it.
   const bool settled = !IsUninstall(release.Status()) && !IsPending(release.Status());
-  return settings.let_go_orphans == true && settled ? Chore::kLetGo : Chore::kNone;
+  return settings.let_go_orphans == true && settled ? Work::kLetGo : Work::kNone;
 }
 
-Seconds QuietPeriod(const ReleaseSnapshot& snapshot, Chore chore) {
-  if (chore != Chore::kRollBack || !snapshot.desired.engine.empty()) return {};
+Seconds QuietPeriod(const ReleaseSnapshot& snapshot, Work chore) {
+  if (chore != Work::kRollBack || !snapshot.desired.engine.empty()) return {};
   return std::max(snapshot.release->changed + kTimeForHelmToRollBack - snapshot.now, Seconds());
 }
 

@@ -1,10 +1,6 @@
 #include "agent/core/classify.h"
 
-#include <fmt/format.h>
 #include <fnmatch.h>
-
-#include <algorithm>
-#include <utility>
 
 namespace belay::core {
 namespace {
@@ -18,13 +14,18 @@ bool Selects(const std::vector<std::string>& patterns, const std::string& value)
          });
 }
 
+// False wins.
+void Merge(std::optional<bool>& merged, std::optional<bool> other) {
+  if (other && merged.value_or(true)) merged = other;
+}
+
 void Merge(TeardownSettings& merged, const TeardownSettings& other) {
   merged.hook_deadline = std::max(merged.hook_deadline, other.hook_deadline);
   merged.hook_backoff_limit = std::max(merged.hook_backoff_limit, other.hook_backoff_limit);
-  for (const auto flag : {&TeardownSettings::skip_unrunnable_hooks, &TeardownSettings::crds,
-                          &TeardownSettings::namespaces, &TeardownSettings::unattended}) {
-    if (other.*flag && (merged.*flag).value_or(true)) merged.*flag = other.*flag;
-  }
+  Merge(merged.skip_unrunnable_hooks, other.skip_unrunnable_hooks);
+  Merge(merged.crds, other.crds);
+  Merge(merged.namespaces, other.namespaces);
+  Merge(merged.unattended, other.unattended);
   Append(merged.extra_objects, other.extra_objects);
   Append(merged.extra_crds, other.extra_crds);
 }
@@ -89,8 +90,7 @@ std::string DataHeld(const Release& release) {
 }  // namespace
 
 Settings ResolveSettings(std::span<const Policy> policies, const Release& release) {
-  const Revision* newest = release.Newest();
-  if (newest == nullptr && !release.revisions.empty()) newest = &release.revisions.back();
+  const Revision* newest = release.NewestKnown();
   const std::string chart = newest == nullptr ? "" : newest->record.chart;
 
   Settings merged;
@@ -102,9 +102,8 @@ Settings ResolveSettings(std::span<const Policy> policies, const Release& releas
     merged.level = std::max(merged.level, policy.settings.level);
     merged.auto_repair = merged.auto_repair && policy.settings.auto_repair;
     Append(merged.data_kinds, policy.settings.data_kinds);
-    for (const auto flag : {&Settings::auto_rollback, &Settings::let_go_orphans}) {
-      if (policy.settings.*flag && (merged.*flag).value_or(true)) merged.*flag = policy.settings.*flag;
-    }
+    Merge(merged.auto_rollback, policy.settings.auto_rollback);
+    Merge(merged.let_go_orphans, policy.settings.let_go_orphans);
     Merge(merged.teardown, policy.settings.teardown);
   }
   return merged;
@@ -130,7 +129,7 @@ std::optional<Event> Classify(Release& release, const Settings& settings, const 
   if (level == release.level) return std::nullopt;
 
   const std::string change = fmt::format("{} -> {}", std::exchange(release.level, level), level);
-  return Event{now, release.key, 0, std::string(event_kind::kLevel), "belay", change, why};
+  return Event{now, release.key, 0, event_kind::kLevel, "belay", change, why};
 }
 
 bool GuardsData(const ReleaseKey& key, const Settings& settings) {

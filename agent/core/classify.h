@@ -1,16 +1,12 @@
 // Which objects are a release's data, and how far the release is protected.
 #pragma once
 
-#include <optional>
-#include <set>
 #include <span>
-#include <string>
-#include <vector>
 
-#include "agent/model/claims.h"
 #include "agent/model/event.h"
 #include "agent/model/policy.h"
 #include "agent/model/release.h"
+#include "agent/model/snapshot.h"
 
 namespace belay::core {
 

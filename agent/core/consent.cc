@@ -1,9 +1,5 @@
 #include "agent/core/consent.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
 #include "agent/core/history.h"
 #include "agent/core/removal.h"
 

@@ -1,9 +1,6 @@
 // Whether someone asked for a release, or one of its objects, to go.
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "agent/model/denial.h"
 #include "agent/model/snapshot.h"
 

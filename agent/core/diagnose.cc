@@ -1,10 +1,5 @@
 #include "agent/core/diagnose.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
-
 #include "agent/core/consent.h"
 #include "agent/core/engine.h"
 #include "agent/core/revise.h"

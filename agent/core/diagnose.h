@@ -1,12 +1,6 @@
 // Names the state that a release's records are in.
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "agent/model/snapshot.h"
 
 namespace belay::core {

@@ -1,12 +1,10 @@
 // All that the core can ask for. Each names the input that brings its result.
 #pragma once
 
+#include "agent/core/chores.h"
 #include "agent/core/inputs.h"
 
 namespace belay::core {
-
-// What the agent does to a release unasked.
-enum class Work : std::uint8_t { kNone, kRepair, kRollBack, kLetGo, kTearDown, kBeginRemoval, kResumeEngine };
 
 // What the journal lacks of a release.
 struct Unsaved {

@@ -1,10 +1,5 @@
 #include "agent/core/engine.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
-
 #include "agent/core/consent.h"
 #include "agent/core/history.h"
 #include "agent/core/tracked.h"
@@ -18,20 +13,18 @@ std::string_view WithoutV(std::string_view version) {
   return version.starts_with('v') ? version.substr(1) : version;
 }
 
-Disagreement Held(const ReleaseSnapshot& snapshot) {
+Diagnosis Held(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   const Desired& desired = snapshot.desired;
-  const std::string target = fmt::format("-n {}", release.key.ns);
+  const auto& [ns, name] = release.key;
+  const std::string held = fmt::format("{}. belay holds it, since it is {}", Because(desired), release.level);
   if (desired.intent == Intent::kReinstall) {
-    return {
-        fmt::format("{} wants to uninstall it and install it anew{}. belay holds it, since it is {}",
-                    desired.engine, Because(desired), release.level),
-        fmt::format("belay rollback {} {} {}", release.key.name, release.Newest()->record.revision, target)};
+    return {.problem = desired.engine + " wants to uninstall it and install it anew" + held,
+            .remedy = fmt::format("belay rollback {} {} -n {}", name, release.Newest()->record.revision, ns)};
   }
-  return {fmt::format("{} no longer wants it{}. belay holds it, since it is {}{}{}", desired.engine,
-                      Because(desired), release.level, desired.cost_of_holding.empty() ? "" : ". ",
-                      desired.cost_of_holding),
-          fmt::format("belay delete {0} {1}, or belay let-go {0} {1}", release.key.name, target)};
+  const std::string cost = desired.cost_of_holding.empty() ? "" : ". " + desired.cost_of_holding;
+  return {.problem = desired.engine + " no longer wants it" + held + cost,
+          .remedy = fmt::format("belay delete {0} -n {1}, or belay let-go {0} -n {1}", name, ns)};
 }
 
 }  // namespace
@@ -63,13 +56,8 @@ std::optional<Event> Bind(Release& release, const Desired& desired, Time now) {
 
   binding.intent = desired.intent;
   binding.uninstall_tried = binding.uninstall_tried && desired.intent == Intent::kUnwanted;
-  return Event{now,
-               release.key,
-               0,
-               std::string(event_kind::kEngine),
-               desired.engine,
-               std::string(ToString(desired.intent)),
-               desired.why.empty() ? desired.source : desired.why};
+  const std::string& why = desired.why.empty() ? desired.source : desired.why;
+  return Event{now, release.key, 0, event_kind::kEngine, desired.engine, fmt::to_string(desired.intent), why};
 }
 
 std::optional<Authority> UnseenEngineRemoval(const ReleaseSnapshot& snapshot) {
@@ -96,30 +84,25 @@ bool EngineWriterGone(const ReleaseSnapshot& snapshot) {
          record.written < std::max(writer.leading_since, writer.failed);
 }
 
-Disagreement Disagree(const ReleaseSnapshot& snapshot) {
-  if (snapshot.release->tracking) {
-    Diagnosis diagnosis = DiagnoseTracked(snapshot);
-    return {std::move(diagnosis.problem), std::move(diagnosis.remedy)};
-  }
+Diagnosis Disagree(const ReleaseSnapshot& snapshot) {
+  if (snapshot.release->tracking) return DiagnoseTracked(snapshot);
   const Desired& desired = snapshot.desired;
+  const std::string& engine = desired.engine;
   const Revision* newest = snapshot.release->Newest();
-  if (desired.engine.empty() || newest == nullptr || newest->record.status == HelmStatus::kUninstalled) {
-    return {};
-  }
-  if (desired.intent == Intent::kUnknown) {
-    return {fmt::format("belay cannot tell what {} wants, and holds the release{}", desired.engine,
-                        Because(desired))};
-  }
+  if (engine.empty() || newest == nullptr || newest->record.status == HelmStatus::kUninstalled) return {};
+  if (desired.intent == Intent::kUnknown)
+    return {.problem =
+                "belay cannot tell what " + engine + " wants, and holds the release" + Because(desired)};
   if (desired.intent == Intent::kUnwanted || desired.intent == Intent::kReinstall) {
     if (!UninstallConsent(snapshot)) return Held(snapshot);
-    return {fmt::format("{} has yet to uninstall it{}", desired.engine, Because(desired))};
+    return {.problem = engine + " has yet to uninstall it" + Because(desired)};
   }
   if (desired.intent != Intent::kWanted || desired.working) return {};
   if (!desired.version.empty() && WithoutV(desired.version) != WithoutV(newest->record.chart_version)) {
-    return {fmt::format("{} wants chart version {}, and revision {} has {}", desired.engine, desired.version,
-                        newest->record.revision, newest->record.chart_version)};
+    return {.problem = fmt::format("{} wants chart version {}, and revision {} has {}", engine,
+                                   desired.version, newest->record.revision, newest->record.chart_version)};
   }
-  return {desired.gave_up ? fmt::format("{} has given up on {}", desired.engine, desired.source) : ""};
+  return {.problem = desired.gave_up ? engine + " has given up on " + desired.source : ""};
 }
 
 Objection EngineObjection(const ReleaseSnapshot& snapshot, Command command, int revision) {

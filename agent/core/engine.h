@@ -1,11 +1,7 @@
 // What follows from an engine's wish for a release, whichever engine it is.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
+#include "agent/core/diagnose.h"
 #include "agent/model/event.h"
 #include "agent/model/snapshot.h"
 
@@ -27,12 +23,8 @@ std::optional<Authority> UnseenEngineRemoval(const ReleaseSnapshot& snapshot);
 // ended. This outranks Desired::working, which an engine that has restarted shows too.
 bool EngineWriterGone(const ReleaseSnapshot& snapshot);
 
-struct Disagreement {
-  std::string problem;  // Empty when the release is as its engine wants it.
-  std::string remedy;
-};
-
-Disagreement Disagree(const ReleaseSnapshot& snapshot);
+// No problem when the release is as its engine wants it. The state says nothing.
+Diagnosis Disagree(const ReleaseSnapshot& snapshot);
 
 enum class Command : std::uint8_t { kApply, kRollback, kLetGo, kDelete };
 

@@ -1,13 +1,5 @@
 #include "agent/core/history.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <chrono>
-#include <functional>
-#include <ranges>
-#include <set>
-
 namespace belay::core {
 namespace {
 
@@ -242,8 +234,7 @@ std::string VersionOf(const Release& release) {
 
 std::string CurrentInstall(const Release& release) {
   if (release.tracking) return release.tracking->install;
-  if (const Revision* newest = release.Newest()) return newest->record.install;
-  return release.revisions.empty() ? "" : release.revisions.back().record.install;
+  return release.revisions.empty() ? "" : release.NewestKnown()->record.install;
 }
 
 }  // namespace belay::core

@@ -1,10 +1,6 @@
 // Folds what was read from a release's Secrets into what belay remembers of it.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "agent/model/event.h"
 #include "agent/model/release.h"
 

@@ -80,7 +80,7 @@ std::optional<input::Done> OnCommitted(Transition& t, const absl::Status& status
   const std::optional<input::Decide> decide = std::exchange(commit.decision, std::nullopt);
   if (!status.ok() && decide) {
     // Leaves the journal behind, which is what suspends permits.
-    t.Note({.kind = std::string(event_kind::kOperation),
+    t.Note({.kind = event_kind::kOperation,
             .who = "belay",
             .what = "could not journal a decision",
             .why = std::string(status.message())});

@@ -3,7 +3,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
-#include <algorithm>
 #include <numeric>
 
 #include "agent/model/policy.h"
@@ -165,7 +164,7 @@ bool PolicyMayRefuse(const PolicyParameter& parameter, const LiveObject& object,
   const std::string_view line = LineOf(parameter, PlaceOf(ref));
   if (object.terminating || Lists(line, kPass, object.uid)) return false;
 
-  const bool record = ref.group.empty() && ref.kind == "Secret" && ref.name.starts_with(kRecordPrefix);
+  const bool record = IsCore(ref, "Secret") && ref.name.starts_with(kRecordPrefix);
   const std::string refused = RefusedEntry({}, user).subject;
   if (record) {
     const std::string rest = ref.name.substr(kRecordPrefix.size());

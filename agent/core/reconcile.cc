@@ -16,8 +16,7 @@ constexpr Seconds kPauseAfterRefusal{120};
 Work LeavingWork(const ReleaseState& state, const ReleaseSnapshot& snapshot) {
   const std::optional<Removal>& removal = snapshot.release->removal;
   if (!IsLeaving(snapshot) || !UninstallConsent(snapshot) || !state.cluster->enforcing) return Work::kNone;
-  if (const RemovalStep step = NextRemovalStep(snapshot); step != RemovalStep::kNone)
-    return step == RemovalStep::kBegin ? Work::kBeginRemoval : Work::kTearDown;
+  if (const Work step = NextRemovalStep(snapshot); step != Work::kNone) return step;
   // Left to itself, the engine would try again only minutes after a refusal.
   const bool held = removal && (IsRemovedInOrder(snapshot) || removal->covers_data);
   return held && !state.work.engine_resumed ? Work::kResumeEngine : Work::kNone;
@@ -25,13 +24,13 @@ Work LeavingWork(const ReleaseState& state, const ReleaseSnapshot& snapshot) {
 
 Work DueWork(const ReleaseState& state, const ReleaseSnapshot& snapshot) {
   if (snapshot.release->tracking) return LeavingWork(state, snapshot);
-  const Chore chore = ChooseChore(snapshot);
+  const Work chore = ChooseChore(snapshot);
   const bool enforcing = state.cluster->enforcing;
-  if (chore == Chore::kTearDown && enforcing) return Work::kTearDown;
+  if (chore == Work::kTearDown && enforcing) return Work::kTearDown;
   if (MayRepairUnasked(snapshot)) return Work::kRepair;
-  if (chore == Chore::kLetGo && enforcing) return Work::kLetGo;
+  if (chore == Work::kLetGo && enforcing) return Work::kLetGo;
   const bool untried =
-      chore == Chore::kRollBack && snapshot.release->Newest()->record.uid != state.work.rollback_tried;
+      chore == Work::kRollBack && snapshot.release->Newest()->record.uid != state.work.rollback_tried;
   return untried ? Work::kRollBack : Work::kNone;
 }
 

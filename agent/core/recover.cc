@@ -1,12 +1,7 @@
 #include "agent/core/recover.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
 #include "agent/core/diagnose.h"
 #include "agent/core/engine.h"
-#include "agent/core/removed_apis.h"
 
 namespace belay::core {
 namespace {
@@ -131,7 +126,7 @@ class Planner {
     const std::vector<Hook>& hooks = newest.record.contents.hooks;
     const bool hook_started = std::ranges::any_of(hooks, [&](const Hook& hook) {
       const ObjectRef& ref = hook.object.ref;
-      if (!hook.ServesDelete() || (!IsJob(ref) && !IsPod(ref))) return false;
+      if (!hook.ServesDelete() || !IsJobOrPod(ref)) return false;
       const HookRun* run = FindIf(runs, [&](const HookRun& r) { return SameObject(r.object.ref, ref); });
       // Helm reached a hook that is gone by now, so nothing can show that it did not run.
       return run == nullptr ? !hook.phase.empty() : run->started;

@@ -1,10 +1,10 @@
 // Plans the repair of a stuck release from evidence.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <span>
 
 #include "agent/model/catalog.h"
+#include "agent/model/record.h"
 #include "agent/model/recovery_plan.h"
 #include "agent/model/snapshot.h"
 
@@ -22,5 +22,17 @@ struct Evidence {
 bool MayRepairUnasked(const ReleaseSnapshot& snapshot);
 
 RecoveryPlan PlanRecovery(const ReleaseSnapshot& snapshot, const Evidence& evidence, const Catalog& catalog);
+
+// Finds the objects of a manifest whose API the cluster no longer serves.
+
+struct RemovedApis {
+  std::vector<ApiChange> changes;
+  std::set<std::string> undecided_groups;  // Their discovery failed, which is no removal.
+};
+
+RemovedApis FindRemovedApis(std::span<const ManifestObject> objects, const Catalog& catalog);
+
+// The resource that now holds objects of this kind, which may be in another group, or null.
+const Resource* Successor(const GroupKind& kind, const Catalog& catalog);
 
 }  // namespace belay::core

@@ -1,8 +1,5 @@
 #include "agent/core/refused_uninstalls.h"
 
-#include <algorithm>
-#include <ranges>
-
 namespace belay::core {
 namespace {
 
@@ -37,10 +34,8 @@ void RefusedUninstalls::YieldToPrune(const std::vector<ObjectRef>& pruned) {
 }
 
 std::optional<Hook> RefusedUninstalls::FindHook(const ObjectRef& ref) const {
-  for (const Attempt& attempt : attempts_) {
-    for (const Hook& hook : attempt.delete_hooks) {
-      if (SameObject(hook.object.ref, ref)) return hook;
-    }
+  for (const Hook& hook : attempts_ | std::views::transform(&Attempt::delete_hooks) | std::views::join) {
+    if (SameObject(hook.object.ref, ref)) return hook;
   }
   return std::nullopt;
 }

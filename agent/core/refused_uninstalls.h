@@ -3,11 +3,8 @@
 // afterwards.
 #pragma once
 
-#include <optional>
-#include <vector>
-
+#include "agent/model/common.h"
 #include "agent/model/record.h"
-#include "agent/model/time.h"
 
 namespace belay::core {
 

@@ -1,7 +1,5 @@
 #include "agent/core/removal.h"
 
-#include <algorithm>
-
 #include "agent/core/consent.h"
 #include "agent/core/history.h"
 
@@ -100,8 +98,8 @@ class Decider {
   }
 
   void Note(int revision, std::string who, std::string what, std::string why) {
-    events_.push_back({snapshot_.now, release_.key, revision, std::string(event_kind::kRemoval),
-                       std::move(who), std::move(what), std::move(why)});
+    events_.push_back({snapshot_.now, release_.key, revision, event_kind::kRemoval, std::move(who),
+                       std::move(what), std::move(why)});
   }
 
   const ReleaseSnapshot& snapshot_;

@@ -1,6 +1,4 @@
-#include "agent/core/removed_apis.h"
-
-#include <array>
+#include "agent/core/recover.h"
 
 namespace belay::core {
 namespace {
@@ -16,10 +14,6 @@ std::set<std::string> SilentGroups(const ManifestObject& object, bool has_succes
   std::erase_if(groups,
                 [&](const std::string& group) { return !catalog.unavailable_groups.contains(group); });
   return groups;
-}
-
-std::string ApiVersion(const std::string& group, const std::string& version) {
-  return group.empty() ? version : group + "/" + version;
 }
 
 }  // namespace
@@ -46,8 +40,8 @@ RemovedApis FindRemovedApis(std::span<const ManifestObject> objects, const Catal
     } else {
       removed.changes.push_back(
           {.ref = object.ref,
-           .from = ApiVersion(object.ref.group, object.version),
-           .to = resource == nullptr ? "" : ApiVersion(resource->group, resource->version)});
+           .to = resource == nullptr ? "" : ApiVersion(resource->group, resource->version),
+           .from = ApiVersion(object.ref.group, object.version)});
     }
   }
   return removed;

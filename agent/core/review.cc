@@ -229,7 +229,7 @@ class Reviewer {
 
     const int revision = newest == nullptr ? 0 : newest->record.revision;
     t_.Note({.revision = revision,
-             .kind = std::string(event_kind::kRefusal),
+             .kind = event_kind::kRefusal,
              .who = review_.user,
              .what = (Counts() ? "refused to " : "would have refused to ") + ActionOf(*answer.denial),
              .why = ToString(*answer.denial)});
@@ -276,13 +276,8 @@ class Reviewer {
     const Release& release = *snapshot.release;
     const LiveObject& object = request->object;
     const auto removal = [&](std::string why) {
-      return Event{{},
-                   release.key,
-                   0,
-                   std::string(event_kind::kRemoval),
-                   review_.user,
-                   "delete " + ToString(object.ref),
-                   std::move(why)};
+      const std::string what = "delete " + ToString(object.ref);
+      return Event{{}, release.key, 0, event_kind::kRemoval, review_.user, what, std::move(why)};
     };
     if (object.allow_delete &&
         (request->marks.tracked || Concerns(release, *t_.state.cluster->claims, object))) {

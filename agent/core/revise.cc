@@ -1,9 +1,5 @@
 #include "agent/core/revise.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
 #include "agent/core/diagnose.h"
 #include "agent/core/history.h"
 
@@ -18,8 +14,7 @@ bool DamagedByUninstall(const Release& release, const Revision& newest,
                         const std::vector<ObjectRef>& missing) {
   if (newest.presence != Presence::kLive || newest.record.status != HelmStatus::kDeployed) return true;
   // These go by themselves.
-  const auto lasting = [](const ObjectRef& ref) { return !IsJob(ref) && !IsPod(ref); };
-  if (std::ranges::none_of(missing, lasting)) return false;
+  if (std::ranges::all_of(missing, IsJobOrPod)) return false;
   return newest.before_uninstall != HelmStatus::kUnknown ||
          std::ranges::all_of(newest.record.contents.objects, [&](const ManifestObject& object) {
            return object.keep || release.FindData(object.ref) != nullptr ||
@@ -49,13 +44,8 @@ Release AsMended(Release release) {
   for (Revision& revision : release.revisions) {
     if (Contains(restorable, &revision)) revision.presence = Presence::kLive;
   }
-  const Revision* newest = release.Newest();
-  for (Revision& revision : release.revisions) {
-    HelmStatus& status = revision.record.status;
-    if (&revision == newest && (IsPending(status) || status == HelmStatus::kUninstalling)) {
-      status = HelmStatus::kFailed;
-    }
-  }
+  if (IsPending(release.Status()) || release.Status() == HelmStatus::kUninstalling)
+    release.revisions[release.Newest() - release.revisions.data()].record.status = HelmStatus::kFailed;
   return release;
 }
 

@@ -1,11 +1,8 @@
 // Decisions on the revisions that belay itself asks Helm to make.
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "agent/model/common.h"
 #include "agent/model/release.h"
-#include "agent/model/time.h"
 
 namespace belay::core {
 

@@ -11,8 +11,7 @@ constexpr std::size_t kMaxMadeByHooks = 2000;
 
 const std::vector<Permit>& PermitsOf(const ClusterState& cluster, const ReleaseKey& key) {
   static const std::vector<Permit> kNone;
-  const auto found = cluster.permits->find(key);
-  return found == cluster.permits->end() ? kNone : found->second;
+  return cluster.permits->contains(key) ? cluster.permits->at(key) : kNone;
 }
 
 class InputHandler {
@@ -96,15 +95,13 @@ class InputHandler {
   }
   void operator()(input::Performed performed) { OnPerformed(t_, std::move(performed)); }
   void operator()(input::TimerFired fired) {
-    const auto ends = [&](Id& timer) { return timer == fired.id && std::exchange(timer, 0) != 0; };
-    for (Id* timer : {&state_.read.retry.timer, &state_.commit.retry.timer, &state_.upkeep.retry.timer,
-                      &state_.reconcile.retry.timer, &state_.attempts_timer}) {
-      ends(*timer);
-    }
-    if (ends(state_.lapse_timer)) state_.upkeep.due = true;
-    for (auto& [id, review] : state_.reviews) {
-      ends(review.reads_timer);
-      ends(review.answer_timer);
+    if (state_.lapse_timer != 0 && state_.lapse_timer == fired.id) state_.upkeep.due = true;
+    std::vector timers = {&state_.read.retry.timer,   &state_.commit.retry.timer,
+                          &state_.upkeep.retry.timer, &state_.reconcile.retry.timer,
+                          &state_.attempts_timer,     &state_.lapse_timer};
+    for (auto& [id, review] : state_.reviews) Append(timers, {&review.reads_timer, &review.answer_timer});
+    for (Id* timer : timers) {
+      if (*timer == fired.id) *timer = 0;
     }
   }
 

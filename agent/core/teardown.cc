@@ -1,10 +1,6 @@
 #include "agent/core/teardown.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <deque>
-#include <utility>
 
 #include "agent/core/teardown_evidence.h"
 
@@ -12,8 +8,6 @@ namespace belay::teardown {
 namespace {
 
 constexpr const char* kMarkedKeep = "it is marked helm.sh/resource-policy: keep";
-
-bool IsService(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "Service"; }
 
 bool IsController(const Part& part) {
   return IsWorkload(part.ref) && part.ref.group != "batch" && part.source != Source::kHook &&
@@ -93,13 +87,13 @@ class Planner {
       if (part.keep) marked_keep.insert(part.ref);
       if (part.source == Source::kPolicy) ranks.emplace(part.ref, part.rank);
       if (IsController(part)) plan_.controllers.insert(part.ref);
-      const auto live = survey_.objects.find(part.ref);
-      if (live == survey_.objects.end()) {
+      const Found* live = FindOrNull(survey_.objects, part.ref);
+      if (live == nullptr) {
         const bool was_ours = part.source == Source::kManifest || part.source == Source::kEarlierDependant;
-        if (was_ours && IsService(part.ref)) plan_.services.insert(part.ref);
+        if (was_ours && IsCore(part.ref, "Service")) plan_.services.insert(part.ref);
         continue;
       }
-      const Found& found = live->second;
+      const Found& found = *live;
       std::optional<Judgement> judgement = Judge(part, found, composition_, options_);
       if (!judgement) continue;
       const bool keep = found.object.keep || marked_keep.contains(part.ref);
@@ -217,7 +211,7 @@ class Planner {
 
   void JudgeExtensions() {
     for (const auto& [ref, decision] : decisions_) {
-      if (decision.goes() && IsService(ref)) plan_.services.insert(ref);
+      if (decision.goes() && IsCore(ref, "Service")) plan_.services.insert(ref);
     }
     for (const auto& [ref, found] : survey_.objects) {
       const ObjectRef* service =

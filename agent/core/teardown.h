@@ -1,10 +1,6 @@
 // Decides what a teardown deletes, in which order, and what it keeps.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "agent/model/release.h"
 #include "agent/model/teardown.h"
 
@@ -34,5 +30,39 @@ bool IsWorkload(const ObjectRef& ref);
 // A webhook configuration or an APIService: the API server calls it.
 bool IsExtension(const ObjectRef& ref);
 bool IsOlm(const ObjectRef& ref, std::string_view kind);
+
+// Decides when a teardown stops waiting for a hook or an object.
+
+// What has been seen of a hook's Job or Pod.
+struct HookSight {
+  bool succeeded = false;
+  bool failed = false;   // Of its own doing, not by its deadline.
+  bool ended = false;    // Its deadline has passed, or someone has deleted it.
+  bool ran = false;      // At any time.
+  std::string obstacle;  // What keeps its Pod from starting.
+  std::chrono::milliseconds obstructed_for{};
+  bool nodeless = false;
+};
+
+enum class HookOutcome : std::uint8_t { kWaiting, kSucceeded, kVeto, kUnrunnable };
+
+// A hook that has ever run is never unrunnable, so no flag can skip it.
+HookOutcome JudgeHook(const HookSight& sight);
+
+// Whether whoever has to let an object go is able to.
+enum class Controller : std::uint8_t { kRunning, kUnknown, kDown };
+
+enum class Patience : std::uint8_t { kWait, kStop, kAbandon };
+
+struct Stall {
+  Controller controller = Controller::kUnknown;
+  std::chrono::milliseconds idle{};  // Since anything last went.
+  std::chrono::milliseconds left{};  // Of the teardown's time.
+  bool may_abandon = false;
+  bool abandoned_before = false;
+};
+
+// An object whose controller runs is never abandoned: its clean-up may be under way.
+Patience JudgeStall(const Stall& stall);
 
 }  // namespace belay::teardown

@@ -1,8 +1,5 @@
 #include "agent/core/teardown_evidence.h"
 
-#include <algorithm>
-#include <chrono>
-
 #include "agent/core/teardown.h"
 #include "agent/model/policy.h"
 
@@ -11,8 +8,6 @@ namespace {
 
 // Helm installs crds/, and waits for them, before it writes the first record.
 constexpr std::chrono::minutes kCrdLead{2};
-
-bool IsCore(const ObjectRef& ref, std::string_view kind) { return ref.group.empty() && ref.kind == kind; }
 
 bool IsAccess(const ObjectRef& ref) {
   return ref.group == "rbac.authorization.k8s.io" || IsCore(ref, "ServiceAccount");
@@ -68,29 +63,17 @@ std::string NeedsConfirmation(const Part& part) {
 }
 
 std::string Evidence(Source source) {
-  switch (source) {
-    case Source::kManifest:
-      return "the manifest lists it";
-    case Source::kHook:
-      return "it is one of the release's hooks";
-    case Source::kCrdFolder:
-      return "the chart's crds/ folder installed it";
-    case Source::kMadeByHook:
-      return "a hook's Job created it";
-    case Source::kEarlierPlan:
-    case Source::kEarlierDependant:
-      return "an earlier teardown traced it to the release";
-    case Source::kOlm:
-      return "OLM installed it for the release's Subscription";
-    case Source::kPolicy:
-      return "a ReleasePolicy lists it";
-    case Source::kHome:
-      return "it is the release's namespace";
-    case Source::kClaimTemplate:
-    case Source::kHookConfigMap:
-      break;
-  }
-  return "it was confirmed";
+  static const std::map<Source, std::string> kTexts = {
+      {Source::kManifest, "the manifest lists it"},
+      {Source::kHook, "it is one of the release's hooks"},
+      {Source::kCrdFolder, "the chart's crds/ folder installed it"},
+      {Source::kMadeByHook, "a hook's Job created it"},
+      {Source::kEarlierPlan, "an earlier teardown traced it to the release"},
+      {Source::kEarlierDependant, "an earlier teardown traced it to the release"},
+      {Source::kOlm, "OLM installed it for the release's Subscription"},
+      {Source::kPolicy, "a ReleasePolicy lists it"},
+      {Source::kHome, "it is the release's namespace"}};
+  return kTexts.contains(source) ? kTexts.at(source) : "it was confirmed";
 }
 
 }  // namespace
@@ -100,21 +83,23 @@ bool HasCustomFinalizer(const LiveObject& object) {
 }
 
 bool IsBuiltInGroup(const std::string& group) {
-  static const std::set<std::string_view> kDotted = {"admissionregistration.k8s.io",
-                                                     "apiextensions.k8s.io",
-                                                     "apiregistration.k8s.io",
-                                                     "certificates.k8s.io",
-                                                     "coordination.k8s.io",
-                                                     "discovery.k8s.io",
-                                                     "flowcontrol.apiserver.k8s.io",
-                                                     "networking.k8s.io",
-                                                     "node.k8s.io",
-                                                     "rbac.authorization.k8s.io",
-                                                     "resource.k8s.io",
-                                                     "scheduling.k8s.io",
-                                                     "storage.k8s.io"};
+  constexpr std::string_view kSuffix = ".k8s.io";
+  static const std::set<std::string> kPrefixes = {"admissionregistration",
+                                                  "apiextensions",
+                                                  "apiregistration",
+                                                  "certificates",
+                                                  "coordination",
+                                                  "discovery",
+                                                  "flowcontrol.apiserver",
+                                                  "networking",
+                                                  "node",
+                                                  "rbac.authorization",
+                                                  "resource",
+                                                  "scheduling",
+                                                  "storage"};
   // A CRD's group must have a dot.
-  return group.find('.') == std::string::npos || kDotted.contains(group);
+  return group.find('.') == std::string::npos ||
+         (group.ends_with(kSuffix) && kPrefixes.contains(group.substr(0, group.size() - kSuffix.size())));
 }
 
 bool IsOlm(const ObjectRef& ref, std::string_view kind) {

@@ -1,10 +1,6 @@
 // Weighs the evidence on one object. For the teardown planner only.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-
 #include "agent/model/teardown.h"
 
 namespace belay::teardown {

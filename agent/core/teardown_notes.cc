@@ -16,11 +16,8 @@ std::vector<Sighting> ObjectsToTrace(const Survey& survey, const Plan& plan) {
     const std::string& uid = live->object.uid;
     if (plan.going.contains(uid) || withheld.contains(part.ref)) traced.push_back({part.ref, uid});
   }
-  for (const Wave& wave : plan.waves) {
-    for (const Item& item : wave.awaited) {
-      const LiveObject& object = item.found.object;
-      if (HasCustomFinalizer(object) || IsNamespace(object.ref)) traced.push_back({object.ref, ""});
-    }
+  for (const Item& item : plan.awaited()) {
+    if (HasCustomFinalizer(item.found.object) || IsNamespace(item.ref())) traced.push_back({item.ref(), ""});
   }
   for (const ObjectRef& service : plan.services) traced.push_back({service, ""});
   return traced;
@@ -36,34 +33,19 @@ std::string DescribeWave(const Wave& wave) {
 }
 
 std::string_view ReasonFor(Stage stage) {
-  switch (stage) {
-    case Stage::kDeadWebhooks:
-      return "first, because it has no backend and fails the requests that it matches";
-    case Stage::kDependants:
-      return "before the operator's own resources, while its controllers run";
-    case Stage::kListed:
-      return "in the policy's order, while the controllers run";
-    case Stage::kOwnResources:
-      return "while the controllers that clear finalizers still run";
-    case Stage::kWebhooks:
-      return "after the finalizers have run, and before its backend stops";
-    case Stage::kSubscriptions:
-      return "before the operator, which OLM would otherwise install again";
-    case Stage::kWorkloads:
-      return "once nothing needs its controllers";
-    case Stage::kRest:
-      return "after the workloads that may use it";
-    case Stage::kAccess:
-      return "after the workloads that need its rights";
-    case Stage::kHookLeftovers:
-      return "after the last hook that may use it";
-    case Stage::kCrds:
-      return "once it has no instances";
-    case Stage::kNamespaces:
-    case Stage::kHome:
-      break;
-  }
-  return "once it is empty";
+  static const std::map<Stage, std::string_view> kReasons = {
+      {Stage::kDeadWebhooks, "first, because it has no backend and fails the requests that it matches"},
+      {Stage::kDependants, "before the operator's own resources, while its controllers run"},
+      {Stage::kListed, "in the policy's order, while the controllers run"},
+      {Stage::kOwnResources, "while the controllers that clear finalizers still run"},
+      {Stage::kWebhooks, "after the finalizers have run, and before its backend stops"},
+      {Stage::kSubscriptions, "before the operator, which OLM would otherwise install again"},
+      {Stage::kWorkloads, "once nothing needs its controllers"},
+      {Stage::kRest, "after the workloads that may use it"},
+      {Stage::kAccess, "after the workloads that need its rights"},
+      {Stage::kHookLeftovers, "after the last hook that may use it"},
+      {Stage::kCrds, "once it has no instances"}};
+  return stage >= Stage::kNamespaces ? "once it is empty" : kReasons.at(stage);
 }
 
 }  // namespace belay::teardown

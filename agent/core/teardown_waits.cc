@@ -1,6 +1,4 @@
-#include "agent/core/teardown_waits.h"
-
-#include <algorithm>
+#include "agent/core/teardown.h"
 
 namespace belay::teardown {
 namespace {

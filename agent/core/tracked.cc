@@ -1,11 +1,5 @@
 #include "agent/core/tracked.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <utility>
-
-#include "agent/core/classify.h"
 #include "agent/core/consent.h"
 
 namespace belay::core {
@@ -123,15 +117,15 @@ bool NeedsFreshIntent(const ReleaseSnapshot& snapshot, const ObjectRequest& requ
          !(IsByUid(request) && snapshot.release->removal);
 }
 
-RemovalStep NextRemovalStep(const ReleaseSnapshot& snapshot) {
+Work NextRemovalStep(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   if (!release.tracking || snapshot.desired.intent == Intent::kUnknown || !IsLeaving(snapshot) ||
       !UninstallConsent(snapshot)) {
-    return RemovalStep::kNone;
+    return Work::kNone;
   }
-  if (!release.removal) return RemovalStep::kBegin;
+  if (!release.removal) return Work::kBeginRemoval;
   const bool due = IsCascading(snapshot) && IsRemovedInOrder(snapshot) && !IsHandedOver(release);
-  return due && !snapshot.desired.working ? RemovalStep::kTearDown : RemovalStep::kNone;
+  return due && !snapshot.desired.working ? Work::kTearDown : Work::kNone;
 }
 
 Diagnosis DiagnoseTracked(const ReleaseSnapshot& snapshot) {

@@ -2,12 +2,8 @@
 // object shows whether that is a prune or the end of the release.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "agent/core/admit.h"
+#include "agent/core/chores.h"
 #include "agent/core/diagnose.h"
 #include "agent/model/event.h"
 #include "agent/model/snapshot.h"
@@ -38,13 +34,8 @@ bool IsRemovedInOrder(const ReleaseSnapshot& snapshot);
 // Whether a verdict on this request depends on what the engine says at this very moment.
 bool NeedsFreshIntent(const ReleaseSnapshot& snapshot, const ObjectRequest& request);
 
-enum class RemovalStep : std::uint8_t {
-  kNone,
-  kBegin,     // Journal the consent, and let the engine run its delete hooks.
-  kTearDown,  // Those have passed.
-};
-
-RemovalStep NextRemovalStep(const ReleaseSnapshot& snapshot);
+// kBeginRemoval journals the consent, and lets the engine run its delete hooks. kTearDown follows those.
+Work NextRemovalStep(const ReleaseSnapshot& snapshot);
 
 Diagnosis DiagnoseTracked(const ReleaseSnapshot& snapshot);
 

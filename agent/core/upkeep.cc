@@ -1,5 +1,5 @@
 // Journals permits and binds them, takes up the removals that nobody announced, and notes the UIDs of data.
-#include <fmt/format.h>
+#include <fmt/chrono.h>
 
 #include "agent/core/classify.h"
 #include "agent/core/engine.h"
@@ -51,10 +51,14 @@ bool NeedsUpkeep(const ReleaseSnapshot& snapshot) {
 
 void Acknowledge(Transition& t, ReleaseSnapshot snapshot, const Permit& permit) {
   const Id task = t.state.upkeep.task;
+  auto names = Transformed(permit.objects, [](const auto& each) { return each.kind + "/" + each.name; });
+  if (names.empty()) names = {"the release"};
   t.Decide(task, Event{.release = permit.release,
-                       .kind = std::string(event_kind::kPermit),
+                       .kind = event_kind::kPermit,
                        .who = permit.requested_by,
-                       .what = ToString(permit),
+                       .what = fmt::format("permit {} covers {} until {:%FT%TZ}", permit.name,
+                                           fmt::join(names, ", "),
+                                           fmt::gmtime(permit.expires.time_since_epoch().count())),
                        .why = permit.reason});
   // A permit that is older than the release, or than any release of that name, binds to none.
   snapshot.now = permit.created;

@@ -1,9 +1,6 @@
-#include "agent/daemon/addresses.h"
+#include "agent/daemon/agent.h"
 
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
-
-#include <set>
 
 #include "agent/api/endpoint.h"
 #include "agent/base/status.h"

@@ -16,10 +16,9 @@
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/daemon/addresses.h"
 #include "agent/daemon/health.h"
 #include "agent/kube/lease.h"
-#include "agent/operations/runner/release_reconciler.h"
+#include "agent/operations/runner/runner.h"
 #include "agent/runtime/inventory_sync.h"
 #include "agent/runtime/tracker.h"
 
@@ -50,12 +49,10 @@ class Agent {
         adapters::MakeAdapters(core_.context.client, home.WithStop(stop_.get_token()), options_.engines));
     sources::AddAll(core_.inventory, core_.context.client, core_.discovery, std::move(adapters));
     BELAY_RETURN_IF_ERROR(WithContext(core_.inventory.Load(), "the journal cannot be read"));
+    const auto report = [this](const auto& request, const auto& reply) { reply(health_.Handle(request)); };
     BELAY_ASSIGN_OR_RETURN(
         const auto metrics_server,
-        http::Server::Start({.listen = options_.metrics_listen, .body_limit = 1024},
-                            [this](const http::Request& request, const http::Reply& reply) {
-                              reply(health_.Handle(request));
-                            }));
+        http::Server::Start({.listen = options_.metrics_listen, .body_limit = 1024}, report));
     BELAY_ASSIGN_OR_RETURN(identity_,
                            http::ServerIdentity::Open(options_.state_dir, addresses_.certificate_hosts,
                                                       options_.certificate_lifetime, Now()));
@@ -83,7 +80,7 @@ class Agent {
 
   absl::Status LearnPlacement() {
     BELAY_ASSIGN_OR_RETURN(const kube::Version version, kube::ServerVersion(core_.context.client));
-    BELAY_ASSIGN_OR_RETURN(const nlohmann::json owner,
+    BELAY_ASSIGN_OR_RETURN(const json owner,
                            admission::EnsureOwner(core_.context.client, options_.owner_cluster_role));
     placement_ = {owner,
                   addresses_.webhook_url,
@@ -91,10 +88,7 @@ class Agent {
                   RandomHex(16),
                   version.minor >= admission::kFirstMinorWithPolicy,
                   version.minor >= admission::kFirstMinorWithMatchConditions};
-    for (const auto& source : core_.inventory.sources()) {
-      if (const runtime::Tracker* tracker = source->tracker())
-        placement_.tracking_marks.push_back(tracker->DescribeMarks());
-    }
+    placement_.tracking_marks = Transformed(core_.inventory.trackers(), &runtime::Tracker::DescribeMarks);
     if (!placement_.has_policy) {
       spdlog::warn("Kubernetes {} has no admission policies: nothing is guarded while the agent is down",
                    version.text);
@@ -104,19 +98,17 @@ class Agent {
 
   // The holder is the journal, which one process at a time can have open, so a restart need not wait.
   kube::LeaseOptions LeaseOptions() {
-    return {
-        .ns = std::string(kSystemNamespace),
-        .name = api::kLeaseName,
-        .holder = "journal-" + core_.journal->id(),
-        .labels = {{"app.kubernetes.io/managed-by", "belay"}},
-        .owner_references = placement_.owner_references,
-        .on_waiting =
-            [](const std::string& holder) { spdlog::info("waiting for the Lease, which {} holds", holder); },
-        .on_lost =
-            [this] {
-              lease_lost_ = true;
-              stop_.request_stop();
-            }};
+    kube::LeaseOptions lease{kSystemNamespace, api::kLeaseName, "journal-" + core_.journal->id()};
+    lease.labels = {{"app.kubernetes.io/managed-by", "belay"}};
+    lease.owner_references = placement_.owner_references;
+    lease.on_waiting = [](const auto& holder) {
+      spdlog::info("waiting for the Lease, which {} holds", holder);
+    };
+    lease.on_lost = [this] {
+      lease_lost_ = true;
+      stop_.request_stop();
+    };
+    return lease;
   }
 
   absl::Status Prepare() {
@@ -147,14 +139,10 @@ class Agent {
       if (request.path.ends_with(admission::kProvenancePath)) return provenance.Handle(request, reply);
       webhook.Handle(request, reply);
     };
-    BELAY_ASSIGN_OR_RETURN(
-        const auto webhook_server,
-        http::Server::Start({.listen = addresses_.webhook_listen,
-                             .handler_threads = kWebhookThreads,
-                             .body_limit = kMaxReviewBytes,
-                             .tls = identity_->key_pair(),
-                             .on_abandoned = [this] { core_.metrics.CountAbandonedReview(); }},
-                            route));
+    http::Server::Options port{addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes,
+                               identity_->key_pair()};
+    port.on_abandoned = [this] { core_.metrics.CountAbandonedReview(); };
+    BELAY_ASSIGN_OR_RETURN(const auto webhook_server, http::Server::Start(port, route));
 
     core_.context.settle_guard = [&] { return admission_config.AwaitSettled(); };
     core_.context.policy_gaps = [&] { return admission_config.gaps(); };

@@ -2,15 +2,15 @@
 #pragma once
 
 #include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
-#include <chrono>
 #include <filesystem>
 #include <stop_token>
-#include <string>
 
 #include "adapters/options.h"
 #include "agent/kube/config.h"
-#include "agent/model/time.h"
+#include "agent/model/common.h"
+#include "agent/model/object.h"
 
 namespace belay::daemon {
 
@@ -39,5 +39,20 @@ struct Options {
 
 // Returns once `stop` is requested, or with what made it impossible to go on.
 absl::Status Run(const Options& options, const std::stop_token& stop);
+
+// Works out from the flags where the agent listens, and by which names it is reached.
+
+struct Addresses {
+  std::string webhook_url;  // With no slash at the end. Empty behind the Service.
+  ObjectRef service;
+  std::string webhook_listen;
+  std::string grpc_host;  // What clients dial, unless Options::grpc_advertise is set.
+  std::vector<std::string> certificate_hosts;
+};
+
+absl::StatusOr<Addresses> ResolveAddresses(const Options& options);
+
+// "host:port", with an IPv6 address in brackets.
+std::string JoinAddress(const std::string& host, int port);
 
 }  // namespace belay::daemon

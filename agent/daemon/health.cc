@@ -1,11 +1,9 @@
 #include "agent/daemon/health.h"
 
-#include <algorithm>
-
 #include "agent/api/endpoint.h"
 #include "agent/base/time.h"
 #include "agent/model/containers.h"
-#include "agent/telemetry/samples.h"
+#include "agent/telemetry/metrics.h"
 
 namespace belay::daemon {
 namespace {
@@ -44,7 +42,7 @@ http::Response Health::Handle(const http::Request& request) const {
   if (request.path == "/healthz") return {.body = "ok\n"};
   const MutexLock lock(mutex_);
   if (request.path == "/metrics") {
-    return {.content_type = std::string(telemetry::Metrics::kContentType), .body = RenderMetrics()};
+    return {.content_type = telemetry::Metrics::kContentType, .body = RenderMetrics()};
   }
   const bool tunnel = options_.tunnel && request.path == api::kTunnelPath;
   if (!tunnel && request.path != "/readyz") return {.status = 404, .body = "not found\n"};
@@ -62,29 +60,25 @@ std::string Health::Fault() const {
 }
 
 std::string Health::RenderMetrics() const {
-  telemetry::Samples samples{.version = options_.version, .commit = options_.commit, .audit = options_.audit};
+  telemetry::Samples samples{.version = options_.version,
+                             .commit = options_.commit,
+                             .audit = options_.audit,
+                             .ready = Fault().empty(),
+                             .journal_healthy = core_.inventory.saved()};
   if (const auto* serving = std::get_if<Serving>(&phase_)) {
     samples.teardown_blockers = CountBlockers(*serving->runner, core_.inventory);
     samples.journal_lag = core_.inventory.lag();
   }
-  std::map<std::string, telemetry::EngineCounts> engines;
-  for (const runtime::EngineHealth& health : core_.inventory.engines().health()) {
-    engines[health.engine].unreadable |= !health.fault.empty();
-  }
-  telemetry::ReleaseCounts counts;
+  for (const runtime::EngineHealth& health : core_.inventory.engines().health())
+    samples.unreadable[health.engine] |= !health.fault.empty();
   for (const ReleaseSnapshot& snapshot : core_.inventory.All()) {
     const core::State state = core::Diagnose(snapshot).state;
-    ++counts[{snapshot.release->level, state}];
+    ++samples.releases[{snapshot.release->level, state}];
     Seconds& longest = samples.longest_unchanged[state];
     longest = std::max(longest, snapshot.now - snapshot.release->changed);
-    telemetry::EngineCounts* engine = FindOrNull(engines, snapshot.desired.engine);
-    if (engine != nullptr && snapshot.release->HasRecords()) ++engine->releases[snapshot.desired.intent];
+    if (snapshot.release->HasRecords()) ++samples.intents[{snapshot.desired.engine, snapshot.desired.intent}];
   }
-  for (const auto& [engine, seen] : engines) core_.metrics.SetEngine(engine, seen);
-  core_.metrics.SetReleases(counts);
-  core_.metrics.SetJournalHealthy(core_.inventory.saved());
-  core_.metrics.SetReady(Fault().empty());
-  return core_.metrics.Render() + telemetry::Render(samples);
+  return core_.metrics.Render(std::move(samples));
 }
 
 }  // namespace belay::daemon

@@ -1,9 +1,6 @@
 // /metrics, /healthz, /readyz and the tunnel. Thread-safe.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
 #include <variant>
 
 #include "agent/admission/config_reconciler.h"

@@ -1,10 +1,6 @@
 // Changes a record by replacing single values in its JSON.
-#include <fmt/format.h>
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/base/status.h"
 #include "agent/helm/payload.h"
 #include "agent/helm/record.h"
@@ -18,17 +14,17 @@ class Splicer {
   explicit Splicer(std::string_view text) : text_(text) {}
 
   // Call it at most once for a key.
-  void Set(const JsonValue& object, std::string_view key, const nlohmann::json& value) {
-    std::string json = value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  void Set(const JsonValue& object, std::string_view key, const json& value) {
+    std::string text = DumpJson(value);
     if (const std::string_view old = object[key].raw; !old.empty()) {
-      splices_.push_back({old, std::move(json)});
+      splices_.push_back({old, std::move(text)});
       return;
     }
     const std::string_view end = object.raw.substr(object.raw.size() - 1, 0);
     const bool first = object.children.empty() && std::ranges::none_of(splices_, [&](const Splice& other) {
                          return other.old.data() == end.data();
                        });
-    splices_.push_back({end, fmt::format("{}\"{}\":{}", first ? "" : ",", key, json)});
+    splices_.push_back({end, fmt::format("{}\"{}\":{}", first ? "" : ",", key, text)});
   }
 
   std::string Finish() {
@@ -36,7 +32,7 @@ class Splicer {
     std::string result;
     const char* copied = text_.begin();
     for (const Splice& splice : splices_) {
-      result.append(copied, splice.old.begin()).append(splice.json);
+      result.append(copied, splice.old.begin()).append(splice.text);
       copied = splice.old.end();
     }
     result.append(copied, text_.end());
@@ -46,7 +42,7 @@ class Splicer {
  private:
   struct Splice {
     std::string_view old;
-    std::string json;
+    std::string text;
   };
 
   std::string_view text_;

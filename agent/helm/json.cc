@@ -1,10 +1,7 @@
 // Parses JSON as Go does, within limits.
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
 #include <simdjson.h>
 
-#include <algorithm>
-#include <ranges>
 #include <span>
 #include <stdexcept>
 

@@ -1,12 +1,5 @@
 #include "agent/helm/manifest.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
-#include <functional>
-#include <nlohmann/json.hpp>
-
 #include "agent/base/status.h"
 #include "agent/helm/yaml.h"
 
@@ -44,9 +37,7 @@ absl::Status ForEachText(std::string_view manifest,
     const std::size_t indent = line.find_first_not_of(" \t\r\n", separates ? kSeparator.size() : 0);
     const std::string_view words = line.substr(std::min(indent, line.size()));
     if (separates) {
-      if (has_content) {
-        BELAY_RETURN_IF_ERROR(visit({begin, line.begin()}));
-      }
+      if (has_content) BELAY_RETURN_IF_ERROR(visit({begin, line.begin()}));
       begin = words.begin();
       has_content = false;
     }
@@ -158,11 +149,11 @@ absl::Status ForEachDocument(std::string_view manifest, std::string_view default
   });
 }
 
-nlohmann::json ItemToJson(const YamlDocument& document, const Item& item) {
-  nlohmann::json json = document.ToJson(*item.node);
-  json["kind"] = item.kind;
-  if (!item.api_version.empty()) json["apiVersion"] = item.api_version;
-  return json;
+json ItemToJson(const YamlDocument& document, const Item& item) {
+  json object = document.ToJson(*item.node);
+  object["kind"] = item.kind;
+  if (!item.api_version.empty()) object["apiVersion"] = item.api_version;
+  return object;
 }
 
 // Nothing when some change has no place of its own in `text`.
@@ -173,8 +164,8 @@ std::optional<std::string> RewriteInPlace(std::string_view text, const YamlDocum
   for (const Item& item : items) {
     if (item.change == nullptr) continue;
     const auto spelling = document.Spelling(document.Find(*item.node, "apiVersion"));
-    if (item.change->api_version.empty() || !spelling || spelling->begin() < copied) return std::nullopt;
-    result.append(copied, spelling->begin()).append(item.change->api_version);
+    if (item.change->to.empty() || !spelling || spelling->begin() < copied) return std::nullopt;
+    result.append(copied, spelling->begin()).append(item.change->to);
     copied = spelling->end();
   }
   return result.append(copied, text.end());
@@ -183,10 +174,10 @@ std::optional<std::string> RewriteInPlace(std::string_view text, const YamlDocum
 std::string RewriteAsJson(const YamlDocument& document, const std::vector<Item>& items) {
   std::string result;
   for (const Item& item : items) {
-    if (item.change != nullptr && item.change->api_version.empty()) continue;
-    nlohmann::json json = ItemToJson(document, item);
-    if (item.change != nullptr) json["apiVersion"] = item.change->api_version;
-    result += fmt::format("{}{}\n", result.empty() ? "" : "---\n", ToYamlText(json));
+    if (item.change != nullptr && item.change->to.empty()) continue;
+    json object = ItemToJson(document, item);
+    if (item.change != nullptr) object["apiVersion"] = item.change->to;
+    result += fmt::format("{}{}\n", result.empty() ? "" : "---\n", ToYamlText(object));
   }
   return result;
 }
@@ -229,7 +220,7 @@ std::vector<std::string_view> SplitManifest(std::string_view manifest) {
 
 absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_view default_ns,
                                         const std::vector<ApiChange>& changes) {
-  if (!std::ranges::all_of(changes, IsApiVersion, &ApiChange::api_version))
+  if (!std::ranges::all_of(changes, IsApiVersion, &ApiChange::to))
     return InvalidArgument("an apiVersion has only lower-case letters, digits, '.', '-' and '/'");
   std::string result;
   const char* copied = manifest.begin();
@@ -258,8 +249,8 @@ absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_v
   return result;
 }
 
-absl::StatusOr<std::vector<nlohmann::json>> DocumentToJson(std::string_view yaml) {
-  std::vector<nlohmann::json> objects;
+absl::StatusOr<std::vector<json>> DocumentToJson(std::string_view yaml) {
+  std::vector<json> objects;
   const auto collect = [&](std::string_view, const YamlDocument& document, std::vector<Item>& items) {
     for (const Item& item : items) objects.push_back(ItemToJson(document, item));
   };

@@ -4,13 +4,10 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
-#include <cstdint>
-#include <nlohmann/json_fwd.hpp>
-#include <string>
-#include <string_view>
-#include <vector>
 
+#include "agent/base/json.h"
 #include "agent/model/record.h"
+#include "agent/model/recovery_plan.h"
 
 namespace belay::helm {
 
@@ -52,11 +49,6 @@ inline bool IsUnnamed(const ManifestObject& object) { return object.ref.name.emp
 // The texts between `---` lines, as views of `manifest`. Blank and comment-only ones are left out.
 std::vector<std::string_view> SplitManifest(std::string_view manifest);
 
-struct ApiChange {
-  ObjectRef ref;
-  std::string api_version;  // Such as "policy/v1"; empty drops the object.
-};
-
 // Leaves every other byte alone, except in a document where the change has no place of its own (an item to
 // drop from a list, an apiVersion shared through an anchor): that document's objects are written as JSON.
 // NotFound when a change names no object of the manifest.
@@ -64,9 +56,12 @@ absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_v
                                         const std::vector<ApiChange>& changes);
 
 // The objects of one or more documents, with lists flattened and scalars typed by YAML 1.1, as in Kubernetes.
-absl::StatusOr<std::vector<nlohmann::json>> DocumentToJson(std::string_view yaml);
+absl::StatusOr<std::vector<json>> DocumentToJson(std::string_view yaml);
 
+// The first document of a file such as a kubeconfig. Scalars stay strings, except below an "extension" key,
+// whose reader is another program.
+absl::StatusOr<json> ParseSettings(std::string_view yaml);
 // JSON that a YAML reader takes for the same value.
-std::string ToYamlText(const nlohmann::json& value);
+std::string ToYamlText(const json& value);
 
 }  // namespace belay::helm

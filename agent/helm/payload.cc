@@ -2,7 +2,6 @@
 
 #include <libdeflate.h>
 
-#include <memory>
 #include <new>
 
 #include "agent/base/status.h"

@@ -4,12 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <initializer_list>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "agent/helm/secret.h"
 

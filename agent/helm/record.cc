@@ -3,18 +3,13 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/time/time.h>
-#include <fmt/format.h>
-#include <iconv.h>
 
-#include <algorithm>
 #include <charconv>
-#include <nlohmann/json.hpp>
-#include <ranges>
 
 #include "agent/base/crypto.h"
+#include "agent/base/json.h"
 #include "agent/base/status.h"
 #include "agent/base/text.h"
-#include "agent/base/time.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/payload.h"
 #include "agent/model/containers.h"
@@ -74,36 +69,6 @@ bool IsCrdFile(std::string_view path) {
   return lower.ends_with(".yaml") || lower.ends_with(".yml") || lower.ends_with(".json");
 }
 
-// Kubernetes reads UTF-16 with a byte order mark, which is how Windows PowerShell saves a command's output.
-std::string ToUtf8(std::string file) {
-  if (!file.starts_with("\xff\xfe") && !file.starts_with("\xfe\xff")) return file;
-  std::string utf8(file.size() * 2, '\0');
-  char* input = file.data();
-  char* output = utf8.data();
-  std::size_t input_left = file.size();
-  std::size_t output_left = utf8.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) return file;
-  iconv(converter, &input, &input_left, &output, &output_left);
-  iconv_close(converter);
-  utf8.resize(utf8.size() - output_left);
-  return utf8;
-}
-
-// Helm does not store subcharts in a record, so their crds/ folders are not here.
-absl::StatusOr<std::vector<std::string>> CrdFiles(const JsonValue& root) {
-  std::vector<std::string> files;
-  for (const JsonValue& file : root["chart"]["files"].children) {
-    if (!IsCrdFile(file["name"].text)) continue;
-    const std::string_view data = file["data"].text;
-    std::string bytes;
-    if (!absl::Base64Unescape({data.data(), data.size()}, &bytes))
-      return InvalidArgument("a file under crds/ is not base64");
-    files.push_back(ToUtf8(std::move(bytes)));
-  }
-  return files;
-}
-
 absl::StatusOr<Contents> ReadContents(const JsonValue& root, const std::vector<const JsonValue*>& hooks) {
   const std::string_view ns = root["namespace"].text;
   YamlBudget budget;
@@ -114,9 +79,14 @@ absl::StatusOr<Contents> ReadContents(const JsonValue& root, const std::vector<c
   for (const JsonValue* hook : hooks) {
     BELAY_RETURN_IF_ERROR(AddHook(*hook, ns, budget, contents.hooks));
   }
-  BELAY_ASSIGN_OR_RETURN(const std::vector<std::string> files, CrdFiles(root));
-  for (const std::string& file : files) {
-    const auto crds = IndexObjects(file, ns, budget, Schemas::kSkip);
+  // Helm does not store subcharts in a record, so their crds/ folders are not here.
+  for (const JsonValue& file : root["chart"]["files"].children) {
+    if (!IsCrdFile(file["name"].text)) continue;
+    const std::string_view data = file["data"].text;
+    std::string bytes;
+    if (!absl::Base64Unescape({data.data(), data.size()}, &bytes))
+      return InvalidArgument("a file under crds/ is not base64");
+    const auto crds = IndexObjects(ToUtf8(std::move(bytes)), ns, budget, Schemas::kSkip);
     if (budget.exceeded) return WithContext(crds.status(), "a file under crds/");
     // An upgrade never reads these files, so a sound record can hold one that is not YAML.
     if (crds.ok()) Append(contents.crds, *crds);
@@ -200,7 +170,6 @@ absl::StatusOr<Documents> ReadDocuments(const Secret& secret) {
   const JsonValue& config = root["config"];
   Documents documents{.manifest = std::string(root["manifest"].text),
                       .values = std::string(config.type == JsonValue::Type::kObject ? config.raw : "{}")};
-  BELAY_ASSIGN_OR_RETURN(documents.crds, CrdFiles(root));
   BELAY_ASSIGN_OR_RETURN(const auto hooks, HooksInOrder(root));
   YamlBudget budget;
   for (const JsonValue* hook : hooks) {
@@ -211,7 +180,7 @@ absl::StatusOr<Documents> ReadDocuments(const Secret& secret) {
       continue;
     }
     BELAY_ASSIGN_OR_RETURN(const auto items, DocumentToJson(manifest));
-    for (const nlohmann::json& item : items) documents.hooks.push_back(ToYamlText(item));
+    for (const json& item : items) documents.hooks.push_back(ToYamlText(item));
   }
   return documents;
 }

@@ -4,10 +4,6 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "agent/base/time.h"
 #include "agent/helm/secret.h"
@@ -30,7 +26,6 @@ absl::StatusOr<Record> DecodeRecord(const Secret& secret);
 struct Documents {
   std::string manifest;
   std::vector<std::string> hooks;  // hooks[i] is the manifest of Contents::hooks[i].
-  std::vector<std::string> crds;   // The manifest files under the chart's crds/ folder.
   std::string values;              // What the user supplied, as a JSON object.
 };
 

@@ -1,10 +1,8 @@
 #include "agent/helm/secret.h"
 
 #include <absl/strings/escaping.h>
-#include <fmt/format.h>
 
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
@@ -34,6 +32,11 @@ std::string DecodeTwice(std::string_view text) {
   std::string twice;
   return absl::Base64Unescape({text.data(), text.size()}, &once) && absl::Base64Unescape(once, &twice) ? twice
                                                                                                        : "";
+}
+
+auto PackedFields(auto& secret, auto& immutable) {
+  return std::tie(secret.ns, secret.name, secret.type, secret.labels, secret.annotations, secret.other_data,
+                  secret.finalizers, secret.owner_references, immutable, secret.payload);
 }
 
 // The packed form is a row of fields, each "LENGTH:BYTES". A map is one field that holds such a row.
@@ -72,10 +75,10 @@ bool Take(std::string_view& row, StringMap& map) {
 
 }  // namespace
 
-absl::StatusOr<Secret> ParseSecret(std::string_view json) {
+absl::StatusOr<Secret> ParseSecret(std::string_view text) {
   std::string padded;
-  padded.reserve(json.size() + kJsonPadding);
-  padded = json;
+  padded.reserve(text.size() + kJsonPadding);
+  padded = text;
   BELAY_ASSIGN_OR_RETURN(const JsonDocument document,
                          ParseJson(std::move(padded), {"metadata", "labels", "annotations", "managedFields",
                                                        "fieldsV1", "f:data", "data"}));
@@ -104,24 +107,24 @@ absl::StatusOr<Secret> ParseSecret(std::string_view json) {
   return secret;
 }
 
-nlohmann::json ToJson(const Secret& secret) {
-  nlohmann::json metadata = {{"name", secret.name}, {"namespace", secret.ns}};
+json ToJson(const Secret& secret) {
+  json metadata = {{"name", secret.name}, {"namespace", secret.ns}};
   if (!secret.uid.empty()) metadata["uid"] = secret.uid;
   if (!secret.resource_version.empty()) metadata["resourceVersion"] = secret.resource_version;
   if (!secret.labels.empty()) metadata["labels"] = secret.labels;
   if (!secret.annotations.empty()) metadata["annotations"] = secret.annotations;
   const auto set_array = [&](const char* key, const std::string& text) {
-    nlohmann::json array = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+    json array = json::parse(text, nullptr, /*allow_exceptions=*/false);
     if (array.is_array()) metadata[key] = std::move(array);
   };
   set_array("finalizers", secret.finalizers);
   set_array("ownerReferences", secret.owner_references);
 
-  nlohmann::json body = {{"apiVersion", "v1"},
-                         {"kind", "Secret"},
-                         {"metadata", std::move(metadata)},
-                         {"type", secret.type},
-                         {"data", secret.other_data}};
+  json body = {{"apiVersion", "v1"},
+               {"kind", "Secret"},
+               {"metadata", std::move(metadata)},
+               {"type", secret.type},
+               {"data", secret.other_data}};
   if (!secret.payload.empty())
     body["data"]["release"] = absl::Base64Escape(absl::Base64Escape(secret.payload));
   if (secret.immutable) body["immutable"] = true;
@@ -144,16 +147,8 @@ std::optional<RecordId> ParseRecordName(std::string_view secret_name) {
 
 std::string Pack(const Secret& secret) {
   std::string row(kPackVersion);
-  Put(secret.ns, row);
-  Put(secret.name, row);
-  Put(secret.type, row);
-  Put(secret.labels, row);
-  Put(secret.annotations, row);
-  Put(secret.other_data, row);
-  Put(secret.finalizers, row);
-  Put(secret.owner_references, row);
-  Put(secret.immutable ? "1" : "", row);
-  Put(secret.payload, row);
+  const std::string immutable = secret.immutable ? "1" : "";
+  std::apply([&](const auto&... fields) { (Put(fields, row), ...); }, PackedFields(secret, immutable));
   return row;
 }
 
@@ -162,11 +157,9 @@ absl::StatusOr<Secret> Unpack(std::string_view bytes) {
   std::string_view row = bytes.substr(kPackVersion.size());
   Secret secret;
   std::string immutable;
-  const bool whole =
-      Take(row, secret.ns) && Take(row, secret.name) && Take(row, secret.type) && Take(row, secret.labels) &&
-      Take(row, secret.annotations) && Take(row, secret.other_data) && Take(row, secret.finalizers) &&
-      Take(row, secret.owner_references) && Take(row, immutable) && Take(row, secret.payload) && row.empty();
-  if (!whole) return DataLoss("the packed record is damaged");
+  const auto take = [&](auto&... fields) { return (Take(row, fields) && ...); };
+  if (!std::apply(take, PackedFields(secret, immutable)) || !row.empty())
+    return DataLoss("the packed record is damaged");
   secret.immutable = !immutable.empty();
   return secret;
 }

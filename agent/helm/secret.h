@@ -3,17 +3,12 @@
 
 #include <absl/status/statusor.h>
 
-#include <map>
-#include <nlohmann/json_fwd.hpp>
-#include <optional>
-#include <string>
-#include <string_view>
-
-#include "agent/model/time.h"
+#include "agent/base/json.h"
+#include "agent/model/common.h"
 
 namespace belay::helm {
 
-inline constexpr std::string_view kSecretType = "helm.sh/release.v1";
+inline constexpr const char* kSecretType = "helm.sh/release.v1";
 
 struct Secret {
   std::string ns;
@@ -37,11 +32,11 @@ struct Secret {
   bool operator==(const Secret&) const = default;
 };
 
-// Fails only when `json` is not an object with a metadata.name. DecodeRecord reports a bad data.release.
-absl::StatusOr<Secret> ParseSecret(std::string_view json);
+// Fails only when `text` is not an object with a metadata.name. DecodeRecord reports a bad data.release.
+absl::StatusOr<Secret> ParseSecret(std::string_view text);
 
 // The body of a create or an update. A uid and a resource_version, where set, make an update conditional.
-nlohmann::json ToJson(const Secret& secret);
+json ToJson(const Secret& secret);
 
 struct RecordId {
   std::string name;  // Of the release.

@@ -5,16 +5,11 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
-#include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
-#include <nlohmann/json.hpp>
-#include <ranges>
-#include <vector>
 
+#include "agent/base/status.h"
 #include "agent/base/text.h"
-#include "agent/helm/manifest.h"
 
 namespace belay::helm {
 namespace {
@@ -41,7 +36,7 @@ std::optional<std::uint64_t> ParseMagnitude(std::string_view digits) {
 }
 
 // Null when `text` is not a number.
-nlohmann::json ParseNumber(std::string_view text) {
+json ParseNumber(std::string_view text) {
   if (text.find_first_of("+-.0123456789") != 0) return nullptr;
   std::string digits = absl::AsciiStrToLower(std::string(text));
   std::erase(digits, '_');
@@ -61,21 +56,21 @@ nlohmann::json ParseNumber(std::string_view text) {
   return value;
 }
 
-nlohmann::json ScalarToJson(const YamlNode& node, std::string_view text) {
+json ScalarToJson(const YamlNode& node, std::string_view text) {
   if (std::string bytes; node.binary && absl::Base64Unescape(std::string(text), &bytes)) return bytes;
   if (!node.typed) return text;
   if (std::ranges::count(kTrue, text) > 0) return true;
   if (std::ranges::count(kFalse, text) > 0) return false;
-  nlohmann::json number = ParseNumber(text);
+  json number = ParseNumber(text);
   if (number.is_null()) return text;
   return number;
 }
 
 // A YAML reader looks only 1,024 characters ahead for a key's colon, unless a "?" announces the key.
-// `json` has one member a line.
-std::string AnnounceLongKeys(const std::string& json) {
+// `text` is JSON with one member a line.
+std::string AnnounceLongKeys(const std::string& text) {
   constexpr std::size_t kLongKey = 1000;
-  std::vector<std::string> lines = absl::StrSplit(json, '\n');
+  std::vector<std::string> lines = absl::StrSplit(text, '\n');
   for (std::string& line : lines) {
     const std::size_t open = line.find('"');
     if (open == std::string::npos) continue;
@@ -145,34 +140,42 @@ std::optional<std::string_view> YamlDocument::Spelling(const YamlNode& scalar) c
   return rest.substr(0, scalar.text_size);
 }
 
-nlohmann::json YamlDocument::ToJson(const YamlNode& node) const {
-  nlohmann::json json;
-  if (node.type == NodeType::kScalar) {
-    json = ScalarToJson(node, Text(node));
-  } else if (node.type == NodeType::kSequence) {
-    json = nlohmann::json::array();
-    ForEachElement(node, [&](const YamlNode& element) { json.push_back(ToJson(element)); });
-  } else if (node.type == NodeType::kMapping) {
-    json = nlohmann::json::object();
-    ForEachMember(node, [&](const YamlNode& key, const YamlNode& value) {
-      const nlohmann::json name = ScalarToJson(key, Text(key));
-      json[name.is_string() ? name.get<std::string>() : name.dump()] = ToJson(value);
-    });
-  }
-  return json;
+json YamlDocument::ToJson(const YamlNode& node, bool typed) const {
+  if (node.type == NodeType::kNull) return nullptr;
+  if (node.type == NodeType::kScalar) return typed ? ScalarToJson(node, Text(node)) : json(Text(node));
+  json result = node.type == NodeType::kSequence ? json::array() : json::object();
+  ForEachElement(node, [&](const YamlNode& element) { result.push_back(ToJson(element, typed)); });
+  ForEachMember(node, [&](const YamlNode& key, const YamlNode& value) {
+    const json name = typed ? ScalarToJson(key, Text(key)) : json(Text(key));
+    result[name.is_string() ? name.get<std::string>() : name.dump()] =
+        ToJson(value, typed || name == "extension");
+  });
+  return result;
 }
 
-std::string ToYamlText(const nlohmann::json& value) {
-  const std::string json = value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
+absl::StatusOr<json> ParseSettings(std::string_view yaml) {
+  constexpr std::size_t kBytesPerNode = 64;
+  constexpr std::size_t kMaxExpandedBytes = std::size_t{32} << 20;
+  const std::string text = ToUtf8(std::string(yaml.substr(yaml.starts_with("\xef\xbb\xbf") ? 3 : 0)));
+  YamlBudget budget;
+  const absl::StatusOr<YamlDocument> document = YamlDocument::Parse(text, budget);
+  if (budget.nodes * kBytesPerNode + budget.bytes > kMaxExpandedBytes)
+    return InvalidArgument("the YAML expands past the limit of {} MiB", kMaxExpandedBytes >> 20);
+  BELAY_RETURN_IF_ERROR(document.status());
+  return absl::StatusOr<json>(absl::in_place, document->ToJson(document->root(), false));
+}
+
+std::string ToYamlText(const json& value) {
+  const std::string dumped = value.dump(2, ' ', false, json::error_handler_t::replace);
   // YAML rejects some characters that JSON allows, and breaks lines at others. It cannot read the surrogate
   // pairs that escaping everything would give, so characters of four bytes stay as they are.
   std::string text;
-  for (std::size_t begin = 0, end = 0; begin < json.size(); begin = end) {
+  for (std::size_t begin = 0, end = 0; begin < dumped.size(); begin = end) {
     end = begin + 1;
-    while (end < json.size() && IsContinuationByte(json[end])) ++end;
-    const std::string character = json.substr(begin, end - begin);
+    while (end < dumped.size() && IsContinuationByte(dumped[end])) ++end;
+    const std::string character = dumped.substr(begin, end - begin);
     const bool escape = character == "\x7f" || character.size() == 2 || character.size() == 3;
-    text += escape ? nlohmann::json(character).dump(-1, ' ', /*ensure_ascii=*/true).substr(1, 6) : character;
+    text += escape ? json(character).dump(-1, ' ', /*ensure_ascii=*/true).substr(1, 6) : character;
   }
   return AnnounceLongKeys(text);
 }

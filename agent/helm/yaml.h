@@ -3,14 +3,9 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
 #include <deque>
-#include <functional>
-#include <nlohmann/json_fwd.hpp>
-#include <optional>
-#include <string>
-#include <string_view>
 
+#include "agent/base/json.h"
 #include "agent/helm/manifest.h"
 
 namespace belay::helm {
@@ -44,7 +39,8 @@ class YamlDocument {
   void ForEachElement(const YamlNode& sequence, const std::function<void(const YamlNode&)>& visit) const;
   // The bytes of the source that spell just this scalar, without quotes, unless it is shared or escaped.
   std::optional<std::string_view> Spelling(const YamlNode& scalar) const;
-  nlohmann::json ToJson(const YamlNode& node) const;
+  // Unless `typed`, scalars are as in ParseSettings.
+  json ToJson(const YamlNode& node, bool typed = true) const;
 
  private:
   class Builder;

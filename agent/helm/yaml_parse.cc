@@ -1,10 +1,7 @@
 // Builds a YamlDocument from libyaml's events. An alias is charged in full, but never expanded.
 #include <yaml.h>
 
-#include <algorithm>
-#include <map>
 #include <new>
-#include <vector>
 
 #include "agent/base/status.h"
 #include "agent/helm/manifest.h"
@@ -45,7 +42,9 @@ class Parser {
     const char* problem = parser_.problem == nullptr ? "out of memory" : parser_.problem;
     if (parser_.error == YAML_READER_ERROR)
       return InvalidArgument("not valid YAML at byte {}: {}", parser_.problem_offset, problem);
-    return InvalidArgument("not valid YAML at line {}: {}", parser_.problem_mark.line + 1, problem);
+    return InvalidArgument("not valid YAML at line {}: {}{}{}", parser_.problem_mark.line + 1, problem,
+                           parser_.context == nullptr ? "" : " ",
+                           parser_.context == nullptr ? "" : parser_.context);
   }
 
   // Reads tokens, so Next cannot follow it.

@@ -1,15 +1,10 @@
-#include "agent/http/certificate.h"
+#include "agent/http/identity.h"
 
 #include <absl/strings/ascii.h>
 #include <arpa/inet.h>
-#include <fmt/format.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
-
-#include <algorithm>
-#include <memory>
-#include <vector>
 
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"

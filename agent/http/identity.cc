@@ -1,22 +1,15 @@
 #include "agent/http/identity.h"
 
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
-#include <optional>
 #include <system_error>
-#include <utility>
 
 #include "agent/base/files.h"
+#include "agent/base/json.h"
 #include "agent/base/status.h"
-#include "agent/http/certificate.h"
 
 namespace belay::http {
 namespace {
-
-using nlohmann::json;
 
 // How far a client's clock may run behind.
 constexpr std::chrono::hours kClockSkew{1};
@@ -27,15 +20,10 @@ constexpr int kAuthorityLifetimes = 10;
 // Leaves time to announce a successor at one renewal and sign with it at the next, even if both run late.
 constexpr int kRolloverLifetimes = 3;
 
-struct Issued {
-  KeyPair pair;
-  Time at{};
-  Time expires{};
-
-  bool Begun(Time now) const { return now >= at - kClockSkew; }
-  bool CanSign(Time now) const { return Begun(now) && expires - now >= kMinLifetime; }
-  Time renewal() const { return at + (expires - at) * 2 / 3; }
-};
+bool HasBegun(const Issued& issued, Time now) { return now >= issued.at - kClockSkew; }
+bool CanSign(const Issued& issued, Time now) {
+  return HasBegun(issued, now) && issued.expires - now >= kMinLifetime;
+}
 
 json ToJson(const Issued& issued) {
   return {{"certificate", issued.pair.certificate},
@@ -58,63 +46,34 @@ absl::StatusOr<Issued> NewAuthority(Seconds lifetime, Time now) {
 
 }  // namespace
 
-// All in one file, so that a certificate and its authority are replaced together.
-struct ServerIdentity::State {
-  std::vector<std::string> hosts;
-  Issued serving;
-  Issued signer;
-  std::optional<Issued> successor;
-  std::optional<Issued> predecessor;  // Its `expires` is that of the last certificate that it signed.
+bool ServerIdentity::Load(const std::string& text) try {
+  const json saved = json::parse(text);
+  has_hosts_ = saved.at("hosts").get<std::vector<std::string>>() == hosts_;
+  serving_ = FromJson(saved.at("serving"));
+  signer_ = FromJson(saved.at("signer"));
+  if (saved.contains("successor")) successor_ = FromJson(saved.at("successor"));
+  if (saved.contains("predecessor")) predecessor_ = FromJson(saved.at("predecessor"));
+  return IsSound(serving_.pair) && IsSound(signer_.pair) && (!successor_ || IsSound(successor_->pair));
+} catch (const json::exception&) {
+  return false;
+}
 
-  static std::optional<State> Parse(const std::string& input) {
-    try {
-      const json saved = json::parse(input);
-      State state{.hosts = saved.at("hosts"),
-                  .serving = FromJson(saved.at("serving")),
-                  .signer = FromJson(saved.at("signer"))};
-      if (saved.contains("successor")) state.successor = FromJson(saved.at("successor"));
-      if (saved.contains("predecessor")) state.predecessor = FromJson(saved.at("predecessor"));
-      const bool sound = IsSound(state.serving.pair) && IsSound(state.signer.pair) &&
-                         (!state.successor || IsSound(state.successor->pair));
-      return sound ? std::optional(std::move(state)) : std::nullopt;
-    } catch (const json::exception&) {
-      return std::nullopt;
-    }
+absl::Status ServerIdentity::RollAuthorities(Time now) {
+  if (predecessor_ && now > predecessor_->expires) predecessor_.reset();
+  if (successor_ && !CanSign(*successor_, now)) successor_.reset();
+  // A change of hosts renews early, when clients may not have the successor yet.
+  if (successor_ && (now >= serving_.renewal() || !CanSign(signer_, now))) {
+    predecessor_ = Issued{.pair = {.certificate = signer_.pair.certificate}, .expires = serving_.expires};
+    signer_ = *std::exchange(successor_, std::nullopt);
   }
-
-  std::string Serialize() const {
-    json saved = {{"hosts", hosts}, {"serving", ToJson(serving)}, {"signer", ToJson(signer)}};
-    if (successor) saved["successor"] = ToJson(*successor);
-    if (predecessor) saved["predecessor"] = ToJson(*predecessor);
-    return saved.dump(2);
+  if (!CanSign(signer_, now)) {
+    BELAY_ASSIGN_OR_RETURN(signer_, NewAuthority(lifetime_, now));
   }
-
-  absl::Status RollAuthorities(Seconds lifetime, Time now) {
-    if (predecessor && now > predecessor->expires) predecessor.reset();
-    if (successor && !successor->CanSign(now)) successor.reset();
-    // A change of hosts renews early, when clients may not have the successor yet.
-    if (successor && (now >= serving.renewal() || !signer.CanSign(now))) {
-      predecessor = Issued{.pair = {.certificate = signer.pair.certificate}, .expires = serving.expires};
-      signer = *std::move(successor);
-      successor.reset();
-    }
-    if (!signer.CanSign(now)) {
-      BELAY_ASSIGN_OR_RETURN(signer, NewAuthority(lifetime, now));
-    }
-    if (!successor && signer.expires - now < kRolloverLifetimes * lifetime) {
-      BELAY_ASSIGN_OR_RETURN(successor, NewAuthority(lifetime, now));
-    }
-    return absl::OkStatus();
+  if (!successor_ && signer_.expires - now < kRolloverLifetimes * lifetime_) {
+    BELAY_ASSIGN_OR_RETURN(successor_, NewAuthority(lifetime_, now));
   }
-};
-
-ServerIdentity::ServerIdentity(std::filesystem::path file, std::vector<std::string> hosts, Seconds lifetime)
-    : file_(std::move(file)),
-      hosts_(std::move(hosts)),
-      lifetime_(lifetime),
-      state_(std::make_unique<State>()) {}
-
-ServerIdentity::~ServerIdentity() = default;
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::unique_ptr<ServerIdentity>> ServerIdentity::Open(const std::filesystem::path& dir,
                                                                      std::vector<std::string> hosts,
@@ -127,50 +86,42 @@ absl::StatusOr<std::unique_ptr<ServerIdentity>> ServerIdentity::Open(const std::
   std::filesystem::create_directories(dir, error);
   if (error) return absl::InternalError(fmt::format("cannot create {}: {}", dir.string(), error.message()));
 
-  std::unique_ptr<ServerIdentity> identity(
-      new ServerIdentity(dir / "identity.json", std::move(hosts), lifetime));
-  if (const absl::StatusOr<std::string> text = ReadFile(identity->file_, kMaxIdentityBytes); !text.ok()) {
-    if (!absl::IsNotFound(text.status())) return text.status();
-  } else if (std::optional<State> saved = State::Parse(*text)) {
-    *identity->state_ = *std::move(saved);
-  } else {
+  ServerIdentity blank;
+  blank.file_ = dir / "identity.json";
+  blank.hosts_ = std::move(hosts);
+  blank.lifetime_ = lifetime;
+  auto identity = std::make_unique<ServerIdentity>(blank);
+  const absl::StatusOr<std::string> text = ReadFile(blank.file_, kMaxIdentityBytes);
+  BELAY_RETURN_IF_ERROR(IgnoreNotFound(text.status()));
+  if (text.ok() && !identity->Load(*text)) {
     // The agent publishes its own bundle, so a new identity costs less than an agent that cannot start.
-    spdlog::warn("{} is damaged; making a new certificate authority", identity->file_.string());
+    spdlog::warn("{} is damaged; making a new certificate authority", blank.file_.string());
+    *identity = blank;
   }
   BELAY_RETURN_IF_ERROR(identity->Renew(now).status());
   return identity;
 }
 
 absl::StatusOr<bool> ServerIdentity::Renew(Time now) {
-  const Issued& serving = state_->serving;
-  if (state_->hosts == hosts_ && serving.Begun(now) && now < serving.renewal() &&
-      serving.expires - serving.at <= lifetime_) {
-    return false;
-  }
-
-  State next = *state_;
-  BELAY_RETURN_IF_ERROR(next.RollAuthorities(lifetime_, now));
-  next.hosts = hosts_;
-  next.serving = {.at = now, .expires = std::min(now + lifetime_, next.signer.expires)};
-  BELAY_ASSIGN_OR_RETURN(next.serving.pair,
-                         MakeServingPair(next.signer.pair, hosts_, now - kClockSkew, next.serving.expires));
-  BELAY_RETURN_IF_ERROR(WriteFileAtomically(file_, next.Serialize()));
-  *state_ = std::move(next);
+  const bool current = HasBegun(serving_, now) && now < serving_.renewal();
+  if (has_hosts_ && current && serving_.expires - serving_.at <= lifetime_) return false;
+  ServerIdentity next = *this;
+  BELAY_RETURN_IF_ERROR(next.RollAuthorities(now));
+  next.has_hosts_ = true;
+  next.serving_ = {.at = now, .expires = std::min(now + lifetime_, next.signer_.expires)};
+  BELAY_ASSIGN_OR_RETURN(next.serving_.pair,
+                         MakeServingPair(next.signer_.pair, hosts_, now - kClockSkew, next.expires()));
+  json saved = {{"hosts", hosts_}, {"serving", ToJson(next.serving_)}, {"signer", ToJson(next.signer_)}};
+  if (next.successor_) saved["successor"] = ToJson(*next.successor_);
+  if (next.predecessor_) saved["predecessor"] = ToJson(*next.predecessor_);
+  BELAY_RETURN_IF_ERROR(WriteFileAtomically(file_, saved.dump(2)));
+  *this = std::move(next);
   return true;
 }
 
-KeyPair ServerIdentity::key_pair() const { return state_->serving.pair; }
-
 std::string ServerIdentity::ca_bundle() const {
-  std::string bundle = state_->signer.pair.certificate;
-  for (const auto* other : {&state_->successor, &state_->predecessor}) {
-    if (*other) bundle += (*other)->pair.certificate;
-  }
-  return bundle;
+  return signer_.pair.certificate + successor_.value_or(Issued()).pair.certificate +
+         predecessor_.value_or(Issued()).pair.certificate;
 }
-
-Time ServerIdentity::expires() const { return state_->serving.expires; }
-
-Time ServerIdentity::next_renewal() const { return state_->serving.renewal(); }
 
 }  // namespace belay::http

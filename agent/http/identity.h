@@ -4,11 +4,9 @@
 #include <absl/status/statusor.h>
 
 #include <filesystem>
-#include <memory>
-#include <string>
-#include <vector>
+#include <span>
 
-#include "agent/model/time.h"
+#include "agent/model/common.h"
 
 namespace belay::http {
 
@@ -18,6 +16,14 @@ struct KeyPair {
   std::string private_key;
 
   bool operator==(const KeyPair&) const = default;
+};
+
+struct Issued {
+  KeyPair pair;
+  Time at{};
+  Time expires{};
+
+  Time renewal() const { return at + (expires - at) * 2 / 3; }
 };
 
 // For one thread at a time.
@@ -34,25 +40,37 @@ class ServerIdentity {
   // On an error nothing changes.
   absl::StatusOr<bool> Renew(Time now);
 
-  KeyPair key_pair() const;
+  KeyPair key_pair() const { return serving_.pair; }
   // PEM: every CA that a client should trust.
   std::string ca_bundle() const;
   // Of the serving certificate.
-  Time expires() const;
+  Time expires() const { return serving_.expires; }
   // When Renew next has work: at two thirds of the serving certificate's life.
-  Time next_renewal() const;
-
-  ~ServerIdentity();
+  Time next_renewal() const { return serving_.renewal(); }
 
  private:
-  struct State;
+  bool Load(const std::string& text);
+  absl::Status RollAuthorities(Time now);
 
-  ServerIdentity(std::filesystem::path file, std::vector<std::string> hosts, Seconds lifetime);
-
-  const std::filesystem::path file_;
-  const std::vector<std::string> hosts_;
-  const Seconds lifetime_;
-  std::unique_ptr<State> state_;
+  std::filesystem::path file_;  // One, so that a certificate and its authority are replaced together.
+  std::vector<std::string> hosts_;
+  Seconds lifetime_{};
+  bool has_hosts_ = false;  // The serving certificate names just those.
+  Issued serving_;
+  Issued signer_;
+  std::optional<Issued> successor_;
+  std::optional<Issued> predecessor_;  // Its `expires` is that of the last certificate that it signed.
 };
+
+// Makes P-256 keys and their X.509 certificates.
+
+absl::StatusOr<KeyPair> MakeAuthority(Time not_before, Time not_after);
+
+// InvalidArgument for a host that is neither an IP address nor a DNS name.
+absl::StatusOr<KeyPair> MakeServingPair(const KeyPair& authority, std::span<const std::string> hosts,
+                                        Time not_before, Time not_after);
+
+// Whether both halves can be read and belong together.
+bool IsSound(const KeyPair& pair);
 
 }  // namespace belay::http

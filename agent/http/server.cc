@@ -1,10 +1,8 @@
 #include "agent/http/server.h"
 
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
-#include <algorithm>
 #include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/post.hpp>
 #include <charconv>
@@ -93,17 +91,25 @@ absl::StatusOr<Address> SplitAddress(std::string_view address) {
   return split;
 }
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Handler handler) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Handler handler) try {
   if (options.handler_threads < 1) return InvalidArgument("a server needs a handler thread");
   BELAY_ASSIGN_OR_RETURN(const Address address, SplitAddress(options.listen));
   const std::shared_ptr<Service> service(
       new Service{.options = options, .handler = std::move(handler), .acceptor = tcp::acceptor(Io())});
   std::unique_ptr<Server> server(new Server(service));
-  if (options.tls) {
-    BELAY_RETURN_IF_ERROR(server->SetKeyPair(*options.tls));
-  }
-  BELAY_RETURN_IF_ERROR(server->Listen(address));
+  if (options.tls) BELAY_RETURN_IF_ERROR(server->SetKeyPair(*options.tls));
+  const tcp::endpoint endpoint = Resolve(address);
+  tcp::acceptor& acceptor = service->acceptor;
+  acceptor.open(endpoint.protocol());
+  acceptor.set_option(tcp::acceptor::reuse_address(true));
+  if (endpoint.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false));
+  acceptor.bind(endpoint);
+  acceptor.listen();
+  server->port_ = acceptor.local_endpoint().port();
+  asio::post(Io(), [service] { Accept(service); });
   return server;
+} catch (const boost::system::system_error& error) {
+  return Unavailable("cannot listen on {}: {}", options.listen, error.code().message());
 }
 
 Server::~Server() {
@@ -119,23 +125,6 @@ Server::~Server() {
   done.wait();
   service_->handlers.Stop();
   service_->handler = nullptr;
-}
-
-absl::Status Server::Listen(const Address& address) {
-  try {
-    const tcp::endpoint endpoint = Resolve(address);
-    tcp::acceptor& acceptor = service_->acceptor;
-    acceptor.open(endpoint.protocol());
-    acceptor.set_option(tcp::acceptor::reuse_address(true));
-    if (endpoint.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false));
-    acceptor.bind(endpoint);
-    acceptor.listen();
-    port_ = acceptor.local_endpoint().port();
-  } catch (const boost::system::system_error& error) {
-    return Unavailable("cannot listen on {}: {}", service_->options.listen, error.code().message());
-  }
-  asio::post(Io(), [service = service_] { Accept(service); });
-  return absl::OkStatus();
 }
 
 absl::Status Server::SetKeyPair(const KeyPair& key_pair) {

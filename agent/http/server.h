@@ -3,14 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
 #include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
 
 #include "agent/base/scheduler.h"
 #include "agent/http/identity.h"
@@ -82,7 +75,6 @@ class Server {
 
  private:
   explicit Server(std::shared_ptr<Service> service) : service_(std::move(service)) {}
-  absl::Status Listen(const Address& address);
 
   const std::shared_ptr<Service> service_;
   std::uint16_t port_ = 0;

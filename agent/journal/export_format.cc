@@ -1,15 +1,11 @@
 #include "agent/journal/export_format.h"
 
 #include <absl/strings/escaping.h>
-#include <fmt/format.h>
 
-#include <array>
 #include <istream>
-#include <nlohmann/json.hpp>
-#include <set>
-#include <utility>
 
 #include "agent/base/crypto.h"
+#include "agent/base/json.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/journal/merge.h"
@@ -18,8 +14,6 @@
 
 namespace belay::journal {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr std::string_view kFormat = "belay-journal";
 constexpr int kFormatVersion = 1;
@@ -39,40 +33,14 @@ struct Tally {
   Sha256 digest;
 };
 
-Json Trailer(Tally& tally) {
+json Trailer(Tally& tally) {
   return {{"releases", tally.releases},
           {"bodies", tally.bodies},
           {"events", tally.events},
           {"sha256", tally.digest.FinishHex()}};
 }
 
-// A parsed value takes many times the room of its text, so the values are counted first.
-absl::Status CheckShape(std::string_view line) {
-  int depth = 0;
-  int values = 0;
-  bool quoted = false;
-  bool escaped = false;
-  for (const char c : line) {
-    if (std::exchange(escaped, false)) continue;
-    escaped = quoted && c == '\\';
-    if (c == '"') quoted = !quoted;
-    if (quoted) continue;
-    const bool opens = c == '[' || c == '{';
-    if (c == ']' || c == '}') --depth;
-    if (opens && ++depth > kMaxDepth) return InvalidArgument("it is nested more than {} deep", kMaxDepth);
-    if ((opens || c == ',') && ++values > kMaxValuesPerLine) {
-      return InvalidArgument("it has more than {} values", kMaxValuesPerLine);
-    }
-  }
-  return absl::OkStatus();
-}
-
-// Null when absent.
-const Json& Member(const Json& object, const char* name) {
-  static const Json kNull;
-  const auto found = object.find(name);
-  return found == object.end() ? kNull : *found;
-}
+absl::Status CheckShape(std::string_view line) { return CheckJsonShape(line, kMaxDepth, kMaxValuesPerLine); }
 
 class ExportReader {
  public:
@@ -88,18 +56,15 @@ class ExportReader {
     if (ended_) return InvalidArgument("there is more after the trailer");
     BELAY_RETURN_IF_ERROR(CheckShape(line));
 
-    const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    BELAY_RETURN_IF_ERROR(begun_ ? ReadEntry(json) : ReadHeader(Member(json, "header")));
-    if (!ended_) {
-      tally_.digest.Update(line);
-      tally_.digest.Update("\n");
-    }
+    const json document = json::parse(line, nullptr, /*allow_exceptions=*/false);
+    BELAY_RETURN_IF_ERROR(begun_ ? ReadEntry(document) : ReadHeader(Member(document, "header")));
+    if (!ended_) tally_.digest.Update(fmt::format("{}\n", line));
     return absl::OkStatus();
   }
 
  private:
-  absl::Status ReadHeader(const Json& header) {
-    if (Member(header, "format") != Json(kFormat))
+  absl::Status ReadHeader(const json& header) {
+    if (Member(header, "format") != json(kFormat))
       return InvalidArgument("it is not the header of a belay journal export");
     if (Member(header, "version") != kFormatVersion) {
       return InvalidArgument("this belay reads only version {} of the export format", kFormatVersion);
@@ -108,10 +73,10 @@ class ExportReader {
     return absl::OkStatus();
   }
 
-  absl::Status ReadEntry(const Json& json) {
-    if (!json.is_object() || json.size() != 1)
+  absl::Status ReadEntry(const json& document) {
+    if (!document.is_object() || document.size() != 1)
       return InvalidArgument("it is cut short, or is not one JSON entry");
-    const auto entry = json.begin();
+    const auto entry = document.begin();
     if (entry.key() == "release") return ReadRelease(*entry);
     if (entry.key() == "body") return ReadBody(*entry);
     if (entry.key() == "event") return ReadEvent(*entry);
@@ -122,8 +87,8 @@ class ExportReader {
     return Hand();
   }
 
-  absl::Status ReadRelease(const Json& json) {
-    BELAY_ASSIGN_OR_RETURN(Release release, DecodeRelease(json));
+  absl::Status ReadRelease(const json& document) {
+    BELAY_ASSIGN_OR_RETURN(Release release, DecodeRelease(document));
     if (release.revisions.size() > kMaxImportedRevisions) {
       return InvalidArgument("a release has more than {} revisions", kMaxImportedRevisions);
     }
@@ -134,14 +99,14 @@ class ExportReader {
     return absl::OkStatus();
   }
 
-  absl::Status ReadBody(const Json& json) {
-    const Json& base64 = Member(json, "base64");
+  absl::Status ReadBody(const json& document) {
+    const json& base64 = Member(document, "base64");
     Body body;
     if (!base64.is_string() || !absl::Base64Unescape(base64.get_ref<const std::string&>(), &body.bytes)) {
       return InvalidArgument("a body is not base64");
     }
     body.id = Sha256Hex(body.bytes);
-    if (Member(json, "id") != body.id) return InvalidArgument("a body does not match its id");
+    if (Member(document, "id") != body.id) return InvalidArgument("a body does not match its id");
     if (awaited_.erase(body.id) == 0)
       return InvalidArgument("a body is repeated, or its release does not name it");
     contents_.bodies.push_back(std::move(body));
@@ -149,8 +114,8 @@ class ExportReader {
     return absl::OkStatus();
   }
 
-  absl::Status ReadEvent(const Json& json) {
-    BELAY_ASSIGN_OR_RETURN(Event event, DecodeEvent(json));
+  absl::Status ReadEvent(const json& document) {
+    BELAY_ASSIGN_OR_RETURN(Event event, DecodeEvent(document));
     if (key_ != event.release) BELAY_RETURN_IF_ERROR(MoveTo(event.release));
     if (contents_.events.size() == kMaxEventsPerRelease) {
       return InvalidArgument("a release has more than {} events", kMaxEventsPerRelease);
@@ -181,8 +146,8 @@ class ExportReader {
   std::set<std::string> awaited_;  // The bodies that its release names and that have not come yet.
 };
 
-absl::Status WriteLine(std::string_view kind, std::string_view json, Tally& tally, const Sink& sink) {
-  const std::string line = fmt::format("{{\"{}\":{}}}\n", kind, json);
+absl::Status WriteLine(std::string_view kind, std::string_view document, Tally& tally, const Sink& sink) {
+  const std::string line = fmt::format("{{\"{}\":{}}}\n", kind, document);
   // An export that cannot be imported must not pass for a backup.
   BELAY_RETURN_IF_ERROR(line.size() > kMaxExportLineBytes ? LineTooLong() : CheckShape(line));
   tally.digest.Update(line);
@@ -211,7 +176,7 @@ absl::Status WriteKey(Store& store, const ReleaseKey& key, Tally& tally, const S
 }  // namespace
 
 absl::Status WriteExport(Store& store, const Sink& sink) {
-  const Json header = {{"format", kFormat},
+  const json header = {{"format", kFormat},
                        {"version", kFormatVersion},
                        {"journal", store.id()},
                        {"exported", FormatTime(Now())}};
@@ -245,15 +210,10 @@ absl::Status ReadExport(const LineSource& source, const Take& take) {
   std::uint64_t bytes = 0;
   for (std::int64_t number = 1;; ++number) {
     const auto line = source();
-    absl::Status status = line.status();
-    if (line.ok()) {
-      const std::optional<std::string>& text = *line;
-      if (!text) break;
-      bytes += text->size() + 1;
-      if (bytes > kMaxExportBytes)
-        return InvalidArgument("the export is larger than {} GiB", kMaxExportBytes >> 30);
-      status = reader.Read(*text);
-    }
+    if (line.ok() && !*line) break;
+    if (line.ok() && (bytes += (*line)->size() + 1) > kMaxExportBytes)
+      return InvalidArgument("the export is larger than {} GiB", kMaxExportBytes >> 30);
+    const absl::Status status = line.ok() ? reader.Read(**line) : line.status();
     if (absl::IsInvalidArgument(status))
       return WithContext(status, fmt::format("line {} of the export", number));
     BELAY_RETURN_IF_ERROR(status);

@@ -3,11 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
-#include <functional>
 #include <iosfwd>
-#include <optional>
-#include <string>
 
 #include "agent/journal/journal.h"
 

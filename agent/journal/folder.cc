@@ -5,15 +5,12 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <system_error>
-#include <utility>
 
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
@@ -41,16 +38,9 @@ absl::StatusOr<Descriptor> OpenFile(const fs::path& path, int flags) {
   return file;
 }
 
-// Shorter than `size` only at the end of the file.
 absl::StatusOr<std::string> ReadUpTo(std::size_t size, const Descriptor& file, const fs::path& name) {
-  std::string bytes(size, '\0');
-  for (std::size_t done = 0; done < size;) {
-    const ssize_t count = read(file.get(), bytes.data() + done, size - done);
-    if (count < 0) return Failure("read", name);
-    if (count == 0) return bytes.substr(0, done);
-    done += count;
-  }
-  return bytes;
+  if (std::optional<std::string> bytes = file.ReadUpTo(size)) return *std::move(bytes);
+  return Failure("read", name);
 }
 
 absl::StatusOr<bool> Exists(const fs::path& path) {

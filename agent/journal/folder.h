@@ -4,11 +4,8 @@
 #include <absl/status/statusor.h>
 
 #include <filesystem>
-#include <optional>
-#include <string>
-#include <string_view>
 
-#include "agent/base/descriptor.h"
+#include "agent/base/files.h"
 #include "agent/journal/journal.h"
 
 namespace belay::journal {

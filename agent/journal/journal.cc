@@ -1,7 +1,5 @@
 #include "agent/journal/journal.h"
 
-#include <utility>
-
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
@@ -21,9 +19,8 @@ void VerifyKey(Store& store, const ReleaseKey& key, VerifyReport& report) {
   if (const auto events = store.Events(key); sound(events.status()))
     report.events += static_cast<int>(events->size());
   const auto found = store.FindRelease(key);
-  if (!sound(found.status())) return;
+  if (!sound(found.status()) || !*found) return;
   const std::optional<Release>& release = *found;
-  if (!release) return;
   ++report.releases;
   report.revisions += static_cast<int>(release->revisions.size());
   for (const std::string& id : BodyIds(*release)) sound(store.ReadBody(key, id).status());
@@ -104,8 +101,8 @@ absl::Status Journal::Forget(const ReleaseKey& key) {
   return store_.Take()->Write([&](Store& store) { return store.Forget(key); });
 }
 
-absl::StatusOr<std::vector<Release>> Journal::LoadReleases(const std::optional<std::string>& ns) {
-  return store_.Take()->Read([&](Store& store) { return store.Releases(ns); });
+absl::StatusOr<std::vector<Release>> Journal::LoadReleases() {
+  return store_.Take()->Read([&](Store& store) { return store.Releases(); });
 }
 
 absl::StatusOr<Release> Journal::LoadRelease(const ReleaseKey& key) {

@@ -4,15 +4,8 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <iosfwd>
-#include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "agent/base/turns.h"
 #include "agent/model/event.h"
@@ -87,7 +80,7 @@ class Journal {
   absl::Status Forget(const ReleaseKey& key);
 
   // Sorted by key.
-  absl::StatusOr<std::vector<Release>> LoadReleases(const std::optional<std::string>& ns = std::nullopt);
+  absl::StatusOr<std::vector<Release>> LoadReleases();
   // NotFound when there is none.
   absl::StatusOr<Release> LoadRelease(const ReleaseKey& key);
   // NotFound when there is none.

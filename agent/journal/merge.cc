@@ -1,7 +1,5 @@
 #include "agent/journal/merge.h"
 
-#include <algorithm>
-#include <cstdint>
 #include <limits>
 #include <tuple>
 
@@ -22,9 +20,7 @@ std::string Identity(Event event, Time time) {
 // Installs are UTC times, so their text sorts by age. Helm orders existing Secrets by number alone.
 bool Precedes(const Record& imported, const Revision& stored) {
   const Record& record = stored.record;
-  if (stored.presence == Presence::kLive || stored.presence == Presence::kCorrupt) {
-    return imported.revision <= record.revision || imported.install < record.install;
-  }
+  if (HasSecret(stored)) return imported.revision <= record.revision || imported.install < record.install;
   return std::tie(imported.install, imported.revision) < std::tie(record.install, record.revision);
 }
 

@@ -1,11 +1,6 @@
 // How new events and imported history join what a journal holds. No I/O.
 #pragma once
 
-#include <optional>
-#include <set>
-#include <string>
-#include <vector>
-
 #include "agent/model/event.h"
 #include "agent/model/release.h"
 

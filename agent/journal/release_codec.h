@@ -3,9 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <nlohmann/json_fwd.hpp>
-#include <string>
-
+#include "agent/base/json.h"
 #include "agent/model/event.h"
 #include "agent/model/release.h"
 
@@ -17,7 +15,7 @@ std::string Encode(const Event& event);
 
 // Absent fields keep their defaults and unknown ones are skipped. InvalidArgument names a bad field, and
 // never shows its value.
-absl::StatusOr<Release> DecodeRelease(const nlohmann::json& json);
-absl::StatusOr<Event> DecodeEvent(const nlohmann::json& json);
+absl::StatusOr<Release> DecodeRelease(const json& document);
+absl::StatusOr<Event> DecodeEvent(const json& document);
 
 }  // namespace belay::journal

@@ -1,14 +1,10 @@
 #include "agent/journal/store.h"
 
 #include <SQLiteCpp/Statement.h>
-#include <fmt/format.h>
 #include <sqlite3.h>
 
-#include <array>
-#include <nlohmann/json.hpp>
-#include <utility>
-
 #include "agent/base/crypto.h"
+#include "agent/base/json.h"
 #include "agent/base/status.h"
 #include "agent/journal/merge.h"
 #include "agent/journal/release_codec.h"
@@ -150,7 +146,7 @@ absl::StatusOr<std::string> Store::Unseal(const Row& row, std::string_view seale
 template <typename T>
 absl::StatusOr<T> Store::UnsealJson(const Row& row, std::string_view sealed, auto decode) const {
   BELAY_ASSIGN_OR_RETURN(const std::string text, Unseal(row, sealed));
-  absl::StatusOr<T> value = decode(nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false));
+  absl::StatusOr<T> value = decode(json::parse(text, nullptr, /*allow_exceptions=*/false));
   if (!value.ok()) return Damaged(fmt::format("{}: {}", row.Name(), Message(value.status())));
   return value;
 }
@@ -170,9 +166,8 @@ std::vector<ReleaseKey> Store::Keys() {
   return keys;
 }
 
-absl::StatusOr<std::vector<Release>> Store::Releases(const std::optional<std::string>& ns) {
-  Query query(db_, "SELECT ns, name, sealed FROM releases WHERE NOT ? OR ns = ? ORDER BY ns, name",
-              ns ? 1 : 0, ns.value_or(""));
+absl::StatusOr<std::vector<Release>> Store::Releases() {
+  Query query(db_, "SELECT ns, name, sealed FROM releases ORDER BY ns, name");
   std::vector<Release> releases;
   while (query.executeStep()) {
     BELAY_ASSIGN_OR_RETURN(releases.emplace_back(),

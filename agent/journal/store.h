@@ -6,12 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include <filesystem>
-#include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
 #include <type_traits>
-#include <vector>
 
 #include "agent/journal/journal.h"
 
@@ -38,7 +33,7 @@ class Store {
   // Of every release, body and event, sorted.
   std::vector<ReleaseKey> Keys();
 
-  absl::StatusOr<std::vector<Release>> Releases(const std::optional<std::string>& ns);
+  absl::StatusOr<std::vector<Release>> Releases();
   absl::StatusOr<std::optional<Release>> FindRelease(const ReleaseKey& key);
   // Afterwards the release has only bodies that it names. A stored body is never replaced.
   void PutRelease(const Release& release, const std::vector<Body>& bodies);

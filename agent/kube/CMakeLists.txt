@@ -1,1 +1,1 @@
-belay_library(kube belay_base belay_model CURL::libcurl simdjson::simdjson yaml-cpp)
+belay_library(kube belay_base belay_helm belay_model CURL::libcurl simdjson::simdjson)

@@ -1,21 +1,13 @@
 #include "agent/kube/client.h"
 
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <utility>
-#include <vector>
 
 #include "agent/base/status.h"
 #include "agent/kube/credentials.h"
-#include "agent/kube/object.h"
 #include "agent/kube/transport.h"
 
 namespace belay::kube {
 namespace {
-
-using nlohmann::json;
 
 constexpr int kMaxRetries = 10;
 
@@ -55,10 +47,8 @@ absl::StatusOr<json> SendForJson(const Client& client, const absl::StatusOr<std:
                                  Request request) {
   BELAY_ASSIGN_OR_RETURN(request.path, path);
   BELAY_ASSIGN_OR_RETURN(const std::string body, client.Send(request));
-  absl::StatusOr<json> object = ParseJson(body);
-  if (!object.ok() || !object->is_object())
-    return Unavailable("the answer from {}{} is not a JSON object", client.server(), request.path);
-  return object;
+  if (absl::StatusOr<json> object = ParseJson(body); object.ok() && object->is_object()) return object;
+  return Unavailable("the answer from {}{} is not a JSON object", client.server(), request.path);
 }
 
 Request Write(std::string method, std::string content_type, const json& body, WriteOptions options) {

@@ -7,15 +7,9 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
-#include <functional>
-#include <memory>
-#include <nlohmann/json.hpp>
-#include <optional>
 #include <stop_token>
-#include <string>
-#include <string_view>
 
+#include "agent/base/json.h"
 #include "agent/base/scheduler.h"
 #include "agent/kube/config.h"
 #include "agent/kube/target.h"
@@ -73,23 +67,19 @@ class Client {
   // A self-contained kubeconfig that acts as this client does. It holds secrets.
   absl::StatusOr<std::string> RenderKubeconfig() const;
 
-  absl::StatusOr<nlohmann::json> Get(const Target& target) const;
+  absl::StatusOr<json> Get(const Target& target) const;
   absl::StatusOr<std::string> GetText(const Target& target, const Query& query = {}) const;
   // A PartialObjectMetadata: no spec, status or data crosses the network.
-  absl::StatusOr<nlohmann::json> GetMetadata(const Target& target) const;
+  absl::StatusOr<json> GetMetadata(const Target& target) const;
 
   // Posts to the collection, or to the subresource if there is one. The name comes from `object`.
-  absl::StatusOr<nlohmann::json> Create(const Target& target, const nlohmann::json& object,
-                                        WriteOptions options = {}) const;
+  absl::StatusOr<json> Create(const Target& target, const json& object, WriteOptions options = {}) const;
   // Conditional on the resourceVersion and uid in `object`.
-  absl::StatusOr<nlohmann::json> Update(const Target& target, const nlohmann::json& object,
-                                        WriteOptions options = {}) const;
+  absl::StatusOr<json> Update(const Target& target, const json& object, WriteOptions options = {}) const;
   // Conditional when `patch` has metadata.resourceVersion.
-  absl::StatusOr<nlohmann::json> MergePatch(const Target& target, const nlohmann::json& patch,
-                                            WriteOptions options = {}) const;
+  absl::StatusOr<json> MergePatch(const Target& target, const json& patch, WriteOptions options = {}) const;
   // Server-side apply as the field manager "belay", which takes over conflicting fields.
-  absl::StatusOr<nlohmann::json> Apply(const Target& target, const nlohmann::json& object,
-                                       WriteOptions options = {}) const;
+  absl::StatusOr<json> Apply(const Target& target, const json& object, WriteOptions options = {}) const;
   // Like Get, Update and the patches, it refuses a target with no name: it never deletes a collection.
   absl::Status Delete(const Target& target, const DeleteOptions& options = {}) const;
 

@@ -3,22 +3,17 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 
-#include <set>
 #include <system_error>
-#include <utility>
 
 #include "agent/base/files.h"
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
-#include "agent/kube/yaml.h"
+#include "agent/helm/manifest.h"
 
 namespace belay::kube {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 
 constexpr std::size_t kMaxFileBytes = std::size_t{8} << 20;
 
@@ -98,11 +93,9 @@ absl::Status ReadImpersonation(const Entry& user, Config& config) {
   for (const auto& extra : At(user.fields, "/as-user-extra").items()) {
     identity.extra[extra.key()] = Texts(extra.value(), "");
   }
-  if (!identity.user.empty()) {
-    config.impersonate = std::move(identity);
-  } else if (!identity.groups.empty() || !identity.uid.empty() || !identity.extra.empty()) {
+  if (identity.user.empty() && (!identity.groups.empty() || !identity.uid.empty() || !identity.extra.empty()))
     return InvalidArgument("as-groups, as-uid and as-user-extra need a user in `as`");
-  }
+  if (!identity.user.empty()) config.impersonate = std::move(identity);
   return absl::OkStatus();
 }
 
@@ -138,7 +131,7 @@ class Merged {
   absl::Status Add(std::string_view text, const std::optional<fs::path>& folder) {
     if (text.size() > kMaxFileBytes)
       return ResourceExhausted("longer than the limit of {} bytes", kMaxFileBytes);
-    BELAY_ASSIGN_OR_RETURN(const json document, ParseKubeconfigYaml(text));
+    BELAY_ASSIGN_OR_RETURN(const json document, helm::ParseSettings(text));
     if (!document.is_null() && !document.is_object()) return InvalidArgument("it is not a YAML map");
     if (current_context_.empty()) current_context_ = Text(document, "/current-context");
     for (const std::string kind : {"cluster", "user", "context"}) {
@@ -189,11 +182,8 @@ class Merged {
 };
 
 std::vector<std::string> DefaultFiles() {
-  const std::string listed = GetEnv("KUBECONFIG");
-  if (!listed.empty()) return absl::StrSplit(listed, ':', absl::SkipEmpty());
-  const std::string home = GetEnv("HOME");
-  if (home.empty()) return {};
-  return {home + "/.kube/config"};
+  if (!GetEnv("KUBECONFIG").empty()) return absl::StrSplit(GetEnv("KUBECONFIG"), ':', absl::SkipEmpty());
+  return GetEnv("HOME").empty() ? std::vector<std::string>() : std::vector{GetEnv("HOME") + "/.kube/config"};
 }
 
 absl::StatusOr<Config> InClusterConfig(std::string host, const fs::path& service_account) {
@@ -216,9 +206,7 @@ absl::StatusOr<Config> LoadConfig(const ConfigOptions& options) {
     return merged.Resolve(options.context);
   }
   const std::vector<std::string> files = DefaultFiles();
-  for (const std::string& file : files) {
-    if (absl::Status added = merged.AddFile(file); !added.ok() && !absl::IsNotFound(added)) return added;
-  }
+  for (const std::string& file : files) BELAY_RETURN_IF_ERROR(IgnoreNotFound(merged.AddFile(file)));
   if (!merged.empty() || !options.context.empty()) return merged.Resolve(options.context);
   const std::string host = GetEnv("KUBERNETES_SERVICE_HOST");
   if (!host.empty()) return InClusterConfig(host, options.service_account);

@@ -4,12 +4,8 @@
 #include <absl/status/statusor.h>
 
 #include <filesystem>
-#include <functional>
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
+
+#include "agent/base/json.h"
 
 namespace belay::kube {
 
@@ -19,6 +15,8 @@ struct Identity {
   std::string uid;
   std::map<std::string, std::vector<std::string>> extra;
 };
+// As a SubjectAccessReview has it, and the journal.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Identity, user, groups, uid, extra)
 
 // A bearer token, a client certificate with its key, both, or neither.
 struct Credentials {

@@ -2,21 +2,15 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
-#include <fmt/format.h>
 #include <unistd.h>
-
-#include <chrono>
 
 #include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/base/time.h"
-#include "agent/kube/object.h"
 
 namespace belay::kube {
 namespace {
-
-using nlohmann::json;
 
 constexpr std::size_t kMaxCredentialBytes = std::size_t{1} << 20;
 constexpr std::size_t kMaxPluginMessageBytes = 2048;
@@ -83,9 +77,15 @@ absl::StatusOr<json> RunPlugin(const ExecPlugin& plugin, const Config& config, c
 }  // namespace
 
 absl::StatusOr<Credentials> CredentialSource::Get(const std::stop_token& stop) {
-  if (config_.exec) return FromPlugin(*config_.exec, stop);
-  if (!config_.token_file.empty()) return FromTokenFile();
-  return config_.rotating ? config_.rotating() : config_.credentials;
+  if (!config_.exec && !config_.token_file.empty()) return FromTokenFile();
+  if (!config_.exec) return config_.rotating ? config_.rotating() : config_.credentials;
+  const auto latest = latest_.Take(stop);
+  if (!latest) return absl::CancelledError("the request was stopped");
+  if (latest->credentials && Now() < latest->expiry) return *latest->credentials;
+  BELAY_ASSIGN_OR_RETURN(const json status, RunPlugin(*config_.exec, config_, stop));
+  latest->expiry = ParseTime(Text(status, "/expirationTimestamp")).value_or(Time::max());
+  return latest->credentials.emplace(Credentials{
+      Text(status, "/token"), Text(status, "/clientCertificateData"), Text(status, "/clientKeyData")});
 }
 
 bool CredentialSource::Reject(const Credentials& refused) {
@@ -107,18 +107,6 @@ absl::StatusOr<Credentials> CredentialSource::FromTokenFile() {
                                                : Message(token.status()));
 }
 
-absl::StatusOr<Credentials> CredentialSource::FromPlugin(const ExecPlugin& plugin,
-                                                         const std::stop_token& stop) {
-  const auto latest = latest_.Take(stop);
-  if (!latest) return absl::CancelledError("the request was stopped");
-  if (latest->credentials && Now() < latest->expiry) return *latest->credentials;
-  BELAY_ASSIGN_OR_RETURN(const json status, RunPlugin(plugin, config_, stop));
-  latest->expiry = ParseTime(Text(status, "/expirationTimestamp")).value_or(Time::max());
-  return latest->credentials.emplace(Credentials{.token = Text(status, "/token"),
-                                                 .certificate_pem = Text(status, "/clientCertificateData"),
-                                                 .key_pem = Text(status, "/clientKeyData")});
-}
-
 std::string ToKubeconfig(const Config& config, const Credentials& credentials,
                          const std::optional<Identity>& identity) {
   json user = json::object();
@@ -126,9 +114,8 @@ std::string ToKubeconfig(const Config& config, const Credentials& credentials,
   SetUnlessEmpty(user, "client-certificate-data", absl::Base64Escape(credentials.certificate_pem));
   SetUnlessEmpty(user, "client-key-data", absl::Base64Escape(credentials.key_pem));
   if (identity) {
-    user["as"] = identity->user;
-    user["as-groups"] = identity->groups;
-    user["as-user-extra"] = identity->extra;
+    user.update(
+        {{"as", identity->user}, {"as-groups", identity->groups}, {"as-user-extra", identity->extra}});
     SetUnlessEmpty(user, "as-uid", identity->uid);
   }
   const auto only = [](const char* kind, const json& fields) {

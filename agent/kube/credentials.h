@@ -3,13 +3,11 @@
 
 #include <absl/status/statusor.h>
 
-#include <optional>
 #include <stop_token>
-#include <string>
 
 #include "agent/base/turns.h"
 #include "agent/kube/config.h"
-#include "agent/model/time.h"
+#include "agent/model/common.h"
 
 namespace belay::kube {
 
@@ -29,7 +27,6 @@ class CredentialSource {
   };
 
   absl::StatusOr<Credentials> FromTokenFile();
-  absl::StatusOr<Credentials> FromPlugin(const ExecPlugin& plugin, const std::stop_token& stop);
 
   const Config& config_;
   Turns<Latest> latest_;  // Kept while the plugin runs, so that a person logs in once.

@@ -1,18 +1,11 @@
 #include "agent/kube/discovery.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <charconv>
-#include <vector>
 
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 
 namespace belay::kube {
 namespace {
-
-using nlohmann::json;
 
 constexpr const char* kPlain = "application/json";
 constexpr const char* kAggregatedOrPlain =

@@ -4,9 +4,6 @@
 #include <absl/status/statusor.h>
 
 #include <atomic>
-#include <memory>
-#include <string>
-#include <utility>
 
 #include "agent/base/mutex.h"
 #include "agent/kube/client.h"

@@ -2,20 +2,13 @@
 
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-#include <chrono>
-#include <utility>
-
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/base/text.h"
 #include "agent/base/time.h"
-#include "agent/kube/object.h"
 
 namespace belay::kube {
 namespace {
-
-using nlohmann::json;
 
 constexpr std::size_t kMaxWaiting = 256;
 constexpr std::size_t kMaxMessageBytes = 1024;
@@ -24,9 +17,8 @@ constexpr std::chrono::milliseconds kInterval{200};
 
 }  // namespace
 
-void EventRecorder::Record(EventSubject subject, EventType type, std::string reason,
-                           const std::string& message) {
-  const Entry entry{std::move(subject), type, std::move(reason), Truncate(message, kMaxMessageBytes)};
+void EventRecorder::Record(EventSubject subject, std::string reason, const std::string& message) {
+  const Entry entry{std::move(subject), std::move(reason), Truncate(message, kMaxMessageBytes)};
   const MutexLock lock(mutex_);
   if (repeats_.size() >= kMaxWaiting && !repeats_.contains(entry)) return;
   if (++repeats_[entry] == 1) tasks_.Post([this, entry] { PostInTurn(entry); });
@@ -55,7 +47,7 @@ absl::Status EventRecorder::Post(const Client& client, const Entry& entry, std::
                   {"namespace", subject.ns},
                   {"name", subject.name},
                   {"uid", subject.uid}}},
-                {"type", entry.type == EventType::kWarning ? "Warning" : "Normal"},
+                {"type", "Warning"},
                 {"reason", entry.reason},
                 {"message", entry.message},
                 {"source", {{"component", "belay"}}},
@@ -65,11 +57,9 @@ absl::Status EventRecorder::Post(const Client& client, const Entry& entry, std::
   const Target target{"", "v1", "events", subject.ns.empty() ? "default" : subject.ns, name, ""};
   const std::string now = FormatTime(Now());
   const absl::StatusOr<json> earlier = client.Get(target);
-  if (earlier.ok()) {
-    return client
-        .MergePatch(target, {{"count", Number(*earlier, "/count") + repeats}, {"lastTimestamp", now}})
-        .status();
-  }
+  const json repeat = {{"count", Number(earlier.value_or(json()), "/count") + repeats},
+                       {"lastTimestamp", now}};
+  if (earlier.ok()) return client.MergePatch(target, repeat).status();
   if (!absl::IsNotFound(earlier.status())) return earlier.status();
   event.update(
       {{"metadata", {{"name", name}}}, {"count", repeats}, {"firstTimestamp", now}, {"lastTimestamp", now}});

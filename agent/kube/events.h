@@ -1,10 +1,7 @@
-// Posts Kubernetes Events without making the caller wait.
+// Posts Kubernetes Events of the type Warning, without making the caller wait.
 #pragma once
 
 #include <compare>
-#include <cstdint>
-#include <map>
-#include <string>
 
 #include "agent/kube/client.h"
 
@@ -20,8 +17,6 @@ struct EventSubject {
   auto operator<=>(const EventSubject&) const = default;
 };
 
-enum class EventType { kNormal, kWarning };
-
 // Thread-safe and best effort. Repeats raise the count of one Event object. It posts a burst of 25, then 5 a
 // second; beyond 256 different Events in waiting, it drops new ones. The destructor drops what still waits.
 class EventRecorder {
@@ -29,12 +24,11 @@ class EventRecorder {
   explicit EventRecorder(Client client) : client_(std::move(client)) {}
 
   // Messages are cut to 1,024 bytes.
-  void Record(EventSubject subject, EventType type, std::string reason, const std::string& message);
+  void Record(EventSubject subject, std::string reason, const std::string& message);
 
  private:
   struct Entry {
     EventSubject subject;
-    EventType type;
     std::string reason;
     std::string message;
 

@@ -2,21 +2,15 @@
 
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
-
-#include <algorithm>
-#include <utility>
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/kube/object.h"
 #include "agent/kube/watch.h"
 
 namespace belay::kube {
 namespace {
 
-using nlohmann::json;
 using std::chrono::seconds;
 
 constexpr seconds kRequestTimeout{5};
@@ -32,7 +26,7 @@ seconds DurationOf(const json& lease) { return seconds(Number(lease, "/spec/leas
 
 // The extra second makes up for the fraction that ParseTime drops.
 seconds TimeLeft(const json& lease) {
-  return ParseTime(Text(lease, "/spec/renewTime")).value_or(Time{}) + DurationOf(lease) + seconds(1) - Now();
+  return TimeAt(lease, "/spec/renewTime") + DurationOf(lease) + seconds(1) - Now();
 }
 
 json Claimed(json lease, const LeaseOptions& options, const std::map<std::string, std::string>& annotations) {
@@ -42,15 +36,13 @@ json Claimed(json lease, const LeaseOptions& options, const std::map<std::string
     lease["spec"]["acquireTime"] = now;
     lease["spec"]["leaseTransitions"] = transitions;
   }
-  lease["apiVersion"] = "coordination.k8s.io/v1";
-  lease["kind"] = "Lease";
-  lease["metadata"]["name"] = options.name;
-  lease["metadata"]["annotations"] = annotations;
-  lease["metadata"]["ownerReferences"] = options.owner_references;
+  lease.update({{"apiVersion", "coordination.k8s.io/v1"}, {"kind", "Lease"}});
+  lease["metadata"].update(
+      {{"name", options.name}, {"annotations", annotations}, {"ownerReferences", options.owner_references}});
   for (const auto& [key, value] : options.labels) lease["metadata"]["labels"][key] = value;
-  lease["spec"]["holderIdentity"] = options.holder;
-  lease["spec"]["leaseDurationSeconds"] = options.duration.count();
-  lease["spec"]["renewTime"] = now;
+  lease["spec"].update({{"holderIdentity", options.holder},
+                        {"leaseDurationSeconds", options.duration.count()},
+                        {"renewTime", now}});
   return lease;
 }
 
@@ -116,11 +108,8 @@ absl::Status Lease::Acquire(const std::stop_token& stop) {
     status = WaitFor(client, LeaseTarget(options_.ns, options_.name), deadline, stop, [&](const json* lease) {
       return lease == nullptr || VersionOf(*lease) != VersionOf(seen);
     });
-    if (absl::IsDeadlineExceeded(status)) {
-      expired_version = VersionOf(seen);
-    } else if (!status.ok()) {
-      return status;
-    }
+    if (!status.ok() && !absl::IsDeadlineExceeded(status)) return status;
+    if (!status.ok()) expired_version = VersionOf(seen);
   }
 }
 

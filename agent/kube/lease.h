@@ -3,13 +3,9 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
-#include <functional>
-#include <map>
-#include <nlohmann/json.hpp>
 #include <stop_token>
-#include <string>
 
+#include "agent/base/json.h"
 #include "agent/base/turns.h"
 #include "agent/kube/client.h"
 
@@ -21,7 +17,7 @@ struct LeaseOptions {
   std::string holder;
   std::map<std::string, std::string> labels;
   std::map<std::string, std::string> annotations;
-  nlohmann::json owner_references = nlohmann::json::array();
+  json owner_references = json::array();
   std::chrono::seconds duration{30};
   std::chrono::milliseconds renew_every = std::chrono::seconds(10);
   // Called by Acquire, once for each holder that it waits for.
@@ -52,7 +48,7 @@ class Lease {
  private:
   struct State {
     std::map<std::string, std::string> annotations;
-    nlohmann::json object = nullptr;  // As last read or written.
+    json object = nullptr;  // As last read or written.
     bool held = false;
   };
 

@@ -1,17 +1,11 @@
 #include "agent/kube/list.h"
 
-#include <fmt/format.h>
 #include <simdjson.h>
 
-#include <utility>
-
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 
 namespace belay::kube {
 namespace {
-
-using nlohmann::json;
 
 struct Page {
   std::string body;
@@ -102,12 +96,10 @@ absl::StatusOr<std::vector<json>> ListAll(const Client& client, const Target& ta
   return items;
 }
 
-absl::StatusOr<std::int64_t> Count(const Client& client, const Target& target, const ListOptions& options) {
-  ListOptions paging = options;
-  paging.metadata_only = true;
-  paging.page_size = 1;
+absl::StatusOr<std::int64_t> Count(const Client& client, const Target& target) {
+  ListOptions paging{.metadata_only = true, .page_size = 1};
   std::int64_t count = 0;
-  for (std::string token;; paging.page_size = options.page_size) {
+  for (std::string token;; paging.page_size = ListOptions().page_size) {
     Page page;
     BELAY_RETURN_IF_ERROR(ReadPage(client, target, paging, token, page));
     count += std::ssize(page.items);

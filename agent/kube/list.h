@@ -3,13 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
-#include <functional>
-#include <nlohmann/json.hpp>
-#include <string>
-#include <string_view>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/kube/client.h"
 
 namespace belay::kube {
@@ -20,7 +14,7 @@ struct ListOptions {
   bool metadata_only = false;
   int page_size = 250;
   // ListAll applies it to each item before it reads the next, to bound its memory.
-  std::function<void(nlohmann::json&)> slim;
+  std::function<void(json&)> slim;
 };
 
 // Calls `on_item` with each item's JSON, valid during the call, and returns the list's resourceVersion.
@@ -30,13 +24,12 @@ absl::StatusOr<std::string> List(const Client& client, const Target& target, con
                                  const std::function<void(std::string_view)>& on_item);
 
 // On success `resource_version` receives the point from which a watch can follow on.
-absl::StatusOr<std::vector<nlohmann::json>> ListAll(const Client& client, const Target& target,
-                                                    const ListOptions& options = {},
-                                                    std::string* resource_version = nullptr);
+absl::StatusOr<std::vector<json>> ListAll(const Client& client, const Target& target,
+                                          const ListOptions& options = {},
+                                          std::string* resource_version = nullptr);
 
 // One small request where the server reports how many items remain; otherwise it pages through metadata.
-absl::StatusOr<std::int64_t> Count(const Client& client, const Target& target,
-                                   const ListOptions& options = {});
+absl::StatusOr<std::int64_t> Count(const Client& client, const Target& target);
 
 // The request that lists or watches `target` with these selectors.
 absl::StatusOr<Request> CollectionRequest(const Target& target, const ListOptions& options, bool watch);

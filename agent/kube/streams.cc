@@ -1,7 +1,6 @@
 // The one thread that waits for every watch of the process.
 #include <atomic>
 #include <climits>
-#include <map>
 #include <thread>
 
 #include "agent/kube/transfer.h"

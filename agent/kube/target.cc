@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
-#include <fmt/format.h>
 
 #include "agent/base/status.h"
 

@@ -3,11 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
 #include "agent/model/catalog.h"
 #include "agent/model/object.h"
 

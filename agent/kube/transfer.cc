@@ -1,8 +1,5 @@
 #include "agent/kube/transfer.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <climits>
 
 #include "agent/base/status.h"

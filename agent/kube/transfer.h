@@ -4,9 +4,6 @@
 #include <absl/status/statusor.h>
 #include <curl/curl.h>
 
-#include <array>
-#include <string>
-
 #include "agent/kube/transport.h"
 
 namespace belay::kube {

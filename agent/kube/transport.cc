@@ -1,12 +1,6 @@
 #include "agent/kube/transport.h"
 
-#include <fmt/format.h>
-
-#include <map>
-#include <utility>
-
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 #include "agent/kube/transfer.h"
 
 namespace belay::kube {
@@ -63,7 +57,7 @@ void Transport::CloseSpares() {
 }
 
 absl::Status ErrorFrom(int code, std::string_view body) {
-  const nlohmann::json status = ParseJson(body).value_or(nlohmann::json());
+  const json status = ParseJson(body).value_or(json());
   std::string message = Text(status, "/message");
   // The server quotes the whole patched object here, with any Secret data.
   if (Text(status, "/details/causes/0/field") == "patch") message = "the patch gives an invalid object";

@@ -3,12 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
-#include <memory>
 #include <stop_token>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "agent/kube/client.h"
 #include "agent/kube/config.h"

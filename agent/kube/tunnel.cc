@@ -6,8 +6,6 @@
 #include <poll.h>
 #include <sys/un.h>
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 
 #include "agent/base/status.h"
@@ -110,11 +108,6 @@ absl::StatusOr<std::unique_ptr<Tunnel>> Tunnel::Open(Client client, std::string 
   return tunnel;
 }
 
-absl::Status Tunnel::status() const {
-  const MutexLock lock(mutex_);
-  return status_;
-}
-
 void Tunnel::Serve(const std::stop_token& stop) {
   const std::stop_callback stop_accepting(stop, [this] { shutdown(listener_.get(), SHUT_RDWR); });
   while (!stop.stop_requested()) {
@@ -126,9 +119,7 @@ void Tunnel::Serve(const std::stop_token& stop) {
       continue;
 
     const std::stop_callback hang_up(stop, [&] { shutdown(local.get(), SHUT_RDWR); });
-    const absl::Status status = Forward(client_, path_, local, stop);
-    const MutexLock lock(mutex_);
-    status_ = status;
+    status_.Set(Forward(client_, path_, local, stop));
   }
 }
 

@@ -4,11 +4,8 @@
 #include <absl/status/statusor.h>
 #include <sys/socket.h>
 
-#include <memory>
-#include <string>
-
 #include "agent/base/crypto.h"
-#include "agent/base/descriptor.h"
+#include "agent/base/files.h"
 #include "agent/kube/client.h"
 
 namespace belay::kube {
@@ -21,7 +18,7 @@ class Tunnel {
 
   const std::string& socket_name() const { return socket_name_; }
   // How the latest connection ended.
-  absl::Status status() const;
+  absl::Status status() const { return status_.Get(); }
 
  private:
   Tunnel(Client client, std::string path) : client_(std::move(client)), path_(std::move(path)) {}
@@ -31,8 +28,7 @@ class Tunnel {
   const std::string path_;
   const std::string socket_name_ = "belay-" + RandomHex(16);
   const Descriptor listener_{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  mutable Mutex mutex_;
-  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  Guarded<absl::Status> status_;
   TaskGroup serving_{1};
 };
 

@@ -1,19 +1,11 @@
 #include "agent/kube/watch.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <string>
-#include <utility>
-
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 #include "agent/kube/transport.h"
 
 namespace belay::kube {
 namespace {
 
-using nlohmann::json;
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
@@ -110,9 +102,7 @@ class ListWatch {
         return ResourceExhausted("a watch event is longer than the limit of {} MiB", kMaxEventBytes >> 20);
       if (end == std::string_view::npos) break;
       bytes.remove_prefix(end + 1);
-      if (!line_.empty()) {
-        BELAY_RETURN_IF_ERROR(Dispatch(std::exchange(line_, {})));
-      }
+      if (!line_.empty()) BELAY_RETURN_IF_ERROR(Dispatch(std::exchange(line_, {})));
     }
     return absl::OkStatus();
   }
@@ -126,11 +116,10 @@ class ListWatch {
     }
     resource_version_ = Text(event, "/object/metadata/resourceVersion");
     if (resource_version_.empty()) return Unavailable("the API server sent a malformed watch event");
-    for (const auto& [name, change] :
-         {std::pair{"ADDED", Change::kAdded}, std::pair{"MODIFIED", Change::kModified},
-          std::pair{"DELETED", Change::kDeleted}}) {
-      if (type == name && handlers_.on_event) handlers_.on_event(change, std::move(event["object"]));
-    }
+    static const std::map<std::string, Change> kChanges = {
+        {"ADDED", Change::kAdded}, {"MODIFIED", Change::kModified}, {"DELETED", Change::kDeleted}};
+    if (kChanges.contains(type) && handlers_.on_event)
+      handlers_.on_event(kChanges.at(type), std::move(event["object"]));
     return absl::OkStatus();
   }
 
@@ -146,6 +135,11 @@ class ListWatch {
   milliseconds pause_{0};
   bool failing_ = false;
 };
+
+WatchHandlers OnObject(const std::function<void(const json*)>& see) {
+  return {[see](const std::vector<json>& items) { see(items.empty() ? nullptr : items.data()); },
+          [see](Change change, const json& object) { see(change == Change::kDeleted ? nullptr : &object); }};
+}
 
 Watcher::Watcher(const Client& client, Target target, ListOptions options, WatchHandlers handlers)
     : watch_(std::make_unique<ListWatch>(client, std::move(target), std::move(options), std::move(handlers),
@@ -173,15 +167,15 @@ void Watcher::End(const absl::Status& status) {
   if (!absl::IsNotFound(status) || group.find('.') == std::string::npos || group == definitions.group)
     return resume();
   // Spares polling for a kind that is not installed, unless CRDs may not be watched.
-  const auto resume_if = [this, resume](bool condition) {
-    if (condition) tasks_->Post(resume);
+  WatchHandlers handlers = OnObject([this, resume](const json* definition) {
+    if (definition != nullptr) tasks_->Post(resume);
+  });
+  handlers.on_error = [this, resume](const absl::Status& error) {
+    if (!absl::IsUnavailable(error)) tasks_->Post(resume);
   };
-  definition_ = std::make_unique<Watcher>(
-      watch_->client(), definitions.Named(watch_->target().plural + "." + group),
-      ListOptions{.metadata_only = true},
-      WatchHandlers{.on_list = [=](const std::vector<json>& items) { resume_if(!items.empty()); },
-                    .on_event = [=](Change change, const json&) { resume_if(change != Change::kDeleted); },
-                    .on_error = [=](const absl::Status& error) { resume_if(!absl::IsUnavailable(error)); }});
+  const Target definition = definitions.Named(watch_->target().plural + "." + group);
+  definition_ =
+      std::make_unique<Watcher>(watch_->client(), definition, ListOptions{.metadata_only = true}, handlers);
   tasks_->Post(resume, kWatchLength);
 }
 
@@ -199,21 +193,13 @@ absl::Status WaitFor(const Client& client, const Target& target, Clock::time_poi
   const auto see = [&](const json* object) {
     if (done(object)) finish(absl::OkStatus());
   };
-  WatchHandlers handlers{
-      .on_list = [&](const std::vector<json>& items) { see(items.empty() ? nullptr : &items.front()); },
-      .on_event = [&](Change change,
-                      const json& object) { see(change == Change::kDeleted ? nullptr : &object); },
-      .on_error =
-          [&](const absl::Status& error) {
-            if (absl::IsNotFound(error)) {
-              see(nullptr);  // The kind is gone, and the object with it.
-            } else if (absl::IsUnavailable(error)) {
-              outage = error;
-            } else {
-              finish(error);
-            }
-          },
-      .on_recovered = [&] { outage = absl::OkStatus(); }};
+  WatchHandlers handlers = OnObject(see);
+  handlers.on_error = [&](const absl::Status& error) {
+    if (absl::IsNotFound(error)) return see(nullptr);  // The kind is gone, and the object with it.
+    if (!absl::IsUnavailable(error)) finish(error);
+    outage = error;
+  };
+  handlers.on_recovered = [&] { outage = absl::OkStatus(); };
   ListWatch(client, target, {}, std::move(handlers), finished.get_token(), deadline).Run();
   if (outcome) return *outcome;
   const std::string subject = target.plural + "/" + target.name;

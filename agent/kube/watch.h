@@ -3,12 +3,9 @@
 
 #include <absl/status/status.h>
 
-#include <chrono>
-#include <functional>
-#include <nlohmann/json.hpp>
 #include <stop_token>
-#include <vector>
 
+#include "agent/base/json.h"
 #include "agent/kube/client.h"
 #include "agent/kube/list.h"
 
@@ -19,13 +16,16 @@ enum class Change { kAdded, kModified, kDeleted };
 // Each is optional. They run one at a time on the scheduler, may block, and must not destroy their watcher.
 struct WatchHandlers {
   // Every item: at the start, and again whenever the server has lost our place. What is absent is gone.
-  std::function<void(std::vector<nlohmann::json>)> on_list;
-  std::function<void(Change, nlohmann::json)> on_event;
+  std::function<void(std::vector<json>)> on_list;
+  std::function<void(Change, json)> on_event;
   // The watcher tries again by itself: after pauses that grow to 10 seconds, or once a missing CRD appears.
   std::function<void(const absl::Status&)> on_error;
   // The first sign that the watch works again after on_error.
   std::function<void()> on_recovered;
 };
+
+// For a target with a name. `see` gets the object, or null while it does not exist.
+WatchHandlers OnObject(const std::function<void(const json*)>& see);
 
 class ListWatch;
 
@@ -51,6 +51,6 @@ class Watcher {
 // `done` sees the present state once even if the deadline has passed.
 absl::Status WaitFor(const Client& client, const Target& target,
                      std::chrono::steady_clock::time_point deadline, const std::stop_token& stop,
-                     const std::function<bool(const nlohmann::json*)>& done);
+                     const std::function<bool(const json*)>& done);
 
 }  // namespace belay::kube

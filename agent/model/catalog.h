@@ -1,11 +1,6 @@
 // The kinds that an API server serves.
 #pragma once
 
-#include <map>
-#include <set>
-#include <string>
-#include <vector>
-
 #include "agent/model/object.h"
 
 namespace belay {

@@ -1,9 +1,7 @@
 // Lookups that give a pointer, and what C++23 adds to ranges.
 #pragma once
 
-#include <algorithm>
-#include <functional>
-#include <vector>
+#include "agent/model/common.h"
 
 namespace belay {
 
@@ -24,6 +22,15 @@ auto* FindBy(auto& range, auto member, const auto& value) {
 
 bool Contains(const auto& range, const auto& value) {
   return std::ranges::find(range, value) != std::ranges::end(range);
+}
+
+// The enumerator, up to `last`, whose ToString is `text`.
+template <typename Enum>
+std::optional<Enum> ParseEnum(std::string_view text, Enum last) {
+  for (int number = 0; number <= static_cast<int>(last); ++number) {
+    if (ToString(static_cast<Enum>(number)) == text) return static_cast<Enum>(number);
+  }
+  return std::nullopt;
 }
 
 // Moves the items of a temporary.

@@ -1,7 +1,5 @@
 #include "agent/model/denial.h"
 
-#include <fmt/format.h>
-
 namespace belay {
 namespace {
 

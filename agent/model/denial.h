@@ -1,10 +1,6 @@
 // Why the guard refuses a request.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "agent/model/release.h"
 
 namespace belay {

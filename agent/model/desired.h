@@ -1,14 +1,9 @@
 // What a deployment engine says of a release.
 #pragma once
 
-#include <array>
 #include <cstddef>
-#include <cstdint>
-#include <map>
-#include <string>
-#include <string_view>
 
-#include "agent/model/time.h"
+#include "agent/model/common.h"
 
 namespace belay {
 

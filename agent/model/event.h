@@ -1,29 +1,26 @@
 // One line of a release's story: what happened, who did it and why. Never holds values or Secret data.
 #pragma once
 
-#include <string>
-#include <string_view>
-
+#include "agent/model/common.h"
 #include "agent/model/object.h"
-#include "agent/model/time.h"
 
 namespace belay {
 
 // Stored and shown as text, so that a journal with newer kinds still opens.
 namespace event_kind {
-inline constexpr std::string_view kRevision = "revision";
-inline constexpr std::string_view kStatus = "status";
-inline constexpr std::string_view kRecordDeleted = "record-deleted";
-inline constexpr std::string_view kRecordCorrupt = "record-corrupt";
-inline constexpr std::string_view kRecordRewritten = "record-rewritten";
-inline constexpr std::string_view kLevel = "level";
-inline constexpr std::string_view kEngine = "engine";
-inline constexpr std::string_view kRefusal = "refusal";
-inline constexpr std::string_view kPermit = "permit";
-inline constexpr std::string_view kRemoval = "removal";
-inline constexpr std::string_view kRepair = "repair";
-inline constexpr std::string_view kHookLog = "hook-log";
-inline constexpr std::string_view kOperation = "operation";
+inline constexpr const char* kRevision = "revision";
+inline constexpr const char* kStatus = "status";
+inline constexpr const char* kRecordDeleted = "record-deleted";
+inline constexpr const char* kRecordCorrupt = "record-corrupt";
+inline constexpr const char* kRecordRewritten = "record-rewritten";
+inline constexpr const char* kLevel = "level";
+inline constexpr const char* kEngine = "engine";
+inline constexpr const char* kRefusal = "refusal";
+inline constexpr const char* kPermit = "permit";
+inline constexpr const char* kRemoval = "removal";
+inline constexpr const char* kRepair = "repair";
+inline constexpr const char* kHookLog = "hook-log";
+inline constexpr const char* kOperation = "operation";
 }  // namespace event_kind
 
 struct Event {

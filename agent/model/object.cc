@@ -1,9 +1,5 @@
 #include "agent/model/object.h"
 
-#include <map>
-#include <set>
-#include <string_view>
-
 namespace belay {
 
 std::string ToString(const ReleaseKey& key) { return key.ns + "/" + key.name; }
@@ -61,11 +57,6 @@ bool IsBuiltInClusterScoped(const GroupKind& kind) {
   return kKindsByGroup.contains(kind.group) && kKindsByGroup.at(kind.group).contains(kind.kind);
 }
 
-bool IsClaim(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "PersistentVolumeClaim"; }
-bool IsNamespace(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "Namespace"; }
-bool IsJob(const ObjectRef& ref) { return ref.group == "batch" && ref.kind == "Job"; }
-bool IsPod(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "Pod"; }
-
 bool IsCrd(const ObjectRef& ref) {
   return ref.group == "apiextensions.k8s.io" && ref.kind == "CustomResourceDefinition";
 }
@@ -75,8 +66,7 @@ bool IsWebhookConfiguration(const ObjectRef& ref) {
 }
 
 bool IsDataKind(const ObjectRef& ref) {
-  return IsClaim(ref) || IsNamespace(ref) || IsCrd(ref) ||
-         (ref.group.empty() && ref.kind == "PersistentVolume");
+  return IsClaim(ref) || IsNamespace(ref) || IsCrd(ref) || IsCore(ref, "PersistentVolume");
 }
 
 }  // namespace belay

@@ -1,15 +1,10 @@
 // Names of releases and Kubernetes objects, and what belay reads from a live object.
 #pragma once
 
-#include <fmt/format.h>
-
-#include <optional>
-#include <set>
-#include <string>
 #include <tuple>
 
+#include "agent/model/common.h"
 #include "agent/model/containers.h"
-#include "agent/model/time.h"
 
 namespace belay {
 
@@ -88,17 +83,26 @@ std::string ToString(const ObjectRef& ref);
 // "A, B, C and 4 more"
 std::string NameSome(const std::vector<ObjectRef>& refs, std::size_t most = 3);
 
+// "group/version", or "version" in the core group.
+inline std::string ApiVersion(const std::string& group, const std::string& version) {
+  return group.empty() ? version : group + "/" + version;
+}
+
 // A manifest cannot show that a custom kind is cluster-scoped, so an empty namespace matches any.
 bool SameObject(const ObjectRef& a, const ObjectRef& b);
 
 // True for the cluster-scoped kinds that Kubernetes itself defines.
 bool IsBuiltInClusterScoped(const GroupKind& kind);
 
-bool IsClaim(const ObjectRef& ref);
-bool IsNamespace(const ObjectRef& ref);
+inline bool IsCore(const ObjectRef& ref, std::string_view kind) {
+  return ref.group.empty() && ref.kind == kind;
+}
+inline bool IsClaim(const ObjectRef& ref) { return IsCore(ref, "PersistentVolumeClaim"); }
+inline bool IsNamespace(const ObjectRef& ref) { return IsCore(ref, "Namespace"); }
+inline bool IsPod(const ObjectRef& ref) { return IsCore(ref, "Pod"); }
+inline bool IsJob(const ObjectRef& ref) { return ref.group == "batch" && ref.kind == "Job"; }
+inline bool IsJobOrPod(const ObjectRef& ref) { return IsJob(ref) || IsPod(ref); }
 bool IsCrd(const ObjectRef& ref);
-bool IsJob(const ObjectRef& ref);
-bool IsPod(const ObjectRef& ref);
 bool IsWebhookConfiguration(const ObjectRef& ref);
 // A PersistentVolumeClaim, PersistentVolume, Namespace or CustomResourceDefinition.
 bool IsDataKind(const ObjectRef& ref);

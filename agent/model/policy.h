@@ -1,21 +1,15 @@
 // What people have said about releases.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
+#include "agent/model/common.h"
 #include "agent/model/desired.h"
 #include "agent/model/object.h"
 #include "agent/model/release.h"
-#include "agent/model/time.h"
 
 namespace belay {
 
 // Where the agent keeps its own objects. Releases there are never guarded.
-inline constexpr std::string_view kSystemNamespace = "belay-system";
+inline constexpr const char* kSystemNamespace = "belay-system";
 
 // Objects of one kind. Each other field that is not empty must match too.
 struct ObjectSelector {
@@ -80,8 +74,5 @@ struct Permit {
 
   bool operator==(const Permit&) const = default;
 };
-
-// Such as "permit db-x7k2p covers the release until 2026-01-02T03:04:05Z".
-std::string ToString(const Permit& permit);
 
 }  // namespace belay

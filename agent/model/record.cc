@@ -1,8 +1,5 @@
 #include "agent/model/record.h"
 
-#include <algorithm>
-#include <array>
-
 namespace belay {
 namespace {
 
@@ -18,9 +15,7 @@ bool IsDeleteEvent(const std::string& event) { return event == "pre-delete" || e
 std::string_view ToString(HelmStatus status) { return kStatusNames.at(static_cast<std::size_t>(status)); }
 
 HelmStatus ParseHelmStatus(std::string_view text) {
-  const auto* found = std::ranges::find(kStatusNames, text);
-  return found == kStatusNames.end() ? HelmStatus::kUnknown
-                                     : static_cast<HelmStatus>(found - kStatusNames.begin());
+  return ParseEnum(text, HelmStatus::kPendingRollback).value_or(HelmStatus::kUnknown);
 }
 
 bool IsPending(HelmStatus status) {

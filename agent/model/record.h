@@ -2,14 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <map>
-#include <string>
-#include <string_view>
-#include <vector>
 
+#include "agent/model/common.h"
 #include "agent/model/object.h"
-#include "agent/model/time.h"
 
 namespace belay {
 

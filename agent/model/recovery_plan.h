@@ -1,9 +1,7 @@
 // What it takes to make a stuck release upgradable. No step can uninstall: the type has no such member.
 #pragma once
 
-#include <string>
 #include <variant>
-#include <vector>
 
 #include "agent/model/object.h"
 #include "agent/model/record.h"
@@ -22,8 +20,9 @@ struct HookRun {
 
 struct ApiChange {
   ObjectRef ref;
+  std::string
+      to;  // Such as "policy/v1". Empty when no version serves the kind: the object leaves the manifest.
   std::string from;
-  std::string to;  // Empty: no version serves the kind any more, so the object leaves the manifest.
 };
 
 namespace repair {

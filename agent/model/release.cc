@@ -1,8 +1,5 @@
 #include "agent/model/release.h"
 
-#include <algorithm>
-#include <array>
-
 namespace belay {
 namespace {
 
@@ -19,11 +16,9 @@ std::string_view ToString(Level level) {
   return kNames.at(static_cast<std::size_t>(level));
 }
 
-std::optional<Level> ParseLevel(std::string_view text) {
-  for (const Level level : {Level::kObserved, Level::kManaged, Level::kProtected}) {
-    if (ToString(level) == text) return level;
-  }
-  return std::nullopt;
+std::string_view ToString(Origin origin) {
+  constexpr std::array<std::string_view, 3> kNames = {"manifest", "hook", "crd-folder"};
+  return kNames.at(static_cast<std::size_t>(origin));
 }
 
 std::string_view ToString(Presence presence) {

@@ -1,18 +1,11 @@
 // Everything that belay remembers of a release. The journal stores this value whole.
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
+#include "agent/model/common.h"
 #include "agent/model/desired.h"
 #include "agent/model/object.h"
 #include "agent/model/record.h"
 #include "agent/model/removal.h"
-#include "agent/model/time.h"
 
 namespace belay {
 
@@ -20,7 +13,7 @@ namespace belay {
 enum class Level : std::uint8_t { kObserved, kManaged, kProtected };
 
 std::string_view ToString(Level level);
-std::optional<Level> ParseLevel(std::string_view text);
+inline std::optional<Level> ParseLevel(std::string_view text) { return ParseEnum(text, Level::kProtected); }
 
 // What became of a revision's Secret.
 enum class Presence : std::uint8_t {
@@ -57,6 +50,7 @@ inline bool HasSecret(const Revision& revision) {
 
 // Where a release's records name an object.
 enum class Origin : std::uint8_t { kManifest, kHook, kCrdFolder };
+std::string_view ToString(Origin origin);
 
 // An object that holds data, or did when a revision listed it. Later manifests do not remove the entry.
 struct DataObject {
@@ -110,7 +104,11 @@ struct Release {
 
   // The newest revision that Helm can read, or null.
   const Revision* Newest() const;
-  // That one's status, or kUnknown.
+  // That one, else the newest in the journal, or null.
+  const Revision* NewestKnown() const {
+    return Newest() != nullptr || revisions.empty() ? Newest() : &revisions.back();
+  }
+  // The status of Newest, or kUnknown.
   HelmStatus Status() const;
   // The newest live revision whose status is deployed, or null.
   const Revision* Deployed() const;

@@ -1,7 +1,5 @@
 #include "agent/model/removal.h"
 
-#include <fmt/format.h>
-
 namespace belay {
 namespace {
 

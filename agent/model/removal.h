@@ -1,11 +1,6 @@
 // Leave for something of a release to go. Only agent/core/removal.cc makes one.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "agent/model/object.h"
 
 namespace belay {

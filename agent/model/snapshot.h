@@ -1,16 +1,21 @@
 // All that bears on a decision about one release, at one moment.
 #pragma once
 
-#include <memory>
-#include <set>
-#include <string>
-#include <vector>
-
+#include "agent/model/common.h"
+#include "agent/model/object.h"
 #include "agent/model/policy.h"
 #include "agent/model/release.h"
-#include "agent/model/time.h"
 
 namespace belay {
+
+struct Claims {
+  std::set<std::string> namespaces;                    // Those that hold any claim.
+  std::map<ReleaseKey, std::set<std::string>> marked;  // The namespaces of each release's marked claims.
+  std::set<ObjectRef> owners;  // Direct or not: deleting one of them takes a claim with it.
+  std::optional<std::map<ObjectRef, std::string>> uids;  // Of every claim. Unset until they have been listed.
+
+  bool operator==(const Claims&) const = default;
+};
 
 struct ReleaseSnapshot {
   // Never null. A release known only from an object's marks has a key and nothing else.

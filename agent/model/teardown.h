@@ -1,17 +1,9 @@
 // What a teardown starts from, what it finds in the cluster, and what it decides.
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <ranges>
-#include <set>
-#include <string>
-#include <vector>
-
+#include "agent/model/common.h"
 #include "agent/model/object.h"
 #include "agent/model/record.h"
-#include "agent/model/time.h"
 
 namespace belay::teardown {
 
@@ -143,6 +135,7 @@ struct Plan {
   std::set<std::string> going;      // The UID of every object that goes, by whoever's hand.
 
   auto deletes() const { return waves | std::views::transform(&Wave::deletes) | std::views::join; }
+  auto awaited() const { return waves | std::views::transform(&Wave::awaited) | std::views::join; }
 };
 
 }  // namespace belay::teardown

@@ -1,10 +1,6 @@
 // What an engine that keeps no Helm records shows of a release. See Release::tracking.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "agent/model/release.h"
 
 namespace belay {

@@ -29,6 +29,10 @@ v1::Reason ReasonOf(const absl::Status& status) {
   return reason;
 }
 
+bool IsRefusal(const absl::Status& status) {
+  return ReasonOf(status) != v1::REASON_UNSPECIFIED && ReasonOf(status) != v1::REASON_INTERRUPTED;
+}
+
 v1::Failure ToFailure(const absl::Status& status) {
   v1::Failure failure;
   failure.set_code(status.raw_code());
@@ -56,16 +60,24 @@ void AddChange(v1::Plan& plan, const ObjectRef& ref, v1::ObjectChange::Kind kind
   change.set_why(std::move(why));
 }
 
-void Refuse(v1::Plan& plan, const absl::Status& refusal) {
+v1::Plan& Refuse(v1::Plan& plan, const absl::Status& refusal) {
   if (!plan.has_refusal()) *plan.mutable_refusal() = ToFailure(refusal);
   plan.clear_steps();
+  return plan;
 }
 
 v1::Plan LeaveToEngine(const ReleaseKey& key, const std::string& why) {
   v1::Plan plan;
   plan.set_summary("leave " + ToString(key) + " to its engine");
-  Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, why));
-  return plan;
+  return Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, why));
+}
+
+std::vector<ObjectRef> Removed(const v1::Plan& plan) {
+  std::vector<ObjectRef> refs;
+  for (const v1::ObjectChange& change : plan.changes()) {
+    if (change.kind() == v1::ObjectChange::KIND_REMOVED) refs.push_back(FromProto(change.object()));
+  }
+  return refs;
 }
 
 void Pin(v1::Plan& plan, const std::string& identity) { *plan.mutable_digest() += identity + "\n"; }
@@ -73,10 +85,8 @@ void Pin(v1::Plan& plan, const std::string& identity) { *plan.mutable_digest() +
 std::string DigestOf(const v1::Plan& plan) {
   std::string text = plan.digest() + plan.summary() + "\n";
   for (const v1::Step& step : plan.steps()) text += step.what() + "\n";
-  for (const v1::ObjectChange& change : plan.changes()) {
-    // Charts also put random values in names, which is harmless for an object that is being added.
-    if (change.kind() == v1::ObjectChange::KIND_REMOVED) text += ToString(FromProto(change.object())) + "\n";
-  }
+  // Charts also put random values in names, which is harmless for an object that is being added.
+  for (const ObjectRef& ref : Removed(plan)) text += ToString(ref) + "\n";
   return Sha256Hex(text);
 }
 

@@ -3,10 +3,9 @@
 
 #include <absl/status/statusor.h>
 
-#include <nlohmann/json.hpp>
 #include <stop_token>
-#include <string>
 
+#include "agent/base/json.h"
 #include "agent/model/object.h"
 #include "belay/v1/operation.pb.h"
 
@@ -23,7 +22,7 @@ class Execution {
   // Adds a line of progress.
   virtual void Say(std::string message) = 0;
   // Durably replaces what a sequel would be given after a crash (see runner/actions.h).
-  virtual absl::Status Checkpoint(nlohmann::json state) = 0;
+  virtual absl::Status Checkpoint(json state) = 0;
   virtual void SetResult(std::string result) = 0;
   virtual void SetTeardown(v1::TeardownReport report) = 0;
 };
@@ -49,21 +48,40 @@ absl::Status Refusal(v1::Reason reason, fmt::format_string<First, Rest...> text,
 }
 // REASON_FORBIDDEN for any PermissionDenied, and REASON_UNSPECIFIED for an ordinary error.
 v1::Reason ReasonOf(const absl::Status& status);
+// Whether belay declined, as opposed to having failed or been interrupted.
+bool IsRefusal(const absl::Status& status);
+inline bool IsFinal(const v1::Operation& operation) {
+  return operation.state() >= v1::Operation::STATE_SUCCEEDED;
+}
 v1::Failure ToFailure(const absl::Status& status);
 absl::Status ToStatus(const v1::Failure& failure);
 
 void AddStep(v1::Plan& plan, std::string what, std::string why = "");
 void AddChange(v1::Plan& plan, const ObjectRef& ref, v1::ObjectChange::Kind kind, bool data,
                std::string why = "");
-// Leaves `plan` with no steps, since a refused plan's steps would run. An earlier refusal stays.
-void Refuse(v1::Plan& plan, const absl::Status& refusal);
+// Leaves `plan` with no steps, since a refused plan's steps would run, and returns it. An earlier refusal
+// stays.
+v1::Plan& Refuse(v1::Plan& plan, const absl::Status& refusal);
 // The refused plan for what the release's engine would undo.
 v1::Plan LeaveToEngine(const ReleaseKey& key, const std::string& why);
+std::vector<ObjectRef> Removed(const v1::Plan& plan);
 // Has the digest cover something that the plan's words do not show, such as a UID.
 void Pin(v1::Plan& plan, const std::string& identity);
 // Covers the summary, the steps' `what`, the objects removed and what was pinned, but no diff: charts render
 // random values.
 std::string DigestOf(const v1::Plan& plan);
+
+// A journal's report on an import or a check.
+template <typename Response>
+Response WithCounts(const auto& report) {
+  Response response;
+  response.set_releases(report.releases);
+  response.set_revisions(report.revisions);
+  response.set_events(report.events);
+  if constexpr (requires { report.problems; })
+    response.mutable_problems()->Add(report.problems.begin(), report.problems.end());
+  return response;
+}
 
 v1::ObjectRef ToProto(const ObjectRef& ref);
 ObjectRef FromProto(const v1::ObjectRef& ref);

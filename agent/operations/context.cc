@@ -1,34 +1,24 @@
 #include "agent/operations/context.h"
 
-#include <fmt/format.h>
-
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
-#include "agent/operations/action.h"
 
 namespace belay::operations {
 
 absl::Status Require(const Context& context, const Caller& caller, const Right& right) {
   if (caller.automatic) return absl::OkStatus();
   const std::size_t slash = right.resource.find('/');
-  nlohmann::json spec = {
-      {"resourceAttributes",
-       {{"verb", right.verb},
-        {"group", right.group},
-        {"resource", right.resource.substr(0, slash)},
-        {"subresource", slash == std::string::npos ? "" : right.resource.substr(slash + 1)},
-        {"namespace", right.ns},
-        {"name", right.name}}}};
-  if (const auto& identity = caller.identity) {
-    spec.update({{"user", identity->user},
-                 {"groups", identity->groups},
-                 {"uid", identity->uid},
-                 {"extra", identity->extra}});
-  }
+  json spec = {{"resourceAttributes",
+                {{"verb", right.verb},
+                 {"group", right.group},
+                 {"resource", right.resource.substr(0, slash)},
+                 {"subresource", slash == std::string::npos ? "" : right.resource.substr(slash + 1)},
+                 {"namespace", right.ns},
+                 {"name", right.name}}}};
+  if (caller.identity) spec.update(*caller.identity);
   const kube::Target reviews{"authorization.k8s.io", "v1",
                              caller.identity ? "subjectaccessreviews" : "selfsubjectaccessreviews"};
   BELAY_ASSIGN_OR_RETURN(const auto review, context.client.Create(reviews, {{"spec", spec}}));
-  if (kube::Flag(review, "/status/allowed")) return absl::OkStatus();
+  if (Flag(review, "/status/allowed")) return absl::OkStatus();
   return Refusal(v1::REASON_FORBIDDEN, "{} may not {} {} {}", caller.name, right.verb, right.resource,
                  right.ns.empty() ? "across the cluster" : "in namespace " + right.ns);
 }
@@ -38,18 +28,14 @@ absl::Status RequireReadable(const Context& context, const Caller& caller, const
     if (runtime::IsReleaseName(name)) continue;
     return InvalidArgument(
         "the {} {} is not valid: it takes up to 63 lower-case letters, digits and inner dashes or dots", what,
-        kube::DumpJson(name.substr(0, 100)));
+        DumpJson(name.substr(0, 100)));
   }
   return Require(context, caller, ReadRight(key.ns));
 }
 
 Event EventOf(const ReleaseKey& key, const Caller& caller, std::string_view kind, std::string what,
               std::string why) {
-  return {.release = key,
-          .kind = std::string(kind),
-          .who = caller.name,
-          .what = std::move(what),
-          .why = std::move(why)};
+  return {Time(), key, 0, std::string(kind), caller.name, std::move(what), std::move(why)};
 }
 
 absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision decision) {

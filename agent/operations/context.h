@@ -3,21 +3,20 @@
 
 #include <absl/status/status.h>
 
-#include <functional>
-#include <optional>
-#include <string>
-
 #include "agent/core/policy_parameter.h"
 #include "agent/journal/journal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/discovery.h"
+#include "agent/model/object.h"
 #include "agent/operations/action.h"
-#include "agent/operations/helm_processes.h"
 #include "agent/runtime/inventory.h"
 #include "agent/runtime/resources.h"
 #include "agent/telemetry/metrics.h"
 
 namespace belay::operations {
+
+// Such as "helm upgrade is running as process 4242".
+std::vector<std::string> FindHelmProcesses(const ReleaseKey& key);
 
 struct Caller {
   std::string name;                        // For the journal.

@@ -1,10 +1,7 @@
-#include "agent/operations/helm_processes.h"
+#include "agent/operations/context.h"
 
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 
-#include <algorithm>
-#include <array>
 #include <filesystem>
 #include <span>
 

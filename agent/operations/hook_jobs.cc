@@ -1,7 +1,5 @@
 #include "agent/operations/hook_jobs.h"
 
-#include <algorithm>
-
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/kube/list.h"
@@ -12,11 +10,7 @@
 namespace belay::operations {
 namespace {
 
-using kube::At;
 using kube::HasCondition;
-using kube::Number;
-using kube::Text;
-using nlohmann::json;
 
 constexpr std::chrono::seconds kJobControllerDeadline{10};
 constexpr std::size_t kMaxLogBytes = 8192;
@@ -67,7 +61,7 @@ absl::StatusOr<std::optional<HookRun>> ReadHookRun(const kube::Client& client, c
 
   BELAY_ASSIGN_OR_RETURN(const std::vector<json> pods, PodsOf(client, run.object));
   const std::string noted = kube::Annotation(*object, runtime::kHookStartedAnnotation);
-  run.suspended = kube::Flag(*object, "/spec/suspend");
+  run.suspended = Flag(*object, "/spec/suspend");
   run.failed = HasCondition(*object, "Failed");
   run.succeeded = HasCondition(*object, "Complete");
   run.running = std::ranges::any_of(pods, IsRunning);
@@ -116,8 +110,7 @@ absl::StatusOr<bool> FailJob(const kube::Client& client, const HookRun& job, con
 }
 
 absl::Status DeleteJob(const kube::Client& client, const LiveObject& job) {
-  const absl::Status status = client.Delete(JobTarget(job.ref), {.uid = job.uid});
-  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  return IgnoreNotFound(client.Delete(JobTarget(job.ref), {.uid = job.uid}));
 }
 
 }  // namespace belay::operations

@@ -3,9 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <optional>
 #include <stop_token>
-#include <string>
 
 #include "agent/kube/client.h"
 #include "agent/model/recovery_plan.h"

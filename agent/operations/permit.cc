@@ -1,9 +1,5 @@
 #include "agent/operations/permit.h"
 
-#include <fmt/format.h>
-
-#include <ranges>
-
 #include "agent/admission/parameter.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
@@ -23,16 +19,13 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
   BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
   const std::shared_ptr<const Catalog> catalog = context.discovery.Get();
   const std::shared_ptr<const Release> release = context.inventory.Known(permit.release);
+  auto known = Transformed(release->tracking.value_or(Tracking()).objects, &ManifestObject::ref);
+  Append(known, Transformed(release->data, &DataObject::ref));
   std::vector<LiveObject> objects;
   for (const PermitObject& named : permit.objects) {
     std::string ns = named.ns.empty() ? permit.release.ns : named.ns;
-    for (const ManifestObject& listed :
-         release->tracking ? release->tracking->objects : std::vector<ManifestObject>()) {
-      if (named.ns.empty() && listed.ref.kind == named.kind && listed.ref.name == named.name)
-        ns = listed.ref.ns;
-    }
-    for (const DataObject& data : release->data) {
-      if (named.ns.empty() && data.ref.kind == named.kind && data.ref.name == named.name) ns = data.ref.ns;
+    for (const ObjectRef& ref : known) {
+      if (named.ns.empty() && ref.kind == named.kind && ref.name == named.name) ns = ref.ns;
     }
     const std::size_t before = objects.size();
     for (const auto& [kind, resource] : catalog->resources) {
@@ -44,12 +37,6 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
     if (objects.size() == before) return NotFound("there is no {} {}", named.kind, named.name);
   }
   return objects;
-}
-
-absl::Status LiftPolicy(Context& context, const Caller& caller, const Permit& permit) {
-  BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context, caller, permit));
-  return WithContext(admission::LiftPolicy(caller.client, permit, objects),
-                     "the permit exists, but with no agent the admission policy must be told of it too");
 }
 
 class PermitAction final : public ReleaseAction<v1::PermitSpec> {
@@ -124,8 +111,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     }
     if (!release.HasRecords() && !release.removal)
       AddStep(plan, "note that its records are meant to be gone");
-    if (const Revision* newest = release.Newest();
-        newest != nullptr && newest->record.status == HelmStatus::kUninstalling) {
+    if (release.Status() == HelmStatus::kUninstalling) {
       plan.add_warnings(
           "An uninstall has begun, and a delete hook that it started can still run. `belay recover` stops "
           "it.");
@@ -165,7 +151,7 @@ std::unique_ptr<Action> MakeLetGo(Context& context, const Caller& caller, Releas
 
 absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit permit) {
   permit.requested_by = caller.name;
-  const absl::StatusOr<nlohmann::json> created =
+  const absl::StatusOr<json> created =
       caller.client.Create(runtime::Permits(permit.release.ns), runtime::ToJson(permit));
   if (absl::IsNotFound(created.status()) &&
       absl::IsNotFound(
@@ -181,10 +167,13 @@ absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit perm
   if (context.in_agent()) {
     BELAY_RETURN_IF_ERROR(context.inventory.SettlePermits(permit.release));
     BELAY_RETURN_IF_ERROR(context.settle_guard());
-  } else {
-    BELAY_RETURN_IF_ERROR(LiftPolicy(context, caller, permit));
+    return permit;
   }
-  return permit;
+  BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context, caller, permit));
+  const absl::Status lifted = admission::LiftPolicy(caller.client, permit, objects);
+  if (lifted.ok()) return permit;
+  return WithContext(lifted,
+                     "the permit exists, but with no agent the admission policy must be told of it too");
 }
 
 }  // namespace belay::operations

@@ -1,8 +1,6 @@
 // Gives a person's consent to the guard.
 #pragma once
 
-#include <memory>
-
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
 #include "belay/v1/action.pb.h"

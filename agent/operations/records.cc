@@ -1,7 +1,5 @@
 #include "agent/operations/records.h"
 
-#include <fmt/format.h>
-
 #include "agent/base/status.h"
 #include "agent/helm/record.h"
 #include "agent/runtime/resources.h"
@@ -25,9 +23,9 @@ absl::Status SetRecordStatus(const kube::Client& client, const Record& known, He
 }
 
 absl::Status DeleteRecord(const kube::Client& client, const Record& known) {
-  const absl::Status status = client.Delete(runtime::RecordTarget(known.release, known.revision),
-                                            {.uid = known.uid, .resource_version = known.resource_version});
-  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  const kube::Target target = runtime::RecordTarget(known.release, known.revision);
+  return IgnoreNotFound(
+      client.Delete(target, {.uid = known.uid, .resource_version = known.resource_version}));
 }
 
 }  // namespace belay::operations

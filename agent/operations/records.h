@@ -4,8 +4,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <string_view>
-
 #include "agent/helm/secret.h"
 #include "agent/kube/client.h"
 #include "agent/model/record.h"

@@ -1,9 +1,6 @@
 #include "agent/operations/recover.h"
 
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
-
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
@@ -27,7 +24,7 @@ absl::StatusOr<std::vector<HookRun>> ReadHookRuns(const kube::Client& client, co
   for (const Hook& hook : record.contents.hooks) {
     const ObjectRef& ref = hook.object.ref;
     // A record can name anyone's Job.
-    if ((!IsJob(ref) && !IsPod(ref)) || !core::HasFoothold(release, ref.ns)) continue;
+    if (!IsJobOrPod(ref) || !core::HasFoothold(release, ref.ns)) continue;
     BELAY_ASSIGN_OR_RETURN(std::optional<HookRun> run, ReadHookRun(client, ref));
     if (run) runs.push_back(*std::move(run));
   }
@@ -59,15 +56,13 @@ absl::StatusOr<core::Evidence> GatherEvidence(const Context& context, const kube
   const Release& release = *snapshot.release;
   const std::shared_ptr<const Catalog> catalog = context.discovery.Get();
   const Revision* newest = release.Newest();
-  const HelmStatus status = newest == nullptr ? HelmStatus::kUnknown : newest->record.status;
+  const HelmStatus status = release.Status();
   core::Evidence evidence;
   if (IsPending(status) || status == HelmStatus::kUninstalling) {
     BELAY_ASSIGN_OR_RETURN(evidence.hooks, ReadHookRuns(client, release, newest->record));
-    if (!writer.gone()) {
-      evidence.signs_of_life = context.find_helm_processes(release.key);
-      for (const std::string& sign : writer.signs_of_life()) {
-        if (!Contains(evidence.signs_of_life, sign)) evidence.signs_of_life.push_back(sign);
-      }
+    if (!writer.gone()) evidence.signs_of_life = context.find_helm_processes(release.key);
+    for (const std::string& sign : writer.signs_of_life()) {
+      if (!writer.gone() && !Contains(evidence.signs_of_life, sign)) evidence.signs_of_life.push_back(sign);
     }
   }
   if (status == HelmStatus::kUninstalling) {
@@ -193,10 +188,8 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     const Record& base = Planned(step.base);
     BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, ReadRecord(caller_.client, base));
     BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(secret));
-    const auto changes =
-        Transformed(step.changes, [](const ApiChange& each) { return helm::ApiChange{each.ref, each.to}; });
     BELAY_ASSIGN_OR_RETURN(const std::string manifest,
-                           helm::RewriteApis(documents.manifest, key_.ns, changes));
+                           helm::RewriteApis(documents.manifest, key_.ns, step.changes));
 
     const bool deployed = base.status == HelmStatus::kDeployed;
     BELAY_ASSIGN_OR_RETURN(

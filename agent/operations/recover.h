@@ -1,8 +1,6 @@
 // Carries out core::PlanRecovery: it changes Helm's records and delete hooks' Jobs, and nothing else.
 #pragma once
 
-#include <memory>
-
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
 #include "belay/v1/action.pb.h"

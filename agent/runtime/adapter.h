@@ -1,11 +1,8 @@
 // What belay needs of a deployment engine: its objects in, Desired out. Implemented under adapters/.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
-#include <string_view>
-
+#include "agent/core/engine.h"
+#include "agent/model/containers.h"
 #include "agent/model/desired.h"
 #include "agent/model/release.h"
 
@@ -36,6 +33,36 @@ class Adapter {
   // Keeps the memory current until the result is destroyed. `on_change` returns at once.
   [[nodiscard]] virtual std::shared_ptr<void> Follow(std::function<void()> on_change) = 0;
   virtual EngineHealth health() const = 0;
+};
+
+class Engines {
+ public:
+  void Add(std::unique_ptr<Adapter> adapter) { adapters_.push_back(std::move(adapter)); }
+
+  // As in Adapter.
+  Desired Cached(const Release& release) const { return Ask(&Adapter::Cached, release); }
+  Desired Fresh(const Release& release) const { return Ask(&Adapter::Fresh, release); }
+  void Load() { std::ranges::for_each(adapters_, &Adapter::Load); }
+  [[nodiscard]] std::vector<std::shared_ptr<void>> Follow(const std::function<void()>& on_change) {
+    return Transformed(adapters_, [&](const auto& adapter) { return adapter->Follow(on_change); });
+  }
+  std::vector<EngineHealth> health() const { return Transformed(adapters_, &Adapter::health); }
+
+ private:
+  Desired Ask(Desired (Adapter::*question)(const Release&) const, const Release& release) const {
+    std::vector<Desired> answers;
+    bool unasked = release.binding.has_value();
+    for (const auto& adapter : adapters_) {
+      unasked = unasked && adapter->engine() != release.binding->engine;
+      Desired answer = std::invoke(question, *adapter, release);
+      if (!answer.engine.empty()) answers.push_back(std::move(answer));
+    }
+    if (unasked)
+      answers.push_back({.engine = release.binding->engine, .why = "belay was not told where it runs"});
+    return core::ChooseAnswer(std::move(answers));
+  }
+
+  std::vector<std::unique_ptr<Adapter>> adapters_;
 };
 
 }  // namespace belay::runtime

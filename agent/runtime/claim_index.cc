@@ -9,32 +9,33 @@
 namespace belay::runtime {
 namespace {
 
-LiveObject ToClaim(const nlohmann::json& claim) {
-  return kube::ToLiveObject(claim, {"", "PersistentVolumeClaim"});
+ObjectRef ClaimRef(const json& claim) {
+  return {"", "PersistentVolumeClaim", Text(claim, "/metadata/namespace"), Text(claim, "/metadata/name")};
 }
 
 }  // namespace
 
-void ClaimIndex::Replace(const std::vector<nlohmann::json>& claims) {
+ClaimIndex::Entry::Entry(const json& claim) {
+  const LiveObject live = kube::ToLiveObject(claim, {});
+  std::tie(uid, mark, owners) = std::tie(live.uid, live.mark, live.owners);
+}
+
+void ClaimIndex::Replace(const std::vector<json>& claims) {
   std::map<ObjectRef, Entry> fresh;
-  for (const nlohmann::json& item : claims) {
-    LiveObject claim = ToClaim(item);
-    fresh[claim.ref] = {std::move(claim.uid), std::move(claim.mark), std::move(claim.owners)};
-  }
+  for (const json& claim : claims) fresh.emplace(ClaimRef(claim), claim);
   const MutexLock lock(mutex_);
   claims_ = std::move(fresh);
   listed_ = true;
 }
 
-void ClaimIndex::Put(const nlohmann::json& claim) {
-  LiveObject live = ToClaim(claim);
+void ClaimIndex::Put(const json& claim) {
   const MutexLock lock(mutex_);
-  claims_[live.ref] = {std::move(live.uid), std::move(live.mark), std::move(live.owners)};
+  claims_.insert_or_assign(ClaimRef(claim), Entry(claim));
 }
 
-void ClaimIndex::Remove(const nlohmann::json& claim) {
+void ClaimIndex::Remove(const json& claim) {
   const MutexLock lock(mutex_);
-  claims_.erase(ToClaim(claim).ref);
+  claims_.erase(ClaimRef(claim));
 }
 
 Claims ClaimIndex::Build(const kube::Client& client, const Catalog& catalog) {

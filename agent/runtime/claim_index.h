@@ -1,30 +1,27 @@
 // Follows PersistentVolumeClaims to the objects that own them. Thread-safe.
 #pragma once
 
-#include <map>
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/base/mutex.h"
 #include "agent/kube/client.h"
 #include "agent/model/catalog.h"
-#include "agent/model/claims.h"
+#include "agent/model/snapshot.h"
 
 namespace belay::runtime {
 
 class ClaimIndex {
  public:
-  void Replace(const std::vector<nlohmann::json>& claims);
-  void Put(const nlohmann::json& claim);
-  void Remove(const nlohmann::json& claim);
+  void Replace(const std::vector<json>& claims);
+  void Put(const json& claim);
+  void Remove(const json& claim);
 
   // Reads each owner once, when it first appears. One caller at a time.
   Claims Build(const kube::Client& client, const Catalog& catalog);
 
  private:
   struct Entry {
+    explicit Entry(const json& claim);
+
     std::string uid;
     std::optional<ReleaseKey> mark;
     std::vector<OwnerRef> owners;

@@ -1,4 +1,5 @@
-#include "agent/runtime/cluster_environment.h"
+// The Environment of a real agent or command line.
+#include "agent/runtime/environment.h"
 
 #include <spdlog/spdlog.h>
 
@@ -36,14 +37,14 @@ class ClusterEnvironment final : public Environment {
   }
 
   absl::Status UpdatePermit(const core::effect::UpdatePermit& update) override {
-    nlohmann::json status;
+    json status;
     if (update.bound_to) status = {{"acknowledgedAt", FormatTime(Now())}, {"incarnation", *update.bound_to}};
     if (update.used) status["usedAt"] = FormatTime(*update.used);
     if (update.spent) status["usedFor"] = "uninstall";
     const Permit& permit = update.permit;
     const auto patched = client_.MergePatch(Permits(permit.release.ns).Named(permit.name).Sub("status"),
                                             {{"metadata", {{"uid", permit.uid}}}, {"status", status}});
-    return absl::IsNotFound(patched.status()) ? absl::OkStatus() : patched.status();
+    return IgnoreNotFound(patched.status());
   }
 
   core::ObjectReading ReadObject(const ObjectRef& ref, std::optional<core::Milliseconds> deadline) override {
@@ -85,13 +86,10 @@ class ClusterEnvironment final : public Environment {
 
  private:
   template <typename Item>
-  absl::StatusOr<std::vector<Item>> List(const kube::Target& target,
-                                         Item (*parse)(const nlohmann::json&)) const {
-    std::vector<Item> items;
+  absl::StatusOr<std::vector<Item>> List(const kube::Target& target, Item (*parse)(const json&)) const {
     const auto objects = kube::ListAll(client_, target);
-    if (objects.ok()) std::ranges::transform(*objects, std::back_inserter(items), parse);
-    if (!objects.ok() && !absl::IsNotFound(objects.status())) return objects.status();
-    return items;
+    BELAY_RETURN_IF_ERROR(IgnoreNotFound(objects.status()));
+    return objects.ok() ? Transformed(*objects, parse) : std::vector<Item>();
   }
 
   const kube::Client client_;

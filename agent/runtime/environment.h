@@ -3,6 +3,8 @@
 
 #include "agent/core/effects.h"
 #include "agent/journal/journal.h"
+#include "agent/kube/discovery.h"
+#include "agent/telemetry/metrics.h"
 
 namespace belay::runtime {
 
@@ -24,6 +26,13 @@ class Environment {
   virtual absl::Status Commit(const core::Unsaved& change) = 0;
   virtual absl::Status Forget(const ReleaseKey& key) = 0;
 };
+
+// The real API server and the real journal. It refers to the last three arguments.
+std::unique_ptr<Environment> MakeEnvironment(kube::Client client, kube::DiscoveryCache& discovery,
+                                             journal::Journal& journal, telemetry::Metrics& metrics);
+// In every namespace. Empty when they cannot be counted.
+std::optional<int> CountInstances(const kube::Client& client, const Catalog& catalog,
+                                  const std::string& crd_name);
 
 // Called exactly once, from any thread and possibly at once. It must not block.
 using Done = std::function<void(absl::Status)>;

@@ -58,11 +58,7 @@ Inventory::View Inventory::ViewOf(const ReleaseKey& key) const {
 }
 
 std::vector<ReleaseSnapshot> Inventory::All() const {
-  const std::shared_ptr<const Releases> releases = AllKnown();
-  std::vector<ReleaseSnapshot> snapshots;
-  snapshots.reserve(releases->size());
-  for (const auto& release : *releases) snapshots.push_back(Get(release->key));
-  return snapshots;
+  return Transformed(*AllKnown(), [this](const auto& release) { return Get(release->key); });
 }
 
 std::shared_ptr<const Inventory::Releases> Inventory::AllKnown() const {
@@ -77,6 +73,10 @@ Clock::duration Inventory::lag() const {
   const MutexLock lock(mutex_);
   return behind_since_.empty() ? Clock::duration()
                                : Clock::now() - std::ranges::min(std::views::values(behind_since_));
+}
+
+std::vector<const Tracker*> Inventory::trackers() const {
+  return Filtered(Transformed(sources_, &Source::tracker), std::identity());
 }
 
 const Tracker* Inventory::TrackerOf(const Release& release) const {
@@ -137,14 +137,12 @@ void Inventory::Announce(const ReleaseKey& key) const {
 }
 
 Inventory::Subscription Inventory::SetPolicyControl(PolicyControl control) {
-  const MutexLock lock(mutex_);
-  policy_control_ = std::move(control);
+  policy_control_.Set(std::move(control));
   return {this, [](Inventory* inventory) { inventory->policy_calls_.Stop(); }};
 }
 
 Inventory::Subscription Inventory::SetPerformer(Performer performer) {
-  const MutexLock lock(mutex_);
-  performer_ = std::move(performer);
+  performer_.Set(std::move(performer));
   return {this, [](Inventory* inventory) { inventory->work_.Stop(); }};
 }
 
@@ -176,7 +174,7 @@ absl::Status Inventory::Decide(const ReleaseKey& key, core::Decision decision) {
 void Inventory::Note(Event event) {
   const ReleaseKey key = event.release;
   Post(key, core::input::Note{std::move(event)});
-  Ask(key, [](core::Id id) { return core::input::Flush{id}; }).IgnoreError();
+  Flush(key);
 }
 
 ReleaseSnapshot Inventory::GetWithFreshIntent(const ReleaseKey& key) const {
@@ -212,7 +210,7 @@ absl::StatusOr<helm::Secret> Inventory::ReadCopy(const ReleaseKey& key, const st
 // It takes its turn among the commits, and voids those that were made ready before it.
 absl::StatusOr<journal::ImportReport> Inventory::Import(journal::Journal& journal, std::istream& input) {
   absl::StatusOr<journal::ImportReport> report;
-  const core::Id id = ++last_id_;
+  bool ended = false;
   const MutexLock lock(mutex_);
   if (!unsaved_.empty()) return Unavailable("the journal cannot be written");
   commits_.Post([&] {
@@ -222,11 +220,10 @@ absl::StatusOr<journal::ImportReport> Inventory::Import(journal::Journal& journa
         Post(key, core::input::Imported{*std::move(release), ++imports_[key]});
     }
     const MutexLock done(mutex_);
-    replies_[id] = absl::OkStatus();
+    ended = true;
     changed_.NotifyAll();
   });
-  changed_.Wait(mutex_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return replies_.contains(id); });
-  replies_.erase(id);
+  changed_.Wait(mutex_, [&] { return ended; });
   return report;
 }
 

@@ -8,7 +8,7 @@
 #include "agent/base/scheduler.h"
 #include "agent/core/step.h"
 #include "agent/helm/secret.h"
-#include "agent/runtime/engines.h"
+#include "agent/runtime/adapter.h"
 #include "agent/runtime/environment.h"
 #include "agent/runtime/source.h"
 
@@ -49,6 +49,7 @@ class Inventory {
   Clock::duration lag() const;
   Engines& engines() { return engines_; }
   const std::vector<std::unique_ptr<Source>>& sources() const { return sources_; }
+  std::vector<const Tracker*> trackers() const;
   // Null unless an engine tracks the release.
   const Tracker* TrackerOf(const Release& release) const;
 
@@ -57,7 +58,7 @@ class Inventory {
   void PostToAll(const core::Input& input);
   void Admit(const ReleaseKey& key, core::Review review, OnAnswer on_answer);
   // For anything but a record: asks each release that has a say. `object` needs only its metadata.
-  void AdmitObject(core::Review review, const nlohmann::json& object, OnAnswer on_answer);
+  void AdmitObject(core::Review review, const json& object, OnAnswer on_answer);
   void SetClaims(Claims claims);
   void SetRole(Role role);
   void SetEnforcing(bool enforcing);
@@ -112,6 +113,9 @@ class Inventory {
   View ViewOf(const ReleaseKey& key) const;
   void Announce(const ReleaseKey& key) const;
   absl::Status Ask(const ReleaseKey& key, absl::FunctionRef<core::Input(core::Id)> request);
+  void Flush(const ReleaseKey& key) {
+    Ask(key, [](core::Id id) { return core::input::Flush{id}; }).IgnoreError();
+  }
   core::input::SourceRead ReadSource(const core::effect::ReadSource& read);
 
   Environment& environment_;
@@ -119,6 +123,8 @@ class Inventory {
   std::vector<std::unique_ptr<Source>> sources_;
   std::atomic<core::Id> last_id_ = 0;
   std::map<ReleaseKey, int> imports_;  // The tasks of commits_ alone use it.
+  Guarded<PolicyControl> policy_control_;
+  Guarded<Performer> performer_;
 
   mutable Mutex mutex_;
   Condition changed_;
@@ -133,8 +139,6 @@ class Inventory {
   // When the lists that cluster_ holds were begun: that of the policies, and by namespace those of permits.
   core::Id policies_listed_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<std::string, core::Id> permits_listed_ ABSL_GUARDED_BY(mutex_);
-  PolicyControl policy_control_ ABSL_GUARDED_BY(mutex_);
-  Performer performer_ ABSL_GUARDED_BY(mutex_);
   core::Id mailboxes_made_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status read_failure_ ABSL_GUARDED_BY(mutex_);  // Of a read that nobody was waiting for.
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

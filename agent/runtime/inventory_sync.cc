@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 #include "agent/runtime/resources.h"
 
 namespace belay::runtime {
@@ -62,7 +61,7 @@ void InventorySync::SetListed(const std::string& what) {
 void InventorySync::Watch(const kube::Target& target, kube::ListOptions options,
                           kube::WatchHandlers handlers) {
   handlers.on_list = [this, what = target.plural,
-                      on_list = std::move(handlers.on_list)](std::vector<nlohmann::json> items) {
+                      on_list = std::move(handlers.on_list)](std::vector<json> items) {
     on_list(std::move(items));
     SetListed(what);
   };
@@ -87,11 +86,11 @@ void InventorySync::OnEngineChange(std::function<void()> look) {
 }
 
 void InventorySync::WatchClaims() {
-  const auto on_list = [this](const std::vector<nlohmann::json>& claims) {
+  const auto on_list = [this](const std::vector<json>& claims) {
     claims_.Replace(claims);
     jobs_.Add(Job::kClaims);
   };
-  const auto on_event = [this](kube::Change change, const nlohmann::json& claim) {
+  const auto on_event = [this](kube::Change change, const json& claim) {
     change == kube::Change::kDeleted ? claims_.Remove(claim) : claims_.Put(claim);
     jobs_.Add(Job::kClaims, 20ms);
   };
@@ -99,8 +98,8 @@ void InventorySync::WatchClaims() {
 }
 
 void InventorySync::WatchRules() {
-  const auto on_rule = [this](kube::Change, const nlohmann::json& rule) {
-    rules_.Add(kube::Text(rule, "/metadata/namespace"));
+  const auto on_rule = [this](kube::Change, const json& rule) {
+    rules_.Add(Text(rule, "/metadata/namespace"));
   };
   for (const kube::Target& target : {Policies(), Permits()})
     Watch(target, {}, {.on_list = [this](const auto&) { rules_.Add(); }, .on_event = on_rule});

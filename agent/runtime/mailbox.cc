@@ -19,7 +19,7 @@ class Inventory::Dispatcher {
     TaskGroup& tasks = read.urgent ? inventory_.urgent_reads_ : inventory_.background_reads_;
     tasks.Post([&inventory = inventory_, key = key_, read = std::move(read)] {
       inventory.Post(key, inventory.ReadSource(read));
-      if (!read.urgent) inventory.Ask(key, [](core::Id id) { return input::Flush{id}; }).IgnoreError();
+      if (!read.urgent) inventory.Flush(key);
     });
   }
 
@@ -52,8 +52,7 @@ class Inventory::Dispatcher {
 
   void operator()(effect::Commit commit) {
     Start(inventory_.commits_, [key = key_, commit = std::move(commit)](Inventory& inventory) {
-      const auto imported = inventory.imports_.find(key);
-      if (imported != inventory.imports_.end() && imported->second > commit.generation)
+      if (inventory.imports_.contains(key) && inventory.imports_[key] > commit.generation)
         return input::Committed{Aborted("an import has changed the journal meanwhile")};
       if (!commit.change) {
         inventory.imports_.erase(key);
@@ -86,10 +85,10 @@ class Inventory::Dispatcher {
   }
 
   void operator()(effect::Perform perform) {
-    const MutexLock lock(inventory_.mutex_);
-    Start(inventory_.work_, [performer = inventory_.performer_, perform = std::move(perform)](Inventory&) {
-      return performer ? performer(perform) : input::Performed{core::WorkOutcome::kRetry};
-    });
+    Start(inventory_.work_,
+          [performer = inventory_.performer_.Get(), perform = std::move(perform)](Inventory&) {
+            return performer ? performer(perform) : input::Performed{core::WorkOutcome::kRetry};
+          });
   }
 
   void operator()(effect::SetTimer timer) {
@@ -122,13 +121,12 @@ class Inventory::Dispatcher {
 
   template <typename Call>
   void CallPolicy(core::Id id, Call call) {
-    const MutexLock lock(inventory_.mutex_);
     Done done = [&inventory = inventory_, key = key_, id](const absl::Status& status) {
       if (!status.ok()) spdlog::warn("{}: {}", key, Message(status));
       inventory.Post(key, input::Done{id, status});
     };
     inventory_.policy_calls_.Post(
-        [control = inventory_.policy_control_, call = std::move(call), done = std::move(done)] {
+        [control = inventory_.policy_control_.Get(), call = std::move(call), done = std::move(done)] {
           control.settle ? call(control, done) : done(absl::OkStatus());
         });
   }

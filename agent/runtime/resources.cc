@@ -1,7 +1,5 @@
 #include "agent/runtime/resources.h"
 
-#include <algorithm>
-
 #include "agent/base/time.h"
 #include "agent/helm/secret.h"
 #include "agent/kube/object.h"
@@ -9,31 +7,24 @@
 namespace belay::runtime {
 namespace {
 
-using kube::At;
-using kube::Text;
-using kube::Texts;
-
 constexpr std::size_t kMaxReleaseName = 63;
 constexpr const char* kRequestedBy = "belay.dev/requested-by";
 
-std::optional<bool> GivenFlag(const nlohmann::json& spec, std::string_view pointer) {
-  return At(spec, pointer).is_boolean() ? std::optional(kube::Flag(spec, pointer)) : std::nullopt;
+std::optional<bool> GivenFlag(const json& spec, std::string_view pointer) {
+  return At(spec, pointer).is_boolean() ? std::optional(Flag(spec, pointer)) : std::nullopt;
 }
 
-TeardownSettings ToTeardownSettings(const nlohmann::json& spec) {
-  const auto flag = [&](std::string_view pointer) { return GivenFlag(spec, pointer); };
-  TeardownSettings settings{.skip_unrunnable_hooks = flag("/skipUnrunnableHooks"),
-                            .crds = flag("/crds"),
-                            .namespaces = flag("/namespaces"),
-                            .unattended = flag("/unattended"),
+TeardownSettings ToTeardownSettings(const json& spec) {
+  TeardownSettings settings{.skip_unrunnable_hooks = GivenFlag(spec, "/skipUnrunnableHooks"),
+                            .crds = GivenFlag(spec, "/crds"),
+                            .namespaces = GivenFlag(spec, "/namespaces"),
+                            .unattended = GivenFlag(spec, "/unattended"),
                             .extra_crds = Texts(spec, "/extraCRDs")};
-  if (const auto seconds = kube::Number(spec, "/hookDeadlineSeconds"); seconds > 0) {
-    settings.hook_deadline = Seconds(seconds);
-  }
-  if (const auto limit = kube::Number(spec, "/hookBackoffLimit", -1); limit >= 0) {
-    settings.hook_backoff_limit = static_cast<int>(limit);
-  }
-  for (const nlohmann::json& extra : At(spec, "/extraObjects")) {
+  if (const Seconds time(Number(spec, "/hookDeadlineSeconds")); time > Seconds())
+    settings.hook_deadline = time;
+  if (const auto limit = Number(spec, "/hookBackoffLimit", -1); limit >= 0)
+    settings.hook_backoff_limit = limit;
+  for (const json& extra : At(spec, "/extraObjects")) {
     settings.extra_objects.push_back({.kind = {Text(extra, "/group"), Text(extra, "/kind")},
                                       .ns = Text(extra, "/namespace"),
                                       .name = Text(extra, "/name"),
@@ -55,7 +46,7 @@ bool IsReleaseName(std::string_view name) {
          std::ranges::all_of(name, [&](char c) { return alphanumeric(c) || c == '-' || c == '.'; });
 }
 
-std::optional<RecordVersion> ToRecordVersion(const nlohmann::json& secret) {
+std::optional<RecordVersion> ToRecordVersion(const json& secret) {
   const std::optional<helm::RecordId> id = helm::ParseRecordName(Text(secret, "/metadata/name"));
   if (!id || !IsReleaseName(id->name) || kube::Label(secret, "owner") != "helm" ||
       kube::Label(secret, "name") != id->name) {
@@ -67,52 +58,52 @@ std::optional<RecordVersion> ToRecordVersion(const nlohmann::json& secret) {
                        .resource_version = Text(secret, "/metadata/resourceVersion")};
 }
 
-void KeepRecordVersion(nlohmann::json& secret) {
-  nlohmann::json metadata = {
+void KeepRecordVersion(json& secret) {
+  json metadata = {
       {"labels", {{"owner", kube::Label(secret, "owner")}, {"name", kube::Label(secret, "name")}}}};
   for (const std::string field : {"namespace", "name", "uid", "resourceVersion"})
     metadata[field] = Text(secret, "/metadata/" + field);
   secret = {{"metadata", std::move(metadata)}};
 }
 
-Policy ToPolicy(const nlohmann::json& object) {
-  const nlohmann::json& spec = At(object, "/spec");
+Policy ToPolicy(const json& object) {
+  const json& spec = At(object, "/spec");
   Policy policy{.name = Text(object, "/metadata/name"),
                 .version = Text(object, "/metadata/uid") + Text(object, "/metadata/resourceVersion"),
                 .namespaces = Texts(spec, "/selector/namespaces"),
                 .names = Texts(spec, "/selector/names"),
                 .charts = Texts(spec, "/selector/charts"),
                 .settings = {.level = ParseLevel(Text(spec, "/level")),
-                             .auto_repair = kube::Flag(spec, "/autoRepair", true),
+                             .auto_repair = Flag(spec, "/autoRepair", true),
                              .auto_rollback = GivenFlag(spec, "/autoRollback"),
                              .let_go_orphans = GivenFlag(spec, "/letGoOrphans")}};
-  for (const nlohmann::json& kind : At(spec, "/dataKinds")) {
+  for (const json& kind : At(spec, "/dataKinds")) {
     policy.settings.data_kinds.push_back({Text(kind, "/group"), Text(kind, "/kind")});
   }
   policy.settings.teardown = ToTeardownSettings(At(spec, "/teardown"));
   return policy;
 }
 
-Permit ToPermit(const nlohmann::json& object) {
+Permit ToPermit(const json& object) {
   Permit permit{.name = Text(object, "/metadata/name"),
                 .uid = Text(object, "/metadata/uid"),
                 .release = {Text(object, "/metadata/namespace"), Text(object, "/spec/release")},
                 .reason = Text(object, "/spec/reason"),
                 .requested_by = kube::Annotation(object, kRequestedBy),
-                .created = ParseTime(Text(object, "/metadata/creationTimestamp")).value_or(Time{}),
-                .expires = ParseTime(Text(object, "/spec/expiresAt")).value_or(Time{}),
+                .created = TimeAt(object, "/metadata/creationTimestamp"),
+                .expires = TimeAt(object, "/spec/expiresAt"),
                 .install = Text(object, "/status/incarnation"),
                 .journaled = !Text(object, "/status/acknowledgedAt").empty(),
                 .used = !Text(object, "/status/usedAt").empty(),
                 .spent = Text(object, "/status/usedFor") == "uninstall"};
-  for (const nlohmann::json& named : At(object, "/spec/objects")) {
+  for (const json& named : At(object, "/spec/objects")) {
     permit.objects.push_back({Text(named, "/kind"), Text(named, "/namespace"), Text(named, "/name")});
   }
   return permit;
 }
 
-nlohmann::json ToJson(const Permit& permit) {
-  nlohmann::json object = {
+json ToJson(const Permit& permit) {
+  json object = {
       {"apiVersion", "belay.dev/v1alpha1"},
       {"kind", "DeletePermit"},
       {"metadata",
@@ -122,7 +113,7 @@ nlohmann::json ToJson(const Permit& permit) {
         {"reason", permit.reason},
         {"expiresAt", FormatTime(permit.expires)}}}};
   for (const PermitObject& named : permit.objects) {
-    nlohmann::json& entry = object["spec"]["objects"].emplace_back();
+    json& entry = object["spec"]["objects"].emplace_back();
     entry = {{"kind", named.kind}, {"name", named.name}};
     if (!named.ns.empty()) entry["namespace"] = named.ns;
   }

@@ -1,17 +1,13 @@
 // Where belay's inputs live in the Kubernetes API, and how its own two kinds are read and written.
 #pragma once
 
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-#include <string_view>
-
+#include "agent/base/json.h"
 #include "agent/kube/target.h"
 #include "agent/model/policy.h"
 
 namespace belay::runtime {
 
-inline constexpr std::string_view kHelmOwnerSelector = "owner=helm";
+inline constexpr const char* kHelmOwnerSelector = "owner=helm";
 
 // belay sets it on a hook's Job before stopping it, since stopping removes the Pods that would tell.
 inline constexpr const char* kHookStartedAnnotation = "belay.dev/hook-started";
@@ -36,13 +32,13 @@ struct RecordVersion {
 };
 
 // Empty for a Secret that Helm would not find as a record.
-std::optional<RecordVersion> ToRecordVersion(const nlohmann::json& secret);
+std::optional<RecordVersion> ToRecordVersion(const json& secret);
 // Drops what ToRecordVersion does not read.
-void KeepRecordVersion(nlohmann::json& secret);
+void KeepRecordVersion(json& secret);
 
-Policy ToPolicy(const nlohmann::json& object);
-Permit ToPermit(const nlohmann::json& object);
+Policy ToPolicy(const json& object);
+Permit ToPermit(const json& object);
 // A DeletePermit to create, with a generated name.
-nlohmann::json ToJson(const Permit& permit);
+json ToJson(const Permit& permit);
 
 }  // namespace belay::runtime

@@ -49,7 +49,7 @@ struct Poll : std::enable_shared_from_this<Poll> {
 
 }  // namespace
 
-void Inventory::AdmitObject(Review review, const nlohmann::json& object, OnAnswer on_answer) {
+void Inventory::AdmitObject(Review review, const json& object, OnAnswer on_answer) {
   const core::ObjectRequest& request = std::get<ChangeObject>(review.request).request;
   const LiveObject& live = request.object;
   std::map<ReleaseKey, Review> reviews;
@@ -71,12 +71,11 @@ void Inventory::AdmitObject(Review review, const nlohmann::json& object, OnAnswe
     tracked = tracked || marks.tracked;
   }
   // A release that was made during an outage, or that an empty journal has not learnt of, has data too.
-  for (const auto& source : sources_) {
-    std::optional<Release> presumed =
-        tracked || source->tracker() == nullptr ? std::nullopt : source->tracker()->Presume(object);
+  for (const Tracker* tracker : trackers()) {
+    std::optional<Release> presumed = tracked ? std::nullopt : tracker->Presume(object);
     if (!presumed) continue;
     ChangeObject& change = ask(presumed->key);
-    change.request.marks = source->tracker()->ReadMarks(*presumed->tracking, object, live.ref.group_kind());
+    change.request.marks = tracker->ReadMarks(*presumed->tracking, object, live.ref.group_kind());
     change.presumed = std::make_shared<const Release>(*std::move(presumed));
   }
 

@@ -1,7 +1,7 @@
 // Where releases come from. agent/sources has the two kinds; an inventory takes any number of each.
 #pragma once
 
-#include <nlohmann/json.hpp>
+#include "agent/base/json.h"
 
 #include "agent/core/inputs.h"
 

@@ -3,11 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <map>
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-
+#include "agent/base/json.h"
 #include "agent/kube/client.h"
 #include "agent/kube/discovery.h"
 #include "agent/model/tracked.h"
@@ -18,7 +14,7 @@ namespace belay::runtime {
 // What the journal keeps of one sync.
 struct SyncCopy {
   std::string manifest;
-  nlohmann::json source;  // What Tracker::RequestSync needs in order to return to it.
+  json source;  // What Tracker::RequestSync needs in order to return to it.
 };
 
 class Tracker : public Adapter {
@@ -36,7 +32,7 @@ class Tracker : public Adapter {
   };
   virtual const Terms& terms() const = 0;
   // What the marks of `object` call the release that tracks it, or nothing.
-  virtual std::string TrackedBy(const nlohmann::json& object) const = 0;
+  virtual std::string TrackedBy(const json& object) const = 0;
 
   // From memory: each release, with a text that changes whenever reading it again could show something new.
   virtual absl::StatusOr<std::map<ReleaseKey, std::string>> Versions() const = 0;
@@ -46,16 +42,14 @@ class Tracker : public Adapter {
                                                       bool with_sync) const = 0;
   virtual TrackingMarks DescribeMarks() const = 0;
   // `object` needs only its metadata.
-  virtual Marks ReadMarks(const Tracking& tracking, const nlohmann::json& object,
-                          const GroupKind& kind) const = 0;
+  virtual Marks ReadMarks(const Tracking& tracking, const json& object, const GroupKind& kind) const = 0;
   // While the engine cannot be read: the release that the marks of `object` name, as far as they show it.
-  virtual std::optional<Release> Presume(const nlohmann::json& object) const = 0;
+  virtual std::optional<Release> Presume(const json& object) const = 0;
 
   // Asks the engine to sync `source` again, with `caller`'s rights where the engine is in the same cluster.
   // FailedPrecondition, with the reason, when the engine would undo it or is busy.
-  virtual absl::Status RequestSync(const Tracking& tracking, const nlohmann::json& source,
-                                   const kube::Client& caller, const std::string& who,
-                                   bool dry_run) const = 0;
+  virtual absl::Status RequestSync(const Tracking& tracking, const json& source, const kube::Client& caller,
+                                   const std::string& who, bool dry_run) const = 0;
   // Has the engine look at the release now, and go on with a deletion that was held. `confirmed` passes on a
   // person's word for that deletion.
   virtual absl::Status Prompt(const Tracking& tracking, bool confirmed) const = 0;

@@ -1,5 +1,4 @@
 #include <absl/strings/numbers.h>
-#include <fmt/format.h>
 
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
@@ -12,7 +11,6 @@
 namespace belay::sources {
 namespace {
 
-using nlohmann::json;
 using runtime::kHelmOwnerSelector;
 
 // Bounds the record bodies that one commit holds in memory.
@@ -96,7 +94,7 @@ class HelmRecordSource final : public runtime::Source {
   }
 
   absl::Status Scan(runtime::Inventory& inventory, const std::string& ns) override {
-    const kube::ListOptions options{.label_selector = std::string(kHelmOwnerSelector), .metadata_only = true};
+    const kube::ListOptions options{.label_selector = kHelmOwnerSelector, .metadata_only = true};
     BELAY_ASSIGN_OR_RETURN(const auto secrets, kube::ListAll(client_, runtime::Secrets(ns), options));
     TellOutdated(inventory, secrets, ns, false);
     return absl::OkStatus();
@@ -105,15 +103,14 @@ class HelmRecordSource final : public runtime::Source {
   void Follow(runtime::Inventory& inventory, runtime::InventorySync& sync) override {
     // By name alone: a Secret that has just lost its labels is a record that has gone.
     const auto on_event = [&inventory](kube::Change, const json& secret) {
-      const auto id = helm::ParseRecordName(kube::Text(secret, "/metadata/name"));
+      const auto id = helm::ParseRecordName(Text(secret, "/metadata/name"));
       if (!id || !runtime::IsReleaseName(id->name)) return;
-      inventory.Post({kube::Text(secret, "/metadata/namespace"), id->name},
+      inventory.Post({Text(secret, "/metadata/namespace"), id->name},
                      core::input::SourceChanged{{.revisions = {id->revision}}});
     };
     const auto on_list = [&inventory](const auto& secrets) { TellOutdated(inventory, secrets, "", true); };
-    const kube::ListOptions options{.label_selector = std::string(kHelmOwnerSelector),
-                                    .page_size = 1000,
-                                    .slim = runtime::KeepRecordVersion};
+    const kube::ListOptions options{
+        .label_selector = kHelmOwnerSelector, .page_size = 1000, .slim = runtime::KeepRecordVersion};
     sync.Watch(runtime::Secrets(), options, {.on_list = on_list, .on_event = on_event});
   }
 
@@ -132,11 +129,8 @@ void AddRecord(const ReleaseKey& key, int revision, const helm::Secret& secret,
   core::Reading& read =
       std::get<std::vector<core::Reading>>(reading.found).emplace_back(core::Reading{revision});
   // Helm looks records up by these labels.
-  const auto has = [&](const char* label, const std::string& value) {
-    const auto found = secret.labels.find(label);
-    return found != secret.labels.end() && found->second == value;
-  };
-  if (!has("owner", "helm") || !has("name", key.name)) return;
+  std::map<std::string, std::string> labels = secret.labels;
+  if (labels["owner"] != "helm" || labels["name"] != key.name) return;
   read.uid = secret.uid;
   read.resource_version = secret.resource_version;
   absl::StatusOr<Record> record = helm::DecodeRecord(secret);

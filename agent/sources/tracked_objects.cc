@@ -1,7 +1,6 @@
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/helm/record.h"
-#include "agent/kube/object.h"
 #include "agent/runtime/inventory_sync.h"
 #include "agent/runtime/resources.h"
 #include "agent/sources/sources.h"
@@ -11,7 +10,7 @@ namespace {
 
 // In the form of a Helm record, which is what everything that reads the journal understands.
 Body ToBody(const Record& record, const runtime::SyncCopy& copy) {
-  const nlohmann::json payload = {
+  const json payload = {
       {"name", record.release.name},
       {"namespace", record.release.ns},
       {"version", record.revision},
@@ -21,8 +20,8 @@ Body ToBody(const Record& record, const runtime::SyncCopy& copy) {
       {"manifest", copy.manifest}};
   std::string bytes = helm::Pack({.ns = record.release.ns,
                                   .name = helm::RecordName(record.release.name, record.revision),
-                                  .type = std::string(helm::kSecretType),
-                                  .payload = kube::DumpJson(payload)});
+                                  .type = helm::kSecretType,
+                                  .payload = DumpJson(payload)});
   return {Sha256Hex(bytes), std::move(bytes)};
 }
 

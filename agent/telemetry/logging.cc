@@ -3,17 +3,12 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <absl/time/time.h>
-#include <fmt/format.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-#include <array>
 #include <iterator>
-#include <memory>
-#include <nlohmann/json.hpp>
-#include <string>
 
+#include "agent/base/json.h"
 #include "agent/base/status.h"
 
 namespace belay::telemetry {
@@ -40,7 +35,7 @@ std::string OnOneLine(const std::string& message) {
 
 class LineFormatter final : public spdlog::formatter {
  public:
-  explicit LineFormatter(bool json) : json_(json) {}
+  explicit LineFormatter(bool as_json) : json_(as_json) {}
 
   void format(const spdlog::details::log_msg& record, spdlog::memory_buf_t& out) override {
     const std::string time =
@@ -48,8 +43,8 @@ class LineFormatter final : public spdlog::formatter {
     const std::string_view level = kLevels.at(static_cast<std::size_t>(record.level));
     const std::string message(record.payload.data(), record.payload.size());
     if (json_) {
-      const std::string quoted = nlohmann::json(message).dump(-1, ' ', /*ensure_ascii=*/true,
-                                                              nlohmann::json::error_handler_t::replace);
+      const std::string quoted =
+          json(message).dump(-1, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace);
       fmt::format_to(std::back_inserter(out), R"({{"time":"{}","level":"{}","message":{}}})", time, level,
                      quoted);
     } else {

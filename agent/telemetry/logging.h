@@ -3,7 +3,7 @@
 
 #include <absl/status/status.h>
 
-#include <string_view>
+#include "agent/model/common.h"
 
 namespace belay::telemetry {
 

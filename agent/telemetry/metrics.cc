@@ -10,32 +10,42 @@ Metrics::Metrics() {
     operations_.push_back(AddEach(operation_family, "result", {"succeeded", "failed", "refused", "cancelled"},
                                   {{"kind", kind}}));
   }
-  auto& release_family = Gauges("belay_releases", "Releases, by level of protection and state.");
-  for (const Level level : {Level::kObserved, Level::kManaged, Level::kProtected}) {
-    for (const core::State state : core::kStates) {
-      releases_[{level, state}] = &release_family.Add(
-          {{"level", std::string(ToString(level))}, {"state", std::string(ToString(state))}});
+}
+
+std::string Metrics::Render(Samples samples) const {
+  prometheus::Registry sampled;
+  const auto set = [&](const char* name, const char* help, double value,
+                       const prometheus::Labels& labels = {}) {
+    prometheus::BuildGauge().Name(name).Help(help).Register(sampled).Add(labels).Set(value);
+  };
+  set("belay_build_info", "The agent's version.", 1,
+      {{"version", samples.version}, {"commit", samples.commit}});
+  set("belay_audit_mode", "1 when refusals and repairs are only reported.", samples.audit);
+  set("belay_ready", "1 when every record is journaled and the guard is in force.", samples.ready);
+  set("belay_journal_healthy", "1 when the journal can be written.", samples.journal_healthy);
+  set("belay_journal_lag_seconds", "How long the oldest change to a record has waited to be read.",
+      samples.journal_lag.count());
+  set("belay_teardown_blockers", "Hooks and objects at which deletes have stopped.",
+      samples.teardown_blockers);
+  for (const core::State state : core::kStates) {
+    for (const Level level : {Level::kObserved, Level::kManaged, Level::kProtected}) {
+      set("belay_releases", "Releases, by level of protection and state.", samples.releases[{level, state}],
+          {{"level", fmt::to_string(level)}, {"state", fmt::to_string(state)}});
+    }
+    if (state == core::State::kHealthy || state == core::State::kRemoved) continue;
+    set("belay_release_stuck_seconds", "The longest that a release in this state has not changed.",
+        samples.longest_unchanged[state].count(), {{"state", fmt::to_string(state)}});
+  }
+  for (const auto& [engine, unreadable] : samples.unreadable) {
+    set("belay_engine_unreadable", "1 when the engine is in use, and its objects cannot be read.", unreadable,
+        {{"engine", engine}});
+    for (const Intent intent : kIntents) {
+      set("belay_engine_releases", "Releases, by what their engine wants.", samples.intents[{engine, intent}],
+          {{"engine", engine}, {"intent", fmt::to_string(intent)}});
     }
   }
-}
-
-void Metrics::SetReleases(const ReleaseCounts& counts) {
-  const MutexLock lock(releases_mutex_);
-  for (const auto& [key, gauge] : releases_) gauge->Set(counts.contains(key) ? counts.at(key) : 0);
-}
-
-void Metrics::SetEngine(const std::string& engine, const EngineCounts& counts) {
-  const MutexLock lock(releases_mutex_);
-  engine_unreadable_.Add({{"engine", engine}}).Set(counts.unreadable ? 1 : 0);
-  for (const Intent intent : kIntents) {
-    engine_releases_.Add({{"engine", engine}, {"intent", std::string(ToString(intent))}})
-        .Set(counts.releases.contains(intent) ? counts.releases.at(intent) : 0);
-  }
-}
-
-std::string Metrics::Render() const {
-  const MutexLock lock(releases_mutex_);
-  return prometheus::TextSerializer().Serialize(registry_.Collect());
+  const prometheus::TextSerializer text;
+  return text.Serialize(registry_.Collect()) + text.Serialize(sampled.Collect());
 }
 
 }  // namespace belay::telemetry

@@ -6,18 +6,9 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
-#include <chrono>
-#include <cstdint>
-#include <map>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-#include "agent/base/mutex.h"
 #include "agent/core/diagnose.h"
+#include "agent/model/common.h"
 #include "agent/model/release.h"
-#include "agent/model/time.h"
 
 namespace belay::telemetry {
 
@@ -27,17 +18,25 @@ enum class RepairResult : std::uint8_t { kDone, kFailed, kAudited };
 enum class OperationKind : std::uint8_t { kApply, kRollback, kRecover, kPermit, kLetGo, kDelete };
 enum class OperationResult : std::uint8_t { kSucceeded, kFailed, kRefused, kCancelled };
 
-using ReleaseCounts = std::map<std::pair<Level, core::State>, int>;
-
-struct EngineCounts {
-  bool unreadable = false;
-  std::map<Intent, int> releases;
+// What is worked out at each scrape. A count that is left out is zero.
+struct Samples {
+  std::string version;
+  std::string commit;
+  bool audit = false;
+  bool ready = false;
+  bool journal_healthy = false;
+  std::chrono::duration<double> journal_lag{};
+  int teardown_blockers = 0;
+  std::map<std::pair<Level, core::State>, int> releases;
+  std::map<core::State, Seconds> longest_unchanged;
+  std::map<std::string, bool> unreadable;                 // Has every engine.
+  std::map<std::pair<std::string, Intent>, int> intents;  // By engine.
 };
 
 // Every method is thread-safe.
 class Metrics {
  public:
-  static constexpr std::string_view kContentType = "text/plain; version=0.0.4; charset=utf-8";
+  static constexpr const char* kContentType = "text/plain; version=0.0.4; charset=utf-8";
 
   Metrics();
 
@@ -58,18 +57,12 @@ class Metrics {
     policy_write_failed_.Set(write_failed ? 1 : 0);
   }
   void SetJournalSize(std::uint64_t bytes) { journal_size_.Set(static_cast<double>(bytes)); }
-  void SetJournalHealthy(bool healthy) { journal_healthy_.Set(healthy ? 1 : 0); }
   void SetCertificateExpiry(Time expires) {
     certificate_expiry_.Set(static_cast<double>(expires.time_since_epoch().count()));
   }
-  void SetReady(bool ready) { ready_.Set(ready ? 1 : 0); }
-  // A pair that `counts` leaves out becomes zero.
-  void SetReleases(const ReleaseCounts& counts);
-  // An engine's series exist once it has been set.
-  void SetEngine(const std::string& engine, const EngineCounts& counts);
 
   // Prometheus's text format.
-  std::string Render() const;
+  std::string Render(Samples samples) const;
 
  private:
   using Counter = prometheus::Counter;
@@ -128,19 +121,10 @@ class Metrics {
                                            "result", {"done", "failed", "audited"});
   Counter& journal_errors_ = Counters("belay_journal_errors_total", "Journal writes that failed.").Add({});
   Gauge& journal_size_ = Gauges("belay_journal_size_bytes", "Size of the journal on disk.").Add({});
-  Gauge& journal_healthy_ = Gauges("belay_journal_healthy", "1 when the journal can be written.").Add({});
   Gauge& certificate_expiry_ = Gauges("belay_certificate_expiry_timestamp_seconds",
                                       "Unix time at which the serving certificate expires.")
                                    .Add({});
-  Gauge& ready_ =
-      Gauges("belay_ready", "1 when every record is journaled and the guard is in force.").Add({});
-  prometheus::Family<Gauge>& engine_unreadable_ =
-      Gauges("belay_engine_unreadable", "1 when the engine is in use, and its objects cannot be read.");
-  prometheus::Family<Gauge>& engine_releases_ =
-      Gauges("belay_engine_releases", "Releases, by what their engine wants.");
   std::vector<std::vector<Counter*>> operations_;
-  mutable Mutex releases_mutex_;  // Keeps a scrape from counting a release in two states.
-  std::map<ReleaseCounts::key_type, Gauge*> releases_ ABSL_GUARDED_BY(releases_mutex_);
 };
 
 }  // namespace belay::telemetry

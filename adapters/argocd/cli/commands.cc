@@ -1,10 +1,10 @@
 #include "adapters/argocd/cli/commands.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include "adapters/argocd/marks.h"
 #include "adapters/argocd/plugin/plugin.h"
+#include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/cli/connection.h"
 #include "agent/cli/progress.h"
@@ -38,17 +38,6 @@ std::stop_token StopAfter(Clock::duration length) {
   return stop.get_token();
 }
 
-Environment ReadEnvironment() {
-  Environment environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text(*entry);
-    const std::size_t equals = text.find('=');
-    if (equals != std::string_view::npos)
-      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
-  }
-  return environment;
-}
-
 v1::PlanRequest RequestFor(std::string_view instance, const cli::Options& options) {
   const ReleaseKey key = KeyOfInstance(instance, options.agent.engines.argocd_namespace);
   v1::PlanRequest request;
@@ -68,9 +57,9 @@ absl::StatusOr<v1::Plan> AskAgent(const cli::Options& options, const v1::PlanReq
 }
 
 absl::Status CheckWithAgent(const cli::Options& options, const Flags& flags, const Request& source,
-                            const std::vector<nlohmann::json>& objects) {
+                            const std::vector<json>& objects) {
   v1::PlanRequest request = RequestFor(source.application, options);
-  for (const nlohmann::json& object : objects)
+  for (const json& object : objects)
     *request.mutable_render()->add_objects() =
         operations::ToProto(kube::RefOf(object, source.destination_ns));
   const absl::StatusOr<v1::Plan> plan = AskAgent(options, request);
@@ -115,13 +104,12 @@ cli::Outcome Generate(const cli::Options& options, const Flags& flags) {
   const std::filesystem::path folder = std::filesystem::current_path(error);
   if (error) return absl::UnavailableError("cannot find the working directory: " + error.message());
   BELAY_ASSIGN_OR_RETURN(const Request request, ReadRequest(ReadEnvironment(), folder));
-  BELAY_ASSIGN_OR_RETURN(std::vector<nlohmann::json> objects,
-                         Render(request, {options.global.helm, flags.kustomize}));
+  BELAY_ASSIGN_OR_RETURN(std::vector<json> objects, Render(request, {options.global.helm, flags.kustomize}));
   if (!options.global.agent.empty()) BELAY_RETURN_IF_ERROR(CheckWithAgent(options, flags, request, objects));
   Annotate(objects, request.parameters);
 
   std::string manifest;
-  for (const nlohmann::json& object : objects) manifest += fmt::format("---\n{}\n", helm::ToYamlText(object));
+  for (const json& object : objects) manifest += fmt::format("---\n{}\n", helm::ToYamlText(object));
   BELAY_RETURN_IF_ERROR(cli::Print(manifest));
   return cli::Exit::kDone;
 }

@@ -1,10 +1,6 @@
 // Adds the annotations by which Argo CD keeps a safe order.
 #include <absl/strings/numbers.h>
 
-#include <algorithm>
-#include <optional>
-#include <set>
-
 #include "adapters/argocd/marks.h"
 #include "adapters/argocd/plugin/plugin.h"
 #include "agent/core/teardown.h"
@@ -14,10 +10,7 @@ namespace belay::adapters::argocd {
 namespace {
 
 using kube::Annotation;
-using kube::At;
 using kube::RefOf;
-using kube::Text;
-using nlohmann::json;
 
 constexpr const char* kWave = "argocd.argoproj.io/sync-wave";
 constexpr const char* kHookWeight = "helm.sh/hook-weight";

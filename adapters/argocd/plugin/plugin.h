@@ -4,11 +4,8 @@
 #include <absl/status/statusor.h>
 
 #include <filesystem>
-#include <map>
-#include <nlohmann/json.hpp>
-#include <string>
-#include <string_view>
-#include <vector>
+
+#include "agent/base/json.h"
 
 namespace belay::adapters::argocd {
 
@@ -56,10 +53,10 @@ struct Programs {
 
 // Renders the folder as Argo CD itself would: a Helm chart, a kustomization or plain manifests.
 // An empty render is an error, since Argo CD would prune everything.
-absl::StatusOr<std::vector<nlohmann::json>> Render(const Request& request, const Programs& programs);
+absl::StatusOr<std::vector<json>> Render(const Request& request, const Programs& programs);
 
 // Adds the annotations by which Argo CD itself keeps a safe order, and asks before it deletes data.
 // What the user has set stays, and hooks are left alone.
-void Annotate(std::vector<nlohmann::json>& objects, const Parameters& parameters);
+void Annotate(std::vector<json>& objects, const Parameters& parameters);
 
 }  // namespace belay::adapters::argocd

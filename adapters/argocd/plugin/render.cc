@@ -1,22 +1,16 @@
 // Renders an Application's folder.
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
-
-#include <set>
 
 #include "adapters/argocd/plugin/plugin.h"
 #include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/helm/manifest.h"
-#include "agent/kube/object.h"
-#include "agent/kube/yaml.h"
 
 namespace belay::adapters::argocd {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 using Objects = std::vector<json>;
 
 constexpr std::size_t kMaxFileBytes = std::size_t{64} << 20;
@@ -125,9 +119,8 @@ class Chart {
     std::set<std::string> urls;
     for (const char* file : {"Chart.yaml", "requirements.yaml"}) {
       const absl::StatusOr<std::string> text = ReadFile(request_.folder / file, kMaxFileBytes);
-      const json chart = text.ok() ? kube::ParseKubeconfigYaml(*text).value_or(json()) : json();
-      for (const json& dependency : kube::At(chart, "/dependencies"))
-        urls.insert(kube::Text(dependency, "/repository"));
+      const json chart = text.ok() ? helm::ParseSettings(*text).value_or(json()) : json();
+      for (const json& dependency : At(chart, "/dependencies")) urls.insert(Text(dependency, "/repository"));
     }
     int count = 0;
     for (const std::string& url : urls) {

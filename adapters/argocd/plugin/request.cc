@@ -2,23 +2,18 @@
 #include "adapters/argocd/plugin/plugin.h"
 
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
 
-#include <algorithm>
-#include <ranges>
 #include <variant>
 
 #include "adapters/argocd/marks.h"
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 
 namespace belay::adapters::argocd {
 namespace {
 
-using nlohmann::json;
-using Texts = std::vector<std::string>;
-using TextMap = std::map<std::string, std::string>;
-using Field = std::variant<std::string*, bool*, Texts*, TextMap*>;
+using List = std::vector<std::string>;
+using Map = std::map<std::string, std::string>;
+using Field = std::variant<std::string*, bool*, List*, Map*>;
 
 std::string Get(const Environment& environment, const std::string& name) {
   return environment.contains(name) ? environment.at(name) : "";
@@ -45,14 +40,14 @@ std::map<std::string, Field> FieldsOf(Parameters& p) {
 }
 
 absl::Status Assign(const Field& field, const json& parameter) {
-  const std::string form = std::holds_alternative<Texts*>(field)     ? "array"
-                           : std::holds_alternative<TextMap*>(field) ? "map"
-                                                                     : "string";
+  const std::string form = std::holds_alternative<List*>(field)  ? "array"
+                           : std::holds_alternative<Map*>(field) ? "map"
+                                                                 : "string";
   for (const auto& item : parameter.items()) {
     if (item.key() != "name" && item.key() != form && !item.value().is_null())
       return InvalidArgument("give it as `{}`, not as `{}`", form, item.key());
   }
-  const json& value = kube::At(parameter, "/" + form);
+  const json& value = At(parameter, "/" + form);
   if (value.is_null()) return absl::OkStatus();
   const bool shaped = form == "array" ? value.is_array()
                       : form == "map" ? value.is_object()
@@ -60,8 +55,8 @@ absl::Status Assign(const Field& field, const json& parameter) {
   if (!shaped || !std::all_of(value.begin(), value.end(), [](const json& each) { return each.is_string(); }))
     return InvalidArgument("its values must be strings");
 
-  if (auto* const* texts = std::get_if<Texts*>(&field)) **texts = value.get<Texts>();
-  if (auto* const* map = std::get_if<TextMap*>(&field)) **map = value.get<TextMap>();
+  if (auto* const* texts = std::get_if<List*>(&field)) **texts = value.get<List>();
+  if (auto* const* map = std::get_if<Map*>(&field)) **map = value.get<Map>();
   if (auto* const* text = std::get_if<std::string*>(&field)) **text = value.get<std::string>();
   if (auto* const* flag = std::get_if<bool*>(&field)) {
     if (value != "true" && value != "false") return absl::InvalidArgumentError(R"(it is "true" or "false")");
@@ -71,15 +66,15 @@ absl::Status Assign(const Field& field, const json& parameter) {
 }
 
 absl::StatusOr<Parameters> ParseParameters(const std::string& text) {
-  const absl::StatusOr<json> list = kube::ParseJson(text.empty() ? "null" : text);
+  const absl::StatusOr<json> list = ParseJson(text.empty() ? "null" : text);
   if (!list.ok() || (!list->is_null() && !list->is_array()))
     return InvalidArgument("ARGOCD_APP_PARAMETERS is not a JSON list");
   Parameters parameters;
   const std::map<std::string, Field> fields = FieldsOf(parameters);
   for (const json& parameter : *list) {
-    const std::string name = kube::Text(parameter, "/name");
+    const std::string name = Text(parameter, "/name");
     if (!fields.contains(name)) {
-      return InvalidArgument("the plugin has no parameter {}; it has {}", kube::DumpJson(name),
+      return InvalidArgument("the plugin has no parameter {}; it has {}", DumpJson(name),
                              fmt::join(std::views::keys(fields), ", "));
     }
     BELAY_RETURN_IF_ERROR(WithContext(Assign(fields.at(name), parameter), "the parameter " + name));
@@ -147,7 +142,7 @@ absl::StatusOr<Request> ReadRequest(const Environment& environment, const std::f
   p.kube_version = PlainVersion(p.kube_version.empty() ? Get(environment, "KUBE_VERSION") : p.kube_version);
   if (p.api_versions.empty()) p.api_versions = Words(Get(environment, "KUBE_API_VERSIONS"));
   for (std::string& file : p.value_files) file = Substitute(file, environment);
-  for (TextMap* map : {&p.set, &p.set_string, &p.set_file}) {
+  for (Map* map : {&p.set, &p.set_string, &p.set_file}) {
     for (auto& [key, value] : *map) value = Substitute(value, environment);
   }
   return request;

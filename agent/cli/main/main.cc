@@ -7,7 +7,6 @@
 #include "agent/cli/arguments.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/terminal.h"
-#include "agent/cli/words.h"
 #include "agent/telemetry/logging.h"
 
 namespace belay::cli {

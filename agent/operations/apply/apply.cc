@@ -1,7 +1,5 @@
 #include "agent/operations/apply/apply.h"
 
-#include <fmt/format.h>
-
 #include "agent/base/status.h"
 #include "agent/core/revise.h"
 #include "agent/model/containers.h"
@@ -32,11 +30,11 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
 
   absl::Status Run(Execution& execution) override {
     // Only once it is mended can Helm try the real upgrade.
-    const auto plan_again = [this](v1::Plan& plan) -> absl::Status {
-      BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
+    const auto plan_again = [this](const auto& snapshot, v1::Plan& plan) {
       return PlanRevision(snapshot, false, plan);
     };
-    if (mending_) BELAY_RETURN_IF_ERROR(Mend(*mending_, execution, plan_, plan_again));
+    if (mending_)
+      BELAY_RETURN_IF_ERROR(Mend(context_, caller_, key_, *mending_, execution, plan_, plan_again));
     const Outcome outcome = RunAttempt(context_, caller_, key_, *helm_, Call(), execution);
     if (outcome.status.ok() || outcome.revision == 0 || fallback_ == 0 || execution.stop().stop_requested()) {
       return outcome.status;

@@ -3,9 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <memory>
-#include <nlohmann/json.hpp>
-
+#include "agent/base/json.h"
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
 #include "belay/v1/action.pb.h"
@@ -20,7 +18,7 @@ std::unique_ptr<Action> MakeRollback(Context& context, const Caller& caller, Rel
 
 // After a crash, unlocks the revision that the operation's own Helm left pending. Null if Helm never started.
 std::unique_ptr<Action> MakeHelmSequel(Context& context, const Caller& caller, ReleaseKey key,
-                                       const nlohmann::json& checkpoint);
+                                       const json& checkpoint);
 
 // Compares the journal's copies of two revisions.
 absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context, const Caller& caller,

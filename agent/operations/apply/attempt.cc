@@ -1,11 +1,9 @@
 #include "agent/operations/apply/attempt.h"
 
-#include <fmt/format.h>
-
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/diagnose.h"
-#include "agent/core/removed_apis.h"
+#include "agent/core/recover.h"
 #include "agent/core/revise.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
@@ -29,7 +27,7 @@ class Part final : public Execution {
   std::string id() const override { return whole_.id(); }
   std::stop_token stop() const override { return stop_; }
   void Say(std::string message) override { whole_.Say(std::move(message)); }
-  absl::Status Checkpoint(nlohmann::json /*state*/) override { return absl::OkStatus(); }
+  absl::Status Checkpoint(json /*state*/) override { return absl::OkStatus(); }
   void SetResult(std::string /*result*/) override {}
   void SetTeardown(v1::TeardownReport /*report*/) override {}
 
@@ -167,23 +165,20 @@ absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Call
   return recover;
 }
 
-absl::Status Mend(Action& mending, Execution& execution, const v1::Plan& agreed,
-                  absl::FunctionRef<absl::Status(v1::Plan&)> plan_again) {
+absl::Status Mend(Context& context, const Caller& caller, const ReleaseKey& key, Action& mending,
+                  Execution& execution, const v1::Plan& agreed,
+                  absl::FunctionRef<absl::Status(const ReleaseSnapshot&, v1::Plan&)> plan_again) {
   Part part(execution, execution.stop());
   BELAY_RETURN_IF_ERROR(mending.Run(part));
+  BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context, caller, key));
   v1::Plan now;
-  BELAY_RETURN_IF_ERROR(plan_again(now));
+  BELAY_RETURN_IF_ERROR(plan_again(snapshot, now));
   if (now.has_refusal()) return ToStatus(now.refusal());
-  std::set<ObjectRef> removed;
-  for (const v1::ObjectChange& change : agreed.changes()) {
-    if (change.kind() == v1::ObjectChange::KIND_REMOVED) removed.insert(FromProto(change.object()));
-  }
-  for (const v1::ObjectChange& change : now.changes()) {
-    const ObjectRef ref = FromProto(change.object());
-    if (change.kind() == v1::ObjectChange::KIND_REMOVED && !removed.contains(ref)) {
-      return Refusal(v1::REASON_PLAN_CHANGED,
-                     "the release is mended, and now {} would be removed too; run the command again", ref);
-    }
+  const std::vector<ObjectRef> removed = Removed(agreed);
+  for (const ObjectRef& ref : Removed(now)) {
+    if (Contains(removed, ref)) continue;
+    return Refusal(v1::REASON_PLAN_CHANGED,
+                   "the release is mended, and now {} would be removed too; run the command again", ref);
   }
   return absl::OkStatus();
 }
@@ -231,11 +226,11 @@ Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key
 }
 
 std::unique_ptr<Action> MakeHelmSequel(Context& context, const Caller& caller, ReleaseKey key,
-                                       const nlohmann::json& checkpoint) {
-  const core::Attempt attempt{.revision = static_cast<int>(kube::Number(checkpoint, "/revision")),
-                              .rollback_to = static_cast<int>(kube::Number(checkpoint, "/rollbackTo")),
-                              .operation = kube::Text(checkpoint, "/operation"),
-                              .started = Time(Seconds(kube::Number(checkpoint, "/started")))};
+                                       const json& checkpoint) {
+  const core::Attempt attempt{.revision = static_cast<int>(Number(checkpoint, "/revision")),
+                              .rollback_to = static_cast<int>(Number(checkpoint, "/rollbackTo")),
+                              .operation = Text(checkpoint, "/operation"),
+                              .started = Time(Seconds(Number(checkpoint, "/started")))};
   if (attempt.revision == 0) return nullptr;
   return std::make_unique<Settlement>(context, caller, std::move(key), attempt);
 }

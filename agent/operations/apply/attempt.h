@@ -5,10 +5,6 @@
 #include <absl/status/statusor.h>
 #include <google/protobuf/duration.pb.h>
 
-#include <memory>
-#include <string>
-#include <vector>
-
 #include "agent/operations/action.h"
 #include "agent/operations/apply/helm_program.h"
 #include "agent/operations/context.h"
@@ -24,8 +20,9 @@ absl::StatusOr<std::unique_ptr<Action>> PlanMending(Context& context, const Call
 
 // Runs `mending` as a part of `execution`, which keeps its own result and checkpoint. A refusal when the plan
 // that is then made removes an object that `agreed` did not, or is refused.
-absl::Status Mend(Action& mending, Execution& execution, const v1::Plan& agreed,
-                  absl::FunctionRef<absl::Status(v1::Plan&)> plan_again);
+absl::Status Mend(Context& context, const Caller& caller, const ReleaseKey& key, Action& mending,
+                  Execution& execution, const v1::Plan& agreed,
+                  absl::FunctionRef<absl::Status(const ReleaseSnapshot&, v1::Plan&)> plan_again);
 
 absl::StatusOr<std::vector<std::string>> WaitFlags(bool wait, const google::protobuf::Duration& timeout);
 

@@ -3,9 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 
-#include <algorithm>
 #include <dtl/dtl.hpp>
 
 #include "agent/base/status.h"
@@ -17,7 +15,6 @@
 namespace belay::operations {
 namespace {
 
-using nlohmann::json;
 using Lines = std::vector<std::string>;
 
 constexpr std::size_t kContextLines = 3;
@@ -25,17 +22,15 @@ constexpr std::size_t kMaxObjectComparisons = 1'000'000;
 constexpr std::size_t kMaxComparisons = 20'000'000;
 constexpr std::array kSecretFields = {"data", "stringData"};
 
-bool IsSecret(const ObjectRef& ref) { return ref.group.empty() && ref.kind == "Secret"; }
-
 std::string Scalar(const json& value) {
-  if (!value.is_string()) return kube::DumpJson(value);
+  if (!value.is_string()) return DumpJson(value);
   const auto& text = value.get_ref<const std::string&>();
   const auto plain = [](char c) {
     return absl::ascii_isalnum(c) || std::string_view("-_./:(), ").find(c) != std::string_view::npos;
   };
   const bool bare = !text.empty() && (absl::ascii_isalpha(text.front()) || text.front() == '(') &&
                     text.back() != ' ' && std::ranges::all_of(text, plain) && !json::accept(text);
-  return bare ? text : kube::DumpJson(value);
+  return bare ? text : DumpJson(value);
 }
 
 // Writes `value` in the manner of YAML, for reading only. `lead` is what its first line starts with.
@@ -57,7 +52,7 @@ void Print(const json& value, const std::string& lead, std::size_t indent, Lines
     for (const absl::string_view line : absl::StrSplit(text, '\n')) {
       const bool printable =
           std::ranges::none_of(line, [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; });
-      lines.push_back(margin + (printable ? std::string(line) : kube::DumpJson(std::string(line))));
+      lines.push_back(margin + (printable ? std::string(line) : DumpJson(std::string(line))));
     }
   } else {
     lines.push_back(lead + Scalar(value));
@@ -69,7 +64,7 @@ json Redacted(json secret, const json& other, const std::string& changed) {
   if (!secret.is_object()) return secret;
   for (const char* field : kSecretFields) {
     if (!secret.contains(field)) continue;
-    const json& others = kube::At(other, std::string("/") + field);
+    const json& others = At(other, std::string("/") + field);
     json& values = secret[field];
     if (!values.is_object()) {
       values = other.is_null() || values == others ? "(redacted)" : changed;
@@ -191,9 +186,10 @@ std::vector<v1::ObjectChange> Compare(const Objects& before, const Objects& afte
     *change.mutable_object() = ToProto(ref);
     change.set_kind(kind);
     change.set_data(IsDataKind(ref));
-    change.set_diff(IsSecret(ref) && !show_secrets ? differ.Diff(Redacted(from, to, "(redacted, old value)"),
-                                                                 Redacted(to, from, "(redacted, new value)"))
-                                                   : differ.Diff(from, to));
+    change.set_diff(IsCore(ref, "Secret") && !show_secrets
+                        ? differ.Diff(Redacted(from, to, "(redacted, old value)"),
+                                      Redacted(to, from, "(redacted, new value)"))
+                        : differ.Diff(from, to));
   };
   // Changes come first, so that whole objects do not use up the room.
   for (const auto& [ref, object] : after) {
@@ -212,12 +208,12 @@ std::vector<v1::ObjectChange> Compare(const Objects& before, const Objects& afte
 std::vector<std::string> SecretValues(const Objects& objects) {
   std::vector<std::string> values;
   for (const auto& [ref, object] : objects) {
-    if (!IsSecret(ref)) continue;
-    for (const auto& [key, base64] : kube::TextMap(object, "/data")) {
+    if (!IsCore(ref, "Secret")) continue;
+    for (const auto& [key, base64] : TextMap(object, "/data")) {
       values.push_back(base64);
       if (std::string plain; absl::Base64Unescape(base64, &plain)) values.push_back(plain);
     }
-    for (const auto& [key, plain] : kube::TextMap(object, "/stringData")) {
+    for (const auto& [key, plain] : TextMap(object, "/stringData")) {
       values.insert(values.end(), {plain, absl::Base64Escape(plain)});
     }
   }

@@ -4,12 +4,8 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
-#include <map>
-#include <nlohmann/json.hpp>
-#include <string>
-#include <string_view>
-#include <vector>
 
+#include "agent/base/json.h"
 #include "agent/model/object.h"
 #include "belay/v1/release.pb.h"
 
@@ -19,7 +15,7 @@ namespace belay::operations {
 inline constexpr std::size_t kMaxObjectDiffBytes = std::size_t{64} << 10;
 inline constexpr std::size_t kMaxDiffBytes = std::size_t{1} << 20;
 
-using Objects = std::map<ObjectRef, nlohmann::json>;
+using Objects = std::map<ObjectRef, json>;
 
 absl::StatusOr<Objects> ReadObjects(std::string_view manifest, const std::string& ns);
 

@@ -1,21 +1,17 @@
-#include "agent/operations/apply/chart.h"
+#include "agent/operations/apply/helm_program.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 
-#include <algorithm>
 #include <climits>
 
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 
 namespace belay::operations {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 
 constexpr std::chrono::seconds kDownloadTimeout{30};
 constexpr std::size_t kMaxTextBytes = 1024;
@@ -124,8 +120,7 @@ absl::StatusOr<std::string> FromRegistry(HelmProgram& helm, const v1::OciChart& 
   if (!access.username().empty() || !access.password().empty()) {
     entry["auth"] = absl::Base64Escape(access.username() + ":" + access.password());
   }
-  BELAY_RETURN_IF_ERROR(
-      helm.Write(HelmProgram::kRegistriesFile, kube::DumpJson({{"auths", {{host, entry}}}})));
+  BELAY_RETURN_IF_ERROR(helm.Write(HelmProgram::kRegistriesFile, DumpJson({{"auths", {{host, entry}}}})));
   std::vector<std::string> flags;
   if (chart.plain_http()) flags.emplace_back("--plain-http");
   BELAY_RETURN_IF_ERROR(Trust(helm, access, flags));

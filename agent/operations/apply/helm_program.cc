@@ -2,16 +2,13 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
-#include <fmt/format.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/base/text.h"
-#include "agent/kube/object.h"
 #include "agent/model/containers.h"
 
 namespace belay::operations {
@@ -79,14 +76,14 @@ void HelmProgram::ConcealQuoted(const std::string& text) {
 
 absl::Status HelmProgram::WriteKubeconfig(const kube::Client& client) const {
   BELAY_ASSIGN_OR_RETURN(const std::string text, client.RenderKubeconfig());
-  BELAY_ASSIGN_OR_RETURN(nlohmann::json config, kube::ParseJson(text));
-  nlohmann::json& user = config["users"][0]["user"];
+  BELAY_ASSIGN_OR_RETURN(json config, ParseJson(text));
+  json& user = config["users"][0]["user"];
   if (user.contains("token")) {
-    BELAY_RETURN_IF_ERROR(WriteFileAtomically(folder() / kToken, kube::Text(user, "/token")));
+    BELAY_RETURN_IF_ERROR(WriteFileAtomically(folder() / kToken, Text(user, "/token")));
     user.erase("token");
     user["tokenFile"] = folder() / kToken;
   }
-  return WriteFileAtomically(folder() / kKubeconfig, kube::DumpJson(config));
+  return WriteFileAtomically(folder() / kKubeconfig, DumpJson(config));
 }
 
 std::string HelmProgram::Explain(std::string_view errors) const {

@@ -3,16 +3,13 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
+#include <cstddef>
 #include <filesystem>
-#include <optional>
 #include <stop_token>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "agent/base/files.h"
 #include "agent/kube/client.h"
+#include "belay/v1/action.pb.h"
 
 namespace belay::operations {
 
@@ -62,5 +59,18 @@ bool Mentions(const absl::Status& status, std::initializer_list<std::string_view
 
 // Gives a failure of Helm's the code that its message suggests, or else `otherwise`. Others pass unchanged.
 absl::Status Classified(const absl::Status& status, absl::StatusCode otherwise);
+
+// Brings a chart into Helm's private folder, once, so that a plan and its run read the same bytes.
+
+inline constexpr std::size_t kMaxChartBytes = std::size_t{16} << 20;
+inline constexpr std::size_t kMaxChartFiles = 10'000;
+
+// The chart's path within the folder: an archive or a folder.
+absl::StatusOr<std::string> FetchChart(HelmProgram& helm, const v1::Chart& chart);
+
+// Helm follows a values.schema.json's references to any file or address, with the rights of its process.
+// Whether a schema of the chart at `path` (an archive or a folder), or of a subchart, refers outside itself.
+// InvalidArgument for an archive or a schema that Helm might read differently.
+absl::StatusOr<bool> SchemaRefersOutside(const std::filesystem::path& path);
 
 }  // namespace belay::operations

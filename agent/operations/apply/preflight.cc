@@ -1,7 +1,5 @@
 #include "agent/operations/apply/preflight.h"
 
-#include <fmt/format.h>
-
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
 #include "agent/helm/record.h"
@@ -10,7 +8,7 @@
 #include "agent/model/containers.h"
 #include "agent/operations/apply/apply.h"
 #include "agent/runtime/claim_index.h"
-#include "agent/runtime/cluster_environment.h"
+#include "agent/runtime/environment.h"
 
 namespace belay::operations {
 namespace {
@@ -161,7 +159,7 @@ absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context, const 
     return NotFound("revision {} of {} is not in the journal", number, release.key);
   };
   if (release.revisions.empty()) return read(request.from_revision()).status();
-  const Revision& newest = release.Newest() != nullptr ? *release.Newest() : release.revisions.back();
+  const Revision& newest = *release.NewestKnown();
   v1::DiffRevisionsResponse response;
   response.set_from_revision(request.from_revision());
   response.set_to_revision(request.to_revision() == 0 ? newest.record.revision : request.to_revision());

@@ -3,9 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <string>
-#include <vector>
-
 #include "agent/helm/secret.h"
 #include "agent/operations/apply/changes.h"
 #include "agent/operations/apply/helm_program.h"

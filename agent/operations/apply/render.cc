@@ -1,20 +1,15 @@
 // A chart and its values in Helm's private folder, rendered without changing the cluster.
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
 
 #include "agent/base/status.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
-#include "agent/kube/object.h"
-#include "agent/kube/yaml.h"
-#include "agent/operations/apply/chart.h"
+#include "agent/operations/apply/helm_program.h"
 #include "agent/operations/apply/preflight.h"
 
 namespace belay::operations {
 namespace {
-
-using nlohmann::json;
 
 constexpr std::size_t kMaxValuesBytes = std::size_t{8} << 20;
 constexpr std::size_t kMaxSetBytes = std::size_t{100} << 10;
@@ -82,8 +77,8 @@ absl::StatusOr<std::string> RenderBeforeCrds(const Context& context, const Relea
   Catalog catalog = *context.discovery.Get();
   for (const auto& [kind, resource] : catalog.resources) {
     for (const std::string& version : resource.versions) {
-      const std::string api = kind.group.empty() ? version : kind.group + "/" + version;
-      call.flags.push_back(fmt::format("--api-versions={0},{0}/{1}", api, kind.kind));
+      call.flags.push_back(
+          fmt::format("--api-versions={0},{0}/{1}", ApiVersion(kind.group, version), kind.kind));
     }
   }
   BELAY_ASSIGN_OR_RETURN(const kube::Version server, kube::ServerVersion(context.client));
@@ -95,9 +90,9 @@ absl::StatusOr<std::string> RenderBeforeCrds(const Context& context, const Relea
 
   BELAY_ASSIGN_OR_RETURN(const std::vector<json> crds, helm::DocumentToJson(crd_text));
   for (const json& crd : crds) {
-    const GroupKind kind{kube::Text(crd, "/spec/group"), kube::Text(crd, "/spec/names/kind")};
-    for (const json& version : kube::At(crd, "/spec/versions")) {
-      catalog.resources[kind].versions.insert(kube::Text(version, "/name"));
+    const GroupKind kind{Text(crd, "/spec/group"), Text(crd, "/spec/names/kind")};
+    for (const json& version : At(crd, "/spec/versions")) {
+      catalog.resources[kind].versions.insert(Text(version, "/name"));
     }
   }
   BELAY_ASSIGN_OR_RETURN(const auto objects, helm::IndexManifest(manifest, key.ns));
@@ -108,14 +103,14 @@ absl::StatusOr<std::string> RenderBeforeCrds(const Context& context, const Relea
 
   BELAY_ASSIGN_OR_RETURN(const std::string about,
                          Ask(helm, {.verb = {"show", "chart"}, .operands = {chart}}));
-  BELAY_ASSIGN_OR_RETURN(const json metadata, kube::ParseKubeconfigYaml(about));
+  BELAY_ASSIGN_OR_RETURN(const json metadata, helm::ParseSettings(about));
   const json file = {{"name", "crds/all.yaml"}, {"data", absl::Base64Escape(crd_text)}};
-  return kube::DumpJson({{"name", key.name},
-                         {"namespace", key.ns},
-                         {"version", 1},
-                         {"info", {{"status", "pending-install"}}},
-                         {"chart", {{"metadata", metadata}, {"files", json::array({file})}}},
-                         {"manifest", manifest}});
+  return DumpJson({{"name", key.name},
+                   {"namespace", key.ns},
+                   {"version", 1},
+                   {"info", {{"status", "pending-install"}}},
+                   {"chart", {{"metadata", metadata}, {"files", json::array({file})}}},
+                   {"manifest", manifest}});
 }
 
 }  // namespace
@@ -128,7 +123,7 @@ absl::StatusOr<Inputs> PrepareInputs(const Context& context, HelmProgram& helm, 
     BELAY_RETURN_IF_ERROR(helm.Write(name, file));
     inputs.flags.push_back("--values=" + name);
     // Whether the file is valid is for Helm to say.
-    if (const auto values = kube::ParseKubeconfigYaml(file); values.ok()) ConcealStrings(helm, *values);
+    if (const auto values = helm::ParseSettings(file); values.ok()) ConcealStrings(helm, *values);
   }
   AddSets(helm, "--set", spec.set(), inputs);
   AddSets(helm, "--set-string", spec.set_string(), inputs);
@@ -172,10 +167,10 @@ absl::StatusOr<Content> Render(const Context& context, const Caller& caller, con
   BELAY_RETURN_IF_ERROR(output.status());
 
   const int revision =
-      upgrade ? static_cast<int>(kube::Number(json::parse(*output, nullptr, false), "/version")) : 1;
+      upgrade ? static_cast<int>(Number(json::parse(*output, nullptr, false), "/version")) : 1;
   const helm::Secret plain{.ns = key.ns,
                            .name = helm::RecordName(key.name, revision),
-                           .type = std::string(helm::kSecretType),
+                           .type = helm::kSecretType,
                            .payload = *std::move(output)};
   // This also compresses it, as Helm would.
   auto stored = helm::WithStatus(

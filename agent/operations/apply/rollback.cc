@@ -1,8 +1,7 @@
 // Rolls a Helm release back, even to a revision that only the journal still has.
-#include <fmt/format.h>
 
 #include "agent/base/status.h"
-#include "agent/core/removed_apis.h"
+#include "agent/core/recover.h"
 #include "agent/core/revise.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
@@ -32,10 +31,8 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
       missing = FindMissing(context_, caller_, newest->record.contents.objects);
     }
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), missing);
-    if (target.revision == nullptr) {
-      Refuse(plan_, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
-      return plan_;
-    }
+    if (target.revision == nullptr)
+      return Refuse(plan_, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
     BELAY_ASSIGN_OR_RETURN(target_, ReadContent(context_, *target.revision));
     target_.record.status = HelmStatus::kPendingRollback;
     plan_.set_summary(
@@ -48,17 +45,15 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
   }
 
   absl::Status Run(Execution& execution) override {
-    const auto plan_again = [this](v1::Plan& plan) -> absl::Status {
-      BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, Survey(context_, caller_, key_));
-      return PlanRevision(snapshot, plan);
-    };
-    if (mending_) BELAY_RETURN_IF_ERROR(Mend(*mending_, execution, plan_, plan_again));
+    const auto plan_again = std::bind_front(&Rollback::PlanRevision, this);
+    if (mending_)
+      BELAY_RETURN_IF_ERROR(Mend(context_, caller_, key_, *mending_, execution, plan_, plan_again));
     BELAY_ASSIGN_OR_RETURN(HelmProgram helm, HelmProgram::Create(context_.helm));
     for (std::string& value : SecretValues(target_.objects)) helm.Conceal(std::move(value));
     for (const helm::Secret& secret : records_) {
       execution.Say("writing the record " + secret.name);
       const kube::Target records = runtime::Secrets(key_.ns).Named(secret.name);
-      const nlohmann::json body = helm::ToJson(secret);
+      const json body = helm::ToJson(secret);
       BELAY_RETURN_IF_ERROR(
           (secret.uid.empty() ? caller_.client.Create(records, body) : caller_.client.Update(records, body))
               .status());
@@ -144,7 +139,7 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
         return FailedPrecondition("revision {} has {}, which now exists and does not belong to the release",
                                   number(), ref);
       }
-      adopted += fmt::format("\n---\n# From revision {}\n{}\n", number(), kube::DumpJson(object));
+      adopted += fmt::format("\n---\n# From revision {}\n{}\n", number(), DumpJson(object));
       names.push_back(ToString(ref));
     }
     if (names.empty()) return absl::OkStatus();

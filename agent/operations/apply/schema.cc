@@ -1,20 +1,17 @@
 // Finds the references of a chart's values.schema.json files, wherever Helm would find such a file.
-#include <fmt/format.h>
 #include <libdeflate.h>
 
-#include <algorithm>
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "agent/base/files.h"
+#include "agent/base/json.h"
 #include "agent/base/status.h"
-#include "agent/operations/apply/chart.h"
+#include "agent/operations/apply/helm_program.h"
 
 namespace belay::operations {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 
 // Helm's own limits for an unpacked chart and for one of its files.
 constexpr std::size_t kMaxUnpackedBytes = std::size_t{100} << 20;

@@ -1,4 +1,4 @@
-#include "agent/operations/runner/actions.h"
+#include "agent/operations/runner/runner.h"
 
 #include "agent/base/status.h"
 #include "agent/core/engine.h"
@@ -52,7 +52,10 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
     return MakeDelete(context, caller, key, request.teardown(), MakeBackend);
   }
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
-  const bool tracked = IsTracked(context, key);
+  // A name that cannot be asked about is taken for Helm's.
+  if (!context.in_agent() || !context.inventory.Known(key)->HasRecords())
+    context.inventory.Refresh(key).IgnoreError();
+  const bool tracked = context.inventory.Known(key)->tracking.has_value();
   if (request.action_case() == v1::PlanRequest::ACTION_NOT_SET)
     return InvalidArgument("the request names no action");
   if (request.has_permit()) return MakePermit(context, caller, key, request.permit());
@@ -73,7 +76,7 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
 }
 
 std::unique_ptr<Action> MakeSequel(Context& context, const Caller& caller, const v1::PlanRequest& request,
-                                   const nlohmann::json& checkpoint) {
+                                   const json& checkpoint) {
   const ReleaseKey key{request.namespace_(), request.name()};
   if (checkpoint.is_null()) return nullptr;
   if (request.has_teardown())

@@ -3,10 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
-#include <memory>
-#include <optional>
-#include <string>
 #include <variant>
 
 #include "agent/base/scheduler.h"
@@ -29,15 +25,14 @@ struct Ticket {
 
 class Operation final : public Execution {
  public:
-  Operation(journal::Journal& journal, v1::Operation state, Ticket ticket,
-            nlohmann::json checkpoint = nullptr);
+  Operation(journal::Journal& journal, v1::Operation state, Ticket ticket, json checkpoint = nullptr);
   static absl::StatusOr<std::shared_ptr<Operation>> Restore(journal::Journal& journal,
                                                             const journal::Operation& stored);
 
   const ReleaseKey& key() const { return key_; }
   const Ticket& ticket() const { return ticket_; }
   v1::Operation snapshot() const;
-  nlohmann::json checkpoint() const;
+  json checkpoint() const { return checkpoint_.Get(); }
   bool done() const;
 
   // Waits until the state has moved past `version`, and returns its version then.
@@ -51,12 +46,12 @@ class Operation final : public Execution {
   std::string id() const override { return id_; }
   std::stop_token stop() const override { return stop_.get_token(); }
   void Say(std::string message) override;
-  absl::Status Checkpoint(nlohmann::json state) override;
+  absl::Status Checkpoint(json state) override;
   void SetResult(std::string result) override;
   void SetTeardown(v1::TeardownReport report) override;
 
  private:
-  void Changed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Change(absl::FunctionRef<void(v1::Operation&)> change);
 
   journal::Journal& journal_;
   const std::string id_;
@@ -68,9 +63,7 @@ class Operation final : public Execution {
   mutable Condition changed_;
   int version_ ABSL_GUARDED_BY(mutex_) = 1;
   v1::Operation state_ ABSL_GUARDED_BY(mutex_);
-  nlohmann::json checkpoint_ ABSL_GUARDED_BY(mutex_);
+  Guarded<json> checkpoint_;
 };
-
-bool IsFinal(v1::Operation::State state);
 
 }  // namespace belay::operations

@@ -1,4 +1,4 @@
-#include "agent/operations/runner/release_reconciler.h"
+#include "agent/operations/runner/runner.h"
 
 #include <spdlog/spdlog.h>
 
@@ -11,105 +11,107 @@ namespace {
 using core::Work;
 using core::WorkOutcome;
 
-core::input::Performed OutcomeOf(const core::effect::Perform& perform, const absl::Status& status) {
-  if (!status.ok() && !absl::IsCancelled(status))
-    spdlog::warn("{}: {}; trying again", perform.snapshot.release->key, Message(status));
-  return {status.ok() ? WorkOutcome::kDone : WorkOutcome::kRetry, perform.reported};
-}
+// One effect::Perform.
+class Job {
+ public:
+  using Performed = core::input::Performed;
+
+  Job(Context& context, Runner& runner, const core::effect::Perform& perform)
+      : context_(context), runner_(runner), perform_(perform) {
+    request_.set_namespace_(release_.key.ns);
+    request_.set_name(release_.key.name);
+  }
+
+  Performed Start() {
+    if (perform_.work == Work::kResumeEngine) {
+      if (const absl::Status settled = context_.settle_guard(); !settled.ok()) return OutcomeOf(settled);
+      const runtime::Tracker& tracker = *context_.inventory.TrackerOf(release_);
+      return OutcomeOf(tracker.Prompt(*release_.tracking, release_.removal->covers_data));
+    }
+    if (runner_.IsBusy(release_.key)) return {WorkOutcome::kRetry, perform_.reported};
+    if (perform_.work == Work::kRepair) return Repair();
+    if (perform_.work == Work::kRollBack) return RollBack();
+    if (release_.tracking) return TearDownInOrder();
+    const std::string reason =
+        perform_.snapshot.desired.engine + " no longer wants it, and a ReleasePolicy says so";
+    perform_.work == Work::kLetGo ? request_.mutable_let_go()->set_reason(reason)
+                                  : request_.mutable_teardown()->set_reason(reason);
+    const absl::Status taken = context_.inventory.Decide(release_.key, core::decision::AnswerUninstall{});
+    return OutcomeOf(taken.ok() ? Submit() : taken);
+  }
+
+ private:
+  Performed Repair() {
+    request_.mutable_recover();
+    const absl::StatusOr<v1::Plan> plan = runner_.Plan(belay_, request_);
+    if (!plan.ok()) return OutcomeOf(WithContext(plan.status(), "cannot plan its repair"));
+    const bool is_new = perform_.reported != plan->digest();
+    if (is_new && plan->has_refusal()) spdlog::warn("{}", plan->refusal().message());
+    if (plan->steps().empty())
+      return {plan->has_refusal() ? WorkOutcome::kRetry : WorkOutcome::kDone, plan->digest()};
+    if (perform_.enforcing) {
+      OutcomeOf(WithContext(Submit(), "cannot start its repair"));
+      // Looking again costs nothing if it worked, and backs off if it keeps failing.
+      return {WorkOutcome::kRetry, plan->digest()};
+    }
+    if (is_new) {
+      for (const v1::Step& step : plan->steps()) Report("would " + step.what(), step.why());
+      context_.metrics.CountRepair(telemetry::RepairResult::kAudited);
+    }
+    return {WorkOutcome::kDone, plan->digest()};
+  }
+
+  Performed RollBack() {
+    request_.mutable_rollback()->set_revision(release_.LastGood()->record.revision);
+    const absl::StatusOr<v1::Plan> plan = runner_.Plan(belay_, request_);
+    if (absl::IsUnavailable(plan.status())) return OutcomeOf(plan.status());
+    if (plan.ok() && !plan->has_refusal()) {
+      if (perform_.enforcing) return OutcomeOf(Submit());
+      Report("would " + plan->summary(), "a ReleasePolicy has autoRollback");
+    } else {
+      // An error can quote a chart's values; a refusal cannot.
+      Report("did not roll back",
+             plan.ok() ? plan->refusal().message() : absl::StatusCodeToString(plan.status().code()));
+    }
+    return {WorkOutcome::kRefused};
+  }
+
+  Performed TearDownInOrder() {
+    request_.mutable_teardown();
+    const absl::StatusOr<v1::Plan> plan = runner_.Plan(belay_, request_);
+    if (!plan.ok() || !plan->has_refusal()) return OutcomeOf(plan.ok() ? Submit() : plan.status());
+    const std::string& why = plan->refusal().message();
+    if (why != perform_.reported) Report("held its removal", why, event_kind::kRefusal);
+    return {WorkOutcome::kRefused, why};
+  }
+
+  absl::Status Submit() { return runner_.Submit(belay_, request_, {}).status(); }
+
+  Performed OutcomeOf(const absl::Status& status) const {
+    if (!status.ok() && !absl::IsCancelled(status))
+      spdlog::warn("{}: {}; trying again", release_.key, Message(status));
+    return {status.ok() ? WorkOutcome::kDone : WorkOutcome::kRetry, perform_.reported};
+  }
+
+  void Report(const std::string& what, const std::string& why, const char* kind = event_kind::kRepair) {
+    spdlog::warn("{}: {}: {}", release_.key, what, why);
+    context_.inventory.Note(EventOf(release_.key, belay_, kind, what, why));
+  }
+
+  Context& context_;
+  Runner& runner_;
+  const core::effect::Perform& perform_;
+  const Release& release_ = *perform_.snapshot.release;
+  const Caller belay_{.name = "belay", .client = context_.client, .automatic = true};
+  v1::PlanRequest request_;
+};
 
 }  // namespace
 
 ReleaseReconciler::ReleaseReconciler(Context& context, Runner& runner)
-    : context_(context),
-      runner_(runner),
-      belay_{.name = "belay", .client = context.client, .automatic = true},
-      subscription_(
-          context.inventory.SetPerformer([this](const Perform& perform) { return Start(perform); })) {
+    : subscription_(context.inventory.SetPerformer(
+          [&](const auto& perform) { return Job(context, runner, perform).Start(); })) {
   context.inventory.SetRole(runtime::Inventory::Role::kServing);
-}
-
-core::input::Performed ReleaseReconciler::Start(const Perform& perform) {
-  const Release& release = *perform.snapshot.release;
-  if (perform.work == Work::kResumeEngine) {
-    absl::Status status = context_.settle_guard();
-    if (status.ok())
-      status = context_.inventory.TrackerOf(release)->Prompt(*release.tracking, release.removal->covers_data);
-    return OutcomeOf(perform, status);
-  }
-  if (runner_.IsBusy(release.key)) return {WorkOutcome::kRetry, perform.reported};
-
-  v1::PlanRequest request;
-  request.set_namespace_(release.key.ns);
-  request.set_name(release.key.name);
-  if (perform.work == Work::kRepair) {
-    request.mutable_recover();
-    return Repair(perform, request);
-  }
-  if (perform.work == Work::kRollBack) {
-    request.mutable_rollback()->set_revision(release.LastGood()->record.revision);
-    return RollBack(perform, request);
-  }
-  if (release.tracking) {
-    request.mutable_teardown();
-    return TearDownInOrder(perform, request);
-  }
-  const std::string reason =
-      perform.snapshot.desired.engine + " no longer wants it, and a ReleasePolicy says so";
-  perform.work == Work::kLetGo ? request.mutable_let_go()->set_reason(reason)
-                               : request.mutable_teardown()->set_reason(reason);
-  const absl::Status taken = context_.inventory.Decide(release.key, core::decision::AnswerUninstall{});
-  return OutcomeOf(perform, taken.ok() ? Submit(request) : taken);
-}
-
-core::input::Performed ReleaseReconciler::Repair(const Perform& perform, const v1::PlanRequest& request) {
-  const absl::StatusOr<v1::Plan> plan = runner_.Plan(belay_, request);
-  if (!plan.ok()) return OutcomeOf(perform, WithContext(plan.status(), "cannot plan its repair"));
-  const bool is_new = perform.reported != plan->digest();
-  if (is_new && plan->has_refusal()) spdlog::warn("{}", plan->refusal().message());
-  if (plan->steps().empty())
-    return {plan->has_refusal() ? WorkOutcome::kRetry : WorkOutcome::kDone, plan->digest()};
-  if (perform.enforcing) {
-    OutcomeOf(perform, WithContext(Submit(request), "cannot start its repair"));
-    // Looking again costs nothing if it worked, and backs off if it keeps failing.
-    return {WorkOutcome::kRetry, plan->digest()};
-  }
-  if (is_new) {
-    for (const v1::Step& step : plan->steps())
-      Report(perform, event_kind::kRepair, "would " + step.what(), step.why());
-    context_.metrics.CountRepair(telemetry::RepairResult::kAudited);
-  }
-  return {WorkOutcome::kDone, plan->digest()};
-}
-
-core::input::Performed ReleaseReconciler::RollBack(const Perform& perform, const v1::PlanRequest& request) {
-  const absl::StatusOr<v1::Plan> plan = runner_.Plan(belay_, request);
-  if (absl::IsUnavailable(plan.status())) return OutcomeOf(perform, plan.status());
-  if (plan.ok() && !plan->has_refusal()) {
-    if (perform.enforcing) return OutcomeOf(perform, Submit(request));
-    Report(perform, event_kind::kRepair, "would " + plan->summary(), "a ReleasePolicy has autoRollback");
-  } else {
-    // An error can quote a chart's values; a refusal cannot.
-    Report(perform, event_kind::kRepair, "did not roll back",
-           plan.ok() ? plan->refusal().message() : absl::StatusCodeToString(plan.status().code()));
-  }
-  return {WorkOutcome::kRefused};
-}
-
-core::input::Performed ReleaseReconciler::TearDownInOrder(const Perform& perform,
-                                                          const v1::PlanRequest& request) {
-  const absl::StatusOr<v1::Plan> plan = runner_.Plan(belay_, request);
-  if (!plan.ok() || !plan->has_refusal())
-    return OutcomeOf(perform, plan.ok() ? Submit(request) : plan.status());
-  const std::string& why = plan->refusal().message();
-  if (why != perform.reported) Report(perform, event_kind::kRefusal, "held its removal", why);
-  return {WorkOutcome::kRefused, why};
-}
-
-void ReleaseReconciler::Report(const Perform& perform, std::string_view kind, const std::string& what,
-                               const std::string& why) {
-  const ReleaseKey& key = perform.snapshot.release->key;
-  spdlog::warn("{}: {}: {}", key, what, why);
-  context_.inventory.Note(EventOf(key, belay_, kind, what, why));
 }
 
 }  // namespace belay::operations

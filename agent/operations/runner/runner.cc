@@ -7,14 +7,10 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 
-#include <algorithm>
-#include <ranges>
-
 #include "agent/base/crypto.h"
-#include "agent/base/descriptor.h"
+#include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/operations/runner/actions.h"
 
 namespace belay::operations {
 namespace {
@@ -72,9 +68,7 @@ telemetry::OperationResult MetricOf(const absl::Status& status) {
   using Result = telemetry::OperationResult;
   if (status.ok()) return Result::kSucceeded;
   if (absl::IsCancelled(status)) return Result::kCancelled;
-  const v1::Reason reason = ReasonOf(status);
-  return reason == v1::REASON_UNSPECIFIED || reason == v1::REASON_INTERRUPTED ? Result::kFailed
-                                                                              : Result::kRefused;
+  return IsRefusal(status) ? Result::kRefused : Result::kFailed;
 }
 
 absl::Status Interrupted(const std::string& outcome) {
@@ -213,22 +207,15 @@ std::vector<std::shared_ptr<Operation>> Runner::All() const {
 }
 
 bool Runner::IsBusy(const ReleaseKey& key) const {
-  const MutexLock lock(mutex_);
-  return std::ranges::any_of(
-      operations_, [&](const auto& operation) { return operation->key() == key && !operation->done(); });
+  return std::ranges::any_of(All(), [&](const auto& each) { return each->key() == key && !each->done(); });
 }
 
 void Runner::Cancel(const std::shared_ptr<Operation>& operation) {
   std::optional<Job> queued;
-  {
-    const MutexLock lock(mutex_);
-    std::deque<Job> none;
-    std::deque<Job>& jobs = waiting_.contains(operation->key()) ? waiting_[operation->key()] : none;
-    if (const auto job = std::ranges::find(jobs, operation, &Job::operation);
-        job != jobs.end() && !job->sequel) {
-      queued = std::move(*job);
-      jobs.erase(job);
-    }
+  if (const MutexLock lock(mutex_); auto* jobs = FindOrNull(waiting_, operation->key())) {
+    const auto job = std::ranges::find(*jobs, operation, &Job::operation);
+    if (job != jobs->end() && !job->sequel) queued = std::move(*job);
+    if (queued) jobs->erase(job);
   }
   operation->Cancel();
   if (queued) Finish(*queued, absl::CancelledError("cancelled before it started"));
@@ -277,11 +264,8 @@ absl::Status Runner::CarryOut(Action& action, Operation& operation, const std::s
   }
   if (operation.stop().stop_requested()) return absl::CancelledError("cancelled before it started");
   BELAY_RETURN_IF_ERROR(operation.Start(plan));
-  if (!plan.steps().empty()) {
-    BELAY_RETURN_IF_ERROR(action.Run(operation));
-  } else if (!plan.has_refusal()) {
-    operation.SetResult("nothing to do");
-  }
+  if (!plan.steps().empty()) BELAY_RETURN_IF_ERROR(action.Run(operation));
+  if (plan.steps().empty() && !plan.has_refusal()) operation.SetResult("nothing to do");
   return plan.has_refusal() ? ToStatus(plan.refusal()) : absl::OkStatus();
 }
 

@@ -6,13 +6,12 @@
 #include <atomic>
 #include <deque>
 #include <filesystem>
-#include <map>
-#include <memory>
 #include <semaphore>
-#include <vector>
 
+#include "agent/operations/action.h"
 #include "agent/operations/context.h"
 #include "agent/operations/runner/operation.h"
+#include "belay/v1/service.pb.h"
 
 namespace belay::operations {
 
@@ -67,6 +66,23 @@ class Runner {
   std::map<ReleaseKey, std::deque<Job>> waiting_
       ABSL_GUARDED_BY(mutex_);  // A release is here while it has a task.
   TaskGroup tasks_;
+};
+
+// Checks the release's name and the caller's right to read it. The action refers to all three arguments.
+absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Caller& caller,
+                                                   const v1::PlanRequest& request);
+
+// What finishes or safely closes an operation that was running when the agent stopped; null when nothing
+// needs doing. `request` is the Ticket's, and `checkpoint` is null if the action made none.
+std::unique_ptr<Action> MakeSequel(Context& context, const Caller& caller, const v1::PlanRequest& request,
+                                   const json& checkpoint);
+
+class ReleaseReconciler {
+ public:
+  ReleaseReconciler(Context& context, Runner& runner);
+
+ private:
+  runtime::Inventory::Subscription subscription_;
 };
 
 }  // namespace belay::operations

@@ -2,7 +2,6 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/kube/object.h"
 
 namespace belay::teardown {
 
@@ -14,8 +13,7 @@ TeardownBackend::TeardownBackend(const Deletion& deletion)
       release_(*snapshot_.release),
       key_(release_.key),
       version_(core::VersionOf(release_)),
-      confirmed_(Seconds(kube::Number(deletion.checkpoint, "/confirmed", Now().time_since_epoch().count()))) {
-}
+      confirmed_(Seconds(Number(deletion.checkpoint, "/confirmed", Now().time_since_epoch().count()))) {}
 
 absl::StatusOr<std::shared_ptr<const Release>> TeardownBackend::Confirm() const {
   BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));

@@ -10,8 +10,8 @@ struct Deletion {
   operations::Context& context;
   operations::Caller caller;
   v1::DeleteSpec spec;
-  nlohmann::json checkpoint;  // Null, or the operation's last one.
-  ReleaseSnapshot snapshot;   // What the plan is made from.
+  json checkpoint;           // Null, or the operation's last one.
+  ReleaseSnapshot snapshot;  // What the plan is made from.
   Terms terms;
 };
 
@@ -50,7 +50,7 @@ class TeardownBackend {
   // Durably, for the Composition of a later teardown (see Removal.traced).
   absl::Status Trace(std::vector<Sighting> objects) const;
   // What a later backend needs of this one after a crash.
-  virtual nlohmann::json Checkpoint() const = 0;
+  virtual json Checkpoint() const = 0;
   Time confirmed() const { return confirmed_; }
 
  protected:

@@ -1,11 +1,10 @@
 // The part of `belay doctor` that explains what is stuck.
-#include <fmt/format.h>
 
 #include "agent/base/status.h"
 #include "agent/core/history.h"
 #include "agent/core/teardown.h"
-#include "agent/operations/teardown/composition.h"
-#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/draft.h"
+#include "agent/operations/teardown/reader.h"
 #include "agent/operations/teardown/run.h"
 #include "agent/operations/teardown/teardown.h"
 
@@ -31,9 +30,7 @@ class Examiner {
     if (!context_.in_agent()) BELAY_RETURN_IF_ERROR(context_.inventory.RefreshNamespace(ns));
     for (const auto all = context_.inventory.AllKnown(); const auto& release : *all) {
       if ((!ns.empty() && release->key.ns != ns) || (!name.empty() && release->key.name != name)) continue;
-      const Revision* newest = release->Newest();
-      const bool going = newest != nullptr && IsUninstall(newest->record.status);
-      if (going || !name.empty()) BELAY_RETURN_IF_ERROR(ExamineRelease(*release));
+      if (IsUninstall(release->Status()) || !name.empty()) BELAY_RETURN_IF_ERROR(ExamineRelease(*release));
     }
     BELAY_RETURN_IF_ERROR(ExamineNamespaces(ns));
     BELAY_RETURN_IF_ERROR(ExamineExtensions());
@@ -45,10 +42,7 @@ class Examiner {
 
  private:
   void Add(v1::Finding::Severity severity, const std::string& message) {
-    v1::Finding& finding = findings_.emplace_back();
-    finding.set_check("blocker");
-    finding.set_severity(severity);
-    finding.set_message(message);
+    findings_.push_back(FindingOf("blocker", severity, message));
   }
 
   void AddHeld(const Found& found, const teardown::ControllerState& controllers) {
@@ -75,13 +69,11 @@ class Examiner {
     teardown::Draft draft{context_, caller_, std::move(composition)};
     BELAY_RETURN_IF_ERROR(draft.Prepare());
     const auto controllers = ReadControllers(reader_, draft.plan.controllers, nodes());
-    for (const teardown::Wave& wave : draft.plan.waves) {
-      for (const auto* items : {&wave.deletes, &wave.awaited}) {
-        for (const teardown::Item& item : *items) {
-          AddHeld(item.found, item.operated ? controllers : ControllersOf(item.found.object.ref));
-        }
-      }
-    }
+    const auto add = [&](const teardown::Item& item) {
+      AddHeld(item.found, item.operated ? controllers : ControllersOf(item.ref()));
+    };
+    std::ranges::for_each(draft.plan.deletes(), add);
+    std::ranges::for_each(draft.plan.awaited(), add);
     return absl::OkStatus();
   }
 
@@ -115,9 +107,7 @@ class Examiner {
     for (const Found& found : namespaces) {
       const std::string& ns = found.object.ref.name;
       AddHeld(found, {});
-      std::vector<absl::StatusOr<std::vector<Found>>> contents(kinds.size());
-      Scheduler::Current().ForEach(
-          kinds.size(), [&](std::size_t index) { contents[index] = reader_.List(kinds[index], ns); });
+      const auto contents = InParallel(kinds, [&](const GroupKind& kind) { return reader_.List(kind, ns); });
       for (std::size_t index = 0; index < kinds.size(); ++index) {
         if (absl::IsUnavailable(contents[index].status())) {
           Add(kProblem, fmt::format("namespace {} cannot be emptied of {}: {}", ns, kinds[index].kind,
@@ -165,6 +155,14 @@ class Examiner {
 };
 
 }  // namespace
+
+v1::Finding FindingOf(const std::string& check, v1::Finding::Severity severity, const std::string& message) {
+  v1::Finding finding;
+  finding.set_check(check);
+  finding.set_severity(severity);
+  finding.set_message(message);
+  return finding;
+}
 
 absl::StatusOr<std::vector<v1::Finding>> FindBlockers(Context& context, const Caller& caller,
                                                       const std::string& ns,

@@ -1,6 +1,4 @@
-#include "agent/operations/teardown/composition.h"
-
-#include <algorithm>
+#include "agent/operations/teardown/draft.h"
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
@@ -13,10 +11,6 @@
 
 namespace belay::teardown {
 namespace {
-
-using kube::At;
-using kube::Text;
-using nlohmann::json;
 
 // Anyone's text can be in a ConfigMap, and each candidate costs a request.
 constexpr std::size_t kMaxCandidates = 1000;
@@ -64,7 +58,7 @@ void AddCandidates(Composition& composition, const Hook& hook, const std::string
                    std::size_t& count) {
   if (hook.object.ref.group_kind() != GroupKind{"", "ConfigMap"}) return;
   for (const json& config_map : helm::DocumentToJson(manifest).value_or(std::vector<json>())) {
-    for (const auto& [key, text] : kube::TextMap(config_map, "/data")) {
+    for (const auto& [key, text] : TextMap(config_map, "/data")) {
       for (const ManifestObject& object :
            helm::IndexManifest(text, hook.object.ref.ns).value_or(std::vector<ManifestObject>())) {
         if (count++ < kMaxCandidates) composition.parts.push_back({object.ref, Source::kHookConfigMap});

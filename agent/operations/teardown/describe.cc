@@ -1,11 +1,8 @@
 // Reads a request's terms, and puts a Draft into words.
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
-#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/reader.h"
 #include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
@@ -55,12 +52,8 @@ absl::Status RequireDeletes(const Draft& draft) {
 }
 
 bool NeedsOperator(const Plan& plan) {
-  return std::ranges::any_of(plan.waves, [](const Wave& wave) {
-    const auto needs = [](const Item& item) {
-      return item.operated && HasCustomFinalizer(item.found.object);
-    };
-    return std::ranges::any_of(wave.deletes, needs) || std::ranges::any_of(wave.awaited, needs);
-  });
+  const auto needs = [](const Item& item) { return item.operated && HasCustomFinalizer(item.found.object); };
+  return std::ranges::any_of(plan.deletes(), needs) || std::ranges::any_of(plan.awaited(), needs);
 }
 
 }  // namespace
@@ -109,12 +102,9 @@ absl::Status Draft::Describe(v1::Plan& shown, const std::string& closing, const 
         fmt::format("A ReleasePolicy gives each hook {} s, which is longer than the whole --timeout.",
                     terms.settings.hook_deadline->count()));
   }
-  if (NeedsOperator(plan)) {
-    const ControllerState controllers = ReadControllers(reader, plan.controllers, nodes);
-    if (controllers.state == Controller::kDown) {
-      shown.add_warnings(fmt::format("Finalizers need the release's operator, but {}.", controllers.text));
-    }
-  }
+  if (!NeedsOperator(plan)) return absl::OkStatus();
+  if (const auto [state, text] = ReadControllers(reader, plan.controllers, nodes); state == Controller::kDown)
+    shown.add_warnings(fmt::format("Finalizers need the release's operator, but {}.", text));
   return absl::OkStatus();
 }
 

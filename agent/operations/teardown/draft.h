@@ -3,9 +3,9 @@
 
 #include <absl/status/statusor.h>
 
-#include <vector>
-
 #include "agent/model/policy.h"
+#include "agent/model/release.h"
+#include "agent/model/teardown.h"
 #include "agent/operations/context.h"
 #include "agent/operations/teardown/reader.h"
 #include "belay/v1/action.pb.h"
@@ -47,5 +47,18 @@ struct Draft {
 // Adds the parts that the Subscriptions and ClusterServiceVersions in `going` lead to, and marks as shared
 // what other operators need. Makes no request on a cluster without OLM.
 absl::Status AddOlmParts(const Reader& reader, const std::set<ObjectRef>& going, Composition& composition);
+
+// What a Helm release consists of, by its records and the journal.
+
+// An uninstalling record's description says how far a teardown got, to whichever belay comes next.
+inline constexpr std::string_view kRunningHooks = "Deletion by belay in progress: pre-delete hooks";
+inline constexpr std::string_view kRemovingObjects = "Deletion by belay in progress: removing objects";
+
+absl::StatusOr<Composition> Compose(operations::Context& context, const operations::Caller& caller,
+                                    const Release& release);
+
+void AddClaimPrefixes(Composition& composition, const std::string& ns, const json& stateful_set);
+// What hooks were seen to create, and what earlier teardowns traced.
+void AddJournaledParts(Composition& composition, const Release& release);
 
 }  // namespace belay::teardown

@@ -1,21 +1,14 @@
 // Carries a Draft out, stage by stage.
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <ranges>
 
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
-#include "agent/kube/object.h"
-#include "agent/operations/teardown/composition.h"
-#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/draft.h"
+#include "agent/operations/teardown/reader.h"
 #include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
 namespace {
 
-using kube::Text;
-using nlohmann::json;
 using operations::Refusal;
 
 json ToJson(const std::vector<Sighting>& objects) {
@@ -32,13 +25,11 @@ std::vector<Sighting> ToSightings(const json& list) {
 }
 
 Progress ToProgress(const json& saved) {
-  Progress progress{.hook_begun = Text(saved, "/hookBegun"),
-                    .hooks_made = ToSightings(kube::At(saved, "/hooksMade")),
-                    .data = ToSightings(kube::At(saved, "/data")),
-                    .removing = kube::Flag(saved, "/removing")};
-  for (std::string& key : kube::Texts(saved, "/hooksDone")) progress.hooks_done.insert(std::move(key));
-  for (std::string& key : kube::Texts(saved, "/approved")) progress.approved.insert(std::move(key));
-  return progress;
+  const std::vector<std::string> done = Texts(saved, "/hooksDone");
+  const std::vector<std::string> approved = Texts(saved, "/approved");
+  return {{done.begin(), done.end()},           Text(saved, "/hookBegun"),
+          ToSightings(At(saved, "/hooksMade")), {approved.begin(), approved.end()},
+          ToSightings(At(saved, "/data")),      Flag(saved, "/removing")};
 }
 
 std::string KeyOf(const ObjectRef& ref) { return ref.group + " " + ToString(ref); }
@@ -263,7 +254,7 @@ absl::Status Run::MayStart(const std::string& step) const {
 
 absl::Status TeardownBackend::Run(Draft& draft, operations::Execution& execution) {
   execution_ = &execution;
-  return Executor(draft, *this, execution, kube::At(deletion_.checkpoint, "/progress")).CarryOut();
+  return Executor(draft, *this, execution, At(deletion_.checkpoint, "/progress")).CarryOut();
 }
 
 }  // namespace belay::teardown

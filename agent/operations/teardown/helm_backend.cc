@@ -1,7 +1,4 @@
 // Keeps Helm's records, the journal and the guard in step with a teardown.
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/admission/parameter.h"
 #include "agent/base/status.h"
@@ -9,16 +6,13 @@
 #include "agent/core/chores.h"
 #include "agent/core/consent.h"
 #include "agent/core/history.h"
-#include "agent/kube/object.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/records.h"
 #include "agent/operations/teardown/backend.h"
-#include "agent/operations/teardown/composition.h"
+#include "agent/operations/teardown/draft.h"
 
 namespace belay::teardown {
 namespace {
-
-using nlohmann::json;
 
 constexpr std::size_t kMaxReasonBytes = 1000;
 
@@ -33,9 +27,9 @@ class HelmBackend final : public TeardownBackend {
     const json& checkpoint = deletion.checkpoint;
     const Revision* newest = release_.Newest();
     if (!checkpoint.is_null()) {
-      status_ = ParseHelmStatus(kube::Text(checkpoint, "/status"));
-      description_ = kube::Text(checkpoint, "/description");
-      had_removal_ = kube::Flag(checkpoint, "/hadRemoval");
+      status_ = ParseHelmStatus(Text(checkpoint, "/status"));
+      description_ = Text(checkpoint, "/description");
+      had_removal_ = Flag(checkpoint, "/hadRemoval");
     } else if (newest != nullptr && newest->record.description == kRunningHooks) {
       // An earlier belay died there, and left no checkpoint that this one can see.
       status_ =
@@ -58,12 +52,11 @@ class HelmBackend final : public TeardownBackend {
     if (core::LastRevision(release_) == nullptr)
       return Refusal(v1::REASON_RELEASE_STUCK,
                      "none of its records can be read, so nothing says what it consists of");
-    if (!deletion_.checkpoint.is_null() && kube::Text(deletion_.checkpoint, "/version") != version_)
+    if (!deletion_.checkpoint.is_null() && Text(deletion_.checkpoint, "/version") != version_)
       return Refusal(v1::REASON_PLAN_CHANGED, "it was installed or upgraded while the agent was down");
     if (caller_.automatic && !core::UninstallConsent(snapshot_))
       return Refusal(v1::REASON_DATA_AT_RISK, "nobody has permitted its removal");
-    const Revision* newest = release_.Newest();
-    if (newest != nullptr && IsPending(newest->record.status)) {
+    if (IsPending(release_.Status())) {
       if (const std::vector<std::string> signs = context_.find_helm_processes(key_); !signs.empty())
         return Refusal(v1::REASON_RELEASE_STUCK, "its writer shows signs of life: " + signs.front());
     }
@@ -74,8 +67,7 @@ class HelmBackend final : public TeardownBackend {
     Release release = release_;
     // With no record to say so, only the checkpoint shows that the removal is ours and has hooks still to
     // pass.
-    if (!kube::Flag(deletion_.checkpoint, "/hadRemoval", true) &&
-        !kube::Flag(deletion_.checkpoint, "/progress/removing"))
+    if (!Flag(deletion_.checkpoint, "/hadRemoval", true) && !Flag(deletion_.checkpoint, "/progress/removing"))
       release.removal.reset();
     return teardown::Compose(context_, caller_, release);
   }

@@ -1,19 +1,13 @@
 // Follows one hook's Job or Pod to its end.
-#include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/kube/object.h"
 #include "agent/kube/watch.h"
 #include "agent/operations/hook_jobs.h"
-#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/reader.h"
 #include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
 namespace {
-
-using kube::At;
-using kube::Text;
-using nlohmann::json;
 
 // The watch on a Job shows its end at once, but not what holds up its Pods.
 constexpr std::chrono::milliseconds kLookWhileStarting{500};
@@ -69,8 +63,7 @@ class HookWatch {
         if (type == "Failed" || type == "FailureTarget") Fail(condition, "");
       }
       // A Job counts the Pod that its deadline ends as failed, whether or not that had started.
-      const bool had_pod_end =
-          kube::Number(*live, "/status/failed") + kube::Number(*live, "/status/succeeded") > 0;
+      const bool had_pod_end = Number(*live, "/status/failed") + Number(*live, "/status/succeeded") > 0;
       sight_.ran = sight_.ran || (had_pod_end && (!sight_.ended || !looked_));
     }
     return sight_.succeeded || sight_.failed || sight_.ended;

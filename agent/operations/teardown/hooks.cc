@@ -1,24 +1,17 @@
 // Runs delete hooks as Helm does, within deadlines.
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <ranges>
 
 #include "agent/base/status.h"
 #include "agent/helm/manifest.h"
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
 #include "agent/operations/hook_jobs.h"
-#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/reader.h"
 #include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
 namespace {
 
-using kube::Number;
-using kube::Text;
-using nlohmann::json;
 using operations::Refusal;
 
 // Kubernetes' own default of 6 takes ten minutes to give up.
@@ -27,9 +20,7 @@ constexpr int kDefaultBackoffLimit = 1;
 HookResult Unrunnable(std::string why) { return {HookOutcome::kUnrunnable, std::move(why)}; }
 
 absl::Status DeleteExactly(const Reader& reader, const Sighting& object) {
-  const absl::StatusOr<kube::Target> target = reader.TargetOf(object.ref);
-  const absl::Status status =
-      target.ok() ? reader.client().Delete(*target, {.uid = object.uid}) : target.status();
+  const absl::Status status = reader.Delete(object);
   if (absl::IsNotFound(status) || absl::IsAborted(status)) return absl::OkStatus();
   return WithContext(status, "cannot delete the hook " + ToString(object.ref));
 }
@@ -175,7 +166,7 @@ class HookRunner {
     const Seconds left = std::max(std::chrono::ceil<Seconds>(run_.deadline - Clock::now()), Seconds(1));
     const Seconds own(Number(object, "/spec/activeDeadlineSeconds", left.count()));
     const Seconds limit = std::clamp(settings.hook_deadline.value_or(own), Seconds(1), left);
-    if (kube::At(object, "/spec").is_object()) {
+    if (At(object, "/spec").is_object()) {
       json& spec = object["spec"];
       spec["activeDeadlineSeconds"] = limit.count();
       if (is_job) {
@@ -218,13 +209,13 @@ class HookRunner {
 
 }  // namespace
 
-bool RunsPod(const DeleteHook& hook) { return IsJob(hook.hook.object.ref) || IsPod(hook.hook.object.ref); }
+bool RunsPod(const DeleteHook& hook) { return IsJobOrPod(hook.hook.object.ref); }
 
 absl::Status RunHooks(Run& run, const std::string& event, const std::vector<DeleteHook>& hooks) {
   absl::Status status = HookRunner(run, event).RunAll(hooks);
   // Those that ran before a crash.
   for (const Sighting& made : run.progress.hooks_made) {
-    if (IsJob(made.ref) || IsPod(made.ref)) status.Update(DeleteExactly(run.reader, made));
+    if (IsJobOrPod(made.ref)) status.Update(DeleteExactly(run.reader, made));
   }
   return status;
 }

@@ -1,7 +1,4 @@
 // Follows the Operator Lifecycle Manager's records from a Subscription to what it installed.
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
@@ -10,10 +7,6 @@
 
 namespace belay::teardown {
 namespace {
-
-using kube::At;
-using kube::Text;
-using nlohmann::json;
 
 constexpr const char* kGroup = "operators.coreos.com";
 constexpr const char* kVersionKind = "ClusterServiceVersion";

@@ -1,9 +1,6 @@
-#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/reader.h"
 
 #include <absl/strings/str_join.h>
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
@@ -11,10 +8,6 @@
 
 namespace belay::teardown {
 namespace {
-
-using kube::At;
-using kube::Text;
-using nlohmann::json;
 
 constexpr std::size_t kWorkloadsNamed = 3;
 
@@ -43,7 +36,7 @@ absl::StatusOr<std::string> WhyDown(const Reader& reader, const ObjectRef& ref, 
   std::vector<json> pods = {workload};
   if (!IsPod(ref)) {
     const std::string labels =
-        absl::StrJoin(kube::TextMap(workload, "/spec/selector/matchLabels"), ",", absl::PairFormatter("="));
+        absl::StrJoin(TextMap(workload, "/spec/selector/matchLabels"), ",", absl::PairFormatter("="));
     BELAY_ASSIGN_OR_RETURN(pods, reader.ListWhole({"", "Pod"}, ref.ns, labels));
   }
   for (const json& pod : pods) {
@@ -60,7 +53,7 @@ absl::StatusOr<std::string> WhyDown(const Reader& reader, const ObjectRef& ref, 
 Nodes ReadNodes(const Reader& reader) {
   std::set<std::string> ready;
   const auto add = [&](std::string_view item) {
-    const json node = kube::ParseJson(item).value_or(json());
+    const json node = ParseJson(item).value_or(json());
     if (kube::HasCondition(node, "Ready")) ready.insert(Text(node, "/metadata/name"));
   };
   if (!kube::List(reader.client(), {"", "v1", "nodes"}, {}, add).ok()) return {};
@@ -95,7 +88,7 @@ std::string ObstacleOf(const json& pod, const Nodes& nodes) {
 std::string FailureOf(const json& pod) {
   for (const json* status : ContainerStatuses(pod)) {
     for (const char* pointer : {"/state/terminated/exitCode", "/lastState/terminated/exitCode"}) {
-      if (const std::int64_t code = kube::Number(*status, pointer); code != 0) {
+      if (const std::int64_t code = Number(*status, pointer); code != 0) {
         return fmt::format("container {} exited with status {}", Text(*status, "/name"), code);
       }
     }

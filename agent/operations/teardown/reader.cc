@@ -1,21 +1,12 @@
 #include "agent/operations/teardown/reader.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
 #include "agent/base/status.h"
-#include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 #include "agent/runtime/resources.h"
 #include "agent/runtime/tracker.h"
 
 namespace belay::teardown {
 namespace {
-
-using kube::At;
-using kube::Text;
-using nlohmann::json;
 
 // Metadata says all that matters of the other kinds, and keeps Secrets' data off the wire.
 bool NeedsSpec(const GroupKind& kind) { return kind == kCrdKind || IsExtension({kind.group, kind.kind}); }
@@ -56,7 +47,7 @@ void AddManagers(Found& found, const json& object) {
     const std::string manager = Text(entry, "/manager");
     if (At(entry, "/fieldsV1/f:spec").is_object()) found.writers.insert(manager);
     for (const std::string& finalizer : found.object.finalizers) {
-      if (At(entry, "/fieldsV1/f:metadata/f:finalizers").contains("v:" + kube::DumpJson(finalizer))) {
+      if (At(entry, "/fieldsV1/f:metadata/f:finalizers").contains("v:" + DumpJson(finalizer))) {
         found.finalizers[finalizer] = manager;
       }
     }
@@ -67,9 +58,8 @@ void AddManagers(Found& found, const json& object) {
 
 Found Reader::ToFound(const json& object, const GroupKind& kind) const {
   Found found{.object = kube::ToLiveObject(object, kind)};
-  for (std::size_t index = 0; inventory_ != nullptr && index < inventory_->sources().size(); ++index) {
-    const runtime::Tracker* tracker = inventory_->sources()[index]->tracker();
-    const std::string name = tracker == nullptr ? "" : tracker->TrackedBy(object);
+  for (const auto* tracker : inventory_ ? inventory_->trackers() : std::vector<const runtime::Tracker*>()) {
+    const std::string name = tracker->TrackedBy(object);
     if (!name.empty())
       found.tracked_by = {std::string(tracker->engine()), tracker->terms().kind.kind + " " + name};
   }
@@ -127,6 +117,11 @@ absl::StatusOr<std::optional<Found>> Reader::Find(const ObjectRef& ref) const {
   return ToFound(*object, ref.group_kind());
 }
 
+absl::Status Reader::Delete(const Sighting& object) const {
+  BELAY_ASSIGN_OR_RETURN(const kube::Target target, TargetOf(object.ref));
+  return client_.Delete(target, {.uid = object.uid});
+}
+
 bool Reader::IsAbsent(const ObjectRef& ref) const {
   const auto live = Find(ref);
   return live.ok() && !*live;
@@ -137,7 +132,7 @@ absl::StatusOr<std::vector<Found>> Reader::List(const GroupKind& kind, const std
   std::vector<Found> objects;
   const auto add = [&](std::string_view item) {
     if (owned_only && item.find("\"ownerReferences\"") == std::string_view::npos) return;
-    if (const auto object = kube::ParseJson(item); object.ok()) objects.push_back(ToFound(*object, kind));
+    if (const auto object = ParseJson(item); object.ok()) objects.push_back(ToFound(*object, kind));
   };
   const absl::StatusOr<kube::Target> target = TargetOf({kind.group, kind.kind, ns, ""});
   const kube::ListOptions options{.label_selector = labels, .metadata_only = owned_only || !NeedsSpec(kind)};
@@ -173,7 +168,7 @@ bool Reader::IsServed(const ObjectRef& service) const {
                                 "kubernetes.io/service-name=" + service.name);
   return !slices.ok() || std::ranges::any_of(*slices, [](const json& slice) {
     return std::ranges::any_of(At(slice, "/endpoints"), [](const json& endpoint) {
-      return kube::Flag(endpoint, "/conditions/ready", true);
+      return Flag(endpoint, "/conditions/ready", true);
     });
   });
 }

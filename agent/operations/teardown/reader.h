@@ -1,15 +1,10 @@
-// Reads live objects as the teardown planner wants them. Thread-safe.
+// Reads live objects as the teardown planner wants them, and deletes them by UID. Thread-safe.
 #pragma once
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
-#include <memory>
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-#include <vector>
-
+#include "agent/base/json.h"
+#include "agent/core/teardown.h"
 #include "agent/kube/client.h"
 #include "agent/kube/list.h"
 #include "agent/model/catalog.h"
@@ -45,15 +40,16 @@ class Reader {
   absl::StatusOr<kube::Target> TargetOf(const ObjectRef& ref) const;
 
   // The whole object, or null when it does not exist.
-  absl::StatusOr<nlohmann::json> Get(const ObjectRef& ref) const;
+  absl::StatusOr<json> Get(const ObjectRef& ref) const;
   absl::StatusOr<std::optional<Found>> Find(const ObjectRef& ref) const;
+  absl::Status Delete(const Sighting& object) const;
   // False when it cannot be read.
   bool IsAbsent(const ObjectRef& ref) const;
   // In every namespace when `ns` is empty. A kind that is not served has no objects.
   absl::StatusOr<std::vector<Found>> List(const GroupKind& kind, const std::string& ns = "",
                                           const std::string& labels = "", bool owned_only = false) const;
-  absl::StatusOr<std::vector<nlohmann::json>> ListWhole(const GroupKind& kind, const std::string& ns = "",
-                                                        const std::string& labels = "") const;
+  absl::StatusOr<std::vector<json>> ListWhole(const GroupKind& kind, const std::string& ns = "",
+                                              const std::string& labels = "") const;
 
   // Of kExtensionKinds. Those that the caller may not list are left out.
   absl::StatusOr<std::vector<Found>> ListExtensions() const;
@@ -63,11 +59,40 @@ class Reader {
   std::vector<GroupKind> StoredKinds(bool namespaced_only) const;
 
  private:
-  Found ToFound(const nlohmann::json& object, const GroupKind& kind) const;
+  Found ToFound(const json& object, const GroupKind& kind) const;
 
   kube::Client client_;
   std::shared_ptr<const Catalog> catalog_;
   const runtime::Inventory* inventory_;
 };
+
+// Tells whether Pods run, or can.
+
+struct Nodes {
+  std::optional<std::set<std::string>> ready;  // Empty when the caller may not list them.
+
+  bool none() const { return ready && ready->empty(); }
+  bool IsReady(const std::string& name) const { return !name.empty() && (!ready || ready->contains(name)); }
+};
+
+inline constexpr const char* kNoNodes = "the cluster has no ready node";
+
+Nodes ReadNodes(const Reader& reader);
+
+// What keeps the Pod from starting; empty when nothing shows.
+std::string ObstacleOf(const json& pod, const Nodes& nodes);
+// Such as "container main exited with status 1"; empty when none has failed.
+std::string FailureOf(const json& pod);
+// Whether a main container has started, or any has failed.
+bool HasRun(const json& pod);
+
+struct ControllerState {
+  Controller state = Controller::kUnknown;
+  std::string text;  // Names the workloads, with the reason if they are down.
+};
+
+// kRunning when any Pod of these workloads runs or is starting.
+ControllerState ReadControllers(const Reader& reader, const std::set<ObjectRef>& workloads,
+                                const Nodes& nodes);
 
 }  // namespace belay::teardown

@@ -1,19 +1,15 @@
 // Deletes one wave of objects, and waits until they have gone or are shown to be blocked.
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
-#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/reader.h"
 #include "agent/operations/teardown/run.h"
 
 namespace belay::teardown {
 namespace {
 
-using nlohmann::json;
 using std::chrono::milliseconds;
 
 // The watch shows an object's end at once. This often, the controllers behind it are looked at too.
@@ -27,10 +23,6 @@ struct Pending {
   bool over = false;
   bool released = false;  // It lost its owner without being deleted, and so stays.
 };
-
-bool HasNoBackend(const absl::Status& refusal) {
-  return Message(refusal).find("failed calling webhook") != std::string::npos;
-}
 
 class Remover {
  public:
@@ -70,11 +62,7 @@ class Remover {
       Pending& pending = pending_[index];
       const LiveObject& object = pending.now.object;
       if (run_.execution.stop().stop_requested()) return;
-      if (!pending.awaited && !object.terminating) {
-        const absl::StatusOr<kube::Target> target = reader_.TargetOf(object.ref);
-        pending.refusal =
-            target.ok() ? reader_.client().Delete(*target, {.uid = object.uid}) : target.status();
-      }
+      if (!pending.awaited && !object.terminating) pending.refusal = reader_.Delete({object.ref, object.uid});
       absl::StatusOr<std::optional<Found>> live = reader_.Find(object.ref);
       if (!live.ok()) return;
       pending.over = IsOver(pending, *live ? &(*live)->object : nullptr);
@@ -110,7 +98,7 @@ class Remover {
     const LiveObject& object = pending.now.object;
     if (!pending.refusal.ok() && !object.terminating) {
       const std::string why = "its deletion was refused: " + Message(pending.refusal);
-      if (HasNoBackend(pending.refusal))
+      if (why.find("failed calling webhook") != std::string::npos)
         return {nodes.none() ? Controller::kDown : Controller::kUnknown, why};
       // Someone said no, or the API server is away. Neither is to be abandoned.
       return {Controller::kRunning, why};
@@ -119,10 +107,10 @@ class Remover {
     bool custom = HasCustomFinalizer(object);
     if (IsNamespace(object.ref)) {
       const json whole = reader_.Get(object.ref).value_or(json());
-      for (const json& condition : kube::At(whole, "/status/conditions")) {
-        if (kube::Text(condition, "/status") != "True") continue;
-        held = fmt::format("its contents ({})", kube::Text(condition, "/message"));
-        custom = custom || kube::Text(condition, "/type") == "NamespaceFinalizersRemaining";
+      for (const json& condition : At(whole, "/status/conditions")) {
+        if (Text(condition, "/status") != "True") continue;
+        held = fmt::format("its contents ({})", Text(condition, "/message"));
+        custom = custom || Text(condition, "/type") == "NamespaceFinalizersRemaining";
       }
     }
     if (held.empty()) {

@@ -4,12 +4,8 @@
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
-#include <set>
-#include <string>
-#include <vector>
-
 #include "agent/base/scheduler.h"
-#include "agent/core/teardown_waits.h"
+#include "agent/core/teardown.h"
 #include "agent/operations/teardown/backend.h"
 
 namespace belay::teardown {

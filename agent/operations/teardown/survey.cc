@@ -1,14 +1,10 @@
 // Gathers the live objects that bear on a teardown. Changes nothing.
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/core/teardown.h"
-#include "agent/kube/object.h"
 #include "agent/operations/teardown/draft.h"
-#include "agent/operations/teardown/pods.h"
+#include "agent/operations/teardown/reader.h"
 
 namespace belay::teardown {
 namespace {
@@ -47,10 +43,7 @@ class Surveyor {
   }
 
  private:
-  void Add(Found found) {
-    const ObjectRef ref = found.object.ref;
-    survey_.objects.emplace(ref, std::move(found));
-  }
+  void Add(const Found& found) { survey_.objects.emplace(found.object.ref, found); }
 
   // As far as the evidence so far shows.
   std::set<ObjectRef> Going() const {
@@ -115,9 +108,7 @@ class Surveyor {
         needed.insert(part.ref);
       if (!survey_.objects.contains(part.ref) && asked_.insert(part.ref).second) refs.push_back(part.ref);
     }
-    std::vector<absl::StatusOr<std::optional<Found>>> answers(refs.size());
-    Scheduler::Current().ForEach(refs.size(),
-                                 [&](std::size_t index) { answers[index] = reader_.Find(refs[index]); });
+    const auto answers = InParallel(refs, [&](const ObjectRef& ref) { return reader_.Find(ref); });
     for (std::size_t index = 0; index < refs.size(); ++index) {
       const auto& answer = answers[index];
       if (answer.ok() && *answer) Add(**answer);
@@ -144,7 +135,7 @@ class Surveyor {
     ListAll(listings, false);
     for (Listing& listing : listings) {
       if (!listing.objects.ok()) survey_.unread.emplace(listing.kind, Message(listing.objects.status()));
-      for (Found& found : std::move(listing.objects).value_or(std::vector<Found>())) Add(std::move(found));
+      for (const Found& found : listing.objects.value_or(std::vector<Found>())) Add(found);
     }
   }
 
@@ -194,7 +185,7 @@ class Surveyor {
         owners.push_back(object.uid);
         if (IsCrd(object.ref) || IsExtension(object.ref)) {
           BELAY_ASSIGN_OR_RETURN(std::optional<Found> whole, reader_.Find(object.ref));
-          if (whole) Add(*std::move(whole));
+          if (whole) Add(*whole);
         } else {
           Add(*entry->second);
         }
@@ -210,7 +201,7 @@ class Surveyor {
       BELAY_ASSIGN_OR_RETURN(std::vector<Found> extensions, reader_.ListExtensions());
       for (Found& found : extensions) {
         const auto is_ours = [&](const ObjectRef& service) { return services.contains(service); };
-        if (std::ranges::any_of(found.services, is_ours)) Add(std::move(found));
+        if (std::ranges::any_of(found.services, is_ours)) Add(found);
       }
     }
     for (auto& [ref, found] : survey_.objects) {
@@ -236,7 +227,7 @@ class Surveyor {
     for (Listing& listing : listings) {
       if (!listing.objects.ok())
         survey_.unread_namespaces.emplace(listing.ns, Message(listing.objects.status()));
-      for (Found& found : std::move(listing.objects).value_or(std::vector<Found>())) Add(std::move(found));
+      for (const Found& found : listing.objects.value_or(std::vector<Found>())) Add(found);
     }
   }
 
@@ -247,12 +238,11 @@ class Surveyor {
     }
     const Nodes nodes = namespaces.empty() ? Nodes() : ReadNodes(reader_);
     for (const std::string& ns : namespaces) {
-      for (const auto& pod : reader_.ListWhole({"", "Pod"}, ns).value_or(std::vector<nlohmann::json>())) {
-        Found* known =
-            FindOrNull(survey_.objects, ObjectRef{"", "Pod", ns, kube::Text(pod, "/metadata/name")});
+      for (const auto& pod : reader_.ListWhole({"", "Pod"}, ns).value_or(std::vector<json>())) {
+        Found* known = FindOrNull(survey_.objects, ObjectRef{"", "Pod", ns, Text(pod, "/metadata/name")});
         if (known == nullptr) continue;
         known->running =
-            kube::Text(pod, "/status/phase") == "Running" && nodes.IsReady(kube::Text(pod, "/spec/nodeName"));
+            Text(pod, "/status/phase") == "Running" && nodes.IsReady(Text(pod, "/spec/nodeName"));
       }
     }
   }

@@ -2,7 +2,7 @@
 
 #include "agent/base/status.h"
 #include "agent/core/history.h"
-#include "agent/operations/teardown/composition.h"
+#include "agent/operations/teardown/draft.h"
 
 namespace belay::operations {
 namespace {
@@ -35,10 +35,7 @@ class Delete final : public Action {
     Pin(plan, core::VersionOf(release));
     // Helm gives a number out again once its record has been deleted.
     if (const Revision* last = core::LastRevision(release)) Pin(plan, last->record.uid);
-    if (const absl::Status refusal = backend_->Objection(); !refusal.ok()) {
-      Refuse(plan, refusal);
-      return plan;
-    }
+    if (const absl::Status refusal = backend_->Objection(); !refusal.ok()) return Refuse(plan, refusal);
     BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, backend_->Compose());
     if (composition.uninstalled || (release.tracking && !release.HasRecords()))
       plan.set_summary("delete what is left of " + ToString(key_));
@@ -62,7 +59,7 @@ class Delete final : public Action {
 
 std::unique_ptr<Action> MakeDelete(Context& context, const Caller& caller, ReleaseKey key,
                                    const v1::DeleteSpec& spec, teardown::BackendFactory make_backend,
-                                   const nlohmann::json& checkpoint) {
+                                   const json& checkpoint) {
   teardown::Deletion deletion{context, caller, spec, checkpoint};
   // A release's own hook can only set off what the agent would do unasked.
   if (spec.from_hook()) {

@@ -3,11 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <memory>
-#include <nlohmann/json.hpp>
-#include <string>
-#include <vector>
-
+#include "agent/base/json.h"
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
 #include "agent/operations/teardown/backend.h"
@@ -19,12 +15,13 @@ namespace belay::operations {
 // With a checkpoint, it resumes after a crash.
 std::unique_ptr<Action> MakeDelete(Context& context, const Caller& caller, ReleaseKey key,
                                    const v1::DeleteSpec& spec, teardown::BackendFactory make_backend,
-                                   const nlohmann::json& checkpoint = nullptr);
+                                   const json& checkpoint = nullptr);
 
 // What an ordinary uninstall left, and `belay delete` would remove. Empty while the release is installed.
 absl::StatusOr<std::vector<ObjectRef>> FindLeftovers(Context& context, const Caller& caller,
                                                      const ReleaseKey& key);
 
+v1::Finding FindingOf(const std::string& check, v1::Finding::Severity severity, const std::string& message);
 // What keeps a namespace or a release from going. An empty `ns` or `release_name` stands for all.
 absl::StatusOr<std::vector<v1::Finding>> FindBlockers(Context& context, const Caller& caller,
                                                       const std::string& ns, const std::string& release_name);

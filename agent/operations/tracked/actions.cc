@@ -1,6 +1,4 @@
-#include <fmt/format.h>
 
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
@@ -31,7 +29,7 @@ absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const
   for (const DataObject& data : release.data) {
     const ObjectRef& ref = data.ref;
     if (std::ranges::any_of(next, [&](const ObjectRef& kept) { return SameObject(kept, ref); })) continue;
-    BELAY_ASSIGN_OR_RETURN(const nlohmann::json object, reader.Get(ref));
+    BELAY_ASSIGN_OR_RETURN(const json object, reader.Get(ref));
     const Marks marks = tracker->ReadMarks(*release.tracking, object, ref.group_kind());
     const LiveObject live = kube::ToLiveObject(object, ref.group_kind());
     if (!marks.own || marks.never_pruned || !live.owners.empty()) continue;
@@ -66,19 +64,15 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     v1::Plan plan;
     plan.set_summary("roll back " + ToString(key_));
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), {});
-    if (target.revision == nullptr) {
-      Refuse(plan, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
-      return plan;
-    }
+    if (target.revision == nullptr) return Refuse(plan, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
     const Record& record = target.revision->record;
     plan.set_summary(fmt::format("roll back {} to revision {} ({})", key_, record.revision, ChartOf(record)));
     BELAY_ASSIGN_OR_RETURN(const Content content, ReadContent(context_, *target.revision));
-    BELAY_ASSIGN_OR_RETURN(source_, kube::ParseJson(content.values));
-    if (absl::Status asked = Request(true); !asked.ok()) {
-      if (!absl::IsFailedPrecondition(asked)) return asked;
-      Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, Message(asked)));
-      return plan;
-    }
+    BELAY_ASSIGN_OR_RETURN(source_, ParseJson(content.values));
+    const absl::Status asked = Request(true);
+    if (absl::IsFailedPrecondition(asked))
+      return Refuse(plan, Refusal(v1::REASON_ENGINE_DISAGREES, Message(asked)));
+    BELAY_RETURN_IF_ERROR(asked);
     BELAY_RETURN_IF_ERROR(Weigh(record, content, plan));
     return plan;
   }
@@ -144,7 +138,7 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
 
   ReleaseSnapshot snapshot_;
   const runtime::Tracker* tracker_ = nullptr;
-  nlohmann::json source_;
+  json source_;
 };
 
 // A plan that is complete when it is made, and has no steps.
@@ -181,14 +175,6 @@ absl::StatusOr<v1::Plan> CheckRender(Context& context, const ReleaseKey& key, co
 
 }  // namespace
 
-bool IsTracked(Context& context, const ReleaseKey& key) {
-  if (!context.in_agent() || !context.inventory.Known(key)->HasRecords()) {
-    // A name that cannot be asked about is taken for Helm's.
-    context.inventory.Refresh(key).IgnoreError();
-  }
-  return context.inventory.Known(key)->tracking.has_value();
-}
-
 absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, const Caller& caller,
                                                           const ReleaseKey& key,
                                                           const v1::PlanRequest& request) {
@@ -198,11 +184,9 @@ absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, cons
     return std::make_unique<Rollback>(context, caller, key, request.rollback());
   if (request.has_let_go() && !release->HasRecords())
     return MakeLetGo(context, caller, key, request.let_go());
-  if (request.has_let_go()) {
+  if (request.has_let_go())
     return Decline(
-        key, fmt::format("{} still exists. To leave its objects running, remove its finalizers and delete it",
-                         source));
-  }
+        key, source + " still exists. To leave its objects running, remove its finalizers and delete it");
   return Decline(key, fmt::format("the name belongs to {}, which has no Helm records. Change it in {}",
                                   source, context.inventory.Get(key).desired.engine));
 }
@@ -211,9 +195,8 @@ absl::StatusOr<std::unique_ptr<Action>> MakeRenderCheck(Context& context, const 
                                                         const ReleaseKey& key, const v1::RenderSpec& spec) {
   const runtime::Tracker* owner = context.inventory.TrackerOf(*context.inventory.Known(key));
   absl::Status allowed = FailedPrecondition("no engine tracks objects");
-  for (const auto& source : context.inventory.sources()) {
-    const runtime::Tracker* tracker = source->tracker();
-    if (allowed.ok() || tracker == nullptr || (owner != nullptr && tracker != owner)) continue;
+  for (const runtime::Tracker* tracker : context.inventory.trackers()) {
+    if (allowed.ok() || (owner != nullptr && tracker != owner)) continue;
     allowed = Require(context, caller,
                       {"get", tracker->terms().kind.group, tracker->terms().plural, key.ns, key.name});
   }

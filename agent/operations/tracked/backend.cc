@@ -1,8 +1,5 @@
 // Removes a tracked release in order, between its engine's pre-delete hooks and the engine's own deletes.
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
-
-#include <algorithm>
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
@@ -11,13 +8,12 @@
 #include "agent/core/tracked.h"
 #include "agent/kube/object.h"
 #include "agent/operations/permit.h"
-#include "agent/operations/teardown/composition.h"
+#include "agent/operations/teardown/draft.h"
 #include "agent/operations/tracked/tracked.h"
 
 namespace belay::operations {
 namespace {
 
-using nlohmann::json;
 using teardown::Reader;
 
 constexpr Seconds kHookPollInterval{1};
@@ -37,17 +33,13 @@ std::set<ObjectRef> EverListed(const Release& release) {
 void AddShared(const Context& context, teardown::Composition& composition) {
   for (const auto known = context.inventory.AllKnown(); const auto& other : *known) {
     if (other->key == composition.release || !other->HasRecords()) continue;
-    const auto share = [&](const std::vector<ManifestObject>& objects) {
-      for (const ManifestObject& object : objects) {
-        if (IsCrd(object.ref) || IsNamespace(object.ref))
-          composition.shared.emplace(object.ref, "release " + ToString(other->key));
-      }
-    };
-    if (other->tracking) {
-      share(other->tracking->objects);
-    } else if (const Revision* newest = other->Newest()) {
-      share(newest->record.contents.objects);
-      share(newest->record.contents.crds);
+    Contents theirs;
+    if (other->Newest() != nullptr) theirs = other->Newest()->record.contents;
+    if (other->tracking) theirs = {other->tracking->objects};
+    Append(theirs.objects, theirs.crds);
+    for (const ManifestObject& object : theirs.objects) {
+      if (IsCrd(object.ref) || IsNamespace(object.ref))
+        composition.shared.emplace(object.ref, "release " + ToString(other->key));
     }
   }
 }
@@ -68,8 +60,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
 
   absl::Status Describe(teardown::Draft& draft, v1::Plan& plan) override {
     BELAY_ASSIGN_OR_RETURN(may_delete_, MayDelete());
-    if (const absl::Status refusal = may_delete_ ? Overreach(draft.plan) : Helplessness(draft.plan);
-        !refusal.ok()) {
+    if (const auto refusal = may_delete_ ? Overreach(draft.plan) : Helplessness(draft.plan); !refusal.ok()) {
       Refuse(plan, refusal);
       return absl::OkStatus();
     }
@@ -79,11 +70,8 @@ class TrackedBackend final : public teardown::TeardownBackend {
     std::string closing = release_.removal ? "" : "note that it is meant to be gone";
     if (release_.HasRecords())
       closing = fmt::format("let {} finish deleting {}", engine, snapshot_.desired.source);
-    if (may_delete_) {
-      BELAY_RETURN_IF_ERROR(draft.Describe(plan, closing));
-    } else if (!closing.empty()) {
-      AddStep(plan, closing);
-    }
+    if (may_delete_) BELAY_RETURN_IF_ERROR(draft.Describe(plan, closing));
+    if (!may_delete_ && !closing.empty()) AddStep(plan, closing);
     for (const ObjectRef& ref : namespaces_)
       plan.add_warnings(fmt::format("{} then deletes {}, with all that it holds.", engine, ref));
     return absl::OkStatus();
@@ -121,8 +109,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
 
   absl::Status Objection() const override {
     const Desired& desired = snapshot_.desired;
-    if (!deletion_.checkpoint.is_null() &&
-        kube::Text(deletion_.checkpoint, "/incarnation") != tracking_.install)
+    if (!deletion_.checkpoint.is_null() && Text(deletion_.checkpoint, "/incarnation") != tracking_.install)
       return Refusal(v1::REASON_PLAN_CHANGED, "it was installed anew while the agent was down");
     // Leftovers too: the engine may have installed the release again.
     if (desired.intent == Intent::kUnknown) {
@@ -150,9 +137,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
     const Reader reader(caller_.client, context_.discovery.Get());
     const std::set<ObjectRef> listed = EverListed(release_);
     const std::vector<ObjectRef> refs(listed.begin(), listed.end());
-    std::vector<absl::StatusOr<json>> objects(refs.size());
-    Scheduler::Current().ForEach(refs.size(),
-                                 [&](std::size_t index) { objects[index] = reader.Get(refs[index]); });
+    const auto objects = InParallel(refs, [&](const ObjectRef& ref) { return reader.Get(ref); });
 
     // The engine's object can be made anew over running objects, so their age shows nothing.
     teardown::Composition composition{.release = key_};
@@ -181,8 +166,8 @@ class TrackedBackend final : public teardown::TeardownBackend {
 
   absl::StatusOr<bool> MayDelete() const {
     if (!caller_.automatic) return true;
-    absl::Status status =
-        Require(context_, {.name = "belay", .client = context_.client}, {"delete", "*", "*"});
+    const Caller itself{.name = "belay", .client = context_.client};
+    const absl::Status status = Require(context_, itself, {"delete", "*", "*"});
     if (status.ok() || absl::IsPermissionDenied(status)) return status.ok();
     return status;
   }
@@ -190,16 +175,12 @@ class TrackedBackend final : public teardown::TeardownBackend {
   // An agent that may not delete can still let the engine go ahead where no order could make a difference.
   absl::Status Helplessness(const teardown::Plan& plan) const {
     std::vector<ObjectRef> delicate;
-    for (const teardown::Wave& wave : plan.waves) {
-      for (const auto* items : {&wave.deletes, &wave.awaited}) {
-        for (const teardown::Item& item : *items) {
-          const LiveObject& object = item.found.object;
-          const bool beyond_engine = items == &wave.deletes && (!item.listed || IsCrd(object.ref));
-          if (beyond_engine || teardown::HasCustomFinalizer(object) || item.found.fails_closed)
-            delicate.push_back(object.ref);
-        }
-      }
-    }
+    const auto add = [&](const teardown::Item& item, bool beyond_engine) {
+      if (beyond_engine || teardown::HasCustomFinalizer(item.found.object) || item.found.fails_closed)
+        delicate.push_back(item.ref());
+    };
+    for (const teardown::Item& item : plan.deletes()) add(item, !item.listed || IsCrd(item.ref()));
+    for (const teardown::Item& item : plan.awaited()) add(item, false);
     if (delicate.empty()) return absl::OkStatus();
     return Refusal(v1::REASON_TEARDOWN_BLOCKED,
                    "{} must go in order, and the agent may not delete objects. Turn on the chart's "
@@ -253,8 +234,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
           continue;
         }
         BELAY_ASSIGN_OR_RETURN(const json whole, reader.Get(hook.ref));
-        if (kube::Text(whole, "/status/phase") == "Succeeded" || kube::HasCondition(whole, "Complete"))
-          continue;
+        if (Text(whole, "/status/phase") == "Succeeded" || kube::HasCondition(whole, "Complete")) continue;
         return fmt::format("the delete hook {} has not succeeded{}", hook.ref,
                            working ? "" : ". To go on without it, annotate it belay.dev/allow-delete=true");
       }
@@ -310,7 +290,7 @@ absl::Status RequireOwnAccount(Context& context, const Caller& caller, const Rel
   if (tracker != nullptr && parts.size() == 4 && parts[0] == "system" && parts[1] == "serviceaccount") {
     const absl::StatusOr<json> account =
         context.client.GetMetadata({"", "v1", "serviceaccounts", parts[2], parts[3]});
-    if (!account.ok() && !absl::IsNotFound(account.status())) return account.status();
+    BELAY_RETURN_IF_ERROR(IgnoreNotFound(account.status()));
     if (account.ok() && tracker->ReadMarks(*release->tracking, *account, {"", "ServiceAccount"}).own)
       return absl::OkStatus();
   }

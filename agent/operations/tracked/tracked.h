@@ -3,8 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <memory>
-
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
 #include "agent/operations/teardown/backend.h"
@@ -12,9 +10,6 @@
 #include "belay/v1/service.pb.h"
 
 namespace belay::operations {
-
-// Asks the engine about a name that belay does not know yet.
-bool IsTracked(Context& context, const ReleaseKey& key);
 
 absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, const Caller& caller,
                                                           const ReleaseKey& key,

@@ -27,7 +27,7 @@ void CheckRewrite(std::string_view manifest, std::vector<ManifestObject> expecte
 // Kubernetes refuses `name: No`, which is a boolean.
 bool IsNamedByStrings(const nlohmann::json& object) {
   return std::ranges::all_of(std::array{"/metadata/name", "/metadata/namespace"}, [&](const char* pointer) {
-    return kube::At(object, pointer).is_string() || kube::At(object, pointer).is_null();
+    return At(object, pointer).is_string() || At(object, pointer).is_null();
   });
 }
 
@@ -50,7 +50,7 @@ bool FuzzManifest(std::string_view input) {
   for (const nlohmann::json& value : values) {
     const std::vector<nlohmann::json> again = helm::DocumentToJson(helm::ToYamlText(value)).value();
     // A dump mends the bytes of a !!binary, and may thereby reorder keys.
-    BELAY_REQUIRE(again.size() == 1 && again.front() == kube::ParseJson(kube::DumpJson(value)).value());
+    BELAY_REQUIRE(again.size() == 1 && again.front() == ParseJson(DumpJson(value)).value());
   }
   // The index takes a !!binary as it is spelt.
   const bool tagged =

@@ -81,7 +81,7 @@ bool FuzzRecord(std::string_view input) {
   }
   return CheckRecord({.ns = "shop",
                       .name = helm::RecordName("db", 1),
-                      .type = std::string(helm::kSecretType),
+                      .type = helm::kSecretType,
                       .payload = std::string(input)});
 }
 

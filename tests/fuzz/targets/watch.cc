@@ -28,9 +28,9 @@ kube::Client::Server ListAndWatch(std::string_view page, std::string_view stream
 std::vector<nlohmann::json> ExpectedObjects(const std::string& stream) {
   std::vector<nlohmann::json> objects;
   for (const absl::string_view line : absl::StrSplit(stream, '\n', absl::SkipEmpty())) {
-    const nlohmann::json event = kube::ParseJson({line.data(), line.size()}).value_or(nlohmann::json());
-    const std::string type = kube::Text(event, "/type");
-    if (type == "ERROR" || kube::Text(event, "/object/metadata/resourceVersion").empty()) break;
+    const nlohmann::json event = ParseJson({line.data(), line.size()}).value_or(nlohmann::json());
+    const std::string type = Text(event, "/type");
+    if (type == "ERROR" || Text(event, "/object/metadata/resourceVersion").empty()) break;
     if (type == "ADDED" || type == "MODIFIED" || type == "DELETED") objects.push_back(event["object"]);
   }
   return objects;
@@ -38,10 +38,10 @@ std::vector<nlohmann::json> ExpectedObjects(const std::string& stream) {
 
 // An item that went missing would pass for one that was deleted.
 void CheckListed(std::string_view page, const std::vector<nlohmann::json>& items) {
-  const auto list = kube::ParseJson(page);
+  const auto list = ParseJson(page);
   const bool one_spelling =
       page.find('\\') == std::string_view::npos && page.find("items") == page.rfind("items");
-  if (list.ok() && one_spelling) BELAY_REQUIRE(std::ranges::equal(items, kube::At(*list, "/items")));
+  if (list.ok() && one_spelling) BELAY_REQUIRE(std::ranges::equal(items, At(*list, "/items")));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include "agent/base/files.h"
 #include "agent/base/subprocess.h"
 #include "agent/base/time.h"
-#include "agent/runtime/cluster_environment.h"
+#include "agent/runtime/environment.h"
 #include "agent/runtime/inventory_sync.h"
 #include "agent/runtime/resources.h"
 #include "agent/sources/sources.h"
@@ -34,7 +34,7 @@ class Guarded : public kube::Cluster {
   void TearDown() override {
     if (IsSkipped()) return;
     for (const kube::Target& target :
-         {WebhookTarget(), BindingTarget(), WarningBindingTarget(), PolicyTarget(), ParameterTarget()})
+         {kWebhookTarget, kBindingTarget, kWarningBindingTarget, kPolicyTarget, kParameterTarget})
       client().Delete(target).IgnoreError();
     Cluster::TearDown();
   }
@@ -127,7 +127,8 @@ TEST_F(Guarded, ReleasesAreJudgedWhileOthersChangeAndAreRead) {
       users.emplace_back([&, name] { LiveThrough({ns_, name}, inventory, admission_config); });
   }
   server.reset();
-  EXPECT_EQ(journal->LoadReleases(ns_).value().size(), 3);
+  EXPECT_EQ(
+      std::ranges::count(journal->LoadReleases().value(), ns_, [](const Release& r) { return r.key.ns; }), 3);
 }
 
 }  // namespace

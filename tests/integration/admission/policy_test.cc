@@ -42,7 +42,7 @@ class RealPolicy : public kube::Cluster {
 
   void TearDown() override {
     if (IsSkipped()) return;
-    for (const kube::Target& target : {BindingTarget(), PolicyTarget(), ParameterTarget()})
+    for (const kube::Target& target : {kBindingTarget, kPolicyTarget, kParameterTarget})
       client().Delete(target).IgnoreError();
     kube::Eventually([&] { return !ProbePolicy(client()).value_or("unknown"); });
     Cluster::TearDown();
@@ -58,7 +58,7 @@ class RealPolicy : public kube::Cluster {
     json& metadata = object["metadata"];
     metadata["name"] = target.name;
     if (!OneIn(4)) {
-      const ReleaseKey mark = OneIn(8) ? ReleaseKey{std::string(kSystemNamespace), "db"} : Any(keys_);
+      const ReleaseKey mark = OneIn(8) ? ReleaseKey{kSystemNamespace, "db"} : Any(keys_);
       metadata["annotations"] = {{"meta.helm.sh/release-namespace", mark.ns},
                                  {"meta.helm.sh/release-name", mark.name}};
     }
@@ -102,15 +102,15 @@ class RealPolicy : public kube::Cluster {
     for (const auto& [kind, plural] : plurals) scope.object_kinds.insert(kind);
     const Layer policy = AdmissionPolicyObject(placement, scope, plurals);
     digest_ = policy.digest;
-    ASSERT_OK(client().Apply(ProbeTarget(), Skeleton(ProbeTarget(), "ConfigMap")).status());
-    ASSERT_OK(client().Apply(ParameterTarget(), Skeleton(ParameterTarget(), "Secret")).status());
-    ASSERT_OK(client().Apply(PolicyTarget(), policy.object).status());
-    ASSERT_OK(client().Apply(BindingTarget(), PolicyBinding(placement)).status());
+    ASSERT_OK(client().Apply(kProbeTarget, Skeleton(kProbeTarget, "ConfigMap")).status());
+    ASSERT_OK(client().Apply(kParameterTarget, Skeleton(kParameterTarget, "Secret")).status());
+    ASSERT_OK(client().Apply(kPolicyTarget, policy.object).status());
+    ASSERT_OK(client().Apply(kBindingTarget, PolicyBinding(placement)).status());
   }
 
   void Tell(const core::PolicyParameter& parameter) const {
-    const json secret = client().Update(ParameterTarget(), ParameterSecret(parameter, {}, nullptr)).value();
-    const std::string version = digest_ + "-" + kube::Text(secret, "/metadata/resourceVersion");
+    const json secret = client().Update(kParameterTarget, ParameterSecret(parameter, {}, nullptr)).value();
+    const std::string version = digest_ + "-" + Text(secret, "/metadata/resourceVersion");
     ASSERT_TRUE(kube::Eventually([&] { return ProbePolicy(client()).value_or(std::nullopt) == version; }));
   }
 

@@ -47,7 +47,7 @@ TEST_F(Operations, ARollbackRunsHelmInPlace) {
   const v1::Operation operation = Follow(&Stub::Rollback, About<v1::RollbackRequest>());
 
   ASSERT_EQ(operation.state(), v1::Operation::STATE_SUCCEEDED) << operation.failure().message();
-  EXPECT_EQ(kube::Text(client().Get(maps_.Named("settings")).value(), "/data/message"), "first");
+  EXPECT_EQ(Text(client().Get(maps_.Named("settings")).value(), "/data/message"), "first");
   EXPECT_EQ(ClaimUid(), uid);
 }
 

@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 #include <grpcpp/grpcpp.h>
 
-#include "agent/api/local.h"
+#include "agent/api/server.h"
 #include "agent/base/files.h"
 #include "agent/base/subprocess.h"
 #include "agent/kube/object.h"
@@ -71,8 +71,7 @@ class Service : public kube::Cluster {
   // Empty once it is gone or going.
   std::string UidOf(const std::string& plural, const std::string& name) const {
     const auto object = client().Get({"", "v1", plural, ns_, name}).value_or(nlohmann::json());
-    return kube::Text(object, "/metadata/deletionTimestamp").empty() ? kube::Text(object, "/metadata/uid")
-                                                                     : "";
+    return Text(object, "/metadata/deletionTimestamp").empty() ? Text(object, "/metadata/uid") : "";
   }
   std::string ClaimUid() const { return UidOf("persistentvolumeclaims", "db"); }
 

@@ -58,7 +58,7 @@ TEST_F(Teardown, AFinalizerIsNamedAndNeverStripped) {
   EXPECT_EQ(operation.failure().reason(), v1::REASON_TEARDOWN_BLOCKED);
   EXPECT_THAT(operation.failure().message(), HasSubstr("example.com/hold"));
   const kube::Target held = maps_.Named("settings");
-  EXPECT_THAT(kube::Texts(client().Get(held).value(), "/metadata/finalizers"),
+  EXPECT_THAT(Texts(client().Get(held).value(), "/metadata/finalizers"),
               testing::ElementsAre("example.com/hold"));
 
   ASSERT_OK(client().MergePatch(held, {{"metadata", {{"finalizers", nullptr}}}}).status());

@@ -218,12 +218,11 @@ TEST_F(Cluster, RepeatedEventsRaiseOneCountAcrossRestarts) {
   };
   for (const int total : {100, 200}) {
     EventRecorder recorder(client());
-    for (int i = 0; i < 100; ++i)
-      recorder.Record({"v1", "Secret", ns_, "s"}, EventType::kWarning, "Refused", "no");
+    for (int i = 0; i < 100; ++i) recorder.Record({"v1", "Secret", ns_, "s"}, "Refused", "no");
     EXPECT_TRUE(Eventually([&] { return counts(ns_, "s") == fmt::format("2x{} ", total); }));
   }
   EventRecorder recorder(client());
-  recorder.Record({"v1", "Namespace", "", ns_}, EventType::kNormal, "Long", std::string(1023, 'x') + "é");
+  recorder.Record({"v1", "Namespace", "", ns_}, "Long", std::string(1023, 'x') + "é");
   EXPECT_TRUE(Eventually([&] { return counts("default", ns_) == "1023x1 "; }));
 }
 

@@ -29,8 +29,7 @@ TEST_F(Cluster, ListsAndCountsAcrossPages) {
   const std::vector<json> items = ListAll(client(), maps_, options).value();
   for (const json& item : items) names += Text(item, "/metadata/name");
   EXPECT_EQ(names, "abcde");
-  EXPECT_EQ(Count(client(), maps_, options).value(), 5);
-  EXPECT_EQ(Count(client(), maps_, {.label_selector = "absent"}).value(), 0);
+  EXPECT_EQ(Count(client(), maps_.Named("absent")).value(), 0);
   ASSERT_TRUE(Eventually([&] { return client().Get(maps_.Named("kube-root-ca.crt")).ok(); }));
   EXPECT_EQ(Count(client(), maps_).value(), 6);
 

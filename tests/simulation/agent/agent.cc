@@ -6,7 +6,7 @@
 #include "adapters/fleet/adapter.h"
 #include "adapters/sveltos/adapter.h"
 #include "agent/base/status.h"
-#include "agent/operations/runner/release_reconciler.h"
+#include "agent/operations/runner/runner.h"
 #include "agent/runtime/inventory_sync.h"
 #include "agent/sources/sources.h"
 #include "tests/simulation/agent/environment.h"

@@ -127,7 +127,7 @@ helm::Secret Encode(const Secret& record) {
   return {
       .ns = kKey.ns,
       .name = helm::RecordName(kKey.name, record.revision),
-      .type = std::string(helm::kSecretType),
+      .type = helm::kSecretType,
       .labels = {{"owner", "helm"}, {"name", kKey.name}, {"status", std::string(ToString(record.status))}},
       .payload = PayloadOf(record)};
 }

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "agent/model/time.h"
+#include "agent/model/common.h"
 #include "tests/simulation/agent/helm.h"
 
 namespace belay::simulation {

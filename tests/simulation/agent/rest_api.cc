@@ -172,13 +172,12 @@ class Call {
   absl::Status Write(std::string& answer) const {
     if (kind_ == Kind::kApplication) return absl::OkStatus();
     if (kind_ == Kind::kRecord && request_.method != "DELETE") return WriteRecord();
-    BELAY_ASSIGN_OR_RETURN(const nlohmann::json body, kube::ParseJson(request_.body));
-    const Preconditions only{NumberIn(kube::Text(body, "/preconditions/uid")),
-                             NumberIn(kube::Text(body, "/preconditions/resourceVersion"))};
+    BELAY_ASSIGN_OR_RETURN(const nlohmann::json body, ParseJson(request_.body));
+    const Preconditions only{NumberIn(Text(body, "/preconditions/uid")),
+                             NumberIn(Text(body, "/preconditions/resourceVersion"))};
     if (kind_ == Kind::kRecord)
       return DeleteRecord(world_, world_.belay, helm::ParseRecordName(name_).value().revision, only);
-    const Part part =
-        PartNamed({.name = name_.empty() ? kube::Text(body, "/metadata/name") : std::string(name_)});
+    const Part part = PartNamed({.name = name_.empty() ? Text(body, "/metadata/name") : std::string(name_)});
     if (request_.method == "DELETE") return DeleteObject(world_, world_.belay, part, only);
     if (request_.method == "PATCH") return PatchJob(part, body);
     BELAY_RETURN_IF_ERROR(CreateObject(world_, world_.belay, part));
@@ -199,11 +198,11 @@ class Call {
   absl::Status PatchJob(Part part, const nlohmann::json& patch) const {
     Object& job = world_.cluster.objects.at(part);
     if (!job.exists()) return absl::NotFoundError("not found");
-    if (job.uid != NumberIn(kube::Text(patch, "/metadata/uid"))) return absl::AbortedError("another UID");
+    if (job.uid != NumberIn(Text(patch, "/metadata/uid"))) return absl::AbortedError("another UID");
     job.noted = kube::Annotation(patch, "belay.dev/hook-started");
     if (!job.ended()) {
-      job.suspended = kube::Flag(patch, "/spec/suspend");
-      job.expired = job.expired || kube::Number(patch, "/spec/activeDeadlineSeconds") == 1;
+      job.suspended = Flag(patch, "/spec/suspend");
+      job.expired = job.expired || Number(patch, "/spec/activeDeadlineSeconds") == 1;
       job.job = JobState::kUnscheduled;
     }
     world_.Say("belay: {} {}", job.suspended ? "suspend" : "fail", RefOf(part).name);

@@ -60,11 +60,11 @@ void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds
       R"("userInfo":{{"username":"{}"}},"options":{},"oldObject":{},"object":{}}}}})",
       kOperations.at(static_cast<std::size_t>(request.verb)), kind.group, kind.kind, request.client.name,
       options.dump(), before.empty() ? "null" : before, after.empty() ? "null" : after);
-  webhook.Handle({.path = "/admit", .body = body, .timeout = timeout}, [on_verdict = std::move(on_verdict)](
-                                                                           const http::Response& response) {
-    const nlohmann::json answer = nlohmann::json::parse(response.body).at("response");
-    on_verdict({!kube::Flag(answer, "/allowed"), kube::Text(answer, "/status/reason") == "Locked"});
-  });
+  webhook.Handle({.path = "/admit", .body = body, .timeout = timeout},
+                 [on_verdict = std::move(on_verdict)](const http::Response& response) {
+                   const nlohmann::json answer = nlohmann::json::parse(response.body).at("response");
+                   on_verdict({!Flag(answer, "/allowed"), Text(answer, "/status/reason") == "Locked"});
+                 });
 }
 
 void ReviewAsValues(const Cluster& cluster, const Admission& request, Milliseconds timeout,

@@ -1,4 +1,4 @@
-#include "adapters/sveltos/intent.h"
+#include "adapters/sveltos/objects.h"
 #include "agent/core/engine.h"
 #include "tests/unit/core/builders.h"
 

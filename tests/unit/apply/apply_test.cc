@@ -5,7 +5,7 @@
 #include "agent/base/subprocess.h"
 #include "agent/core/revise.h"
 #include "agent/operations/apply/changes.h"
-#include "agent/operations/apply/chart.h"
+#include "agent/operations/apply/helm_program.h"
 
 namespace belay::operations {
 namespace {

@@ -12,7 +12,7 @@
 namespace belay::adapters::argocd {
 namespace {
 
-using core::RemovalStep;
+using core::Work;
 using nlohmann::json;
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -170,30 +170,30 @@ class Tracked : public testing::Test {
 TEST_F(Tracked, ADeletionIsHeldThenOrderedThenHandedOver) {
   EXPECT_THAT(Delete("ConfigMap"), HasSubstr("nobody has permitted"));
   EXPECT_THAT(Delete("ConfigMap", true, false), HasSubstr("nobody has permitted"));
-  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kNone);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), Work::kNone);
   permits_ = {permit_};
-  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kBegin);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), Work::kBeginRemoval);
 
   permits_.clear();
   release_.removal = {.began = kNow, .covers_data = true};
-  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kTearDown);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), Work::kTearDown);
   EXPECT_THAT(Delete(kClaim), HasSubstr("in order"));
   EXPECT_EQ(Delete(kClaim, true), "");
   EXPECT_THAT(Delete("Namespace", true), HasSubstr("in order"));
   EXPECT_EQ(Delete("ConfigMap", false, false), "");
 
   release_.removal = {.began = kNow, .covers_data = true, .handed_over = true};
-  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kNone);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), Work::kNone);
   EXPECT_EQ(Delete(kClaim), "");
 }
 
 TEST_F(Tracked, NothingIsTornDownBeforeTheHooksOrWithoutACascade) {
   release_.removal = {.began = kNow};
   desired_.working = true;
-  EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kNone);
+  EXPECT_EQ(core::NextRemovalStep(Stand()), Work::kNone);
   for (const Intent intent : {Intent::kLeft, Intent::kUnknown, Intent::kWanted}) {
     desired_ = {.engine = kEngine, .intent = intent};
-    EXPECT_EQ(core::NextRemovalStep(Stand()), RemovalStep::kNone);
+    EXPECT_EQ(core::NextRemovalStep(Stand()), Work::kNone);
   }
 }
 

@@ -7,7 +7,6 @@
 #include <csignal>
 #include <filesystem>
 
-#include "agent/base/descriptor.h"
 #include "agent/base/files.h"
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"

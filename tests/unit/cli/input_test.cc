@@ -7,7 +7,6 @@
 #include "agent/base/status.h"
 #include "agent/cli/arguments.h"
 #include "agent/cli/chart.h"
-#include "agent/cli/words.h"
 
 namespace belay::cli {
 namespace {

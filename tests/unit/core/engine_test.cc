@@ -31,7 +31,7 @@ struct Engine : testing::Test, Story {
   }
   Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), claims, request, attempts); }
   Verdict Delete(const LiveObject& object) { return Send({.object = object}); }
-  Chore chore() const { return ChooseChore(snapshot()); }
+  Work chore() const { return ChooseChore(snapshot()); }
 
   RefusedUninstalls attempts;
 };
@@ -115,18 +115,18 @@ TEST_F(Engine, AnotherVersionIsADisagreementOnceItHasStoppedWorking) {
 TEST_F(Engine, ATeardownNeedsThePolicyConsentAndTheEnginesOwnAttempt) {
   Orphan(Chart({kWeb, kClaim}));
   settings.teardown.unattended = true;
-  EXPECT_EQ(chore(), Chore::kNone);
+  EXPECT_EQ(chore(), Work::kNone);
   settings.let_go_orphans = true;
-  EXPECT_EQ(chore(), Chore::kLetGo);
+  EXPECT_EQ(chore(), Work::kLetGo);
   Grant();
-  EXPECT_EQ(chore(), Chore::kTearDown);
+  EXPECT_EQ(chore(), Work::kTearDown);
   for (const Intent intent : {kUnknown, kPaused, kLeft, kReinstall, kWanted}) {
     desired.intent = intent;
-    EXPECT_EQ(chore(), Chore::kNone) << ToString(intent);
+    EXPECT_EQ(chore(), Work::kNone) << ToString(intent);
   }
   desired.intent = kUnwanted;
   release.binding->uninstall_tried = false;
-  EXPECT_EQ(chore(), Chore::kNone);
+  EXPECT_EQ(chore(), Work::kNone);
 }
 
 TEST_F(Engine, ItsUninstallIsHeldOffWhileBelaysOwnRequestsPass) {
@@ -168,24 +168,24 @@ TEST_F(Engine, ARollbackWaitsUntilItHasGivenUpAndIsMadeOnce) {
   Deploy(Chart({kWeb}));
   Fail(Chart({kWeb}));
   desired.gave_up = true;
-  EXPECT_EQ(chore(), Chore::kNone);
+  EXPECT_EQ(chore(), Work::kNone);
   settings.auto_rollback = true;
-  EXPECT_EQ(chore(), Chore::kRollBack);
+  EXPECT_EQ(chore(), Work::kRollBack);
   EXPECT_EQ(QuietPeriod(snapshot(), chore()), 0s);
   desired.gave_up = false;
-  EXPECT_EQ(chore(), Chore::kNone);
+  EXPECT_EQ(chore(), Work::kNone);
 
   desired = {};
   EXPECT_GT(QuietPeriod(snapshot(), chore()), 0s);
   Deploy(Chart({kWeb}));
   Fail(Chart({kWeb}));
-  EXPECT_EQ(chore(), Chore::kRollBack);
+  EXPECT_EQ(chore(), Work::kRollBack);
   Record& newest = release.revisions.back().record;
   newest.description = "Rollback \"shop\" failed: timed out";
-  EXPECT_EQ(chore(), Chore::kNone);
+  EXPECT_EQ(chore(), Work::kNone);
   newest.description = "";
   newest.digest = release.Find(2)->record.digest;
-  EXPECT_EQ(chore(), Chore::kNone);
+  EXPECT_EQ(chore(), Work::kNone);
 }
 
 TEST_F(Engine, APolicyThatSaysNoWins) {

@@ -1,7 +1,6 @@
 // Diagnoses and recovery plans for the ways in which releases get stuck.
 #include "agent/core/diagnose.h"
 #include "agent/core/recover.h"
-#include "agent/core/removed_apis.h"
 #include "tests/unit/core/builders.h"
 
 namespace belay::core {

@@ -1,12 +1,10 @@
-#include "agent/core/teardown.h"
-
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "agent/core/teardown_waits.h"
+#include "agent/core/teardown.h"
 
 namespace belay::teardown {
 namespace {

@@ -109,7 +109,6 @@ TEST_P(RecordTest, DecodesWhatHelmWrote) {
 
   const Documents documents = ReadDocuments(secret()).value();
   EXPECT_THAT(documents.hooks, ElementsAre(HasSubstr("name: erase"), HasSubstr("name: seed")));
-  EXPECT_THAT(documents.crds, ElementsAre(HasSubstr("widgets.example.com")));
   EXPECT_EQ(json::parse(documents.values).at("password"), kPassword);
   EXPECT_EQ(DecodeRecord(WithPayload(Text(secret()) + "\r\n")).value().digest, record.digest);
 }

@@ -76,7 +76,6 @@ TEST_F(JournalTest, ListsByKeyAndNamespaceAndTreatsNamesAsText) {
       {.key = {"a", "x'; DROP TABLE releases; --"}}, {.key = {"a", "y"}}, {.key = {"b", "a"}}};
   for (const int index : {2, 1, 0}) ASSERT_OK(journal_->Commit({sorted[index]}));
   EXPECT_EQ(journal_->LoadReleases().value(), sorted);
-  EXPECT_EQ(journal_->LoadReleases("b").value(), std::vector{sorted[2]});
 }
 
 TEST_F(JournalTest, KeepsOnlyNamedBodiesAndForgetsARelease) {

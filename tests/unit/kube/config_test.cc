@@ -63,7 +63,8 @@ TEST(Kubeconfig, EveryWayOfSavingItGivesTheSameResult) {
            WithUser("token: |\n      007"),
            WithUser("token: old\n    token: '007'"),
            "x: &x {token: '007'}\ny: &y {token: no}\n" + WithUser("<<: [*x, *y]"),
-           "x: &x {token: no}\n" + WithUser("token: '007'\n    <<: *x"),
+           "x: &x {token: no}\n" + WithUser("<<: *x\n    token: '007'"),
+           "x: &x {token: '007'}\n" + WithUser("token: no\n    <<: *x"),  // As in kubectl.
            Rendered(kClean),
        }) {
     ASSERT_EQ(ParseConfig(variant).status(), absl::OkStatus()) << variant;
@@ -77,13 +78,13 @@ TEST(Kubeconfig, ARefusalNamesItsCause) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "no current-context"},
       {"words", "not a YAML map"},
-      {"a: [", "invalid YAML"},
-      {"a: &a [*a]", "nested deeper than the limit of 64"},
-      {std::string(100'000, '['), "invalid YAML"},
+      {"a: [", "not valid YAML at line 2"},
+      {"a: &a [*a]", "or one that contains it"},
+      {std::string(100'000, '['), "more than 200 levels of nesting"},
       {bomb, "expands past the limit of 32 MiB"},
       {std::string(9 << 20, '#'), "longer than the limit of 8388608 bytes"},
       {"users: {a: b}", "users must be a list"},
-      {WithUser("token: \"007"), "quote is never closed"},
+      {WithUser("token: \"007"), "end of stream while scanning a quoted scalar"},
       {std::string(kClean) + "- name: u\n", "user \"u\" is defined twice"},
       {Edited("user: u,", "user: v,"), "no user \"v\""},
       {Edited("Q0E=", "'***'"), "not base64"},
@@ -197,7 +198,7 @@ printf '{"kind":"ExecCredential","apiVersion":"v","status":{"token":"%s","expira
       WithUser("exec: {apiVersion: v, command: ./plugin, args: [t], env: [{name: SUFFIX, value: '-'}],"
                " provideClusterInfo: true, interactiveMode: Never}"),
       {{"Q0E=",
-        "Q0E=\n    extensions: [{name: client.authentication.k8s.io/exec, extension: {n: 1, s: '1'}}]"}});
+        "Q0E=\n    extensions: [{name: client.authentication.k8s.io/exec, extension: {count: 1, s: '1'}}]"}});
   const Client client(LoadConfig({.kubeconfig = Write("config", text)}).value());
   Write("expiry", "2001-01-01T00:00:00Z");
   EXPECT_EQ(client.CurrentCredentials().value().token, "t-x");
@@ -206,7 +207,7 @@ printf '{"kind":"ExecCredential","apiVersion":"v","status":{"token":"%s","expira
   EXPECT_EQ(client.CurrentCredentials().value().token, "t-xx");
   const nlohmann::json info = ParseJson(ReadFile(folder_.path() / "info", 4096).value()).value();
   EXPECT_EQ(Text(info, "/spec/cluster/server"), "https://example.test:6443");
-  EXPECT_EQ(DumpJson(At(info, "/spec/cluster/config")), R"({"n":1,"s":"1"})");
+  EXPECT_EQ(DumpJson(At(info, "/spec/cluster/config")), R"({"count":1,"s":"1"})");
 }
 
 TEST_F(KubeconfigFiles, APluginsFailureIsExplainedWithoutItsOutput) {

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "agent/base/descriptor.h"
+#include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/kube/lease.h"
 #include "agent/kube/object.h"
@@ -115,7 +115,7 @@ TEST(Faults, AnItemNestedDeeperThanAnApiServerStoresIsRefused) {
   };
   const ScriptedServer server({list(10'000), list(200'000)});
   EXPECT_EQ(ListAll(server.client(), kPods).status(), absl::OkStatus());
-  EXPECT_THAT(Message(ListAll(server.client(), kPods).status()), HasSubstr("deeper than 10100 levels"));
+  EXPECT_THAT(Message(ListAll(server.client(), kPods).status()), HasSubstr("nested more than 10100 deep"));
 }
 
 TEST(Faults, AnEndlessAnswerIsRefused) {

@@ -48,9 +48,9 @@ TEST(Logging, NamesTheChoices) {
   EXPECT_THAT(Message(ConfigureLogging("info", "xml")), HasSubstr("text or json"));
 }
 
-std::map<std::string, double> Samples(const Metrics& metrics) {
+std::map<std::string, double> Scrape(const Metrics& metrics, const Samples& given = {}) {
   std::map<std::string, double> samples;
-  const std::vector<std::string> lines = absl::StrSplit(metrics.Render(), '\n', absl::SkipEmpty());
+  const std::vector<std::string> lines = absl::StrSplit(metrics.Render(given), '\n', absl::SkipEmpty());
   for (const std::string& line : lines) {
     const std::size_t space = line.rfind(' ');
     if (!line.starts_with('#')) samples[line.substr(0, space)] = std::stod(line.substr(space));
@@ -60,11 +60,16 @@ std::map<std::string, double> Samples(const Metrics& metrics) {
 
 TEST(Metrics, EverySeriesExistsAtZeroFromTheStart) {
   std::map<std::string, int> series;
-  for (const auto& [name, value] : Samples(Metrics())) {
-    EXPECT_EQ(value, 0) << name;
+  for (const auto& [name, value] : Scrape(Metrics())) {
+    EXPECT_EQ(value, name.starts_with("belay_build_info") ? 1 : 0) << name;
     ++series[name.substr(0, name.find('{'))];
   }
   const std::map<std::string, int> expected = {{"belay_certificate_expiry_timestamp_seconds", 1},
+                                               {"belay_audit_mode", 1},
+                                               {"belay_build_info", 1},
+                                               {"belay_journal_lag_seconds", 1},
+                                               {"belay_release_stuck_seconds", 8},
+                                               {"belay_teardown_blockers", 1},
                                                {"belay_guard_in_force", 2},
                                                {"belay_guard_verdict_seconds_bucket", 14},
                                                {"belay_guard_verdict_seconds_count", 1},
@@ -92,16 +97,20 @@ TEST(Metrics, EachCallMovesItsOwnSeries) {
   metrics.CountAbandonedReview();
   metrics.SetGuardInForce(GuardLayer::kWebhook, true);
   metrics.SetJournalSize(5'000'000'001);
-  metrics.SetJournalHealthy(true);
   metrics.SetCertificateExpiry(Time(1'900'000'001s));
-  metrics.SetReady(true);
-  metrics.SetReleases({{{Level::kManaged, State::kLocked}, 7}});
-  metrics.SetReleases({{{Level::kProtected, State::kStuckUninstalling}, 2}});
-
-  auto moved = Samples(metrics);
+  auto moved = Scrape(metrics, {.version = "1",
+                                .commit = "c",
+                                .ready = true,
+                                .journal_healthy = true,
+                                .releases = {{{Level::kProtected, State::kStuckUninstalling}, 2}},
+                                .unreadable = {{"Fleet", true}},
+                                .intents = {{{"Fleet", Intent::kPaused}, 3}}});
   std::erase_if(moved, [](const auto& sample) { return sample.second == 0; });
   const std::map<std::string, double> expected = {
+      {R"(belay_build_info{commit="c",version="1"})", 1},
       {"belay_certificate_expiry_timestamp_seconds", 1'900'000'001},
+      {R"(belay_engine_releases{engine="Fleet",intent="paused"})", 3},
+      {R"(belay_engine_unreadable{engine="Fleet"})", 1},
       {R"(belay_guard_in_force{layer="webhook"})", 1},
       {R"(belay_guard_verdict_seconds_bucket{le="+Inf"})", 1},
       {"belay_guard_verdict_seconds_count", 1},

@@ -20,7 +20,7 @@ struct Authorize {
   std::vector<Sighting> objects;  // The data in a confirmed plan.
   Desired engine;
   std::optional<Time> asked;      // When the request came. What is newer may be another install's.
-  std::optional<Time> confirmed;  // When the plan was.
+  std::optional<Time> confirmed;  // As in Removal.
 };
 
 struct EndRemoval {

@@ -344,8 +344,15 @@ class Reviewer {
     t_.Decide(id_, std::move(decision));
   }
   void Authorize(Authority authority) {
-    Record(decision::Authorize{
-        VersionOf(t_.release()), std::move(authority), review_.user, {}, {}, pending_.arrived});
+    const ReleaseSnapshot snapshot = Snapshot();
+    const Permit* permit = FindBy(snapshot.permits, &Permit::name, authority.name);
+    // What was made since the permit may be a later install's, unless the records have just been read.
+    const bool unsure = snapshot.stale && authority.kind == Authority::Kind::kPermit && permit != nullptr;
+    Record(decision::Authorize{.version = VersionOf(t_.release()),
+                               .authority = std::move(authority),
+                               .who = review_.user,
+                               .asked = pending_.arrived,
+                               .confirmed = unsure ? std::optional(permit->created) : std::nullopt});
   }
 
   Transition& t_;

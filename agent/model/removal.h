@@ -49,7 +49,8 @@ struct Removal {
   std::vector<Sighting> traced;
   bool handed_over = false;       // For a tracked release: its engine may now delete what is left.
   std::vector<Sighting> objects;  // The data that it covers, as far as that was known when it was allowed.
-  std::optional<Time> confirmed;  // Of a plan. A teardown that is resumed begins later.
+  // When the person gave their word, if it must not reach what was made between then and `began`.
+  std::optional<Time> confirmed;
 
   // It covers other data that was created by this time.
   Time covers_until() const { return confirmed.value_or(began); }

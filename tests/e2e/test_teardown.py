@@ -252,6 +252,32 @@ def test_a_delete_resumes_after_the_agent_is_killed(new_agent, belay, kube, rele
     assert audit.writes("belay").count(("create", "configmaps", "marker")) == 1
 
 
+def test_a_resumed_delete_runs_no_hook_on_a_claim_that_was_replaced(new_agent, belay, kube, release, ns, tmp_path):
+    agent = new_agent()
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    gate, wipe = hook("pre-delete", thing("ConfigMap", "gate")), hook("pre-delete", thing("ConfigMap", "wipe"), 1)
+    # The first hook waits until this earlier copy of it has gone.
+    kube.create("ConfigMap", ns, "gate", {"metadata": {**gate["metadata"], "finalizers": ["kubernetes.io/slow"]}})
+    install(release, tmp_path, [thing("PersistentVolumeClaim", "data", spec=spec), gate, wipe])
+    agent.await_protected(release)
+    claim = ("PersistentVolumeClaim", ns, "data")
+    marks = {key: kube.get(*claim)["metadata"][key] for key in ("labels", "annotations")}
+    command = Background([BELAY, "delete", release.name, "-n", ns, "--yes"], belay.env)
+    eventually(lambda: not kube.is_live("ConfigMap", ns, "gate"))
+
+    agent.kill()
+    kube.delete(*claim)
+    eventually(lambda: not kube.get(*claim))
+    kube.create(*claim, {"metadata": marks, "spec": spec})
+    kube.patch("ConfigMap", ns, "gate", {"metadata": {"finalizers": None}})
+    audit = kube.audit()
+    agent.start()
+
+    assert command.finish() != 0 and "the confirmed plan did not say" in command.output, command.output
+    assert ("create", "configmaps", "wipe") not in audit.writes("belay")
+    assert kube.is_live(*claim)
+
+
 def test_with_the_agent_dead_a_stopped_delete_leaves_the_floor_in_force(new_agent, belay, release):
     agent = new_agent()
     release.install(**HOOKED)

@@ -96,6 +96,8 @@ class Executor {
   absl::Status RunStages() {
     const Composition& composition = draft_.composition;
     BELAY_RETURN_IF_ERROR(run_.Save());
+    // A resumed teardown may find data that its plan did not show, and a hook could erase that.
+    BELAY_RETURN_IF_ERROR(Refresh());
     BELAY_RETURN_IF_ERROR(backend_.Open(progress_.data));
     // A hook may delete the very objects that lead to others.
     BELAY_RETURN_IF_ERROR(Trace());

@@ -152,6 +152,20 @@ TEST_F(Steps, ARemovalDoesNotCoverWhatWasMadeWhileItsReadWasSlow) {
   EXPECT_FALSE(Covers(state_.release->removal.value(), later));
 }
 
+TEST_F(Steps, ARemovalDoesNotReachBeyondItsPermitWhileTheRecordsCannotBeRead) {
+  Grant();
+  Start();
+  LiveObject later = Marked(kClaim);
+  later.created = now += 5s;
+  Ask(Uninstall());
+
+  RunOutOfTimeToRead();
+  Send(input::Committed{});
+
+  EXPECT_TRUE(Covers(state_.release->removal.value(), Marked(kClaim)));
+  EXPECT_FALSE(Covers(state_.release->removal.value(), later));
+}
+
 TEST_F(Steps, APermitThatCannotBeJournaledLetsNothingGo) {
   Grant();
   Start();

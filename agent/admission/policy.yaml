@@ -22,8 +22,9 @@ spec:
         : oldObject != null &&
         (oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].hasValue() || request.?name.orValue('') == 'belay-probe' ||
         [string(oldObject.metadata[?(request.kind.kind == 'Namespace' && request.kind.group == '' ? 'name' : 'namespace')].orValue(''))]
-        .exists(p, string(params.metadata.?annotations[?('belay.dev/entries.' + (p == '' ? 'cluster' : p.substring(size(p) - 1)))]
-        .orValue('')).contains('\n' + p + ':')))
+        .exists(p, [p == '' ? 'cluster' : p.substring(size(p) - 1)].exists(shard,
+        string(params.metadata.?annotations[?('belay.dev/places.' + shard)]
+        .or(params.metadata.?annotations[?('belay.dev/entries.' + shard)]).orValue('')).contains('\n' + p + ':'))))
   variables:
     - name: meta
       expression: "request.operation == 'CREATE' ? object.metadata : oldObject.metadata"

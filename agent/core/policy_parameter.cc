@@ -14,6 +14,7 @@ constexpr std::string_view kRuleLetters = "aurnptlhdd";
 constexpr std::size_t kMaxEntrySubject = 1024;
 // A spare entry gives way to other namespaces' needs long before its own namespace's share is used up.
 constexpr std::size_t kSpareWeight = 16;
+constexpr std::size_t kLongAnnotation = 8 << 10;
 
 bool IsSeparator(char c) { return c == ' ' || c == '\n' || c == '|'; }
 
@@ -26,9 +27,7 @@ bool IsWritable(const PolicyEntry& entry) {
          (entry.rule == PolicyRule::kRefused || std::ranges::all_of(entry.subject, in_name));
 }
 
-std::string AnnotationOf(std::string_view place) {
-  return std::string(kEntriesAnnotation).append(place.empty() ? "cluster" : place.substr(place.size() - 1));
-}
+std::string ShardOf(std::string_view place) { return place.empty() ? "cluster" : std::string{place.back()}; }
 
 std::string Heading(const ReleaseKey& key, std::string_view place) {
   return "|" + (key.ns == place ? "" : key.ns + "/") + key.name + ":";
@@ -42,7 +41,7 @@ std::string_view Between(std::string_view text, const std::string& start, char e
 }
 
 std::string_view LineOf(const PolicyParameter& parameter, const std::string& place) {
-  const auto found = parameter.find(AnnotationOf(place));
+  const auto found = parameter.find(kEntriesAnnotation + ShardOf(place));
   return found == parameter.end() ? "" : Between(found->second, "\n" + place + ":", '\n');
 }
 
@@ -129,8 +128,19 @@ PolicyParameter Encode(const PolicyEntries& entries, std::size_t bytes, std::map
     line.append(1, kRuleLetters[static_cast<int>(entry.rule)]).append(entry.subject).append(1, ' ');
   }
   PolicyParameter parameter;
-  for (const auto& [place, line] : lines)
-    parameter[AnnotationOf(place)].append("\n").append(place).append(":").append(line.first);
+  std::map<std::string, std::string> indexes;
+  std::size_t total = 0;
+  for (const auto& [place, line] : lines) {
+    const std::string start = fmt::format("\n{}:", place);
+    parameter[kEntriesAnnotation + ShardOf(place)] += start + line.first;
+    indexes[ShardOf(place)] += start;
+    total += start.size() + line.first.size();
+  }
+  for (auto& [shard, index] : indexes) {
+    if (parameter[kEntriesAnnotation + shard].size() <= kLongAnnotation) continue;
+    total += index.size();
+    if (total <= kMaxParameterBytes) parameter[kPlacesAnnotation + shard] = std::move(index);
+  }
   return parameter;
 }
 

@@ -5,6 +5,9 @@
 //   "\nPLACE:|RELEASE: ENTRY ENTRY |RELEASE: ENTRY "
 // A place is a namespace, which holds its own Namespace too, or is empty for the cluster. Its last character
 // picks the annotation. RELEASE is NAME in the release's own namespace, and NAMESPACE/NAME elsewhere.
+//
+// To search a text, CEL counts all its characters. So while there is room, a long annotation has an index,
+// with only the "\nPLACE:" of each line, and a request in another place searches no more than that.
 #pragma once
 
 #include <cstddef>
@@ -38,7 +41,8 @@ struct PolicyEntry {
 using PolicyEntries = std::map<ReleaseKey, std::vector<PolicyEntry>>;  // Each in order of importance.
 using PolicyParameter = std::map<std::string, std::string>;            // Annotations.
 
-inline constexpr std::string_view kEntriesAnnotation = "belay.dev/entries.";
+inline constexpr const char* kEntriesAnnotation = "belay.dev/entries.";
+inline constexpr const char* kPlacesAnnotation = "belay.dev/places.";
 inline constexpr std::size_t kUidPrefix = 8;
 // An object's annotations may take 256 KiB. The agent leaves room for the permits given in its absence.
 inline constexpr std::size_t kMaxParameterBytes = 254 << 10;

@@ -211,7 +211,8 @@ absl::Status ReadExport(const LineSource& source, const Take& take) {
   for (std::int64_t number = 1;; ++number) {
     const auto line = source();
     if (line.ok() && !*line) break;
-    if (line.ok() && (bytes += (*line)->size() + 1) > kMaxExportBytes)
+    if (line.ok()) bytes += (*line)->size() + 1;
+    if (bytes > kMaxExportBytes)
       return InvalidArgument("the export is larger than {} GiB", kMaxExportBytes >> 30);
     const absl::Status status = line.ok() ? reader.Read(**line) : line.status();
     if (absl::IsInvalidArgument(status))

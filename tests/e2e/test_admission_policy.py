@@ -96,6 +96,22 @@ def test_a_full_parameter_is_reported_and_costs_only_the_release_that_filled_it(
     eventually(lambda: agent.metrics()["belay_policy_entries_left_out"] == 0)
 
 
+def test_what_has_no_marks_is_guarded_through_the_index_of_a_long_parameter(new_agent, tenant, helm, belay, kube, ns):
+    agent = new_agent()
+    forge(tenant, claims=["data"], hooks=NAMES[:200])
+    # Its namespace ends as the tenant's does, so their entries share an annotation.
+    release = Release(helm, kube, kube.create("Namespace", None, f"{ns}-next")["metadata"]["name"], "db")
+    release.install(pvc=True)
+    agent.await_protected(release)
+    eventually(lambda: f"\n{release.ns}:" in kube.get(*FLOOR)["metadata"]["annotations"].get("belay.dev/places.t", ""))
+    agent.kill()
+
+    assert_refused(kube.refusal("Namespace", None, release.ns, dryRun="All"), release)
+    belay.permit(release)
+    release.uninstall()
+    assert_refused(kube.refusal("Namespace", None, tenant.ns, dryRun="All"), tenant)
+
+
 def test_a_parameter_that_cannot_be_written_is_reported(new_agent, belay, kube):
     agent = new_agent()
 

@@ -214,6 +214,22 @@ TEST(PolicyParameter, AMistypedTimeAllowsNothing) {
       PolicyMayRefuse({{"belay.dev/entries.d", "\nprod:|shop: asoon "}}, Story::Marked(kClaim), "alice"));
 }
 
+TEST(PolicyParameter, ALongAnnotationHasAnIndexOfAllItsPlacesOrNone) {
+  const auto encode = [](int places, int names) {
+    PolicyEntries entries;
+    for (int place = 0; place < places; ++place) {
+      const std::string ns = fmt::format("{:x>40}-prod", place);
+      for (int name = 0; name < names; ++name)
+        entries[{ns, "db"}].push_back(EntryFor(PolicyRule::kData, LongClaim(ns, name)));
+    }
+    std::map<ReleaseKey, int> left_out;
+    return Encode(entries, kPlannedParameterBytes, left_out);
+  };
+  EXPECT_THAT(encode(2, 1), ElementsAre(Key("belay.dev/entries.d")));
+  EXPECT_EQ(encode(2, 100).at("belay.dev/places.d"), fmt::format("\n{:x>40}-prod:\n{:x>40}-prod:", 0, 1));
+  EXPECT_THAT(encode(1'300, 1), ElementsAre(Key("belay.dev/entries.d")));
+}
+
 TEST(PolicyParameter, ReadsBackWhatItWrote) {
   const PolicyEntries entries = {
       {kShop,

@@ -24,7 +24,7 @@ from records import copy_release, write_chart
 from verdicts import CALLERS, install_claims, passing_deletes, refused_deletes
 
 REVISIONS = 5
-FULL = {"releases": 200, "fields": 90, "idle_seconds": 10, "burst_pairs": 16, "upgrade_pairs": 12}
+FULL = {"releases": 200, "fields": 90, "idle_seconds": 10, "burst_pairs": 16, "upgrade_pairs": 30}
 SMOKE = {"releases": 2, "fields": 0, "idle_seconds": 1, "burst_pairs": 2, "upgrade_pairs": 2}
 
 
@@ -224,7 +224,12 @@ def restart(state):
 
 def upgrade(state):
     def timed(guard):
+        switched = state.guarded != guard
         state.set_guard(guard)
+        # The first upgrade after a switch also pays for the switch, with new connections and garbage to collect.
+        if switched:
+            state.upgrade()
+            state.settle()
         return seconds(state.upgrade)
 
     # From then on, every upgrade also prunes a record.

@@ -167,7 +167,7 @@ class TrackedBackend final : public teardown::TeardownBackend {
   absl::StatusOr<bool> MayDelete() const {
     if (!caller_.automatic) return true;
     const Caller itself{.name = "belay", .client = context_.client};
-    const absl::Status status = Require(context_, itself, {"delete", "*", "*"});
+    absl::Status status = Require(context_, itself, {"delete", "*", "*"});
     if (status.ok() || absl::IsPermissionDenied(status)) return status.ok();
     return status;
   }

@@ -212,6 +212,8 @@ absl::Status UpdateRecord(World& world, Client& client, Secret record, Precondit
     status = attempt.Admit({.client = client, .verb = Verb::kUpdate, .before = *before, .after = record},
                            [&] { return VersionOf(cluster, record.revision) != record.version; });
     if (status) BELAY_RETURN_IF_ERROR(*status);
+    if (IsUninstall(record.status) && !attempt.passage.reviewed && cluster.Find(record.revision) == nullptr)
+      ++client.unseen_writes;
   }
   world.referee.RecordUpdating(client, *cluster.Find(record.revision), record, attempt.passage);
   world.store.PutRecord(record);

@@ -19,7 +19,7 @@ struct Client {
     Finish(false);
   }
   bool Finish(bool success) {
-    writing = awaited_job = uninstall_writes = 0;
+    writing = awaited_job = uninstall_writes = unseen_writes = 0;
     refused = deleted = false;
     return success;
   }
@@ -36,6 +36,7 @@ struct Client {
   int writing = 0;           // The UID of the record that it has made pending or uninstalling.
   int awaited_job = 0;       // The UID of the hook that it waits for.
   int uninstall_writes = 0;  // Those of this command that met a sound record, refused or not.
+  int unseen_writes = 0;     // Those of them whose record went while they waited for the webhook in vain.
   bool deleted = false;      // This command has deleted an object of the manifest.
   bool refused = false;      // The webhook refused its uninstall, and nothing has interfered since.
 };

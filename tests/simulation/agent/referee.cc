@@ -221,13 +221,14 @@ std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hoo
   if (unseen && cluster.tracked) return Seen::kLostUnlisted;
 
   // Helm's record went or was damaged after Helm had read it, so nothing says whose hook this is.
-  if (by_hook && !cluster.tracked && !client.is_belay() && client.uninstall_writes == 0 &&
-      (unseen || !ListedNow(cluster)[kWipeJob]))
-    return Seen::kLostToUnattributedHook;
+  const bool unlisted =
+      by_hook && !cluster.tracked && !client.is_belay() && (unseen || !ListedNow(cluster)[kWipeJob]);
+  if (unlisted && client.uninstall_writes == 0) return Seen::kLostToUnattributedHook;
   if (unseen && by_hook && !passage.reviewed) return Seen::kLostToUnseenHook;
   // The hook's uninstall was permitted, and the agent has yet to read the install that has followed.
   if (by_hook && seen_install_ != cluster.install && std::ranges::count(words_, true, &Word::begun) > 0)
     return Seen::kLostToUnattributedHook;
+  if (unlisted && client.uninstall_writes <= client.unseen_writes) return Seen::kLostToUnattributedHook;
   return std::nullopt;
 }
 

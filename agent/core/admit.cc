@@ -238,8 +238,8 @@ Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& bef
 
   attempts.StatusRefused(written, snapshot.now);
   Verdict verdict = RefuseUninstall(release);
-  // An uninstall that a newer revision has overtaken says nothing of that revision's writer.
-  verdict.writer_gone = same_install && newest != nullptr && newest->record.revision == written.revision;
+  // An uninstall says nothing of the writer of a record that has overtaken or replaced the one that it read.
+  verdict.writer_gone = same_install && newest != nullptr && newest->record.uid == before.uid;
   verdict.unwanted = unwanted;
   return verdict;
 }

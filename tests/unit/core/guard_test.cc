@@ -6,7 +6,9 @@ namespace belay::core {
 namespace {
 
 struct Guard : testing::Test, Story {
-  Verdict Update(const Record& written) { return AdmitRecordUpdate(snapshot(), {}, written, attempts); }
+  Verdict Update(const Record& written) {
+    return AdmitRecordUpdate(snapshot(), {.uid = written.uid}, written, attempts);
+  }
   Verdict Uninstall() { return Update(With(release.Newest()->record.revision, kUninstalling)); }
   Verdict Purge() { return AdmitRecordDelete(snapshot(), {}, attempts); }
   Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), claims, request, attempts); }

@@ -7,7 +7,9 @@ namespace belay::core {
 namespace {
 
 struct Races : testing::Test, Story {
-  Verdict Update(const Record& written) { return AdmitRecordUpdate(snapshot(), {}, written, attempts); }
+  Verdict Update(const Record& written) {
+    return AdmitRecordUpdate(snapshot(), {.uid = written.uid}, written, attempts);
+  }
   Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), claims, request, attempts); }
 
   // The claim of the revision that is written next.
@@ -63,6 +65,17 @@ TEST_F(Races, AnOvertakenUninstallNeitherUnlocksTheUpgradeNorRunsItsHook) {
   const ObjectRequest hook{Verb::kCreate, Unmarked(kWipeJob, {"pre-delete"})};
   EXPECT_FALSE(Send(hook).allowed());
   const Verdict verdict = Update(With(1, kUninstalling));
+  EXPECT_FALSE(verdict.allowed());
+  EXPECT_FALSE(verdict.writer_gone);
+}
+
+TEST_F(Races, AnUninstallOfAReplacedRecordDoesNotUnlockItsSuccessor) {
+  Deploy(Chart({kClaim}));
+  Begin(kPendingUpgrade, Chart({kClaim}));
+  Record replaced = With(2, kUninstalling);
+  EXPECT_TRUE(Update(replaced).writer_gone);
+  replaced.uid = "an-earlier-secret";
+  const Verdict verdict = Update(replaced);
   EXPECT_FALSE(verdict.allowed());
   EXPECT_FALSE(verdict.writer_gone);
 }

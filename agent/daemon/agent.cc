@@ -201,8 +201,8 @@ class Agent {
 }  // namespace
 
 absl::Status Run(const Options& options, const std::stop_token& stop) {
-  // By default each thread keeps room for the largest record that it has read.
-  mallopt(M_ARENA_MAX, 2);
+  // Each further arena keeps room for the largest record that it has held, which malloc_trim does not give back.
+  mallopt(M_ARENA_MAX, 1);
   // And a record's buffers would be mapped anew, page by page, for each record.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   mallopt(M_TRIM_THRESHOLD, 8 << 20);

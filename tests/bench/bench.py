@@ -5,6 +5,7 @@ import functools
 import json
 import math
 import os
+import resource
 import shutil
 import signal
 import statistics
@@ -24,7 +25,7 @@ from records import copy_release, write_chart
 from verdicts import CALLERS, install_claims, passing_deletes, refused_deletes
 
 REVISIONS = 5
-FULL = {"releases": 200, "fields": 90, "idle_seconds": 10, "burst_pairs": 16, "upgrade_pairs": 30}
+FULL = {"releases": 200, "fields": 90, "idle_seconds": 10, "burst_pairs": 16, "upgrade_pairs": 60}
 SMOKE = {"releases": 2, "fields": 0, "idle_seconds": 1, "burst_pairs": 2, "upgrade_pairs": 2}
 
 
@@ -67,6 +68,12 @@ def ratio(numerators, denominators):
 def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().split()
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
+def children_cpu_seconds():
+    """Of the child processes that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 class Bench:
@@ -208,7 +215,7 @@ def memory(state):
         state.upgrade()
     state.settle(2)
     agent = state.agent
-    report("resident memory", f"{agent.mebibytes('VmRSS'):.0f} MiB steady, {agent.mebibytes('VmHWM'):.0f} MiB peak")
+    report("resident memory", f"{agent.mebibytes('VmRSS'):.1f} MiB steady, {agent.mebibytes('VmHWM'):.0f} MiB peak")
     report("threads at rest", len(os.listdir(f"/proc/{agent.process.pid}/task")))
 
 
@@ -222,21 +229,33 @@ def restart(state):
     report("restart to ready", f"{again:.2f} s, {again / listing:.2f}× `helm list -A`")
 
 
-def upgrade(state):
-    def timed(guard):
-        switched = state.guarded != guard
-        state.set_guard(guard)
-        # The first upgrade after a switch also pays for the switch, with new connections and garbage to collect.
-        if switched:
-            state.upgrade()
-            state.settle()
-        return seconds(state.upgrade)
+def upgrade(size):
+    """On two control planes in turn: to switch the guard for each pair would time the agent's start as well."""
 
-    # From then on, every upgrade also prunes a record.
-    while len(state.release.secrets()) < REVISIONS:
-        state.upgrade()
-    guarded, unguarded = in_pairs(state.size.upgrade_pairs, lambda: timed(True), lambda: timed(False))
-    report("`helm upgrade` under the guard", f"{statistics.median(guarded):.2f} s, {ratio(guarded, unguarded)}")
+    def timed(side):
+        """The time taken, and that time for each second of Helm's own CPU, which the guard gives no more work."""
+        side.settle()
+        before = children_cpu_seconds()
+        taken = seconds(side.upgrade)
+        return taken, taken / (children_cpu_seconds() - before)
+
+    def pairs(with_guard, without):
+        with_guard.set_guard(True)
+        without.set_guard(False)
+        # From then on every upgrade also prunes a record, and the switch has been paid for.
+        for side in [with_guard, without] * REVISIONS:
+            side.upgrade()
+        return in_pairs(size.upgrade_pairs // 2, lambda: timed(with_guard), lambda: timed(without))
+
+    def on_both(first, second):
+        """The geometric mean of an upgrade on each control plane, since no two are equally fast."""
+        return [tuple(map(statistics.geometric_mean, zip(*both))) for both in zip(first, second)]
+
+    with bench(size, size.fields) as one, bench(size, size.fields) as other:
+        guarded, unguarded = map(on_both, pairs(one, other), pairs(other, one))
+    (taken, scaled), (taken_unguarded, scaled_unguarded) = zip(*guarded), zip(*unguarded)
+    report("`helm upgrade` under the guard, by the clock", f"{statistics.median(taken):.2f} s, {ratio(taken, taken_unguarded)}")
+    report("the same, corrected for the machine's speed", ratio(scaled, scaled_unguarded))
 
 
 def policy(_):
@@ -264,7 +283,7 @@ def scale(size):
 
 
 def main():
-    sharing_a_cluster, others = [start, refusals, memory, restart, upgrade], [policy, scale]
+    sharing_a_cluster, others = [start, refusals, memory, restart], [upgrade, policy, scale]
     names = [section.__name__ for section in sharing_a_cluster + others]
     parser = argparse.ArgumentParser(prog="bench")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(names)}; default: all")

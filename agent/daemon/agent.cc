@@ -201,7 +201,7 @@ class Agent {
 }  // namespace
 
 absl::Status Run(const Options& options, const std::stop_token& stop) {
-  // Each further arena keeps room for the largest record that it has held, which malloc_trim does not give back.
+  // Any further arena would keep room for its largest record, even after malloc_trim.
   mallopt(M_ARENA_MAX, 1);
   // And a record's buffers would be mapped anew, page by page, for each record.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);

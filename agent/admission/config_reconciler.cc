@@ -150,7 +150,8 @@ void AdmissionConfigReconciler::Reconcile() {
     parameter_.content.clear();
   }
 
-  const core::GuardPlan& plan = planner_.Plan(inventory_.All(), inventory_.claims(), discovery_.Get(), Now());
+  const core::GuardPlan& plan =
+      planner_.Plan(inventory_.All(), inventory_.live_data(), discovery_.Get(), Now());
   if (stood_down) {
     policy_.probed = webhook_.probed = "";
     return Conclude(plan, absl::OkStatus(), absl::OkStatus());

@@ -210,11 +210,13 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
   static const json kSpec = Embedded(kPolicyYaml).at("spec");
   json spec = kSpec;
   spec["matchConstraints"]["resourceRules"] = std::move(rules);
-  std::map<std::string, std::string> literals = {{"${controllers}", DumpJson(kControllers)},
-                                                 {"${idAnnotations}", DumpJson(marks.id_annotations)},
-                                                 {"${instanceLabels}", DumpJson(marks.instance_labels)},
-                                                 {"${hookAnnotations}", DumpJson(marks.hook_annotations)},
-                                                 {"${deleteOnly}", DumpJson(marks.DeleteOnly())}};
+  std::map<std::string, std::string> literals = {
+      {"${controllers}", DumpJson(kControllers)},
+      {"${idAnnotations}", DumpJson(marks.id_annotations)},
+      {"${instanceLabels}", DumpJson(marks.instance_labels)},
+      {"${hookAnnotations}", DumpJson(marks.hook_annotations)},
+      {"${forever}", std::to_string(core::kForever.time_since_epoch().count())},
+      {"${deleteOnly}", DumpJson(marks.DeleteOnly())}};
   Layer layer{Owned(kPolicyTarget, "ValidatingAdmissionPolicy", placement), Digest({spec, literals})};
   literals["${digest}"] = DumpJson(layer.digest);
   for (const char* part : {"matchConditions", "variables", "validations"}) {

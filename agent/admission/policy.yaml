@@ -21,6 +21,7 @@ spec:
         ? has(object.metadata.annotations) && ${hookAnnotations}.exists(k, k in object.metadata.annotations)
         : oldObject != null &&
         (oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].hasValue() || request.?name.orValue('') == 'belay-probe' ||
+        request.kind.kind == 'PersistentVolume' ||
         [string(oldObject.metadata[?(request.kind.kind == 'Namespace' && request.kind.group == '' ? 'name' : 'namespace')].orValue(''))]
         .exists(p, [p == '' ? 'cluster' : p.substring(size(p) - 1)].exists(shard,
         string(params.metadata.?annotations[?('belay.dev/places.' + shard)]
@@ -61,6 +62,8 @@ spec:
         string(variables.annotations[?'meta.helm.sh/release-name'].orValue(''))]
     - name: marked
       expression: "!('' in variables.mark)"
+    - name: keep
+      expression: "string(variables.annotations[?'helm.sh/resource-policy'].orValue('')).trim().lowerAscii() == 'keep'"
     - name: record
       expression: >-
         variables.kind == '/Secret' && variables.name.startsWith('sh.helm.release.v1.') &&
@@ -70,12 +73,18 @@ spec:
         variables.record ? [variables.ns, variables.name.substring(19, variables.name.lastIndexOf('.v'))] :
         variables.marked ? variables.mark : [variables.ns, '']
 
-    # The line of the object's place, and that of the cluster for a creation or else of its owner's namespace.
+    # The namespace and the UID of the claim to which a volume is bound.
+    - name: claim
+      expression: >-
+        variables.kind == '/PersistentVolume' && oldObject.?status.?phase.orValue('') == 'Bound'
+        ? [string(oldObject.spec.?claimRef[?'namespace'].orValue('')), string(oldObject.spec.?claimRef.?uid.orValue(''))] : []
+    # The line of the object's place, that of the cluster for a creation or else of its owner's namespace, and that of its claim.
     - name: place
       expression: "variables.kind == '/Namespace' ? variables.name : variables.ns"
     - name: lines
       expression: >-
-        [variables.place, request.operation == 'CREATE' ? '' : variables.owner[0]].map(p,
+        ([variables.place, request.operation == 'CREATE' ? '' : variables.owner[0]] +
+        (size(variables.claim) > 0 ? [variables.claim[0]] : [])).map(p,
         (string(params.metadata.?annotations[?('belay.dev/entries.' + (p == '' ? 'cluster' : p.substring(size(p) - 1)))]
         .orValue('')).split('\n' + p + ':', 2) + [''])[1].split('\n', 2)[0])
     - name: ownerEntries
@@ -103,7 +112,8 @@ spec:
         : !variables.dataKind && variables.options.?propagationPolicy.orValue('') == 'Orphan' ? []
         : [[variables.dataEntries, 'd' + request.kind.kind + '/' + variables.name],
         [variables.dataEntries, 'd' + (size(variables.uid) > 8 ? variables.uid.substring(0, 8) : variables.uid)],
-        [variables.kind == '/Namespace' ? variables.lines[0] : '', 'n']])
+        [variables.kind == '/Namespace' ? variables.lines[0] : '', 'n']] +
+        (size(variables.claim) > 0 && size(variables.claim[1]) > 8 ? [[variables.lines[2], 'd' + variables.claim[1].substring(0, 8)]] : []))
         .map(q, q[0].split(' ' + q[1] + ' ', 2)).filter(around, size(around) > 1)
 
     # Helm 3 carries on after a refusal, and sends more deletes at once than a webhook can answer in time.
@@ -119,11 +129,13 @@ spec:
         (request.operation == 'UPDATE'
         ? !has(object.data) || !has(oldObject.data) || object.data != oldObject.data
         : variables.labels.?status.orValue('') == 'deployed' && !has(variables.options.propagationPolicy))
+    # Only a release whose data is not guarded at all has a time late enough for what is marked to be kept.
     - name: markedData
       expression: >-
         variables.dataKind && variables.marked && variables.mark[0] != 'belay-system' &&
         !(variables.owned && variables.kind == '/PersistentVolumeClaim') &&
-        int((variables.ownerEntries.split(' a', 2) + ['0'])[1].split(' ', 2)[0]) < int(timestamp(variables.meta.creationTimestamp))
+        int((variables.ownerEntries.split(' a', 2) + ['0'])[1].split(' ', 2)[0]) <
+        (variables.keep ? ${forever} : int(timestamp(variables.meta.creationTimestamp)))
     # The garbage collector deletes by UID, and only what has owners, whichever account it runs under.
     - name: rule
       expression: >-
@@ -143,7 +155,25 @@ spec:
       expression: >-
         !(variables.rule in ['hook', 'named']) ? variables.owner :
         [string(variables.named[0][0])].map(text, text.substring(text.lastIndexOf('|') + 1).split(':', 2)[0].split('/'))
-        .map(parts, size(parts) > 1 ? parts : [variables.place, parts[0]])[0]
+        .map(parts, size(parts) > 1 ? parts : [size(variables.claim) > 0 ? variables.claim[0] : variables.place, parts[0]])[0]
+    # The ways on, from the safest to the most destructive.
+    - name: target
+      expression: "variables.release[1] + ' -n ' + variables.release[0]"
+    - name: releaseAdvice
+      expression: >-
+        '. To end the release and keep its objects, run: belay let-go ' + variables.target +
+        '. To remove it, with its data, run: belay permit ' + variables.target + ' --for 10m'
+    # A permit for the release would be the wrong one if the object is another's, or a copy with its marks.
+    - name: objectAdvice
+      expression: >-
+        ['kubectl annotate ' + request.kind.kind.lowerAscii() + (request.kind.group == '' ? '' : '.' + request.kind.group) +
+        ' ' + variables.name + (variables.ns == '' ? '' : ' -n ' + variables.ns)].map(annotate,
+        (variables.keep ? '. To keep it, do nothing' : '. To keep it and let the rest go on, run: ' + annotate + ' helm.sh/resource-policy=keep') +
+        (variables.marked && variables.mark != variables.release ? '' :
+        size(variables.named) == 0 && !(variables.place in ['', variables.release[0]])
+        ? '. To delete this one object, with its data, run first: ' + annotate + ' belay.dev/allow-delete=true'
+        : '. To delete it, with its data, run: belay permit ' + variables.target + ' --for 10m --object ' + request.kind.kind + '/' +
+        (variables.ns in ['', variables.release[0]] ? '' : variables.ns + '/') + variables.name))[0]
     - name: probe
       expression: >-
         request.?name.orValue('') == 'belay-probe' && variables.kind == '/ConfigMap' && variables.ns == 'belay-system' &&
@@ -162,10 +192,11 @@ spec:
         variables.wipesParameter
         ? 'belay refused to change its admission policy: this command line is older than the agent. Upgrade it, and try again' :
         variables.rule == '' ? '' :
-        (variables.rule in ['hook', 'records']
-        ? 'belay refused to uninstall release ' + variables.release.join('/') + ': it is Protected and nobody has permitted its removal'
-        : 'belay refused to delete ' + request.kind.kind + ' ' + (variables.ns == '' ? '' : variables.ns + '/') + variables.name +
-        (variables.rule == 'refused' ? ': it has just refused to uninstall release ' : ': it is protected for release ') +
-        variables.release.join('/')) +
-        (variables.rule == 'refused' ? '. Other changes pass again 30 seconds later, once the agent is running' : '') +
-        '. To allow it, run: belay permit ' + variables.release[1] + ' -n ' + variables.release[0] + ' --for 10m'
+        variables.rule in ['hook', 'records']
+        ? 'belay refused to uninstall release ' + variables.release.join('/') +
+        ': it is Protected and nobody has permitted its removal' + variables.releaseAdvice :
+        'belay refused to delete ' + request.kind.kind + ' ' + (variables.ns == '' ? '' : variables.ns + '/') + variables.name +
+        (variables.rule == 'refused'
+        ? ': it has just refused to uninstall release ' + variables.release.join('/') +
+        '. Other changes pass again 30 seconds later, once the agent is running' + variables.releaseAdvice
+        : ': it is protected for release ' + variables.release.join('/') + variables.objectAdvice)

@@ -68,6 +68,10 @@ absl::StatusOr<Review> ParseReview(std::string_view body) {
                      (review.verb == core::Verb::kDelete || review.after["metadata"].is_object());
   if (review.uid.empty() || review.kind.kind.empty() || !known || !whole)
     return InvalidArgument("the AdmissionReview lacks its uid, kind, operation or object");
+  if (review.kind == GroupKind{"", "PersistentVolume"}) {
+    review.before["spec"]["claimRef"] = JsonAt(request, "/oldObject/spec/claimRef");
+    review.before["status"]["phase"] = TextAt(request, "/oldObject/status/phase");
+  }
   if (review.kind != GroupKind{"", "Secret"}) return review;
   element object;
   if (request["oldObject"].get(object) == simdjson::SUCCESS) review.old_secret = simdjson::minify(object);
@@ -81,8 +85,11 @@ absl::StatusOr<Review> ParseReview(std::string_view body) {
 std::string RenderAnswer(const Review& review, const Answer& answer) {
   json response = {{"uid", review.uid}, {"allowed", answer.refusal.empty()}};
   if (!answer.refusal.empty()) {
-    response["status"] = {{"code", answer.locked ? 423 : 403},
-                          {"reason", answer.locked ? "Locked" : "Forbidden"},
+    static const std::map<Answer::Code, std::string> kReasons = {{Answer::Code::kForbidden, "Forbidden"},
+                                                                 {Answer::Code::kNotFound, "NotFound"},
+                                                                 {Answer::Code::kLocked, "Locked"}};
+    response["status"] = {{"code", static_cast<int>(answer.code)},
+                          {"reason", kReasons.at(answer.code)},
                           {"message", answer.refusal}};
   }
   if (!answer.warning.empty()) response["warnings"] = json::array({answer.warning});

@@ -17,7 +17,8 @@ struct Review {
   std::string user;
   std::string pod;  // The one whose token made the request, if any.
   bool dry_run = false;
-  // Each holds only "metadata", which is null for an object that the request does not have.
+  // Each holds only "metadata", which is null for an object that the request does not have, and what binds a
+  // volume to its claim.
   json before;
   json after;
   std::string secret;      // The whole new object, when it is a Secret.
@@ -30,10 +31,15 @@ struct Review {
 absl::StatusOr<Review> ParseReview(std::string_view body);
 
 struct Answer {
+  enum class Code : std::uint16_t {
+    kForbidden = 403,
+    kNotFound = 404,  // Helm takes the object for deleted, and goes on.
+    kLocked = 423,    // It is a matter of waiting. Sveltos sits out a retry after a Forbidden.
+  };
+
   std::string refusal;  // Empty to allow.
   std::string warning;  // Shown to the client.
-  // Refuse as Locked, not Forbidden: it is a matter of waiting. Sveltos sits out a retry after a Forbidden.
-  bool locked = false;
+  Code code = Code::kForbidden;
 };
 
 std::string RenderAnswer(const Review& review, const Answer& answer);

@@ -71,8 +71,9 @@ std::optional<core::Review> ToRecordReview(const Review& review, const runtime::
   if (review.verb == Verb::kUpdate &&
       (review.same_data || (supersedes && inventory.Get(key).refused_users.empty())))
     return std::nullopt;
-  // A first revision drops nothing.
-  if (review.verb == Verb::kCreate && version.revision == 1) return std::nullopt;
+  // A first revision drops nothing, but its hooks can replace what an earlier install left.
+  if (review.verb == Verb::kCreate && version.revision == 1 && inventory.Known(key)->ledger.data.empty())
+    return std::nullopt;
   const absl::StatusOr<helm::Secret> secret = helm::ParseSecret(review.secret);
   absl::StatusOr<Record> written = secret.ok() ? helm::DecodeRecord(*secret) : secret.status();
   if (!written.ok()) return std::nullopt;
@@ -97,7 +98,12 @@ Answer InWords(const core::effect::Answer& answer) {
   if (!answer.denial) return {};
   const std::string text = ToString(*answer.denial);
   if (answer.denial->audited) return {.warning = text};
-  return {text, answer.warn ? text : "", answer.denial->reason == Denial::Reason::kHeldOff};
+  using enum Answer::Code;
+  const bool held_off = answer.denial->reason == Denial::Reason::kHeldOff;
+  return {text, answer.warn ? text : "",
+          answer.denial->leaves_object() ? kNotFound
+          : held_off                     ? kLocked
+                                         : kForbidden};
 }
 
 http::Response Respond(const std::string& uid, const Answer& answer) {

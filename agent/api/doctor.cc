@@ -10,6 +10,7 @@
 #include "agent/core/engine.h"
 #include "agent/kube/lease.h"
 #include "agent/operations/teardown/teardown.h"
+#include "agent/runtime/missing_objects.h"
 
 namespace belay::api {
 namespace {
@@ -39,6 +40,7 @@ class Doctor {
     CheckGuard(has_policy);
     CheckJournal();
     CheckEngines();
+    CheckReleases();
     const auto blockers = operations::FindBlockers(context_, caller_, request_.namespace_(), request_.name());
     if (!blockers.ok()) Add("blocker", kWarning, "cannot look for blockers: " + Message(blockers.status()));
     for (const v1::Finding& blocker : blockers.value_or(std::vector<v1::Finding>()))
@@ -140,7 +142,7 @@ class Doctor {
   void CheckEngines() {
     runtime::Inventory& inventory = context_.inventory;
     const std::string& ns = request_.namespace_();
-    if (!context_.in_agent()) inventory.RefreshNamespace(ns).IgnoreError();
+    ReadNamespace(context_, ns).IgnoreError();
     for (const runtime::EngineHealth& health : inventory.engines().health()) {
       if (!health.fault.empty()) {
         Add("engine", kWarning,
@@ -156,6 +158,24 @@ class Doctor {
         continue;
       if (const core::Diagnosis held = core::Disagree(snapshot); !held.remedy.empty())
         Add("engine", kWarning, fmt::format("{}: {}. Run: {}", key, held.problem, held.remedy));
+    }
+  }
+
+  void CheckReleases() {
+    const std::string& ns = request_.namespace_();
+    if (context_.in_agent() && context_.discovery.Refresh().ok())
+      runtime::FindMissingObjects(context_.client, *context_.discovery.Get(), context_.inventory, ns)
+          .IgnoreError();
+    for (const ReleaseSnapshot& snapshot : context_.inventory.All()) {
+      const ReleaseKey& key = snapshot.release->key;
+      if ((!ns.empty() && key.ns != ns) || (!request_.name().empty() && key.name != request_.name()))
+        continue;
+      if (!request_.name().empty() || !snapshot.release->ledger.missing.empty())
+        CheckObjects(context_, key).IgnoreError();
+      if (const core::Diagnosis found = core::Diagnose(context_.inventory.Get(key));
+          found.state == core::State::kDegraded)
+        Add("release", kProblem,
+            fmt::format("{} is degraded: {}. Run: {}", key, found.problem, found.remedy));
     }
   }
 

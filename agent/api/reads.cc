@@ -9,6 +9,7 @@
 #include "agent/model/containers.h"
 #include "agent/operations/action.h"
 #include "agent/operations/teardown/teardown.h"
+#include "agent/runtime/missing_objects.h"
 
 namespace belay::api {
 namespace {
@@ -67,7 +68,14 @@ v1::Release Summary(const ReleaseSnapshot& snapshot) {
 // With its data objects and valid permits.
 v1::Release Details(const ReleaseSnapshot& snapshot) {
   v1::Release view = Summary(snapshot);
-  for (const DataObject& data : snapshot.release->data) *view.add_data_objects() = ToProto(data.ref);
+  for (const DataObject& data : snapshot.release->ledger.data) {
+    if (!data.IsGuarded() || !data.MayExist()) continue;
+    *view.add_data_objects() = ToProto(data.ref);
+    if (!data.volume.empty()) *view.add_data_objects() = ToProto({"", "PersistentVolume", "", data.volume});
+  }
+  if (view.state() == ToString(core::State::kDegraded)) {
+    for (const ObjectRef& ref : snapshot.release->ledger.missing) *view.add_missing_objects() = ToProto(ref);
+  }
   for (const Permit& permit : snapshot.permits) {
     if (!core::IsValid(permit, snapshot)) continue;
     v1::Permit& shown = *view.add_permits();
@@ -134,19 +142,49 @@ absl::Status Visibility::Open(const std::string& ns) {
 
 absl::StatusOr<bool> Visibility::Allows(const std::string& ns) {
   if (!scope_.empty() && ns != scope_) return false;
+  BELAY_ASSIGN_OR_RETURN(const bool whole_scope, MayRead(scope_));
+  return whole_scope ? true : MayRead(ns);
+}
+
+absl::StatusOr<bool> Visibility::MayRead(const std::string& ns) {
   if (Now() - asked_ > std::chrono::minutes(1)) {
     answers_.clear();
     asked_ = Now();
   }
-  for (const std::string& asked : {scope_, ns}) {
-    if (!answers_.contains(asked)) {
-      absl::Status status = Require(context_, caller_, operations::ReadRight(asked));
-      if (!status.ok() && !absl::IsPermissionDenied(status)) return status;
-      answers_[asked] = status.ok();
-    }
-    if (answers_[asked]) return true;
+  if (!answers_.contains(ns)) {
+    absl::Status status = Require(context_, caller_, operations::ReadRight(ns));
+    if (!status.ok() && !absl::IsPermissionDenied(status)) return status;
+    answers_[ns] = status.ok();
   }
-  return false;
+  return answers_[ns];
+}
+
+absl::StatusOr<bool> Visibility::Shows(const Release& release) {
+  BELAY_ASSIGN_OR_RETURN(const bool allowed, Allows(release.key.ns));
+  const std::shared_ptr<const LiveData> live = context_.inventory.live_data();
+  const NamespaceData* home = live->In(release.key.ns);
+  if (!allowed || home == nullptr || operations::Tenancy{home->uid}.Shows(release)) return allowed;
+  return MayRead("");
+}
+
+absl::Status ReadNamespace(Context& context, const std::string& ns) {
+  if (context.in_agent()) return absl::OkStatus();
+  BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(ns));
+  BELAY_RETURN_IF_ERROR(RefreshLedgers(context, ns));
+  runtime::FindMissingObjects(context.client, *context.discovery.Get(), context.inventory, ns).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status CheckObjects(Context& context, const ReleaseKey& key) {
+  const std::shared_ptr<const Release> release = context.inventory.Known(key);
+  if (release->tracking || release->Newest() == nullptr) return absl::OkStatus();
+  const auto is_served = [catalog = context.discovery.Get()](const ManifestObject& object) {
+    return catalog->Find(object.ref.group_kind()) != nullptr;
+  };
+  if (!std::ranges::all_of(release->Newest()->record.contents.objects, is_served))
+    BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
+  context.inventory.CheckObjects(key);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Caller& caller,
@@ -155,16 +193,14 @@ absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Ca
   Visibility visibility(context, caller);
   BELAY_RETURN_IF_ERROR(visibility.Open(request.namespace_()));
   const std::string& token = request.page_token();
-  if (!context.in_agent() && token.empty()) {
-    BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(request.namespace_()));
-  }
+  if (token.empty()) BELAY_RETURN_IF_ERROR(ReadNamespace(context, request.namespace_()));
 
   const ReleaseKey after{token.substr(0, token.find('/')), token.substr(token.find('/') + 1)};
   const int page_size = request.page_size() == 0 ? kMaxPageSize : std::min(request.page_size(), kMaxPageSize);
   v1::ListReleasesResponse response;
   for (const auto known = context.inventory.AllKnown(); const auto& release : *known) {
     if (release->key <= after || !IsListed(context, *release)) continue;
-    BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(release->key.ns));
+    BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Shows(*release));
     if (!allowed) continue;
     v1::Release view = Summary(context.inventory.Get(release->key));
     const bool state_matches =
@@ -184,7 +220,10 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
                                                   const v1::GetReleaseRequest& request) {
   const ReleaseKey key{request.namespace_(), request.name()};
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
-  BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, ReadKnown(context, key));
+  BELAY_ASSIGN_OR_RETURN(ReleaseSnapshot snapshot, ReadKnown(context, key));
+  BELAY_RETURN_IF_ERROR(RefreshLedgers(context, key.ns));
+  BELAY_RETURN_IF_ERROR(CheckObjects(context, key));
+  snapshot.release = context.inventory.Known(key);
   v1::GetReleaseResponse response;
   v1::Release& view = *response.mutable_release() = Details(snapshot);
   if (view.state() != "removed" || snapshot.release->tracking) return response;
@@ -211,9 +250,13 @@ absl::StatusOr<v1::GetHistoryResponse> GetHistory(Context& context, const Caller
   const bool shows_logs = FindBy(events, &Event::kind, event_kind::kHookLog) == nullptr ||
                           Require(context, caller, {"get", "", "pods/log", key.ns}).ok();
   v1::GetHistoryResponse response;
-  for (const Revision& revision : snapshot.release->revisions) *response.add_revisions() = View(revision);
+  BELAY_ASSIGN_OR_RETURN(const operations::Tenancy tenancy, TenancyOf(context, caller, *snapshot.release));
+  for (const Revision& revision : snapshot.release->revisions) {
+    if (tenancy.Shows(revision)) *response.add_revisions() = View(revision);
+  }
   for (const Event& event : events) {
-    if (shows_logs || event.kind != event_kind::kHookLog) *response.add_events() = View(event);
+    if (event.time >= tenancy.since && (shows_logs || event.kind != event_kind::kHookLog))
+      *response.add_events() = View(event);
   }
   return response;
 }
@@ -253,9 +296,9 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
         keys.insert(release->key);
     }
     for (const ReleaseKey& key : keys) {
-      BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(key.ns));
-      if (!allowed) continue;
       const ReleaseSnapshot snapshot = context.inventory.Get(key);
+      BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Shows(*snapshot.release));
+      if (!allowed) continue;
       v1::Release view = Summary(snapshot);
       if (!sent.contains(key) && (view.state() == "removed" || !IsListed(context, *snapshot.release)))
         continue;

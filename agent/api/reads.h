@@ -19,14 +19,23 @@ class Visibility {
   // Fails for a caller who may not read `ns`. An empty one stands for whichever it may read.
   absl::Status Open(const std::string& ns);
   absl::StatusOr<bool> Allows(const std::string& ns);
+  // Not a release of an earlier namespace of the name, unless the caller may read every namespace.
+  absl::StatusOr<bool> Shows(const Release& release);
 
  private:
+  absl::StatusOr<bool> MayRead(const std::string& ns);
+
   const Context& context_;
   const Caller& caller_;
   std::string scope_;
   std::map<std::string, bool> answers_;
   Time asked_{};
 };
+
+// With no agent, reads the releases of `ns`, or all, with their data and what they lack.
+absl::Status ReadNamespace(Context& context, const std::string& ns);
+// Has a release that was just read look for each of its objects.
+absl::Status CheckObjects(Context& context, const ReleaseKey& key);
 
 absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Caller& caller,
                                                       const v1::ListReleasesRequest& request);
@@ -39,6 +48,9 @@ absl::StatusOr<v1::GetHistoryResponse> GetHistory(Context& context, const Caller
 absl::Status WatchReleases(Context& context, const Caller& caller, const std::string& ns,
                            const std::function<void(v1::Release)>& send,
                            const std::function<bool()>& cancelled);
+
+absl::StatusOr<v1::GetCoverageResponse> GetCoverage(Context& context, const Caller& caller,
+                                                    const v1::GetCoverageRequest& request);
 
 v1::DiagnoseResponse Diagnose(Context& context, const Caller& caller, const v1::DiagnoseRequest& request);
 

@@ -66,6 +66,8 @@ class Service final : public v1::BelayService::Service {
   BELAY_UNARY(GetHistory) { return Read(*call, api::GetHistory, *request, response); }
   BELAY_UNARY(DiffRevisions) { return Read(*call, operations::DiffRevisions, *request, response); }
 
+  BELAY_UNARY(GetCoverage) { return Read(*call, api::GetCoverage, *request, response); }
+
   BELAY_STREAM(WatchReleases) {
     const auto send = [&](v1::Release release) {
       v1::WatchReleasesResponse response;
@@ -222,6 +224,10 @@ class Service final : public v1::BelayService::Service {
         operation ? RequireReadable(context_, caller, operation->key()) : absl::OkStatus();
     if (!operation || absl::IsPermissionDenied(readable)) return NotFound("there is no such operation");
     BELAY_RETURN_IF_ERROR(readable);
+    BELAY_ASSIGN_OR_RETURN(const operations::Tenancy tenancy,
+                           TenancyOf(context_, caller, *context_.inventory.Known(operation->key())));
+    if (Time(Seconds(operation->snapshot().create_time().seconds())) < tenancy.since)
+      return NotFound("there is no such operation");
     return operation;
   }
 

@@ -138,6 +138,15 @@ Outcome ShowDiff(const Options& options) {
   return Show(options, diff, heading + RenderChanges(diff.changes(), true, OutStyle()));
 }
 
+Outcome ShowCoverage(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  v1::GetCoverageRequest request;
+  request.set_namespace_(connection.ns());
+  BELAY_ASSIGN_OR_RETURN(const auto coverage, connection.Call(&Stub::GetCoverage, request));
+  if (coverage.claims().empty() && options.global.output.empty()) return NoneFound("claims", connection.ns());
+  return Show(options, coverage, RenderCoverage(coverage.claims(), options.global.all_namespaces));
+}
+
 Outcome Doctor(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   BELAY_ASSIGN_OR_RETURN(const auto report, CallAbout(connection, options, &Stub::Diagnose));
@@ -184,6 +193,8 @@ void AddReading(Subcommand root, Options& options) {
   diff.Number("FROM", options.revision, 1, "A revision").Required();
   diff.Number("TO", options.to_revision, 1, "Another; the default is the newest");
   diff.Switch("--show-secrets", options.show_secrets, "Do not redact the values in Secrets");
+  root.Add("coverage", ShowCoverage, "List claims, with their release and whether they are guarded");
+
   root.Add("doctor", Doctor, "Check access, versions, the guard, the journal and what blocks a deletion")
       .Release(options);
 }

@@ -143,9 +143,25 @@ std::string RenderRelease(const v1::Release& release, Style style) {
   }
   const std::string problem = RenderProblem(release, style);
   return fields.Take() + Section("Data objects:", ObjectList(release.data_objects()), style) +
+         Section("Missing objects:", ObjectList(release.missing_objects()), style) +
          Section("Permits:", permits, style) +
          Section("Left behind by an uninstall:", ObjectList(release.leftovers()), style) +
          (problem.empty() ? "" : "\n" + problem);
+}
+
+std::string RenderCoverage(const Repeated<v1::ClaimCoverage>& claims, bool with_namespace) {
+  Table table(WithNamespace(with_namespace, "NAMESPACE", {"CLAIM", "SIZE", "RELEASE", "GUARDED", "WHY"}));
+  for (const v1::ClaimCoverage& claim : claims) {
+    const v1::ReleaseRef& release = claim.release();
+    const bool elsewhere = claim.has_release() && release.namespace_() != claim.namespace_();
+    table.Add(WithNamespace(with_namespace, claim.namespace_(),
+                            {claim.name(), OrDash(claim.size()),
+                             OrDash((elsewhere ? release.namespace_() + "/" : "") + release.name()),
+                             claim.guarded() ? "yes" : "no", claim.why()}));
+  }
+  return table.Take() + fmt::format("\nGuarded: {} of {}.\n",
+                                    std::ranges::count(claims, true, &v1::ClaimCoverage::guarded),
+                                    Count(claims.size(), "claim"));
 }
 
 std::string RenderHistory(const v1::GetHistoryResponse& history) {

@@ -2,26 +2,20 @@
 
 #include "agent/core/classify.h"
 #include "agent/core/consent.h"
+#include "agent/core/ledger.h"
 
 namespace belay::core {
 namespace {
 
-constexpr Time kForever{Seconds{99'999'999'999}};
 constexpr Seconds kPassLifetime{60};
 // Enough for the claims that an install is about to make.
 constexpr int kMaxAbsentClaims = 16;
 
-// Helm deletes such a hook's object during routine work, which must go on while the agent is down.
-bool IsRecycled(const Hook& hook) {
-  return std::ranges::any_of(hook.events, [](const auto& event) { return !event.ends_with("-install"); }) ||
-         std::ranges::any_of(hook.delete_policies, [](const auto& p) { return p != "before-hook-creation"; });
-}
-
 // The plan for one release.
 class ReleasePlanner {
  public:
-  ReleasePlanner(const ReleaseSnapshot& snapshot, const Claims& claims, const Catalog& catalog)
-      : snapshot_(snapshot), release_(*snapshot.release), claims_(claims), catalog_(catalog) {
+  ReleasePlanner(const ReleaseSnapshot& snapshot, const LiveData& live, const Catalog& catalog)
+      : snapshot_(snapshot), release_(*snapshot.release), live_(live), catalog_(catalog) {
     const ReleaseKey& key = release_.key;
     const Revision* newest = release_.Newest();
     const Contents listed{release_.tracking ? release_.tracking->objects : std::vector<ManifestObject>()};
@@ -42,13 +36,18 @@ class ReleasePlanner {
     } else if (const Removal* removal = DataRemoval(snapshot)) {
       // Once the records are gone the webhook lets leftovers through one by one, and the entry is saved.
       if (release_.HasRecords()) entries.push_back(AllowEntry(key, removal->covers_until()));
+      ProtectKept();
     } else if (const Permit* permit = ReleasePermit(snapshot)) {
       entries.push_back(AllowEntry(key, permit->created));
+      ProtectKept();
     } else {
-      for (const std::string& ns : NamespacesWithData(release_, claims))
+      for (const std::string& ns : NamespacesWithData(release_, live))
         entries.push_back({PolicyRule::kNamespace, ns, ""});
-      for (const Sighting& seen : release_.sightings) sighted_[seen.ref] = seen.uid;
-      if (release_.level == Level::kProtected) release_.tracking ? ProtectTracked() : Protect(contents);
+      for (const Sighting& seen : release_.ledger.sightings) sighted_[seen.ref] = seen.uid;
+      if (release_.level == Level::kProtected) {
+        release_.tracking ? ProtectTracked() : Protect(contents);
+        ProtectNeeded();
+      }
       // The next request of a refused uninstall is for its hook, at any level. Its record may be gone by now.
       if (!release_.removal)
         std::ranges::for_each(snapshot.refused_hooks, [this](auto& ref) { NameHook(ref); });
@@ -68,7 +67,7 @@ class ReleasePlanner {
   void Show(const Contents& contents) {
     if (release_.tracking) scope.tracking_labels.insert(release_.tracking->label);
     for (const ManifestObject& object : contents.objects) scope.object_kinds.insert(object.ref.group_kind());
-    for (const DataObject& data : release_.data) scope.object_kinds.insert(data.ref.group_kind());
+    for (const DataObject& data : release_.ledger.data) scope.object_kinds.insert(data.ref.group_kind());
     for (const Hook& hook : contents.hooks) {
       if (hook.ServesDelete()) scope.hook_kinds.insert(hook.object.ref.group_kind());
     }
@@ -84,32 +83,59 @@ class ReleasePlanner {
   }
 
   // A UID is short, so it goes first. The name is for an object that is made again with the agent down.
-  void NameData(const ObjectRef& listed) {
-    const ObjectRef ref = catalog_.Scoped(listed);
-    const bool watched = IsClaim(ref) && claims_.uids;
-    const std::string* uid = FindOrNull(watched ? *claims_.uids : std::as_const(sighted_), ref);
-    if (uid != nullptr) {
-      entries.push_back({PolicyRule::kData, PlaceOf(ref), uid->substr(0, kUidPrefix)});
-    } else if (watched && (!release_.HasRecords() || ++absent_claims_ > kMaxAbsentClaims)) {
-      return;
+  void NameData(const DataObject& data) {
+    if (!data.IsGuarded() || data.existence == Existence::kForeign) return;
+    const ObjectRef ref = catalog_.Scoped(data.ref);
+    const bool absent = data.existence == Existence::kGone;
+    const std::string* uid = data.existence == Existence::kLive ? &data.uid
+                             : absent                           ? nullptr
+                                                                : FindOrNull(sighted_, ref);
+    if (uid != nullptr) entries.push_back({PolicyRule::kData, PlaceOf(ref), uid->substr(0, kUidPrefix)});
+    // A record can list any name, and no marks bear it out yet.
+    const bool unproven = uid == nullptr && !release_.tracking &&
+                          (!HasFoothold(release_, ref.ns) || (absent && IsCrd(ref) && data.uid.empty()));
+    if (unproven || !IsListed(data.origin)) return;
+    if (absent && IsClaim(ref) && (!release_.HasRecords() || ++absent_claims_ > kMaxAbsentClaims)) return;
+    entries.push_back(EntryFor(
+        uid != nullptr || (absent && IsClaim(ref)) ? PolicyRule::kSpareData : PolicyRule::kData, ref));
+  }
+
+  // A permit for the whole release does not reach these.
+  void ProtectKept() {
+    for (const DataObject& data : release_.ledger.data) {
+      if (!data.keep || data.existence != Existence::kLive) continue;
+      NameData(data);
+      if (IsClaim(data.ref)) entries.push_back({PolicyRule::kNamespace, data.ref.ns, ""});
     }
-    entries.push_back(EntryFor(watched || uid != nullptr ? PolicyRule::kSpareData : PolicyRule::kData, ref));
+  }
+
+  // Deleting a Namespace or a CRD deletes what it holds without admission.
+  void ProtectNeeded() {
+    for (const std::string& ns : NamespacesInUse(release_))
+      entries.push_back({PolicyRule::kNamespace, ns, ""});
+    for (const DataObject& data : release_.ledger.data) {
+      const Resource* resource = IsDataKind(data.ref) ? nullptr : catalog_.Find(data.ref.group_kind());
+      if (resource == nullptr || data.existence != Existence::kLive || !release_.IsInstalled()) continue;
+      if (const LiveCrd* crd = live_.FindCrd(resource->plural + "." + resource->group))
+        entries.push_back({PolicyRule::kData, "", crd->uid.substr(0, kUidPrefix)});
+    }
   }
 
   void Protect(const Contents& contents) {
     if (release_.HasRecords()) entries.push_back({PolicyRule::kRecords, release_.key.ns, ""});
-    std::set<ObjectRef> recycled;
+    // Helm deletes these during routine work, which must go on while the agent is down.
+    std::set<ObjectRef> scratch;
     for (const Hook& hook : contents.hooks) {
       if (hook.ServesOnlyDelete()) NameHook(hook.object.ref);
-      if (IsRecycled(hook)) recycled.insert(hook.object.ref);
+      if (hook.IsScratch()) scratch.insert(hook.object.ref);
     }
     for (const Hook* hook : FormerDeleteHooks(release_)) NameHook(hook->object.ref);
-    for (const DataObject& data : release_.data) {
+    for (const DataObject& data : release_.ledger.data) {
       // The rule for Helm's marks passes over a claim that has an owner, which it can gain at any time.
       const bool by_marks = data.origin == Origin::kManifest && IsDataKind(data.ref) && !IsClaim(data.ref);
-      const bool loose = data.origin == Origin::kHook &&
-                         (recycled.contains(data.ref) || !HasFoothold(release_, data.ref.ns));
-      if (!by_marks && !loose) NameData(data.ref);
+      const bool loose =
+          data.origin == Origin::kHook && (scratch.contains(data.ref) || !HasFoothold(release_, data.ref.ns));
+      if (!by_marks && !loose) NameData(data);
     }
     // No webhook is called for these, so only what neither a prune nor a clean-up can touch is named.
     const Revision* good = release_.LastGood();
@@ -120,13 +146,14 @@ class ReleasePlanner {
     for (const ManifestObject& object : contents.objects) {
       if (!IsWebhookConfiguration(object.ref) || IsNamedByPermit(snapshot_, object.ref)) continue;
       const ObjectRef ref = catalog_.Scoped(object.ref);
-      if (settled.contains(ref)) entries.push_back(EntryFor(PolicyRule::kData, ref));
+      if (settled.contains(ref) && sighted_.contains(ref))
+        entries.push_back(EntryFor(PolicyRule::kData, ref));
     }
   }
 
   // Its objects lack Helm's marks, and nothing lists its delete hooks before they are created.
   void ProtectTracked() {
-    for (const DataObject& data : release_.data) NameData(data.ref);
+    for (const DataObject& data : release_.ledger.data) NameData(data);
     const Tracking& tracking = *release_.tracking;
     if (tracking.present)
       entries.push_back(
@@ -135,7 +162,7 @@ class ReleasePlanner {
 
   const ReleaseSnapshot& snapshot_;
   const Release& release_;
-  const Claims& claims_;
+  const LiveData& live_;
   const Catalog& catalog_;
   std::map<ObjectRef, std::string> sighted_;
   int absent_claims_ = 0;
@@ -152,10 +179,10 @@ void GuardPlanner::Pass(const ReleaseKey& key, const LiveObject& object, Time no
 }
 
 const GuardPlan& GuardPlanner::Plan(std::span<const ReleaseSnapshot> snapshots,
-                                    std::shared_ptr<const Claims> claims,
+                                    std::shared_ptr<const LiveData> live,
                                     std::shared_ptr<const Catalog> catalog, Time now) {
-  const bool same_cluster = claims == claims_ && catalog == catalog_;
-  claims_ = std::move(claims);
+  const std::shared_ptr<const LiveData> earlier = std::exchange(live_, std::move(live));
+  const bool same_catalog = catalog == catalog_;
   catalog_ = std::move(catalog);
   plan_.next_change = Time::max();
   std::map<ReleaseKey, Planned> before = std::exchange(releases_, {});
@@ -166,10 +193,11 @@ const GuardPlan& GuardPlanner::Plan(std::span<const ReleaseSnapshot> snapshots,
     Planned& planned = known ? releases_.insert(releases_.end(), std::move(known))->second : releases_[key];
     const bool plain =
         snapshot.permits.empty() && snapshot.refused_users.empty() && !snapshot.release->removal;
-    if (same_cluster && plain && planned.release == snapshot.release &&
-        planned.level == snapshot.settings.level)
+    if (same_catalog && plain && planned.release == snapshot.release &&
+        planned.level == snapshot.settings.level &&
+        (earlier == live_ || !BearsOnLedger(*snapshot.release, *earlier, *live_)))
       continue;
-    ReleasePlanner fresh(snapshot, *claims_, *catalog_);
+    ReleasePlanner fresh(snapshot, *live_, *catalog_);
     changed_ |= fresh.entries != planned.entries || fresh.scope != planned.scope;
     planned = {plain ? snapshot.release : nullptr, snapshot.settings.level, std::move(fresh.entries),
                std::move(fresh.scope)};

@@ -34,7 +34,7 @@ class GuardPlanner {
   void Pass(const ReleaseKey& key, const LiveObject& object, Time now);
 
   // `snapshots` are sorted by key. What a pointer points to must never change.
-  const GuardPlan& Plan(std::span<const ReleaseSnapshot> snapshots, std::shared_ptr<const Claims> claims,
+  const GuardPlan& Plan(std::span<const ReleaseSnapshot> snapshots, std::shared_ptr<const LiveData> live,
                         std::shared_ptr<const Catalog> catalog, Time now);
 
  private:
@@ -47,7 +47,7 @@ class GuardPlanner {
 
   void Assemble();
 
-  std::shared_ptr<const Claims> claims_;
+  std::shared_ptr<const LiveData> live_;
   std::shared_ptr<const Catalog> catalog_;
   std::map<ReleaseKey, Planned> releases_;
   std::map<std::pair<ReleaseKey, PolicyEntry>, Time> passes_;  // With their expiry.

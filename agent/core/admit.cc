@@ -57,13 +57,17 @@ bool IsHookOfLetGo(const Release& release, const LiveObject& object) {
                              [&](const ObjectRef& hook) { return SameObject(hook, object.ref); });
 }
 
-// Helm deletes and re-creates such a hook as a matter of course.
-bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
+bool RunsDuring(const Hook& hook, HelmStatus status) {
   const auto serves = [&](HelmStatus during, const std::string& action) {
     return status == during && (hook.Serves("pre-" + action) || hook.Serves("post-" + action));
   };
-  return hook.Serves("test") || serves(HelmStatus::kPendingInstall, "install") ||
-         serves(HelmStatus::kPendingUpgrade, "upgrade") || serves(HelmStatus::kPendingRollback, "rollback");
+  return serves(HelmStatus::kPendingInstall, "install") || serves(HelmStatus::kPendingUpgrade, "upgrade") ||
+         serves(HelmStatus::kPendingRollback, "rollback");
+}
+
+// Helm deletes and re-creates such a hook as a matter of course.
+bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
+  return hook.Serves("test") || RunsDuring(hook, status);
 }
 
 // Helm deletes its first pre-delete hook before it writes the status that would announce the uninstall.
@@ -82,9 +86,9 @@ bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& 
   }
   const DataObject* data = release.FindData(object.ref);
   const Revision* good = release.LastGood();
-  if (snapshot.stale || failed == nullptr || data == nullptr || good == nullptr || failed->good ||
-      failed->record.status != HelmStatus::kFailed || good->record.revision >= failed->record.revision ||
-      good->record.install != failed->record.install) {
+  if (snapshot.stale || failed == nullptr || data == nullptr || !IsListed(data->origin) || good == nullptr ||
+      failed->good || failed->record.status != HelmStatus::kFailed ||
+      good->record.revision >= failed->record.revision || good->record.install != failed->record.install) {
     return false;
   }
   // A later install, below restored records, may have made the object. Installs sort by age.
@@ -170,7 +174,82 @@ Verdict AdmitLeaving(const ReleaseSnapshot& snapshot, const ObjectRequest& reque
   return {.denial = Refuse(release, Reason::kOutOfOrder).denial, .repeat = true};
 }
 
-Verdict AdmitMember(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
+// Whether the hook's object is made to be deleted, or nothing can have been kept in it yet.
+bool IsSpentHook(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  const Release& release = *snapshot.release;
+  const Hook* hook = FindLiveHook(release, object);
+  if (hook == nullptr) return false;
+  if (hook->IsScratch()) return true;
+  const Revision* first = release.Find(1);
+  const Revision* good = release.LastGood();
+  const std::string install = CurrentInstall(release);
+  // Whatever belay marked failed may have run.
+  const bool never_ran = std::ranges::all_of(release.revisions, [&](const Revision& revision) {
+    return revision.record.install != install || IsPending(revision.record.status) ||
+           revision.record.description.find("failed") != std::string::npos;
+  });
+  return !snapshot.stale && first != nullptr && first->record.install == install && never_ran &&
+         (good == nullptr || good->record.install != install) && object.created >= first->record.created &&
+         snapshot.now - object.created < kFreshObjectAge;
+}
+
+// Helm would delete what is no longer the release's to delete.
+Verdict AdmitHelmDelete(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  const Release& release = *snapshot.release;
+  if (object.mark && object.mark != release.key) {
+    Verdict verdict = Refuse(release, Reason::kAdopted, {{object.ref}});
+    verdict.denial->owner = object.mark;
+    return verdict;
+  }
+  const bool kept = release.level != Level::kObserved && !object.allow_delete && IsKept(release, object) &&
+                    !IsNamedByPermit(snapshot, object.ref);
+  return kept ? Refuse(release, Reason::kKept, {{object.ref}}) : Verdict{};
+}
+
+// A Namespace or a CRD stays while the release does.
+Verdict AdmitNeeded(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  if (IsNamedByPermit(snapshot, object.ref)) {
+    if (auto consent = DataConsent(snapshot, object)) return {.consent = std::move(consent)};
+  }
+  if (auto consent = UninstallConsent(snapshot)) return {.consent = std::move(consent)};
+  return Refuse(*snapshot.release, Reason::kStillNeeded, {{object.ref}});
+}
+
+Verdict RefuseData(const ReleaseSnapshot& snapshot, const LiveObject& object, bool is_data) {
+  const Release& release = *snapshot.release;
+  Reason reason = is_data ? Reason::kIsData : Reason::kHoldsData;
+  if (object.keep || (IsKept(release, object) && UninstallConsent(snapshot))) reason = Reason::kMarkedKeep;
+  // It is another release that is being removed, and no permit for this one is on offer.
+  if (!is_data && object.mark && object.mark != release.key && release.IsInstalled())
+    reason = Reason::kStillNeeded;
+  return Refuse(release, reason, {{object.ref}});
+}
+
+Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, const ObjectRequest& request) {
+  const Release& release = *snapshot.release;
+  const LiveObject& object = request.object;
+  const Consent harmless{{Authority::Kind::kHarmless}};
+  const bool is_data = OwnsData(release, object);
+  // Only records that have just been read show that the release does not have it.
+  if (!is_data && object.owners.empty() && HasCopiedMarks(release, object))
+    return snapshot.stale ? Refuse(release, Reason::kStillNeeded, {{object.ref}})
+                          : Verdict{.consent = harmless};
+  if (!is_data && !(IsNamespace(object.ref) && NamespacesWithData(release, live).contains(object.ref.name)))
+    return {};
+
+  const Hook* hook = FindLiveHook(release, object);
+  const bool routine =
+      request.recycled ||
+      (hook != nullptr && ServesWorkInProgress(*hook, release.Status()) && IsSpentHook(snapshot, object)) ||
+      (request.orphaning && !IsDataKind(object.ref)) || (request.node_gone && !IsKept(release, object)) ||
+      CreatedByFailedRevision(snapshot, object) ||
+      (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
+  if (routine) return {.consent = harmless};
+  if (auto consent = DataConsent(snapshot, object)) return {.consent = std::move(consent)};
+  return RefuseData(snapshot, object, is_data);
+}
+
+Verdict AdmitMember(const ReleaseSnapshot& snapshot, const LiveData& live, const ObjectRequest& request,
                     RefusedUninstalls& attempts) {
   const Release& release = *snapshot.release;
   const LiveObject& object = request.object;
@@ -185,23 +264,22 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const Claims& claims, const
   if (!as_hook.allowed() || request.verb != Verb::kDelete) return as_hook;
 
   // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
-  if (object.mark == release.key && FollowsRefusal(snapshot, request.by_belay) &&
+  if ((object.mark == release.key || request.by_helm) && FollowsRefusal(snapshot, request.by_belay) &&
       attempts.TakeObjectDelete(object.ref, snapshot.now)) {
     return RefuseRestOfUninstall(snapshot);
   }
-  if (breaks_glass || !GuardsData(release.key, snapshot.settings)) return {};
-
-  const bool routine = (hook != nullptr && ServesWorkInProgress(*hook, release.Status())) ||
-                       (request.orphaning && !IsDataKind(object.ref)) ||
-                       CreatedByFailedRevision(snapshot, object) ||
-                       (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
-  if (routine)
-    return OwnsData(release, object) ? Verdict{.consent = Consent{{Authority::Kind::kHarmless}}} : Verdict{};
-  const bool is_data = OwnsData(release, object);
-  if (is_data || (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name))) {
-    if (auto consent = DataConsent(snapshot, object)) return {.consent = std::move(consent)};
-    return Refuse(release, is_data ? Reason::kIsData : Reason::kHoldsData, {{object.ref}});
+  if (request.by_helm) {
+    if (Verdict left = AdmitHelmDelete(snapshot, object); !left.allowed()) return left;
   }
+  if (breaks_glass) return {};
+  const bool guards_data = GuardsData(release.key, snapshot.settings);
+  if (Verdict as_data = guards_data ? AdmitDataDelete(snapshot, live, request) : Verdict{};
+      !as_data.allowed() || as_data.consent)
+    return as_data;
+  if (Needs(release, live, object)) return AdmitNeeded(snapshot, object);
+  if (!guards_data || (hook != nullptr && ServesWorkInProgress(*hook, release.Status())) || request.orphaning)
+    return {};
+
   const bool slipped_in = object.mark == release.key && release.Status() == HelmStatus::kUninstalling &&
                           UninstallSlippedIn(snapshot) &&
                           release.Newest()->record.contents.FindObject(object.ref) != nullptr;
@@ -271,23 +349,41 @@ std::vector<ObjectRef> Dropped(const Release& release, const Record& next) {
   return dropped;
 }
 
+std::vector<ObjectRef> Recycled(const Release& release, const Record& next) {
+  std::vector<ObjectRef> recycled;
+  for (const Hook& hook : next.contents.hooks) {
+    const ObjectRef& ref = hook.object.ref;
+    const bool deleted = hook.ReplacesObject() || (hook.IsScratch() && !IsCrd(ref));
+    if (deleted && RunsDuring(hook, next.status) && (IsDataKind(ref) || release.FindData(ref) != nullptr))
+      recycled.push_back(ref);
+  }
+  return recycled;
+}
+
 Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
                       const std::vector<ObjectRequest>& dropped) {
   const Release& release = *snapshot.release;
   if (!GuardsData(release.key, snapshot.settings)) return {};
 
-  std::vector<Denial::Object> at_risk;
+  const std::vector<ObjectRef> hooks = Recycled(release, next);
+  std::vector<Denial::Object> pruned;
+  std::vector<Denial::Object> recycled;
   for (const ObjectRequest& request : dropped) {
     const LiveObject& object = request.object;
+    const bool is_hook =
+        std::ranges::any_of(hooks, [&](const ObjectRef& ref) { return SameObject(ref, object.ref); });
     const bool undoes_failure =
         next.status == HelmStatus::kPendingRollback && CreatedByFailedRevision(snapshot, object);
-    if (!OwnsData(release, object) || object.keep || object.allow_delete || object.terminating ||
-        IsEmptyCrd(request) || undoes_failure || DataConsent(snapshot, object)) {
+    // Helm replaces a hook whatever its `keep`.
+    const bool harmless =
+        is_hook ? IsSpentHook(snapshot, object) : object.keep || IsEmptyCrd(request) || undoes_failure;
+    if (!OwnsData(release, object) || harmless || object.allow_delete || object.terminating ||
+        DataConsent(snapshot, object))
       continue;
-    }
-    at_risk.push_back({object.ref, request.instances});
+    (is_hook ? recycled : pruned).push_back({object.ref, request.instances});
   }
-  return at_risk.empty() ? Verdict{} : Refuse(release, Reason::kDropsData, std::move(at_risk));
+  if (!recycled.empty()) return Refuse(release, Reason::kRecyclesData, std::move(recycled));
+  return pruned.empty() ? Verdict{} : Refuse(release, Reason::kDropsData, std::move(pruned));
 }
 
 bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
@@ -299,22 +395,22 @@ bool StartsDeleteHook(const Release& release, const ObjectRequest& request) {
   return request.verb == Verb::kCreate && hook != nullptr && hook->ServesDelete();
 }
 
-bool Concerns(const Release& release, const Claims& claims, const LiveObject& object) {
+bool Concerns(const Release& release, const LiveData& live, const LiveObject& object) {
   return object.mark == release.key || FindLiveHook(release, object) != nullptr ||
          MayBeDeleteHook(release, object) || IsHookOfLetGo(release, object) ||
-         (!object.mark && IsDataKind(object.ref) && OwnsData(release, object)) ||
-         (IsNamespace(object.ref) && NamespacesWithData(release, claims).contains(object.ref.name));
+         (IsDataKind(object.ref) && (OwnsData(release, object) || Needs(release, live, object))) ||
+         (IsNamespace(object.ref) && NamespacesWithData(release, live).contains(object.ref.name));
 }
 
-Verdict AdmitObject(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
+Verdict AdmitObject(const ReleaseSnapshot& snapshot, const LiveData& live, const ObjectRequest& request,
                     RefusedUninstalls& attempts) {
   if (request.object.terminating) return {};
-  if (!request.marks.tracked) return AdmitMember(snapshot, claims, request, attempts);
+  if (!request.marks.tracked) return AdmitMember(snapshot, live, request, attempts);
   Verdict verdict = AdmitLeaving(snapshot, request);
   if (verdict.allowed()) {
     ObjectRequest marked = request;
     if (request.marks.own && !request.marks.recycled) marked.object.mark = snapshot.release->key;
-    verdict = AdmitMember(snapshot, claims, marked, attempts);
+    verdict = AdmitMember(snapshot, live, marked, attempts);
   }
   if (verdict.denial) verdict.denial->source = snapshot.release->tracking->source.ref;
   return verdict;

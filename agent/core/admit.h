@@ -18,7 +18,7 @@ struct Verdict {
 
   bool allowed() const { return !denial; }
   // Otherwise the release is read again and judged anew: a permit, or a revision, may be a moment old.
-  bool StandsFromMemory() const { return repeat || (allowed() && !consent); }
+  bool StandsFromMemory() const { return repeat || (allowed() ? !consent : denial->leaves_object()); }
 };
 
 enum class Verb : std::uint8_t { kCreate, kUpdate, kDelete };
@@ -32,6 +32,9 @@ struct ObjectRequest {
   bool by_belay = false;
   bool cascading = false;  // A delete that names a propagation policy, as a tracking engine's always do.
   Marks marks;             // What the object says to the engine that tracks the release, if one does.
+  bool by_helm = false;    // It is a delete that one of the release's HelmRuns announced.
+  bool recycled = false;   // The revision that replaces this hook was allowed to.
+  bool node_gone = false;  // It is a claim or a volume that only a Node which is gone could use.
 };
 
 // `by_belay`, here and above, says that a request has belay's field manager or a UID precondition. It is
@@ -54,12 +57,16 @@ Verdict AdmitRecordDelete(const ReleaseSnapshot& snapshot, const RecordDelete& r
 // The objects that Helm would prune if it stored and applied `next`.
 std::vector<ObjectRef> Dropped(const Release& release, const Record& next);
 
-// The creation of the record `next`. `dropped` holds those of Dropped() that exist and may be data.
+// The hooks that Helm would delete, if they exist, in order to run them for `next`.
+std::vector<ObjectRef> Recycled(const Release& release, const Record& next);
+
+// The creation of the record `next`. `dropped` holds those of Dropped() and Recycled() that exist and may be
+// data.
 Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
                       const std::vector<ObjectRequest>& dropped);
 
 // Whether AdmitObject could refuse a request on `object` for this release's sake.
-bool Concerns(const Release& release, const Claims& claims, const LiveObject& object);
+bool Concerns(const Release& release, const LiveData& live, const LiveObject& object);
 
 // Whether the deletion of `ref` may be the prune of a revision that is under way.
 bool IsBeingPruned(const Release& release, const ObjectRef& ref);
@@ -68,7 +75,7 @@ bool IsBeingPruned(const Release& release, const ObjectRef& ref);
 bool StartsDeleteHook(const Release& release, const ObjectRequest& request);
 
 // A request on anything but a record, whichever source the release has.
-Verdict AdmitObject(const ReleaseSnapshot& snapshot, const Claims& claims, const ObjectRequest& request,
+Verdict AdmitObject(const ReleaseSnapshot& snapshot, const LiveData& live, const ObjectRequest& request,
                     RefusedUninstalls& attempts);
 
 }  // namespace belay::core

@@ -1,6 +1,7 @@
 #include "agent/core/chores.h"
 
 #include "agent/core/consent.h"
+#include "agent/core/revise.h"
 
 namespace belay::core {
 namespace {
@@ -27,6 +28,19 @@ bool MayRollBack(const ReleaseSnapshot& snapshot, const Revision& newest) {
   return !is_rollback && !undone_before;
 }
 
+// Applying the deployed revision again undoes nothing of an engine's. But it would hide lost data behind an
+// empty object.
+bool MayPutBack(const ReleaseSnapshot& snapshot, const Revision& newest) {
+  const Release& release = *snapshot.release;
+  const std::vector<ObjectRef>& missing = release.ledger.missing;
+  const Desired& desired = snapshot.desired;
+  return !missing.empty() && newest.record.status == HelmStatus::kDeployed && !UninstallConsent(snapshot) &&
+         (desired.engine.empty() || (desired.intent == Intent::kWanted && !desired.working)) &&
+         std::ranges::none_of(missing,
+                              [&](const ObjectRef& ref) { return release.FindData(ref) != nullptr; }) &&
+         DamagedByUninstall(release, newest, missing);
+}
+
 }  // namespace
 
 Work ChooseChore(const ReleaseSnapshot& snapshot) {
@@ -35,7 +49,9 @@ Work ChooseChore(const ReleaseSnapshot& snapshot) {
   const Revision* newest = release.Newest();
   if (release.level == Level::kObserved || release.tracking || newest == nullptr) return Work::kNone;
   if (snapshot.desired.intent != Intent::kUnwanted) {
-    return settings.auto_rollback == true && MayRollBack(snapshot, *newest) ? Work::kRollBack : Work::kNone;
+    const bool due =
+        settings.auto_rollback == true && (MayRollBack(snapshot, *newest) || MayPutBack(snapshot, *newest));
+    return due ? Work::kRollBack : Work::kNone;
   }
   if (!release.binding || !release.binding->uninstall_tried) return Work::kNone;
   if (UninstallConsent(snapshot)) return settings.teardown.unattended == true ? Work::kTearDown : Work::kNone;

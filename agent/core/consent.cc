@@ -1,6 +1,7 @@
 #include "agent/core/consent.h"
 
 #include "agent/core/history.h"
+#include "agent/core/membership.h"
 #include "agent/core/removal.h"
 
 namespace belay::core {
@@ -72,7 +73,8 @@ std::optional<Consent> UninstallConsent(const ReleaseSnapshot& snapshot) {
 }
 
 std::optional<Consent> DataConsent(const ReleaseSnapshot& snapshot, const LiveObject& object) {
-  if (const Removal* removal = DataRemoval(snapshot); removal != nullptr && Covers(*removal, object))
+  const bool kept = IsKept(*snapshot.release, object);
+  if (const Removal* removal = DataRemoval(snapshot); removal != nullptr && Covers(*removal, object, kept))
     return Consent{removal->authority, true};
   // A later object may be a later install's, unless the records have just been read.
   const bool installed = snapshot.release->HasRecords() && !snapshot.stale;
@@ -81,7 +83,7 @@ std::optional<Consent> DataConsent(const ReleaseSnapshot& snapshot, const LiveOb
     const bool whole = permit.objects.empty();
     // A permit by name must not outlast the object that had the name.
     const bool existed = object.created <= permit.created;
-    if (whole ? existed || installed : existed && Names(permit, object.ref)) {
+    if (whole ? !kept && (existed || installed) : existed && Names(permit, object.ref)) {
       return FromPermit(permit);
     }
   }

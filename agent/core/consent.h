@@ -28,7 +28,8 @@ const Removal* DataRemoval(const ReleaseSnapshot& snapshot);
 
 std::optional<Consent> UninstallConsent(const ReleaseSnapshot& snapshot);
 
-// An engine's wish is no consent here: data goes only by a person's word.
+// An engine's wish is no consent here: data goes only by a person's word, and what is marked to be kept only
+// by a word that names it.
 std::optional<Consent> DataConsent(const ReleaseSnapshot& snapshot, const LiveObject& object);
 
 bool IsNamedByPermit(const ReleaseSnapshot& snapshot, const ObjectRef& ref);

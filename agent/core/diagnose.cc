@@ -21,6 +21,18 @@ bool UninstallWasAskedFor(const ReleaseSnapshot& snapshot) {
   return RemovalHolds(snapshot) || ReleasePermit(snapshot) != nullptr;
 }
 
+Diagnosis DiagnoseObjects(const ReleaseSnapshot& snapshot, int revision) {
+  const Release& release = *snapshot.release;
+  const std::vector<ObjectRef>& missing = release.ledger.missing;
+  if (missing.empty()) return {};
+  std::string problem = "it lacks " + NameSome(missing);
+  const auto is_data = [&](const DataObject& data) { return std::ranges::binary_search(missing, data.ref); };
+  if (const DataObject* lost = FindIf(release.ledger.data, is_data))
+    problem += fmt::format("; {} comes back without its data", lost->ref);
+  return {State::kDegraded, std::move(problem),
+          fmt::format("belay rollback {} {} -n {}", release.key.name, revision, release.key.ns)};
+}
+
 Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest,
                          const std::string& recover) {
   const int number = newest.record.revision;
@@ -42,7 +54,7 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
   if (!SurplusDeployed(*snapshot.release).empty()) {
     return {State::kSeveralDeployed, "more than one revision is deployed", recover};
   }
-  if (status == HelmStatus::kDeployed) return {};
+  if (status == HelmStatus::kDeployed) return DiagnoseObjects(snapshot, number);
 
   if (const Desired& desired = snapshot.desired; desired.intent == Intent::kWanted) {
     return {State::kFailed,
@@ -60,8 +72,8 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
 
 std::string_view ToString(State state) {
   constexpr std::array<std::string_view, kStates.size()> kNames = {
-      "healthy",  "failed",  "pending",      "locked",  "stuck-uninstalling",
-      "removing", "removed", "history-lost", "corrupt", "several-deployed"};
+      "healthy",      "failed",  "pending",          "locked",  "stuck-uninstalling", "removing", "removed",
+      "history-lost", "corrupt", "several-deployed", "degraded"};
   return kNames.at(static_cast<std::size_t>(state));
 }
 

@@ -16,11 +16,13 @@ enum class State : std::uint8_t {
   kHistoryLost,
   kCorrupt,
   kSeveralDeployed,
+  kDegraded,  // Deployed, but some of its objects are missing.
 };
 
 inline constexpr std::array kStates = {
-    State::kHealthy,  State::kFailed,  State::kPending,     State::kLocked,  State::kStuckUninstalling,
-    State::kRemoving, State::kRemoved, State::kHistoryLost, State::kCorrupt, State::kSeveralDeployed};
+    State::kHealthy,           State::kFailed,          State::kPending, State::kLocked,
+    State::kStuckUninstalling, State::kRemoving,        State::kRemoved, State::kHistoryLost,
+    State::kCorrupt,           State::kSeveralDeployed, State::kDegraded};
 
 std::string_view ToString(State state);
 

@@ -1,4 +1,5 @@
 #include "agent/core/history.h"
+#include "agent/core/ledger.h"
 
 namespace belay::core {
 namespace {
@@ -110,11 +111,7 @@ class Folder {
     }
     if (!release_.removal) return;
     const bool finished = release_.Newest() == nullptr || release_.Status() == HelmStatus::kUninstalled;
-    if (finished && record.install != release_.removal->install) {
-      release_.level = Level::kObserved;
-      release_.data.clear();
-      release_.sightings.clear();
-    }
+    if (finished && record.install != release_.removal->install) ClearLedger(release_);
     release_.removal.reset();
   }
 

@@ -26,7 +26,7 @@ struct ClusterState {
 
   std::shared_ptr<const std::vector<Policy>> policies = std::make_shared<std::vector<Policy>>();
   std::shared_ptr<const Permits> permits = std::make_shared<Permits>();
-  std::shared_ptr<const Claims> claims = std::make_shared<Claims>();
+  std::shared_ptr<const LiveData> live = std::make_shared<LiveData>();
   Role role = Role::kCommandLine;
   bool enforcing = true;
   bool journal_failing = false;
@@ -109,14 +109,28 @@ struct Expire {};
 struct SourceChanged {
   ReadScope scope;
 };
+// A watch has shown that these have come or gone.
+struct ObjectsChanged {
+  std::vector<ObjectRef> refs;
+  bool gone = false;
+};
+// Lists, begun when the newest record had this resourceVersion, lack these objects of its manifest.
+struct ObjectsListed {
+  std::string record_version;
+  std::vector<ObjectRef> absent;
+};
 struct Admit {
   Id id = 0;
   Review review;
 };
 
-// These four get an effect::Reply.
+// These five get an effect::Reply.
 // Reads the release, its permits and the policies, and journals the result.
 struct Refresh {
+  Id id = 0;
+};
+// Reads every object of the newest manifest, to see which are missing.
+struct CheckObjects {
   Id id = 0;
 };
 // Waits for the journal's next attempt at what it lacks.
@@ -186,11 +200,11 @@ struct TimerFired {
 
 }  // namespace input
 
-using Input =
-    std::variant<input::ClusterChanged, input::EngineChanged, input::Expire, input::SourceChanged,
-                 input::Admit, input::Refresh, input::Flush, input::SettlePermits, input::Decide, input::Note,
-                 input::WriterGone, input::HookCreated, input::Imported, input::SourceRead, input::RulesRead,
-                 input::EngineRecalled, input::EngineAnswered, input::ObjectsRead, input::Committed,
-                 input::Done, input::Performed, input::TimerFired>;
+using Input = std::variant<input::ClusterChanged, input::EngineChanged, input::Expire, input::SourceChanged,
+                           input::ObjectsChanged, input::ObjectsListed, input::CheckObjects, input::Admit,
+                           input::Refresh, input::Flush, input::SettlePermits, input::Decide, input::Note,
+                           input::WriterGone, input::HookCreated, input::Imported, input::SourceRead,
+                           input::RulesRead, input::EngineRecalled, input::EngineAnswered, input::ObjectsRead,
+                           input::Committed, input::Done, input::Performed, input::TimerFired>;
 
 }  // namespace belay::core

@@ -195,12 +195,15 @@ bool PolicyMayRefuse(const PolicyParameter& parameter, const LiveObject& object,
       (IsNamespace(ref) && Lists(line, kNamespace))) {
     return true;
   }
+  if (object.claim &&
+      Lists(LineOf(parameter, object.claim->ref.ns), kData, object.claim->uid.substr(0, kUidPrefix)))
+    return true;
   if (!mark || mark->ns == kSystemNamespace || !IsDataKind(ref) || (IsClaim(ref) && !object.owners.empty()))
     return false;
   // People can edit the parameter, and a time that cannot be read allows nothing.
   Seconds::rep until = 0;
   return !absl::SimpleAtoi(std::string(Between(home, " a", ' ')), &until) ||
-         object.created > Time(Seconds(until));
+         object.created > Time(Seconds(until)) || (object.keep && Time(Seconds(until)) != kForever);
 }
 
 }  // namespace belay::core

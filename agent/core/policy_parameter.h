@@ -26,7 +26,8 @@ enum class PolicyRule : std::uint8_t {
   kTracked,    // tID         no delete-only hook whose tracking annotation names ID may be created
   kLabelled,   // lID         the same, for an instance label
   kHook,       // hKIND/NAME  this delete-only hook may not be created
-  kData,       // dKIND/NAME  this object may not be deleted; or d and the start of its UID
+  kData,       // dKIND/NAME  this object may not be deleted; or d and the start of its UID,
+  // which covers a claim's volume too
   kSpareData,  // The same, for an object that is yet to take the name. Its absence is no gap.
 };
 
@@ -44,6 +45,8 @@ using PolicyParameter = std::map<std::string, std::string>;            // Annota
 inline constexpr const char* kEntriesAnnotation = "belay.dev/entries.";
 inline constexpr const char* kPlacesAnnotation = "belay.dev/places.";
 inline constexpr std::size_t kUidPrefix = 8;
+// The time in the kAllow entry of a release whose data is not guarded. Only this one outranks `keep`.
+inline constexpr Time kForever{Seconds{99'999'999'999}};
 // An object's annotations may take 256 KiB. The agent leaves room for the permits given in its absence.
 inline constexpr std::size_t kMaxParameterBytes = 254 << 10;
 inline constexpr std::size_t kPlannedParameterBytes = 240 << 10;

@@ -53,8 +53,7 @@ void Reclassify(Transition& t) {
   Release next = t.release();
   if (auto event = Bind(next, t.state.desired, t.now)) t.Note(*std::move(event));
   const Settings settings = ResolveSettings(*cluster.policies, next);
-  if (auto event = Classify(next, settings, *cluster.claims, t.state.desired, t.now))
-    t.Note(*std::move(event));
+  if (auto event = Classify(next, settings, *cluster.live, t.state.desired, t.now)) t.Note(*std::move(event));
   Trim(next, cluster.kept_revisions);
   t.Update(std::move(next));
 }

@@ -91,7 +91,7 @@ class Decider {
                     .covers_data = authority.by_person(),
                     .confirmed = asked.confirmed};
     if (removal.covers_data)
-      removal.objects = authority.kind == kConfirmedPlan ? asked.objects : release_.sightings;
+      removal.objects = authority.kind == kConfirmedPlan ? asked.objects : release_.ledger.sightings;
     Note(removal.revision, asked.who, removal.let_go ? "let go" : "removal allowed", ToString(authority));
     release_.removal = std::move(removal);
     release_.changed = snapshot_.now;
@@ -114,11 +114,12 @@ absl::Status Decide(const ReleaseSnapshot& snapshot, const Decision& decision, R
   return std::visit(Decider(snapshot, release, events), decision);
 }
 
-bool Covers(const Removal& removal, const LiveObject& object) {
-  if (FindBy(removal.objects, &Sighting::uid, object.uid) != nullptr) return true;
+bool Covers(const Removal& removal, const LiveObject& object, bool kept) {
+  const bool planned = removal.authority.kind == Authority::Kind::kConfirmedPlan;
+  if (FindBy(removal.objects, &Sighting::uid, object.uid) != nullptr) return planned || !kept;
+  if (kept) return false;
   // A yes to a plan is for the objects that it showed, and not for others that have taken their names.
-  const bool replaced = removal.authority.kind == Authority::Kind::kConfirmedPlan &&
-                        FindBy(removal.objects, &Sighting::ref, object.ref) != nullptr;
+  const bool replaced = planned && FindBy(removal.objects, &Sighting::ref, object.ref) != nullptr;
   return !replaced && object.created <= removal.covers_until();
 }
 

@@ -52,7 +52,7 @@ using Decision = std::variant<decision::Authorize, decision::EndRemoval, decisio
 absl::Status Decide(const ReleaseSnapshot& snapshot, const Decision& decision, Release& release,
                     std::vector<Event>& events);
 
-// For a removal that covers data.
-bool Covers(const Removal& removal, const LiveObject& object);
+// For a removal that covers data. It covers a `kept` object only by a plan that showed it.
+bool Covers(const Removal& removal, const LiveObject& object, bool kept = false);
 
 }  // namespace belay::core

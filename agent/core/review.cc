@@ -1,6 +1,7 @@
 // Takes an AdmissionReview to its answer: reads what the verdict needs while there is time, journals the
 // consent that it uses, and has the admission policy follow. admit.cc has the verdicts themselves.
 #include "agent/core/chores.h"
+#include "agent/core/classify.h"
 #include "agent/core/tracked.h"
 #include "agent/core/transition.h"
 
@@ -10,6 +11,8 @@ namespace {
 constexpr Milliseconds kLongestReads{5000};
 // Any one of them that exists tells a prune of history from a purge.
 constexpr std::size_t kObjectsSampled = 16;
+// For the API server to carry out a delete that has been allowed.
+constexpr Milliseconds kTimeToDelete{1000};
 
 class Reviewer {
  public:
@@ -66,9 +69,9 @@ class Reviewer {
     if (const auto* create = As<review::CreateRecord>()) {
       // The revision before it may have ended a moment ago.
       const Revision* base = release.Newest();
-      if (base == nullptr || base->record.revision != create->next.revision - 1 ||
-          IsPending(base->record.status))
-        pending_.awaited.source = t_.state.source.Want();
+      const bool behind = base == nullptr || base->record.revision != create->next.revision - 1 ||
+                          IsPending(base->record.status);
+      if (behind && create->next.revision != 1) pending_.awaited.source = t_.state.source.Want();
     } else if (const StoredRecord* before = Before()) {
       if (!HasRecord(release, before->object)) pending_.awaited.source = t_.state.source.Want();
       if (Uninstalls() && !review_.by_belay && TeardownHasPrecedence(t_.Snapshot())) ReadAfresh();
@@ -96,15 +99,23 @@ class Reviewer {
       refs = Filtered(Dropped(release, create->next), [&](const ObjectRef& ref) {
         return IsDataKind(ref) || IsWebhookConfiguration(ref) || release.FindData(ref) != nullptr;
       });
+      Append(refs, Filtered(Recycled(release, create->next),
+                            [&](const ObjectRef& ref) { return !Contains(refs, ref); }));
     } else if (As<review::DeleteRecord>() != nullptr && release.Newest() != nullptr) {
       for (const ManifestObject& object : release.Newest()->record.contents.objects) {
         if (refs.size() < kObjectsSampled && t_.state.attempts.Awaits(object.ref)) refs.push_back(object.ref);
       }
-    } else if (Object() != nullptr && IsCrd(Object()->object.ref) &&
-               IsBeingPruned(release, Object()->object.ref)) {
-      refs.push_back(Object()->object.ref);
+    } else if (Object() != nullptr) {
+      const LiveObject& object = Object()->object;
+      if (IsCrd(object.ref) ? IsBeingPruned(release, object.ref) : pending_.afresh && MayBeTiedToNode(object))
+        refs.push_back(object.ref);
     }
     return refs;
+  }
+
+  bool MayBeTiedToNode(const LiveObject& object) const {
+    const DataObject* data = IsClaim(object.ref) ? t_.release().FindData(object.ref) : nullptr;
+    return object.claim || !object.selected_node.empty() || (data != nullptr && !data->volume.empty());
   }
 
   void ReadObjects() {
@@ -165,6 +176,11 @@ class Reviewer {
     return existing;
   }
 
+  bool IsByHelm() const {
+    return Object() != nullptr && Object()->verb == Verb::kDelete && !review_.by_belay && !review_.dry_run &&
+           t_.state.runs.Deletes(review_.user, Object()->object.ref);
+  }
+
   Verdict Judge(const ReleaseSnapshot& snapshot, RefusedUninstalls& attempts) const {
     if (const auto* create = As<review::CreateRecord>()) {
       Verdict verdict = AdmitRevision(snapshot, create->next, ExistingObjects());
@@ -183,8 +199,13 @@ class Reviewer {
     }
     ObjectRequest request = *Object();
     request.marks.tracked &= snapshot.release->tracking.has_value();
-    for (const ObjectRequest& read : ExistingObjects()) request.instances = read.instances;
-    return AdmitObject(snapshot, *t_.state.cluster->claims, request, attempts);
+    request.by_helm = IsByHelm();
+    request.recycled = t_.state.runs.Recycles(request.object.uid);
+    for (const ObjectRequest& read : ExistingObjects()) {
+      request.instances = read.instances;
+      request.node_gone = read.node_gone && read.object.uid == request.object.uid;
+    }
+    return AdmitObject(snapshot, *t_.state.cluster->live, request, attempts);
   }
 
   void Conclude() {
@@ -195,11 +216,35 @@ class Reviewer {
     const Verdict verdict = Judge(snapshot, in_place ? t_.state.attempts : copy);
     if (!verdict.StandsFromMemory() && !pending_.afresh) {
       ReadAfresh();
+      ReadObjects();
       if (pending_.out_of_time) Conclude();
       return;
     }
     if (Counts() && !in_place) t_.state.attempts = std::move(copy);
+    if (!review_.dry_run && !review_.by_belay) FollowHelm(verdict);
     verdict.denial ? Deny(verdict) : Allow(snapshot, verdict);
+  }
+
+  void FollowHelm(const Verdict& verdict) {
+    HelmRuns& runs = t_.state.runs;
+    if (const auto* create = As<review::CreateRecord>(); create != nullptr && verdict.allowed()) {
+      std::set<std::string> recycled;
+      for (const ObjectRequest& read : ExistingObjects()) {
+        if (create->next.contents.FindHook(read.object.ref) != nullptr) recycled.insert(read.object.uid);
+      }
+      runs.Begin(review_.user, create->next, Dropped(t_.release(), create->next), std::move(recycled),
+                 t_.now);
+    } else if (Uninstalls()) {
+      // Helm goes on to its deletes whether or not this write is refused.
+      const auto& written = As<review::UpdateRecord>()->written;
+      std::vector<ObjectRef> deletes;
+      for (const ManifestObject& object : written.contents.objects) {
+        if (!object.keep && written.status == HelmStatus::kUninstalling) deletes.push_back(object.ref);
+      }
+      runs.Begin(review_.user, written, deletes, {}, t_.now);
+    } else if (IsByHelm() && (verdict.denial || review_.phase != Review::Phase::kJudge)) {
+      runs.Deleted(review_.user, Object()->object.ref);
+    }
   }
 
   // What follows.
@@ -247,7 +292,8 @@ class Reviewer {
 
   // Helm reports a hook that it cannot run, but neither its status write nor, in Helm 3, a failed delete.
   bool IsSwallowed() const {
-    if (Object() != nullptr) return IsBeingPruned(t_.release(), Object()->object.ref);
+    if (Object() != nullptr)
+      return pending_.answer.denial->leaves_object() || IsBeingPruned(t_.release(), Object()->object.ref);
     return Uninstalls() && RunningHook() == nullptr;
   }
 
@@ -280,16 +326,32 @@ class Reviewer {
       return Event{{}, release.key, 0, event_kind::kRemoval, review_.user, what, std::move(why)};
     };
     if (object.allow_delete &&
-        (request->marks.tracked || Concerns(release, *t_.state.cluster->claims, object))) {
+        (request->marks.tracked || Concerns(release, *t_.state.cluster->live, object))) {
       t_.Note(removal("the annotation belay.dev/allow-delete"));
       pending_.awaited.journal = t_.WantJournal();
     }
+    NoteGoing(object);
     if (verdict.consent && verdict.consent->uses_permit())
       Record(removal(ToString(verdict.consent->authority)));
     if (IsNamespace(object.ref) && object.ref.name == release.key.ns && release.HasRecords() &&
         !release.removal && !release.tracking) {
       Authorize({Authority::Kind::kNamespaceDeleted});
     }
+  }
+
+  void NoteGoing(const LiveObject& object) {
+    const Release& release = t_.release();
+    if (release.removal) return;
+    if (object.mark == release.key) {
+      Suspect(t_, object.ref);
+      Retry& pause = t_.state.check.retry;
+      if (!t_.state.check.suspects.empty()) pause.timer = t_.SetTimer(kTimeToDelete);
+    }
+    const DataObject* data = release.FindData(object.ref);
+    if (data == nullptr || data->may_go || data->uid != object.uid) return;
+    Release next = release;
+    next.ledger.data[data - release.ledger.data.data()].may_go = true;
+    t_.Update(std::move(next));
   }
 
   void Recorded() {
@@ -368,7 +430,7 @@ void ExpireAttempts(Transition& t) {
   std::erase_if(state.refused_users,
                 [&](const auto& user) { return t.now - user.second > kAttemptQuietPeriod; });
   state.attempts.Idle(t.now);
-  if (state.refused_users.empty()) return;
+  if (state.refused_users.empty()) return SuspectAll(t);
   const Time oldest = std::ranges::min(std::views::values(state.refused_users));
   state.attempts_timer = t.SetTimer(oldest + kAttemptQuietPeriod + Seconds(1) - t.now);
 }
@@ -376,6 +438,7 @@ void ExpireAttempts(Transition& t) {
 }  // namespace
 
 void AdvanceReviews(Transition& t) {
+  t.state.runs.Expire(t.release(), t.now);
   auto& reviews = t.state.reviews;
   for (auto entry = reviews.begin(); entry != reviews.end() && t.state.classified;) {
     if (!Reviewer(t, entry->first, entry->second).Advance()) {

@@ -9,19 +9,6 @@ namespace {
 // Helm stamps a rollback's record as soon as it has read the history.
 constexpr Seconds kRollbackStartsWithin{60};
 
-// With the agent down an uninstall's status write is refused, so the objects may be the only sign of it.
-bool DamagedByUninstall(const Release& release, const Revision& newest,
-                        const std::vector<ObjectRef>& missing) {
-  if (newest.presence != Presence::kLive || newest.record.status != HelmStatus::kDeployed) return true;
-  // These go by themselves.
-  if (std::ranges::all_of(missing, IsJobOrPod)) return false;
-  return newest.before_uninstall != HelmStatus::kUnknown ||
-         std::ranges::all_of(newest.record.contents.objects, [&](const ManifestObject& object) {
-           return object.keep || release.FindData(object.ref) != nullptr ||
-                  IsWebhookConfiguration(object.ref) || Contains(missing, object.ref);
-         });
-}
-
 RollbackTarget ChooseDefault(const Release& release, const std::vector<ObjectRef>& missing) {
   const Revision* newest = release.Newest() != nullptr ? release.Newest() : release.LastGood();
   const bool newest_good = newest != nullptr && CanReturnTo(release, *newest);
@@ -38,6 +25,18 @@ RollbackTarget ChooseDefault(const Release& release, const std::vector<ObjectRef
 }
 
 }  // namespace
+
+bool DamagedByUninstall(const Release& release, const Revision& newest,
+                        const std::vector<ObjectRef>& missing) {
+  if (newest.presence != Presence::kLive || newest.record.status != HelmStatus::kDeployed) return true;
+  // These go by themselves.
+  if (std::ranges::all_of(missing, IsJobOrPod)) return false;
+  return newest.before_uninstall != HelmStatus::kUnknown ||
+         std::ranges::all_of(newest.record.contents.objects, [&](const ManifestObject& object) {
+           return object.keep || release.FindData(object.ref) != nullptr ||
+                  IsWebhookConfiguration(object.ref) || Contains(missing, object.ref);
+         });
+}
 
 Release AsMended(Release release) {
   const std::vector<const Revision*> restorable = Restorable(release);

@@ -15,6 +15,10 @@ const Revision* UpgradeBase(const Release& release);
 // Whether a rollback can have this revision as its target.
 bool CanReturnTo(const Release& release, const Revision& revision);
 
+// With the agent down an uninstall's status write is refused, so the objects may be the only sign of it.
+bool DamagedByUninstall(const Release& release, const Revision& newest,
+                        const std::vector<ObjectRef>& missing);
+
 struct RollbackTarget {
   const Revision* revision = nullptr;
   std::string refusal;  // Why there is none.

@@ -1,6 +1,7 @@
 #include "agent/core/step.h"
 
 #include "agent/core/classify.h"
+#include "agent/core/ledger.h"
 #include "agent/core/transition.h"
 
 namespace belay::core {
@@ -23,7 +24,7 @@ class InputHandler {
     const ClusterState& after = *state_.cluster;
     const ReleaseKey& key = t_.release().key;
     if (before->policies != after.policies ||
-        (before->claims != after.claims && before->claims->owners != after.claims->owners))
+        (before->live != after.live && BearsOnLedger(t_.release(), *before->live, *after.live)))
       state_.classified = false;
     if (before->policies != after.policies || PermitsOf(*before, key) != PermitsOf(after, key) ||
         before->role != after.role || before->enforcing != after.enforcing) {
@@ -35,6 +36,12 @@ class InputHandler {
   void operator()(input::EngineChanged /*changed*/) { state_.classified = false; }
   void operator()(input::Expire /*expire*/) { Expire(t_); }
   void operator()(input::SourceChanged changed) { OnSourceChanged(t_, std::move(changed.scope)); }
+  void operator()(const input::ObjectsChanged& changed) { OnObjectsChanged(t_, changed); }
+  void operator()(const input::ObjectsListed& listed) { OnObjectsListed(t_, listed); }
+  void operator()(input::CheckObjects check) {
+    state_.check.waiting.push_back(check.id);
+    SuspectAll(t_);
+  }
   void operator()(input::Admit admit) { state_.reviews[admit.id].review = std::move(admit.review); }
 
   void operator()(input::Refresh refresh) { state_.refreshes[refresh.id] = t_.WantRelease(); }
@@ -50,8 +57,10 @@ class InputHandler {
   void operator()(input::WriterGone gone) { t_.NoteWriterGone(gone.revision); }
   void operator()(input::HookCreated created) {
     Release next = t_.release();
-    if (next.made_by_hooks.size() >= kMaxMadeByHooks) next.made_by_hooks.erase(next.made_by_hooks.begin());
-    next.made_by_hooks.push_back(std::move(created.object));
+    if (next.ledger.made_by_hooks.size() >= kMaxMadeByHooks)
+      next.ledger.made_by_hooks.erase(next.ledger.made_by_hooks.begin());
+    next.ledger.made_by_hooks.push_back(std::move(created.object));
+    state_.classified = !IsClaim(next.ledger.made_by_hooks.back().ref);
     t_.Update(std::move(next));
   }
   void operator()(input::Imported imported) {
@@ -74,7 +83,7 @@ class InputHandler {
     state_.engine.End({});
   }
   void operator()(input::ObjectsRead read) {
-    if (read.id == state_.sighting) return OnSighted(t_, read);
+    if (read.id == state_.check.id) return OnChecked(t_, read);
     PendingReview* review = FindOrNull(state_.reviews, read.id);
     if (review == nullptr || review->out_of_time) return;
     for (auto& [ref, object] : read.objects) review->objects[ref] = std::move(object);
@@ -98,7 +107,8 @@ class InputHandler {
     if (state_.lapse_timer != 0 && state_.lapse_timer == fired.id) state_.upkeep.due = true;
     std::vector timers = {&state_.read.retry.timer,   &state_.commit.retry.timer,
                           &state_.upkeep.retry.timer, &state_.reconcile.retry.timer,
-                          &state_.attempts_timer,     &state_.lapse_timer};
+                          &state_.attempts_timer,     &state_.lapse_timer,
+                          &state_.check.retry.timer};
     for (auto& [id, review] : state_.reviews) Append(timers, {&review.reads_timer, &review.answer_timer});
     for (Id* timer : timers) {
       if (*timer == fired.id) *timer = 0;
@@ -112,6 +122,7 @@ class InputHandler {
       // What an engine wants depends on the records, and the level on both.
       if (!state_.classified) return;
       AdvanceUpkeep(t_);
+      AdvanceCheck(t_);
       AdvanceReconcile(t_);
       AdvanceRefreshes();
       const std::optional<input::Done> done = StartCommit(t_);
@@ -167,7 +178,7 @@ bool ReleaseState::IsBehind() const {
 
 bool ReleaseState::IsEmpty() const {
   return !stored && !unread && read.id == 0 && !rules.running() && !engine.running() && !journal.running() &&
-         unsaved.empty() && reviews.empty() && refreshes.empty() && refused_users.empty() &&
+         unsaved.empty() && reviews.empty() && refreshes.empty() && refused_users.empty() && runs.empty() &&
          upkeep.stage == Routine::Stage::kIdle && !upkeep.retry.timer;
 }
 

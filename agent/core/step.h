@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "agent/core/effects.h"
+#include "agent/core/helm_runs.h"
 
 namespace belay::core {
 
@@ -108,6 +109,7 @@ struct ReleaseState {
 
   std::map<Id, PendingReview> reviews;
   std::map<Id, Awaited> refreshes;
+  HelmRuns runs;
   RefusedUninstalls attempts;
   std::map<std::string, Time> refused_users;  // With the time of each one's last refusal.
   Id attempts_timer = 0;
@@ -117,8 +119,15 @@ struct ReleaseState {
   std::optional<Time> record_modified;                  // As in SourceReading, from the last whole read.
   std::vector<Id> awaiting_upkeep;
   Id lapse_timer = 0;
-  Id sighting = 0;
-  std::string sighted;  // The version of the release whose objects were last read.
+
+  struct {
+    Id id = 0;  // Set while a read is under way.
+    Retry retry;
+    std::string version;  // Of the release whose objects were last read.
+    // The objects that may be missing, and who waits to know: for the next read, and for the one under way.
+    std::set<ObjectRef> suspects, asked;
+    std::vector<Id> waiting, served;
+  } check;
 
   Routine reconcile;
   struct {

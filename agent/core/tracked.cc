@@ -1,6 +1,7 @@
 #include "agent/core/tracked.h"
 
 #include "agent/core/consent.h"
+#include "agent/core/ledger.h"
 
 namespace belay::core {
 namespace {
@@ -22,7 +23,7 @@ class ObservationFolder {
     if (!seen) return std::move(events_);
     if (!same) StartAnew();
     release_.tracking = std::move(seen->tracking);
-    release_.sightings = std::move(seen->sightings);
+    release_.ledger.sightings = std::move(seen->sightings);
     if (seen->synced) Sync(*std::move(seen->synced), seen->healthy, body_id);
     for (Revision& revision : release_.revisions) {
       const bool remembered = Contains(seen->remembered, revision.record.resource_version);
@@ -47,10 +48,7 @@ class ObservationFolder {
 
   // Data that no removal took along stays protected under the next object of the name.
   void StartAnew() {
-    if (release_.removal && !release_.removal->let_go) {
-      release_.level = Level::kObserved;
-      release_.data.clear();
-    }
+    if (release_.removal && !release_.removal->let_go) ClearLedger(release_);
     release_.removal.reset();
     release_.changed = now_;
     for (Revision& revision : release_.revisions) revision.presence = Presence::kPruned;

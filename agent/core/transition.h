@@ -53,10 +53,17 @@ void Expire(Transition& t);
 // review.cc: takes each AdmissionReview to its answer.
 void AdvanceReviews(Transition& t);
 
-// upkeep.cc: permits, removals that nobody announced, and the UIDs of data.
+// upkeep.cc: permits, and removals that nobody announced.
 void AdvanceUpkeep(Transition& t);
 void OnUpkeepDone(Transition& t, const absl::Status& status);
-void OnSighted(Transition& t, const input::ObjectsRead& read);
+
+// object_checks.cc: which of the release's objects exist, and their UIDs.
+void Suspect(Transition& t, const ObjectRef& ref);
+void SuspectAll(Transition& t);
+void OnObjectsChanged(Transition& t, const input::ObjectsChanged& changed);
+void OnObjectsListed(Transition& t, const input::ObjectsListed& listed);
+void AdvanceCheck(Transition& t);
+void OnChecked(Transition& t, const input::ObjectsRead& read);
 
 // reconcile.cc: repairs, and what policies and leaving engines call for.
 void AdvanceReconcile(Transition& t);

@@ -1,4 +1,4 @@
-// Journals permits and binds them, takes up the removals that nobody announced, and notes the UIDs of data.
+// Journals permits and binds them, and takes up the removals that nobody announced.
 #include <fmt/chrono.h>
 
 #include "agent/core/classify.h"
@@ -101,19 +101,6 @@ void EndUpkeep(Transition& t, const absl::Status& status) {
     t.effects.emplace_back(effect::Reply{id, status});
 }
 
-// Reads the newest revision's telling objects, once it is no longer pending.
-void StartSighting(Transition& t) {
-  const Release& release = t.release();
-  const Revision* newest = release.Newest();
-  if (t.state.sighting != 0 || release.level == Level::kObserved || release.tracking || newest == nullptr ||
-      IsPending(newest->record.status) || IsUninstall(newest->record.status)) {
-    return;
-  }
-  const std::string version = fmt::format("{} {}", newest->record.resource_version, release.data.size());
-  if (std::exchange(t.state.sighted, version) == version) return;
-  t.effects.emplace_back(effect::ReadObjects{t.state.sighting = t.NewId(), ObjectsToSight(release)});
-}
-
 }  // namespace
 
 void AdvanceUpkeep(Transition& t) {
@@ -141,7 +128,6 @@ void AdvanceUpkeep(Transition& t) {
   const bool yet_to_begin = t.release().Newest() != nullptr && !IsUninstall(t.release().Status());
   if (state.lapse_timer == 0 && t.release().removal && yet_to_begin)
     state.lapse_timer = t.SetTimer(kLookForLapse);
-  if (state.cluster->role == ClusterState::Role::kServing) StartSighting(t);
 }
 
 void OnUpkeepDone(Transition& t, const absl::Status& status) {
@@ -153,21 +139,6 @@ void OnUpkeepDone(Transition& t, const absl::Status& status) {
   }
   t.state.upkeep.stage = Routine::Stage::kIdle;
   t.state.upkeep.due = true;
-}
-
-void OnSighted(Transition& t, const input::ObjectsRead& read) {
-  t.state.sighting = 0;
-  Release next = t.release();
-  next.sightings.clear();
-  for (const auto& [ref, live] : read.objects) {
-    if (absl::IsUnavailable(live.status())) {
-      t.state.sighted.clear();
-      return t.BackOff(t.state.upkeep.retry);
-    }
-    if (live.ok() && *live && (*live)->object.mark == next.key)
-      next.sightings.push_back({(*live)->object.ref, (*live)->object.uid});
-  }
-  if (next.HasRecords() && !next.tracking) t.Update(std::move(next));
 }
 
 }  // namespace belay::core

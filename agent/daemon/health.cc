@@ -71,7 +71,10 @@ std::string Health::RenderMetrics() const {
   }
   for (const runtime::EngineHealth& health : core_.inventory.engines().health())
     samples.unreadable[health.engine] |= !health.fault.empty();
-  for (const ReleaseSnapshot& snapshot : core_.inventory.All()) {
+  const std::vector<ReleaseSnapshot> snapshots = core_.inventory.All();
+  core::CoverClaims(snapshots, *core_.inventory.live_data(), core_.inventory.enforcing(),
+                    [&](const core::ClaimCoverage& claim) { ++samples.claims[claim.cover]; });
+  for (const ReleaseSnapshot& snapshot : snapshots) {
     const core::State state = core::Diagnose(snapshot).state;
     ++samples.releases[{snapshot.release->level, state}];
     Seconds& longest = samples.longest_unchanged[state];

@@ -152,6 +152,9 @@ absl::StatusOr<Record> DecodeRecord(const Secret& secret) {
                 .created = secret.created,
                 .stored_bytes = StoredBytes(secret),
                 .manager = Truncate(secret.manager, kMaxNameBytes)};
+  record.has_subcharts =
+      !chart["dependencies"].children.empty() ||
+      root["manifest"].text.find("# Source: " + record.chart + "/charts/") != std::string_view::npos;
   record.written = std::max(record.deployed_at, ModifiedAt(secret));
   for (const JsonValue& annotation : chart["annotations"].children | std::views::take(kMaxAnnotations)) {
     record.chart_annotations[Truncate(annotation.key, kMaxNameBytes)] =

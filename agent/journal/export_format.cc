@@ -16,7 +16,7 @@ namespace belay::journal {
 namespace {
 
 constexpr std::string_view kFormat = "belay-journal";
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr int kMaxDepth = 32;
 constexpr int kMaxValuesPerLine = 2'000'000;
@@ -66,8 +66,8 @@ class ExportReader {
   absl::Status ReadHeader(const json& header) {
     if (Member(header, "format") != json(kFormat))
       return InvalidArgument("it is not the header of a belay journal export");
-    if (Member(header, "version") != kFormatVersion) {
-      return InvalidArgument("this belay reads only version {} of the export format", kFormatVersion);
+    if (const json& version = Member(header, "version"); version != 1 && version != kFormatVersion) {
+      return InvalidArgument("this belay reads only versions 1 and {} of the export format", kFormatVersion);
     }
     begun_ = true;
     return absl::OkStatus();

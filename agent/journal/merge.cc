@@ -67,10 +67,15 @@ int MergeRelease(Release& release, const Release& imported) {
   release.level = std::max(release.level, imported.level);
 
   std::set<ObjectRef> listed;
-  for (const DataObject& data : release.data) listed.insert(data.ref);
-  for (const DataObject& data : imported.data) {
+  for (const DataObject& data : release.ledger.data) listed.insert(data.ref);
+  for (const DataObject& data : imported.ledger.data) {
     // A rollback may drop what its failed revision created, so the import's word on that is left out.
-    if (listed.insert(data.ref).second) release.data.push_back({.ref = data.ref, .origin = data.origin});
+    if (listed.insert(data.ref).second)
+      release.ledger.data.push_back({.ref = data.ref, .origin = data.origin, .uid = data.uid});
+  }
+  for (const FormerObject& object : imported.ledger.former) {
+    if (FindBy(release.ledger.former, &FormerObject::ref, object.ref) == nullptr)
+      release.ledger.former.push_back({object.ref, object.origin, object.keep});
   }
 
   int added = 0;

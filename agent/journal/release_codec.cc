@@ -5,6 +5,7 @@
 #include <concepts>
 #include <type_traits>
 
+#include "agent/base/status.h"
 #include "agent/base/time.h"
 
 namespace belay {
@@ -17,11 +18,16 @@ BOOST_DESCRIBE_STRUCT(Hook, (), (object, events, weight, delete_policies, phase)
 BOOST_DESCRIBE_STRUCT(Contents, (), (objects, hooks, crds))
 BOOST_DESCRIBE_STRUCT(Record, (),
                       (release, revision, install, status, description, chart, chart_version, app_version,
-                       chart_annotations, deployed_at, contents, digest, uid, resource_version, created,
-                       stored_bytes, manager, written))
-BOOST_DESCRIBE_STRUCT(Revision, (), (record, presence, good, writer_gone, before_uninstall, fault, body_id))
-BOOST_DESCRIBE_STRUCT(DataObject, (), (ref, origin, since_revision))
+                       chart_annotations, has_subcharts, deployed_at, contents, digest, uid, resource_version,
+                       created, stored_bytes, manager, written))
+BOOST_DESCRIBE_STRUCT(Revision, (),
+                      (record, presence, good, writer_gone, before_uninstall, fault, body_id, in_ledger,
+                       namespace_uid))
+BOOST_DESCRIBE_STRUCT(DataObject, (),
+                      (ref, origin, since_revision, existence, uid, volume, keep, scaled_away, may_go))
+BOOST_DESCRIBE_STRUCT(FormerObject, (), (ref, origin, keep, sighted))
 BOOST_DESCRIBE_STRUCT(Sighting, (), (ref, uid))
+BOOST_DESCRIBE_STRUCT(Ledger, (), (data, former, sightings, made_by_hooks, missing, held_data))
 BOOST_DESCRIBE_STRUCT(Removal, (),
                       (install, revision, authority, who, began, let_go, covers_data, traced, handed_over,
                        objects, confirmed))
@@ -29,9 +35,7 @@ BOOST_DESCRIBE_STRUCT(Binding, (), (engine, install, intent, memo, uninstall_tri
 BOOST_DESCRIBE_STRUCT(Tracking, (),
                       (source, install, created, present, trusted, renders, keeps_all, needs_person, id,
                        label, installation, objects))
-BOOST_DESCRIBE_STRUCT(Release, (),
-                      (key, revisions, level, data, sightings, made_by_hooks, removal, changed, binding,
-                       tracking))
+BOOST_DESCRIBE_STRUCT(Release, (), (key, revisions, level, ledger, removal, changed, binding, tracking))
 BOOST_DESCRIBE_STRUCT(Event, (), (time, release, revision, kind, who, what, why, count, last_time))
 
 }  // namespace belay
@@ -64,7 +68,8 @@ std::optional<T> Parse(const std::string& text) {
   if constexpr (Is<T, Level>) return ParseLevel(text);
   if constexpr (Is<T, Presence>) return ParseEnum(text, Presence::kPruned);
   if constexpr (Is<T, Intent>) return ParseEnum(text, kIntents.back());
-  if constexpr (Is<T, Origin>) return ParseEnum(text, Origin::kCrdFolder);
+  if constexpr (Is<T, Origin>) return ParseEnum(text, Origin::kOwner);
+  if constexpr (Is<T, Existence>) return ParseEnum(text, Existence::kForeign);
 }
 
 template <typename T>
@@ -148,7 +153,17 @@ absl::StatusOr<T> Decode(const json& document, const std::string& name) {
 std::string Encode(const Release& release) { return DumpJson(Write(release)); }
 std::string Encode(const Event& event) { return DumpJson(Write(event)); }
 
-absl::StatusOr<Release> DecodeRelease(const json& document) { return Decode<Release>(document, "release"); }
+absl::StatusOr<Release> DecodeRelease(const json& document) {
+  BELAY_ASSIGN_OR_RETURN(Release release, Decode<Release>(document, "release"));
+  if (document.contains("ledger")) return release;
+  // Format 1 has the ledger's lists in the release itself.
+  BELAY_ASSIGN_OR_RETURN(release.ledger, Decode<Ledger>(document, "release"));
+  // It kept too little of each record for the rest of the ledger, so those that exist are read again.
+  for (Revision& revision : release.revisions) {
+    if (revision.presence == Presence::kLive && !release.tracking) revision.record.resource_version.clear();
+  }
+  return release;
+}
 absl::StatusOr<Event> DecodeEvent(const json& document) { return Decode<Event>(document, "event"); }
 
 }  // namespace belay::journal

@@ -17,13 +17,15 @@ constexpr std::size_t kIdBytes = 16;
 
 // kMigrations[n] takes schema version n to n + 1. Append to it; journals on disk have run the rest.
 // Keys are in both a table and its index, so that CheckStructure finds a damaged one.
-constexpr std::array kMigrations = {R"(
+constexpr std::array kMigrations = {
+    R"(
   CREATE TABLE identity (sealed BLOB NOT NULL);
   CREATE TABLE releases (ns TEXT, name TEXT, sealed BLOB NOT NULL, UNIQUE (ns, name));
   CREATE TABLE bodies (ns TEXT, name TEXT, id TEXT, sealed BLOB NOT NULL, UNIQUE (ns, name, id));
   CREATE TABLE events (ns TEXT, name TEXT, sequence INTEGER, sealed BLOB NOT NULL, UNIQUE (ns, name, sequence));
   CREATE TABLE operations (position INTEGER PRIMARY KEY, ns TEXT, name TEXT, id TEXT UNIQUE, sealed BLOB NOT NULL);
-)"};
+)",
+    "-- Releases have a ledger, which an older belay would drop. DecodeRelease converts each as it is read."};
 constexpr int kSchemaVersion = kMigrations.size();
 
 absl::Status Damaged(std::string_view how) { return DataLoss("the journal is damaged: {}", how); }

@@ -54,7 +54,12 @@ LiveObject ToLiveObject(const json& object, const GroupKind& kind) {
                   .keep = AsHelmReads(Annotation(object, "helm.sh/resource-policy")) == "keep",
                   .allow_delete = Annotation(object, "belay.dev/allow-delete") == "true",
                   .finalizers = Texts(metadata, "/finalizers"),
-                  .status_label = Text(metadata, "/labels/status")};
+                  .status_label = Text(metadata, "/labels/status"),
+                  .selected_node = Annotation(object, "volume.kubernetes.io/selected-node")};
+  if (IsVolume(live.ref) && Text(object, "/status/phase") == "Bound") {
+    const json& claim = At(object, "/spec/claimRef");
+    live.claim = {ClaimRef(Text(claim, "/namespace"), Text(claim, "/name")), Text(claim, "/uid")};
+  }
   ReleaseKey mark{Annotation(object, "meta.helm.sh/release-namespace"),
                   Annotation(object, "meta.helm.sh/release-name")};
   if (!mark.ns.empty() && !mark.name.empty()) live.mark = std::move(mark);

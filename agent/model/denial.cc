@@ -1,4 +1,6 @@
 #include "agent/model/denial.h"
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 
 namespace belay {
 namespace {
@@ -16,10 +18,44 @@ std::string NameObjects(const Denial& denial) {
   return fmt::to_string(fmt::join(names, ", "));
 }
 
+// Some kinds allow any character in a name, and people paste these commands into a shell.
+std::string ShellWord(const std::string& text) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view("./:_-").find(c) != std::string_view::npos;
+  };
+  return std::ranges::all_of(text, is_plain) ? text
+                                             : "'" + absl::StrReplaceAll(text, {{"'", R"('\'')"}}) + "'";
+}
+
+std::string AnnotateCommand(const Denial& denial, std::string_view annotation) {
+  const auto annotate = [&](const Denial::Object& object) {
+    const ObjectRef& ref = object.ref;
+    return fmt::format(
+        "kubectl annotate {} {}{} {}",
+        ShellWord(absl::AsciiStrToLower(ref.kind) + (ref.group.empty() ? "" : "." + ref.group)),
+        ShellWord(ref.name), ref.ns.empty() ? "" : " -n " + ShellWord(ref.ns), annotation);
+  };
+  return fmt::to_string(fmt::join(Transformed(denial.objects, annotate), " && "));
+}
+
+std::string KeepAdvice(const Denial& denial) {
+  return ". To keep it and let the rest go on, run: " +
+         AnnotateCommand(denial, "helm.sh/resource-policy=keep");
+}
+
+// A permit for the whole release would also allow its uninstall, which nobody has asked for.
+std::string ObjectPermitAdvice(const Denial& denial) {
+  std::string advice = ". To delete it, with its data, run: " + PermitCommand(denial.release);
+  for (const auto& [ref, instances] : denial.objects) {
+    const bool elsewhere = !ref.ns.empty() && ref.ns != denial.release.ns;
+    advice += " --object " + ShellWord(ref.kind + "/" + (elsewhere ? ref.ns + "/" : "") + ref.name);
+  }
+  return advice;
+}
+
 std::string Grounds(const Denial& denial) {
   using enum Denial::Reason;
   const std::string target = fmt::format("{} -n {}", denial.release.name, denial.release.ns);
-  const std::string remedy = ". To allow it, run: " + PermitCommand(denial.release);
   switch (denial.reason) {
     case kHeldOff:
       return "it tears the release down itself. To follow that, run: belay history " + target;
@@ -27,15 +63,38 @@ std::string Grounds(const Denial& denial) {
       return fmt::format(
           "it is removing the objects of {} in order. To see how far it is, run: belay status {}",
           OwnerOf(denial), target);
+    case kAdopted:
+      return fmt::format("it now belongs to release {}. It stays, and {} goes on without it",
+                         denial.owner.value_or(ReleaseKey()), OwnerOf(denial));
+    case kKept:
+      return fmt::format("helm.sh/resource-policy=keep protects it. It stays, and {} goes on without it",
+                         OwnerOf(denial));
     case kDropsData:
-      return fmt::format("it would delete {}. To keep an object, annotate it helm.sh/resource-policy=keep{}",
-                         NameObjects(denial), remedy);
+      return "it would delete " + NameObjects(denial) + KeepAdvice(denial) + ObjectPermitAdvice(denial);
+    case kRecyclesData:
+      return fmt::format(
+          "Helm would delete its hook {} in order to create it anew. To keep it, have the chart render it "
+          "only at the first install: helm.sh/hook: pre-install, and no other event{}",
+          NameObjects(denial), ObjectPermitAdvice(denial));
+    case kMarkedKeep:
+      return fmt::format(
+          "helm.sh/resource-policy=keep protects it, whatever a permit for the whole of {} says. To keep it, "
+          "do nothing{}",
+          OwnerOf(denial), ObjectPermitAdvice(denial));
+    case kStillNeeded:
+      return fmt::format(
+          "{} still needs it{}. To see that release, which must go first, run: belay status {}",
+          OwnerOf(denial), KeepAdvice(denial), target);
     case kIsData:
-      return "it is data of " + OwnerOf(denial) + remedy;
+      return "it is data of " + OwnerOf(denial) + KeepAdvice(denial) + ObjectPermitAdvice(denial);
     case kHoldsData:
-      return "it holds data of " + OwnerOf(denial) + remedy;
+      return "it holds data of " + OwnerOf(denial) + KeepAdvice(denial) + ObjectPermitAdvice(denial);
     default:
-      return fmt::format("it is {} and nobody has permitted its removal{}", denial.level, remedy);
+      return fmt::format(
+          "it is {} and nobody has permitted its removal. To end the release and keep its objects, run: "
+          "belay let-go {}. "
+          "To hand them to another release, add --to NEW. To remove it, with its data, run: {}",
+          denial.level, target, PermitCommand(denial.release));
   }
 }
 
@@ -48,6 +107,7 @@ std::string ActionOf(const Denial& denial) {
     case kHeldOff:
       return "uninstall " + OwnerOf(denial);
     case kDropsData:
+    case kRecyclesData:
       return "store a new revision of " + OwnerOf(denial);
     case kCascade:
       return "remove what belongs to " + OwnerOf(denial);

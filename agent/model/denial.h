@@ -14,6 +14,12 @@ struct Denial {
     kHoldsData,
     kCascade,
     kOutOfOrder,  // belay is removing a tracked release in order.
+    kRecyclesData,
+    kMarkedKeep,  // Only a permit that names it will do.
+    kStillNeeded,
+    // Helm is told that these two are not found, so that it finishes without them.
+    kAdopted,
+    kKept,
   };
   struct Object {
     ObjectRef ref;
@@ -27,11 +33,15 @@ struct Denial {
   std::optional<ObjectRef> source;  // The engine's object, if it tracks the one in the request.
   bool audited = false;             // The guard is not enforcing, so the request passes.
   bool journal_failing = false;
+  std::optional<ReleaseKey> owner;  // The release that the object's marks name, if it is another.
+
+  bool leaves_object() const { return reason == Reason::kAdopted || reason == Reason::kKept; }
 };
 
 // Such as "uninstall release shop/db".
 std::string ActionOf(const Denial& denial);
-// Constant for a given case, since engines retry at once when an error's text changes.
+// One line, which ends with the ways on, from the safest to the most destructive. Constant for a given case,
+// since engines retry at once when an error's text changes.
 std::string ToString(const Denial& denial);
 // "belay permit NAME -n NAMESPACE --for 10m"
 std::string PermitCommand(const ReleaseKey& key);

@@ -66,7 +66,7 @@ bool IsWebhookConfiguration(const ObjectRef& ref) {
 }
 
 bool IsDataKind(const ObjectRef& ref) {
-  return IsClaim(ref) || IsNamespace(ref) || IsCrd(ref) || IsCore(ref, "PersistentVolume");
+  return IsClaim(ref) || IsNamespace(ref) || IsCrd(ref) || IsVolume(ref);
 }
 
 }  // namespace belay

@@ -59,6 +59,8 @@ class ObjectSet {
 struct OwnerRef {
   ObjectRef ref;  // Carries the dependant's namespace, whatever the owner's scope.
   std::string uid;
+
+  bool operator==(const OwnerRef&) const = default;
 };
 
 struct LiveObject {
@@ -73,7 +75,9 @@ struct LiveObject {
   std::vector<std::string> hook_events;  // helm.sh/hook
   std::vector<OwnerRef> owners;
   std::vector<std::string> finalizers;
-  std::string status_label;  // What a Helm record has under `status`.
+  std::string status_label;       // What a Helm record has under `status`.
+  std::string selected_node;      // The Node for which a claim was provisioned.
+  std::optional<Sighting> claim;  // The one to which a PersistentVolume is bound.
 };
 
 // "namespace/name"
@@ -98,10 +102,17 @@ inline bool IsCore(const ObjectRef& ref, std::string_view kind) {
   return ref.group.empty() && ref.kind == kind;
 }
 inline bool IsClaim(const ObjectRef& ref) { return IsCore(ref, "PersistentVolumeClaim"); }
+inline bool IsVolume(const ObjectRef& ref) { return IsCore(ref, "PersistentVolume"); }
 inline bool IsNamespace(const ObjectRef& ref) { return IsCore(ref, "Namespace"); }
 inline bool IsPod(const ObjectRef& ref) { return IsCore(ref, "Pod"); }
 inline bool IsJob(const ObjectRef& ref) { return ref.group == "batch" && ref.kind == "Job"; }
 inline bool IsJobOrPod(const ObjectRef& ref) { return IsJob(ref) || IsPod(ref); }
+inline ObjectRef ClaimRef(std::string ns, std::string name) {
+  return {"", "PersistentVolumeClaim", std::move(ns), std::move(name)};
+}
+inline ObjectRef CrdRef(std::string name) {
+  return {"apiextensions.k8s.io", "CustomResourceDefinition", "", std::move(name)};
+}
 bool IsCrd(const ObjectRef& ref);
 bool IsWebhookConfiguration(const ObjectRef& ref);
 // A PersistentVolumeClaim, PersistentVolume, Namespace or CustomResourceDefinition.

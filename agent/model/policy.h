@@ -38,6 +38,8 @@ struct Settings {
   TeardownSettings teardown;
   std::optional<bool> auto_rollback;
   std::optional<bool> let_go_orphans;
+  std::shared_ptr<const std::set<GroupKind>>
+      default_data_kinds;  // Those of the policy that ships with belay.
 };
 
 struct Policy {

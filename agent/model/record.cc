@@ -28,6 +28,12 @@ bool IsUninstall(HelmStatus status) {
 }
 
 bool Hook::Serves(std::string_view event) const { return Contains(events, event); }
+bool Hook::ReplacesObject() const {
+  return !IsCrd(object.ref) && (delete_policies.empty() || Contains(delete_policies, "before-hook-creation"));
+}
+
+bool Hook::IsScratch() const { return Contains(delete_policies, "hook-succeeded") || Serves("test"); }
+
 bool Hook::ServesDelete() const { return std::ranges::any_of(events, IsDeleteEvent); }
 bool Hook::ServesOnlyDelete() const { return !events.empty() && std::ranges::all_of(events, IsDeleteEvent); }
 

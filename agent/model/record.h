@@ -45,6 +45,10 @@ struct Hook {
   std::string phase;  // Of its last run: "Running", "Succeeded", "Failed", "Unknown", or empty.
 
   bool Serves(std::string_view event) const;
+  // Whether Helm deletes an existing object of its name before it runs the hook.
+  bool ReplacesObject() const;
+  // Whether its object is meant to last no longer than one run.
+  bool IsScratch() const;
   bool ServesDelete() const;
   bool ServesOnlyDelete() const;
   bool operator==(const Hook&) const = default;
@@ -72,7 +76,8 @@ struct Record {
   std::string chart_version;
   std::string app_version;
   std::map<std::string, std::string> chart_annotations;
-  Time deployed_at{};  // Helm's last_deployed.
+  bool has_subcharts = false;  // Helm's record leaves their files out, crds/ included.
+  Time deployed_at{};          // Helm's last_deployed.
   Contents contents;
   std::string digest;  // Of the manifest and the hooks' manifests: a status change leaves it as it is.
 

@@ -17,8 +17,14 @@ std::string_view ToString(Level level) {
 }
 
 std::string_view ToString(Origin origin) {
-  constexpr std::array<std::string_view, 3> kNames = {"manifest", "hook", "crd-folder"};
+  constexpr std::array<std::string_view, 6> kNames = {"manifest",     "hook",           "crd-folder",
+                                                      "made-by-hook", "claim-template", "owner"};
   return kNames.at(static_cast<std::size_t>(origin));
+}
+
+std::string_view ToString(Existence existence) {
+  constexpr std::array<std::string_view, 4> kNames = {"unknown", "live", "gone", "foreign"};
+  return kNames.at(static_cast<std::size_t>(existence));
 }
 
 std::string_view ToString(Presence presence) {
@@ -50,7 +56,7 @@ const Revision* Release::Find(int number) const {
 }
 
 const DataObject* Release::FindData(const ObjectRef& ref) const {
-  return FindIf(data, [&](const DataObject& object) { return SameObject(object.ref, ref); });
+  return FindIf(ledger.data, [&](const DataObject& object) { return SameObject(object.ref, ref); });
 }
 
 bool Release::HasRecords() const {

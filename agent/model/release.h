@@ -3,6 +3,7 @@
 
 #include "agent/model/common.h"
 #include "agent/model/desired.h"
+#include "agent/model/ledger.h"
 #include "agent/model/object.h"
 #include "agent/model/record.h"
 #include "agent/model/removal.h"
@@ -38,8 +39,10 @@ struct Revision {
   bool good = false;         // It was deployed.
   bool writer_gone = false;  // Whoever left it in its present status is known to have stopped.
   HelmStatus before_uninstall = HelmStatus::kUnknown;
-  std::string fault;    // Why a corrupt record cannot be read.
-  std::string body_id;  // The journal's copy of the Secret. Fixed once `good`; empty if never readable.
+  std::string fault;          // Why a corrupt record cannot be read.
+  std::string body_id;        // The journal's copy of the Secret. Fixed once `good`; empty if never readable.
+  bool in_ledger = false;     // Helm has moved on from it, and the ledger has what it listed.
+  std::string namespace_uid;  // Of the Namespace in which its Secret was seen. Format 1 has none.
 
   bool operator==(const Revision&) const = default;
 };
@@ -47,19 +50,6 @@ struct Revision {
 inline bool HasSecret(const Revision& revision) {
   return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
 }
-
-// Where a release's records name an object.
-enum class Origin : std::uint8_t { kManifest, kHook, kCrdFolder };
-std::string_view ToString(Origin origin);
-
-// An object that holds data, or did when a revision listed it. Later manifests do not remove the entry.
-struct DataObject {
-  ObjectRef ref;
-  Origin origin = Origin::kManifest;
-  int since_revision = 0;  // The first to list it.
-
-  bool operator==(const DataObject&) const = default;
-};
 
 // The engine that manages one install of a release.
 struct Binding {
@@ -94,9 +84,7 @@ struct Release {
   ReleaseKey key;
   std::vector<Revision> revisions;  // Oldest first; may span installs.
   Level level = Level::kObserved;
-  std::vector<DataObject> data;
-  std::vector<Sighting> sightings;      // Live objects whose marks were seen to name the release.
-  std::vector<Sighting> made_by_hooks;  // What its hook Jobs created, oldest first.
+  Ledger ledger;
   std::optional<Removal> removal;
   Time changed{};  // When a record last appeared, changed status or went.
   std::optional<Binding> binding;
@@ -119,6 +107,7 @@ struct Release {
   const DataObject* FindData(const ObjectRef& ref) const;
   // Whether any Secret exists, readable or not. For a tracked release, whether its engine's object does.
   bool HasRecords() const;
+  bool IsInstalled() const { return HasRecords() && (tracking || Status() != HelmStatus::kUninstalled); }
   // False for a release of which belay has only the name.
   bool IsKnown() const { return !revisions.empty() || tracking; }
 

@@ -2,20 +2,12 @@
 #pragma once
 
 #include "agent/model/common.h"
+#include "agent/model/live_data.h"
 #include "agent/model/object.h"
 #include "agent/model/policy.h"
 #include "agent/model/release.h"
 
 namespace belay {
-
-struct Claims {
-  std::set<std::string> namespaces;                    // Those that hold any claim.
-  std::map<ReleaseKey, std::set<std::string>> marked;  // The namespaces of each release's marked claims.
-  std::set<ObjectRef> owners;  // Direct or not: deleting one of them takes a claim with it.
-  std::optional<std::map<ObjectRef, std::string>> uids;  // Of every claim. Unset until they have been listed.
-
-  bool operator==(const Claims&) const = default;
-};
 
 struct ReleaseSnapshot {
   // Never null. A release known only from an object's marks has a key and nothing else.

@@ -1,6 +1,8 @@
 #include "agent/operations/context.h"
 
 #include "agent/base/status.h"
+#include "agent/core/membership.h"
+#include "agent/runtime/live_index.h"
 
 namespace belay::operations {
 
@@ -30,7 +32,44 @@ absl::Status RequireReadable(const Context& context, const Caller& caller, const
         "the {} {} is not valid: it takes up to 63 lower-case letters, digits and inner dashes or dots", what,
         DumpJson(name.substr(0, 100)));
   }
-  return Require(context, caller, ReadRight(key.ns));
+  BELAY_RETURN_IF_ERROR(Require(context, caller, ReadRight(key.ns)));
+  BELAY_ASSIGN_OR_RETURN(const Tenancy tenancy, TenancyOf(context, caller, *context.inventory.Known(key)));
+  if (tenancy.Shows(*context.inventory.Known(key))) return absl::OkStatus();
+  // The new tenant may have installed the name a moment ago.
+  BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
+  if (tenancy.Shows(*context.inventory.Known(key))) return absl::OkStatus();
+  return Refusal(
+      v1::REASON_FORBIDDEN,
+      "what belay knows of {} is from an earlier namespace of that name, and takes the right to list "
+      "Secrets in every namespace. To use the name anew, install it with Helm",
+      key);
+}
+
+bool Tenancy::Shows(const Revision& revision) const {
+  return !namespace_uid || !core::IsFromEarlierNamespace(revision, *namespace_uid);
+}
+
+bool Tenancy::Shows(const Release& release) const {
+  return std::ranges::all_of(release.revisions, [&](const Revision& revision) {
+    return Shows(revision) || (revision.presence == Presence::kPruned && &revision != release.NewestKnown());
+  });
+}
+
+absl::StatusOr<Tenancy> TenancyOf(const Context& context, const Caller& caller, const Release& release) {
+  const auto is_bound = [](const Revision& revision) { return !revision.namespace_uid.empty(); };
+  // A local journal is its user's own.
+  if (!context.in_agent() || !caller.identity || std::ranges::none_of(release.revisions, is_bound))
+    return Tenancy();
+  const absl::StatusOr<json> ns = context.client.GetMetadata({"", "v1", "namespaces", "", release.key.ns});
+  BELAY_RETURN_IF_ERROR(IgnoreNotFound(ns.status()));
+  const Tenancy own{Text(ns.value_or(json()), "/metadata/uid"),
+                    TimeAt(ns.value_or(json()), "/metadata/creationTimestamp")};
+  if (std::ranges::all_of(release.revisions, [&](const Revision& revision) { return own.Shows(revision); }))
+    return Tenancy();
+  const absl::Status everywhere = Require(context, caller, ReadRight(""));
+  if (absl::IsPermissionDenied(everywhere)) return own;
+  BELAY_RETURN_IF_ERROR(everywhere);
+  return Tenancy();
 }
 
 Event EventOf(const ReleaseKey& key, const Caller& caller, std::string_view kind, std::string what,
@@ -42,6 +81,12 @@ absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision deci
   absl::Status status = context.inventory.Decide(key, std::move(decision));
   if (absl::IsAborted(status)) return Refusal(v1::REASON_PLAN_CHANGED, Message(status));
   return absl::IsPermissionDenied(status) ? Refusal(v1::REASON_DATA_AT_RISK, Message(status)) : status;
+}
+
+absl::Status RefreshLedgers(Context& context, const std::string& ns) {
+  if (context.in_agent()) return absl::OkStatus();
+  BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
+  return runtime::ReadLiveData(context.client, *context.discovery.Get(), context.inventory, ns);
 }
 
 absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key) {

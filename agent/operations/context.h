@@ -69,7 +69,20 @@ absl::Status Require(const Context& context, const Caller& caller, const Right& 
 // What Helm needs to read the releases of `ns`.
 inline Right ReadRight(const std::string& ns) { return {"list", "", "secrets", ns}; }
 
-// InvalidArgument for a name that no release can have; then as Require with ReadRight.
+// What a caller may see of a release's history. That of an earlier Namespace of the same name was another
+// tenant's, and takes the right to read every namespace.
+struct Tenancy {
+  std::optional<std::string> namespace_uid;  // Unset when the caller may see it all.
+  Time since{};
+
+  bool Shows(const Revision& revision) const;
+  // Whether it shows all that a command on the release could act on or restore.
+  bool Shows(const Release& release) const;
+};
+absl::StatusOr<Tenancy> TenancyOf(const Context& context, const Caller& caller, const Release& release);
+
+// InvalidArgument for a name that no release can have; then as Require with ReadRight, and refused unless the
+// caller's Tenancy shows the release.
 absl::Status RequireReadable(const Context& context, const Caller& caller, const ReleaseKey& key);
 
 Event EventOf(const ReleaseKey& key, const Caller& caller, std::string_view kind, std::string what,
@@ -77,6 +90,10 @@ Event EventOf(const ReleaseKey& key, const Caller& caller, std::string_view kind
 
 // Journals a decision, which then takes effect. A refusal when the core will not have it.
 absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision decision);
+
+// With no agent, gives the ledgers of the releases that have been read the live data of `ns`, or of every
+// namespace.
+absl::Status RefreshLedgers(Context& context, const std::string& ns);
 
 // Reads the release and its engine afresh. NotFound when neither Helm nor the journal knows it.
 absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key);

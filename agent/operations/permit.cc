@@ -20,7 +20,7 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
   const std::shared_ptr<const Catalog> catalog = context.discovery.Get();
   const std::shared_ptr<const Release> release = context.inventory.Known(permit.release);
   auto known = Transformed(release->tracking.value_or(Tracking()).objects, &ManifestObject::ref);
-  Append(known, Transformed(release->data, &DataObject::ref));
+  Append(known, Transformed(release->ledger.data, &DataObject::ref));
   std::vector<LiveObject> objects;
   for (const PermitObject& named : permit.objects) {
     std::string ns = named.ns.empty() ? permit.release.ns : named.ns;
@@ -70,7 +70,9 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
       list(object.ref);
       Pin(plan, object.uid);
     }
-    for (const DataObject& data : objects.empty() ? release->data : std::vector<DataObject>()) list(data.ref);
+    for (const DataObject& data : objects.empty() ? release->ledger.data : std::vector<DataObject>()) {
+      if (data.MayExist() && !data.keep) list(data.ref);
+    }
     if (!release->IsKnown()) {
       plan.add_warnings(
           "No such release is installed. The permit covers only objects that bear its marks now.");

@@ -7,6 +7,7 @@
 #include "agent/base/time.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
+#include "agent/runtime/local_volumes.h"
 #include "agent/runtime/resources.h"
 
 namespace belay::runtime {
@@ -58,6 +59,7 @@ class ClusterEnvironment final : public Environment {
                            kube::ReadLiveObject(client, *discovery_.Get(), ref));
     if (!live) return std::nullopt;
     core::ObjectRequest read{.object = *std::move(live)};
+    read.node_gone = deadline && (IsClaim(ref) || IsVolume(ref)) && IsOnGoneNode(client, read.object);
     if (!deadline || !IsCrd(ref)) return read;
     read.instances = CountInstances(client, *discovery_.Get(), ref.name);
     if (!read.instances && discovery_.Refresh().ok())

@@ -17,7 +17,8 @@ class Environment {
   virtual absl::StatusOr<std::vector<Policy>> ListPolicies() = 0;
   virtual absl::StatusOr<std::vector<Permit>> ListPermits(const std::string& ns) = 0;
   virtual absl::Status UpdatePermit(const core::effect::UpdatePermit& update) = 0;
-  // With a deadline it also counts a CRD's instances. Unavailable is worth another try.
+  // With a deadline it also counts a CRD's instances, and looks for a volume's Node. Unavailable is worth
+  // another try.
   virtual core::ObjectReading ReadObject(const ObjectRef& ref,
                                          std::optional<core::Milliseconds> deadline) = 0;
 

@@ -10,7 +10,9 @@ using core::ClusterState;
 
 Inventory::Inventory(Environment& environment, int kept_revisions)
     : environment_(environment),
-      cluster_(std::make_shared<ClusterState>(ClusterState{.kept_revisions = kept_revisions})) {}
+      cluster_(std::make_shared<ClusterState>(
+          ClusterState{.policies = std::make_shared<std::vector<Policy>>(WithDefaultPolicy({})),
+                       .kept_revisions = kept_revisions})) {}
 
 Inventory::~Inventory() {
   {
@@ -103,12 +105,11 @@ void Inventory::TellAll() {
   AnnounceAll();
 }
 
-void Inventory::SetClaims(Claims claims) {
-  const std::shared_ptr<const Claims> before = this->claims();
-  if (claims == *before) return;
-  auto shared = std::make_shared<const Claims>(std::move(claims));
-  ChangeCluster([&](ClusterState& cluster) { return std::exchange(cluster.claims, shared) != shared; });
-  shared->owners == before->owners ? AnnounceAll() : TellAll();
+void Inventory::SetLiveData(LiveData live) {
+  if (live == *live_data()) return;
+  auto shared = std::make_shared<const LiveData>(std::move(live));
+  ChangeCluster([&](ClusterState& cluster) { return std::exchange(cluster.live, shared) != shared; });
+  TellAll();
 }
 
 void Inventory::SetRole(Role role) {
@@ -161,6 +162,10 @@ absl::Status Inventory::Ask(const ReleaseKey& key, absl::FunctionRef<core::Input
 absl::Status Inventory::Refresh(const ReleaseKey& key) {
   if (!IsReleaseName(key.name) || !IsReleaseName(key.ns)) return absl::OkStatus();
   return Ask(key, [](core::Id id) { return core::input::Refresh{id}; });
+}
+
+void Inventory::CheckObjects(const ReleaseKey& key) {
+  Ask(key, [](core::Id id) { return core::input::CheckObjects{id}; }).IgnoreError();
 }
 
 absl::Status Inventory::SettlePermits(const ReleaseKey& key) {

@@ -41,7 +41,8 @@ class Inventory {
   std::vector<ReleaseSnapshot> All() const;
   std::shared_ptr<const Release> Known(const ReleaseKey& key) const { return ViewOf(key).release; }
   std::shared_ptr<const Releases> AllKnown() const;
-  std::shared_ptr<const Claims> claims() const { return cluster()->claims; }
+  std::shared_ptr<const LiveData> live_data() const { return cluster()->live; }
+  bool enforcing() const { return cluster()->enforcing; }
   std::shared_ptr<const core::ClusterState::Permits> permits() const { return cluster()->permits; }
   // Whether the journal takes what it is given.
   bool saved() const { return !cluster()->journal_failing; }
@@ -59,7 +60,7 @@ class Inventory {
   void Admit(const ReleaseKey& key, core::Review review, OnAnswer on_answer);
   // For anything but a record: asks each release that has a say. `object` needs only its metadata.
   void AdmitObject(core::Review review, const json& object, OnAnswer on_answer);
-  void SetClaims(Claims claims);
+  void SetLiveData(LiveData live);
   void SetRole(Role role);
   void SetEnforcing(bool enforcing);
   // Tells every listener that any snapshot may have changed.
@@ -71,6 +72,7 @@ class Inventory {
 
   // These block. Those on one release are as the inputs of the same names.
   absl::Status Refresh(const ReleaseKey& key);
+  void CheckObjects(const ReleaseKey& key);
   absl::Status SettlePermits(const ReleaseKey& key);
   absl::Status Decide(const ReleaseKey& key, core::Decision decision);
   void Note(Event event);
@@ -133,6 +135,7 @@ class Inventory {
   std::map<ReleaseKey, View> views_ ABSL_GUARDED_BY(mutex_);
   mutable std::shared_ptr<const Releases> all_known_ ABSL_GUARDED_BY(mutex_);  // Made when asked for.
   std::map<ReleaseKey, Clock::time_point> behind_since_ ABSL_GUARDED_BY(mutex_);
+  std::set<ReleaseKey> helm_at_work_ ABSL_GUARDED_BY(mutex_);  // Those with HelmRuns.
   std::set<ReleaseKey> unsaved_ ABSL_GUARDED_BY(mutex_);
   std::map<core::Id, OnAnswer> reviews_ ABSL_GUARDED_BY(mutex_);
   std::map<core::Id, std::optional<absl::Status>> replies_ ABSL_GUARDED_BY(mutex_);

@@ -210,6 +210,8 @@ bool Inventory::Publish(const ReleaseKey& key, const core::ReleaseState& state) 
   } else if (behind_since_.erase(key) > 0 && behind_since_.empty()) {
     changed_.NotifyAll();
   }
+  helm_at_work_.erase(key);
+  if (!state.runs.empty()) helm_at_work_.insert(key);
   unsaved_.erase(key);
   if (state.commit.failing) unsaved_.insert(key);
   if (cluster_->journal_failing == unsaved_.empty()) {

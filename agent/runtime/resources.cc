@@ -1,6 +1,7 @@
 #include "agent/runtime/resources.h"
 
 #include "agent/base/time.h"
+#include "agent/helm/manifest.h"
 #include "agent/helm/secret.h"
 #include "agent/kube/object.h"
 
@@ -9,6 +10,10 @@ namespace {
 
 constexpr std::size_t kMaxReleaseName = 63;
 constexpr const char* kRequestedBy = "belay.dev/requested-by";
+
+constexpr std::string_view kDefaultPolicyYaml =
+#include "default_policy.inc"
+    ;
 
 std::optional<bool> GivenFlag(const json& spec, std::string_view pointer) {
   return At(spec, pointer).is_boolean() ? std::optional(Flag(spec, pointer)) : std::nullopt;
@@ -82,6 +87,19 @@ Policy ToPolicy(const json& object) {
   }
   policy.settings.teardown = ToTeardownSettings(At(spec, "/teardown"));
   return policy;
+}
+
+std::vector<Policy> WithDefaultPolicy(std::vector<Policy> policies) {
+  static const Policy kShipped = [] {
+    Policy policy = ToPolicy(helm::DocumentToJson(kDefaultPolicyYaml).value().at(0));
+    // Every snapshot of every release has the list, so it is shared.
+    const std::vector<GroupKind> kinds = std::exchange(policy.settings.data_kinds, {});
+    policy.settings.default_data_kinds =
+        std::make_shared<const std::set<GroupKind>>(kinds.begin(), kinds.end());
+    return policy;
+  }();
+  if (FindBy(policies, &Policy::name, kShipped.name) == nullptr) policies.push_back(kShipped);
+  return policies;
 }
 
 Permit ToPermit(const json& object) {

@@ -37,6 +37,8 @@ std::optional<RecordVersion> ToRecordVersion(const json& secret);
 void KeepRecordVersion(json& secret);
 
 Policy ToPolicy(const json& object);
+// Adds the policy that ships with belay, deploy/policies/default.yaml, unless one of `policies` has its name.
+std::vector<Policy> WithDefaultPolicy(std::vector<Policy> policies);
 Permit ToPermit(const json& object);
 // A DeletePermit to create, with a generated name.
 json ToJson(const Permit& permit);

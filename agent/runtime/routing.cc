@@ -1,4 +1,5 @@
 // The part of Inventory that takes a request on an object to the releases that have a say in it.
+#include "agent/core/ledger.h"
 #include "agent/runtime/inventory.h"
 #include "agent/runtime/resources.h"
 #include "agent/runtime/tracker.h"
@@ -33,7 +34,14 @@ struct Poll : std::enable_shared_from_this<Poll> {
   }
 
   void Conclude(Review::Phase phase) {
-    Answer* denied = FindIf(answers, [](const Answer& answer) { return answer.denial.has_value(); });
+    // Whoever knows the request for its own Helm's lets that finish, and advises no permit for the object's
+    // owner.
+    Answer* denied = FindIf(answers, [](const Answer& answer) {
+      return answer.denial &&
+             (answer.denial->leaves_object() || answer.denial->reason == Denial::Reason::kUninstall);
+    });
+    if (denied == nullptr)
+      denied = FindIf(answers, [](const Answer& answer) { return answer.denial.has_value(); });
     if (denied != nullptr) return on_answer(std::move(*denied));
     if (phase == Review::Phase::kPass || reviews.begin()->second.dry_run) return on_answer({});
     Ask(phase == Review::Phase::kJudge ? Review::Phase::kRecord : Review::Phase::kPass);
@@ -58,12 +66,20 @@ void Inventory::AdmitObject(Review review, const json& object, OnAnswer on_answe
   };
   if (live.mark && IsReleaseName(live.mark->name) && IsReleaseName(live.mark->ns)) ask(*live.mark);
 
+  if (request.verb == core::Verb::kDelete && live.mark) {
+    mutex_.lock();
+    const std::set<ReleaseKey> at_work = helm_at_work_;
+    mutex_.unlock();
+    for (const ReleaseKey& key : at_work) {
+      if (key != live.mark && core::EverListed(*Known(key), live.ref)) ask(key);
+    }
+  }
   bool tracked = false;
-  const std::shared_ptr<const Claims> all_claims = claims();
+  const std::shared_ptr<const LiveData> all_live = live_data();
   const bool far_reaching = !live.hook_events.empty() || IsDataKind(live.ref);
   for (const auto all = AllKnown(); const auto& release : *all) {
     const bool at_home = IsNamespace(live.ref) && live.ref.name == release->key.ns;
-    if (at_home || (far_reaching && core::Concerns(*release, *all_claims, live))) ask(release->key);
+    if (at_home || (far_reaching && core::Concerns(*release, *all_live, live))) ask(release->key);
     const Tracker* tracker = TrackerOf(*release);
     const Marks marks =
         tracker == nullptr ? Marks() : tracker->ReadMarks(*release->tracking, object, live.ref.group_kind());

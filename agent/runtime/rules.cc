@@ -2,6 +2,7 @@
 // replaces one that began later, and each change brings another list.
 #include "agent/base/status.h"
 #include "agent/runtime/inventory.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::runtime {
 namespace {
@@ -29,6 +30,7 @@ absl::Status Inventory::RefreshRules(const std::string& ns) {
     if (index == 1) policies = environment_.ListPolicies();
   });
 
+  if (policies.ok()) *policies = WithDefaultPolicy(*std::move(policies));
   const auto take_policies = [&](core::ClusterState& cluster) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (began < policies_listed_) return false;
     policies_listed_ = began;

@@ -109,8 +109,10 @@ class HelmRecordSource final : public runtime::Source {
                      core::input::SourceChanged{{.revisions = {id->revision}}});
     };
     const auto on_list = [&inventory](const auto& secrets) { TellOutdated(inventory, secrets, "", true); };
-    const kube::ListOptions options{
-        .label_selector = kHelmOwnerSelector, .page_size = 1000, .slim = runtime::KeepRecordVersion};
+    const kube::ListOptions options{.label_selector = kHelmOwnerSelector,
+                                    .metadata_only = true,
+                                    .page_size = 1000,
+                                    .slim = runtime::KeepRecordVersion};
     sync.Watch(runtime::Secrets(), options, {.on_list = on_list, .on_event = on_event});
   }
 

@@ -36,6 +36,10 @@ std::string Metrics::Render(Samples samples) const {
     set("belay_release_stuck_seconds", "The longest that a release in this state has not changed.",
         samples.longest_unchanged[state].count(), {{"state", fmt::to_string(state)}});
   }
+  for (const core::Cover cover : core::kCovers) {
+    set("belay_claims", "PersistentVolumeClaims, by whether they are guarded and why.", samples.claims[cover],
+        {{"guarded", IsGuarded(cover) ? "true" : "false"}, {"reason", fmt::to_string(cover)}});
+  }
   for (const auto& [engine, unreadable] : samples.unreadable) {
     set("belay_engine_unreadable", "1 when the engine is in use, and its objects cannot be read.", unreadable,
         {{"engine", engine}});

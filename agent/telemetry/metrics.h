@@ -6,6 +6,7 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include "agent/core/coverage.h"
 #include "agent/core/diagnose.h"
 #include "agent/model/common.h"
 #include "agent/model/release.h"
@@ -28,6 +29,7 @@ struct Samples {
   std::chrono::duration<double> journal_lag{};
   int teardown_blockers = 0;
   std::map<std::pair<Level, core::State>, int> releases;
+  std::map<core::Cover, int> claims;
   std::map<core::State, Seconds> longest_unchanged;
   std::map<std::string, bool> unreadable;                 // Has every engine.
   std::map<std::pair<std::string, Intent>, int> intents;  // By engine.

@@ -1,10 +1,12 @@
 # The custom resources that count as data in every release, because deleting one destroys what it stores.
 # Left out are kinds that hold data only sometimes, such as Prometheus, which counts through the claims that it owns,
 # and kinds that people or controllers delete as a matter of routine, such as backups and users.
+#
+# This policy is built into belay. A ReleasePolicy of the same name in the cluster replaces it.
 apiVersion: belay.dev/v1alpha1
 kind: ReleasePolicy
 metadata:
-  name: default
+  name: belay-default
 spec:
   selector: {}
   dataKinds:

@@ -7,8 +7,8 @@
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
 #include "agent/operations/apply/apply.h"
-#include "agent/runtime/claim_index.h"
 #include "agent/runtime/environment.h"
+#include "agent/runtime/live_index.h"
 
 namespace belay::operations {
 namespace {
@@ -16,17 +16,6 @@ namespace {
 constexpr std::size_t kMaxRecordBytes = std::size_t{1} << 20;
 constexpr std::size_t kWarnAtPercent = 80;
 constexpr std::size_t kHooksNamed = 5;
-
-// Only the agent follows claims, and their owners are data.
-absl::Status ReadClaims(Context& context, const std::string& ns) {
-  const auto claims = kube::ListAll(context.client, runtime::VolumeClaims().In(ns), {.metadata_only = true});
-  if (absl::IsPermissionDenied(claims.status())) return absl::OkStatus();
-  BELAY_RETURN_IF_ERROR(claims.status());
-  runtime::ClaimIndex index;
-  index.Replace(*claims);
-  context.inventory.SetClaims(index.Build(context.client, *context.discovery.Get()));
-  return absl::OkStatus();
-}
 
 // Warns of a record near the limit, and refuses one past it.
 void CheckSize(std::size_t stored_bytes, v1::Plan& plan) {
@@ -65,7 +54,9 @@ absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, c
     BELAY_RETURN_IF_ERROR(Require(context, caller, {verb, "", "secrets", key.ns}));
   }
   BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
-  if (!context.in_agent()) BELAY_RETURN_IF_ERROR(ReadClaims(context, key.ns));
+  if (!context.in_agent())
+    BELAY_RETURN_IF_ERROR(
+        runtime::ReadLiveData(context.client, *context.discovery.Get(), context.inventory, key.ns));
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
   return context.inventory.Get(key);
 }
@@ -130,6 +121,10 @@ absl::Status Preflight(const Context& context, const Caller& caller, const Relea
       if (const auto instances = dropped.back().instances) change->set_instances(*instances);
     }
   }
+  for (const ObjectRef& ref : core::Recycled(release, next.record)) {
+    BELAY_ASSIGN_OR_RETURN(const auto live, kube::ReadLiveObject(caller.client, *catalog, ref));
+    if (live) dropped.push_back({.object = *live});
+  }
   const core::Verdict verdict = core::AdmitRevision(snapshot, next.record, dropped);
   if (!verdict.allowed()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, ToString(*verdict.denial)));
   CheckSize(next.record.stored_bytes, plan);
@@ -153,9 +148,11 @@ absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context, const 
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
   BELAY_ASSIGN_OR_RETURN(const ReleaseSnapshot snapshot, ReadKnown(context, key));
   const Release& release = *snapshot.release;
+  BELAY_ASSIGN_OR_RETURN(const Tenancy tenancy, TenancyOf(context, caller, release));
   const auto read = [&](int number) -> absl::StatusOr<Content> {
     const Revision* revision = release.Find(number);
-    if (revision != nullptr && !revision->body_id.empty()) return ReadContent(context, *revision);
+    if (revision != nullptr && !revision->body_id.empty() && tenancy.Shows(*revision))
+      return ReadContent(context, *revision);
     return NotFound("revision {} of {} is not in the journal", number, release.key);
   };
   if (release.revisions.empty()) return read(request.from_revision()).status();

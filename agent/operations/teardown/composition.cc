@@ -108,7 +108,7 @@ absl::Status AddShared(operations::Context& context, Composition& composition) {
     Composition theirs{.release = other->key};
     AddListed(theirs, newest->record.contents);
     for (const Part& part : theirs.parts) composition.shared.emplace(part.ref, who);
-    for (const Sighting& made : other->made_by_hooks) composition.shared.emplace(made.ref, who);
+    for (const Sighting& made : other->ledger.made_by_hooks) composition.shared.emplace(made.ref, who);
   }
   return absl::OkStatus();
 }
@@ -124,7 +124,7 @@ void AddClaimPrefixes(Composition& composition, const std::string& ns, const jso
 }
 
 void AddJournaledParts(Composition& composition, const Release& release) {
-  for (const Sighting& made : release.made_by_hooks)
+  for (const Sighting& made : release.ledger.made_by_hooks)
     composition.parts.push_back({made.ref, Source::kMadeByHook, made.uid});
   if (release.removal) Append(composition.parts, Transformed(release.removal->traced, PartOf));
 }

@@ -26,7 +26,7 @@ absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const
   pruning.desired.intent = Intent::kWanted;
   core::RefusedUninstalls none;
   std::vector<std::string> at_risk;
-  for (const DataObject& data : release.data) {
+  for (const DataObject& data : release.ledger.data) {
     const ObjectRef& ref = data.ref;
     if (std::ranges::any_of(next, [&](const ObjectRef& kept) { return SameObject(kept, ref); })) continue;
     BELAY_ASSIGN_OR_RETURN(const json object, reader.Get(ref));

@@ -22,7 +22,7 @@ constexpr const char* kOwnHook = "belay.dev/hook";
 std::set<ObjectRef> EverListed(const Release& release) {
   std::set<ObjectRef> refs;
   for (const ManifestObject& object : release.tracking->objects) refs.insert(object.ref);
-  for (const DataObject& data : release.data) {
+  for (const DataObject& data : release.ledger.data) {
     // Nothing but the present list ties a CRD to the release.
     if (!IsCrd(data.ref)) refs.insert(data.ref);
   }

@@ -12,7 +12,8 @@ metadata:
 rules:
   # A release may hold objects of any kind, and a CRD's instances are counted.
   - {apiGroups: ["*"], resources: ["*"], verbs: [get, list]}
-  - {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: [watch]}
+  - {apiGroups: [""], resources: [secrets, persistentvolumeclaims, namespaces], verbs: [watch]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments, daemonsets], verbs: [watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication, argocd-cm], verbs: [watch]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [watch]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [watch]}

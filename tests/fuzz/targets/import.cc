@@ -82,7 +82,7 @@ bool FuzzImport(std::string_view input) {
   BELAY_REQUIRE(second.Drain(report->touched) == held);
   // An import authorises nothing, and vouches for no live record.
   for (const Release& release : held.first) {
-    BELAY_REQUIRE(!release.removal && !release.binding && release.sightings.empty());
+    BELAY_REQUIRE(!release.removal && !release.binding && release.ledger.sightings.empty());
     for (const Revision& revision : release.revisions) BELAY_REQUIRE(revision.presence != Presence::kLive);
   }
   return true;

@@ -42,7 +42,8 @@ void PolicyWriter::Write() {
   World& world = link_.world;
   const std::vector<runtime::Done> waiters = std::exchange(waiters_, {});
   const Time now = Now();
-  const core::GuardPlan& plan = planner_.Plan(inventory_.All(), inventory_.claims(), discovery_.Get(), now);
+  const core::GuardPlan& plan =
+      planner_.Plan(inventory_.All(), inventory_.live_data(), discovery_.Get(), now);
   const Time next_change = plan.next_change;
   std::optional<Guard>& guard = world.cluster.guard;
   absl::Status status = link_.crashed ? absl::CancelledError("belay has crashed") : absl::OkStatus();

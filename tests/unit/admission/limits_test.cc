@@ -32,12 +32,12 @@ TEST(Review, RefusesWhatNoApiServerSends) {
 TEST(DataObjects, PastTheirLimitAreKnownByTheirMarks) {
   const ObjectRef claim{"", "PersistentVolumeClaim", "shop", "late"};
   Release release{.key = {"shop", "db"}, .revisions = {{.record = {.contents = {.objects = {{claim}}}}}}};
-  release.data.resize(9'999);
+  release.ledger.data.resize(9'999);
   Release full = release;
-  full.data.emplace_back();
+  full.ledger.data.emplace_back();
   for (Release* each : {&release, &full}) core::Classify(*each, {}, {}, {}, {});
   EXPECT_NE(release.FindData(claim), nullptr);
-  EXPECT_EQ(full.data.size(), 10'000);
+  EXPECT_EQ(full.ledger.data.size(), 10'000);
   EXPECT_TRUE(core::OwnsData(full, {.ref = claim, .mark = full.key}));
 }
 

@@ -39,7 +39,7 @@ struct AdmissionPolicy : testing::Test, Story {
   void AddOther(const ReleaseKey& key, const std::vector<ObjectRef>& data,
                 Origin origin = Origin::kManifest) {
     Release other{.key = key, .revisions = {{}}, .level = Level::kProtected};
-    for (const ObjectRef& ref : data) other.data.push_back({.ref = ref, .origin = origin});
+    for (const ObjectRef& ref : data) other.ledger.data.push_back({.ref = ref, .origin = origin});
     others.push_back({.release = std::make_shared<Release>(std::move(other))});
   }
 

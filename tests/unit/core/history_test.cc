@@ -86,7 +86,7 @@ TEST_F(History, AnInstallAfterAnAllowedRemovalStartsClean) {
   Erase(1);
   Deploy(Chart({kWeb}));
   EXPECT_EQ(release.level, Level::kObserved);
-  EXPECT_THAT(release.data, IsEmpty());
+  EXPECT_THAT(release.ledger.data, IsEmpty());
   EXPECT_FALSE(release.removal);
 }
 
@@ -170,7 +170,7 @@ TEST_F(Classification, ARecordsWordAloneOwnsNothing) {
   EXPECT_FALSE(OwnsData(release, claim));
   EXPECT_FALSE(OwnsData(release, Unmarked(kClaim)));
   EXPECT_FALSE(OwnsData(release, Unmarked(foreign, {"pre-install"})));
-  release.sightings.push_back({.ref = {"", "Service", "bank", "api"}});
+  release.ledger.sightings.push_back({.ref = {"", "Service", "bank", "api"}});
   EXPECT_TRUE(OwnsData(release, Unmarked(foreign, {"pre-install"})));
 }
 

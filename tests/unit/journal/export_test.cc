@@ -55,10 +55,10 @@ TEST_F(ExportTest, CarriesHistoryAndAuthorisesNothing) {
   Release expected = FullRelease(body.id);
   expected.changed = imported.changed;
   expected.removal.reset();
-  expected.sightings.clear();
-  expected.made_by_hooks.clear();
+  expected.ledger.sightings.clear();
+  expected.ledger.made_by_hooks.clear();
   expected.binding.reset();
-  expected.data[0].since_revision = 0;
+  expected.ledger.data[0].since_revision = 0;
   expected.revisions[0].writer_gone = false;
   expected.revisions[0].presence = kMissing;
   expected.revisions[0].fault.clear();

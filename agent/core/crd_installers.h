@@ -1,0 +1,18 @@
+// Tells whose crds/ folder brought a CRD. Helm marks none, and its record has no trace of a subchart's. But
+// it creates them just before a release's first record, under the same field manager.
+#pragma once
+
+#include <span>
+
+#include "agent/model/live_data.h"
+#include "agent/model/release.h"
+
+namespace belay::core {
+
+// Whether times that the API server stamped put the release's install just after the CRD's creation.
+bool WasInstalledJustAfter(const Release& release, const LiveCrd& crd);
+
+// Sets each CRD's installer. A release keeps the CRDs that its ledger has.
+void FindInstallers(std::span<const std::shared_ptr<const Release>> releases, LiveCrds& crds);
+
+}  // namespace belay::core

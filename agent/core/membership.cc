@@ -1,0 +1,114 @@
+#include "agent/core/membership.h"
+
+#include "agent/core/policy_parameter.h"
+
+namespace belay::core {
+namespace {
+
+// The entry of the claim to which a volume is bound.
+const DataObject* BoundClaim(const Release& release, const LiveObject& volume) {
+  const DataObject* data = volume.claim ? release.FindData(volume.claim->ref) : nullptr;
+  return data != nullptr && data->existence == Existence::kLive && data->uid == volume.claim->uid ? data
+                                                                                                  : nullptr;
+}
+
+}  // namespace
+
+bool OwnsData(const Release& release, const LiveObject& object) {
+  if (const DataObject* claim = BoundClaim(release, object); claim != nullptr && claim->IsGuarded())
+    return true;
+  const DataObject* data = release.FindData(object.ref);
+  if (data != nullptr && IsClaim(object.ref) && data->existence == Existence::kLive &&
+      data->uid == object.uid && !(release.tracking && IsListed(data->origin))) {
+    return data->IsGuarded();
+  }
+  const bool listed = data != nullptr && IsListed(data->origin);
+  if (object.mark) {
+    // Operators copy a resource's annotations onto what they make for it, and stay free to delete that.
+    return *object.mark == release.key &&
+           (listed || (IsDataKind(object.ref) && object.owners.empty() && !HasCopiedMarks(release, object)));
+  }
+  if (!listed) return false;
+  if (data->origin == Origin::kCrdFolder) return data->existence != Existence::kForeign;
+  return data->origin == Origin::kHook && !object.hook_events.empty() && HasFoothold(release, object.ref.ns);
+}
+
+bool HasCopiedMarks(const Release& release, const LiveObject& object) {
+  const std::string& place = PlaceOf(object.ref);
+  return object.mark == release.key && IsDataKind(object.ref) && !release.tracking && !place.empty() &&
+         place != release.key.ns && release.FindData(object.ref) == nullptr;
+}
+
+bool IsKept(const Release& release, const LiveObject& object) {
+  if (object.keep) return true;
+  if (IsNamespace(object.ref)) {
+    return std::ranges::any_of(release.ledger.data, [&](const DataObject& data) {
+      return data.keep && IsClaim(data.ref) && data.ref.ns == object.ref.name;
+    });
+  }
+  const DataObject* data = object.claim ? BoundClaim(release, object) : release.FindData(object.ref);
+  return data != nullptr && data->keep && !IsClaim(object.ref);
+}
+
+bool HasFoothold(const Release& release, const std::string& ns) {
+  return ns.empty() || ns == release.key.ns ||
+         std::ranges::any_of(release.ledger.sightings,
+                             [&](const Sighting& seen) { return seen.ref.ns == ns; });
+}
+
+bool HasClusterFoothold(const Release& release) {
+  return std::ranges::any_of(release.ledger.sightings, [](const Sighting& seen) {
+    return seen.ref.ns.empty() && !IsNamespace(seen.ref);
+  });
+}
+
+std::set<std::string> NamespacesWithData(const Release& release, const LiveData& live) {
+  std::set<std::string> namespaces;
+  const NamespaceData* home = live.In(release.key.ns);
+  if (home != nullptr && home->marked.contains(release.key)) namespaces.insert(release.key.ns);
+  if (release.level != Level::kProtected) return namespaces;
+  // Claims that were never traced to it may be its own, unless the namespace has been made anew since.
+  const bool may_have_claims = home != nullptr && !home->claims.empty() && !release.revisions.empty() &&
+                               !IsFromEarlierNamespace(release.revisions.back(), home->uid);
+  if (!release.tracking && (release.HasRecords() || may_have_claims)) namespaces.insert(release.key.ns);
+  for (const DataObject& data : release.ledger.data) {
+    if (IsClaim(data.ref) && data.existence == Existence::kLive &&
+        !(release.tracking && IsListed(data.origin)))
+      namespaces.insert(data.ref.ns);
+  }
+  for (const Sighting& seen : release.ledger.sightings) {
+    if (seen.ref.ns.empty() || namespaces.contains(seen.ref.ns)) continue;
+    const bool has_claims = live.In(seen.ref.ns) != nullptr && !live.In(seen.ref.ns)->claims.empty();
+    const bool installed = release.HasRecords() || (release.tracking && has_claims);
+    if ((installed && release.FindData(seen.ref) != nullptr) ||
+        (seen.ref.kind == "StatefulSet" && has_claims))
+      namespaces.insert(seen.ref.ns);
+  }
+  return namespaces;
+}
+
+std::set<std::string> NamespacesInUse(const Release& release) {
+  std::set<std::string> namespaces;
+  if (release.level == Level::kObserved || !release.IsInstalled()) return namespaces;
+  for (const Sighting& seen : release.ledger.sightings) namespaces.insert(seen.ref.ns);
+  if (!release.tracking) {
+    namespaces.insert(release.key.ns);
+  } else if (release.tracking->trusted) {
+    for (const ManifestObject& object : release.tracking->objects) namespaces.insert(object.ref.ns);
+  }
+  namespaces.erase("");
+  return namespaces;
+}
+
+bool Needs(const Release& release, const LiveData& live, const LiveObject& object) {
+  if (release.level == Level::kObserved || !release.IsInstalled() || object.mark == release.key) return false;
+  if (const DataObject* own = release.FindData(object.ref); own != nullptr && own->MayExist() && !object.mark)
+    return false;
+  if (IsNamespace(object.ref)) return NamespacesInUse(release).contains(object.ref.name);
+  const LiveCrd* crd = IsCrd(object.ref) ? live.FindCrd(object.ref.name) : nullptr;
+  return crd != nullptr && std::ranges::any_of(release.ledger.sightings, [&](const Sighting& seen) {
+           return seen.ref.group_kind() == crd->defines;
+         });
+}
+
+}  // namespace belay::core

@@ -1,0 +1,40 @@
+// What the ledger says of one live object: whether a release has it, or needs it.
+#pragma once
+
+#include "agent/model/live_data.h"
+#include "agent/model/release.h"
+
+namespace belay::core {
+
+// Whether `object` is data that the release guards. A record's word alone is not enough.
+bool OwnsData(const Release& release, const LiveObject& object);
+
+// Whether it bears the release's marks in a namespace where the release never had it, as a restored copy
+// does.
+bool HasCopiedMarks(const Release& release, const LiveObject& object);
+
+// Whether it is marked helm.sh/resource-policy: keep, or its deletion would take such a claim of the release
+// along.
+bool IsKept(const Release& release, const LiveObject& object);
+
+// Whether a record may speak for unmarked objects in `ns`: its own, or one where the release's marks were
+// seen.
+bool HasFoothold(const Release& release, const std::string& ns);
+// Whether its marks were seen on an object that only a writer with cluster-wide rights can make.
+bool HasClusterFoothold(const Release& release);
+
+// The namespaces whose deletion would take the release's records or claims along.
+std::set<std::string> NamespacesWithData(const Release& release, const LiveData& live);
+// Those in which a guarded release has anything at all.
+std::set<std::string> NamespacesInUse(const Release& release);
+
+// Whether `object` is a Namespace or a CRD, not the release's own, whose deletion takes objects of the
+// release along.
+bool Needs(const Release& release, const LiveData& live, const LiveObject& object);
+
+// Whether it was journaled in an earlier Namespace of the name than the one with this UID.
+inline bool IsFromEarlierNamespace(const Revision& revision, const std::string& uid) {
+  return !revision.namespace_uid.empty() && revision.namespace_uid != uid;
+}
+
+}  // namespace belay::core

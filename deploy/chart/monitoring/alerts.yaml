@@ -20,6 +20,13 @@ groups:
         annotations:
           summary: A release has failed or cannot be upgraded.
           runbook: docs/runbooks.md#belayreleasestuck
+      - alert: BelayReleaseDegraded
+        expr: sum by (cluster, job) (belay_releases{state="degraded"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A deployed release lacks some of its objects.
+          runbook: docs/runbooks.md#belayreleasedegraded
       - alert: BelayTeardownBlocked
         expr: max by (cluster, job) (max_over_time(belay_teardown_blockers[10m])) > 0
         for: 15m

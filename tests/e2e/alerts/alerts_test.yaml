@@ -12,6 +12,7 @@ tests:
       - {series: 'belay_webhook_abandoned_total{job="belay"}', values: 3x60}
       - {series: 'belay_releases{job="belay",state="pending"}', values: 1x60}
       - {series: 'belay_releases{job="belay",state="failed"}', values: 0x5 1x3 0x52}
+      - {series: 'belay_releases{job="belay",state="degraded"}', values: 0x5 1x13 0x41}
       - {series: 'belay_release_stuck_seconds{job="belay",state="pending"}', values: 0+30x60}
       - {series: 'belay_policy_entries_left_out{job="belay"}', values: 0x60}
       - {series: 'belay_policy_write_failed{job="belay"}', values: 0x10 1x2 0x48}
@@ -44,6 +45,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="BelayReleaseStuck",cluster="a"}', value: 1}
           - {labels: '{alertname="BelayReleaseStuck",cluster="b"}', value: 1}
+
+  - name: a release that lacks objects for 15 minutes, across a restart, is one alert that ends when it is mended
+    interval: 1m
+    input_series:
+      - {series: 'belay_releases{job="belay",pod="a",level="Observed",state="degraded"}', values: 1x9 stale}
+      - {series: 'belay_releases{job="belay",pod="b",level="Observed",state="degraded"}', values: _x10 1x10 0x10}
+      - {series: 'belay_releases{job="belay",pod="b",level="Protected",state="degraded"}', values: _x10 0x21}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 14m, exp_samples: []}
+      - expr: ALERTS
+        eval_time: 15m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayReleaseDegraded",alertstate="firing",job="belay",severity="warning"}', value: 1}]
+      - {expr: ALERTS, eval_time: 22m, exp_samples: []}
 
   - name: a missing layer or a missing agent leaves the guard out of force, but audit mode does not
     interval: 1m

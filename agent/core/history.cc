@@ -152,6 +152,7 @@ class Folder {
     revision.good =
         revision.good || record.status == HelmStatus::kDeployed || (IsPending(was) && WasDeployed(record));
     revision.presence = Presence::kLive;
+    revision.outdated = false;
     revision.fault.clear();
     revision.record = std::move(record);
     Reorder();
@@ -205,8 +206,8 @@ bool MayForget(const Release& release, Time now) {
 
 bool HasRecord(const Release& release, const LiveObject& secret) {
   return std::ranges::any_of(release.revisions, [&](const Revision& revision) {
-    return HasSecret(revision) && revision.record.uid == secret.uid &&
-           revision.record.resource_version == secret.resource_version;
+    return HasSecret(revision) && !(revision.outdated && revision.presence == Presence::kLive) &&
+           revision.record.uid == secret.uid && revision.record.resource_version == secret.resource_version;
   });
 }
 

@@ -292,8 +292,11 @@ class Reviewer {
 
   // Helm reports a hook that it cannot run, but neither its status write nor, in Helm 3, a failed delete.
   bool IsSwallowed() const {
-    if (Object() != nullptr)
-      return pending_.answer.denial->leaves_object() || IsBeingPruned(t_.release(), Object()->object.ref);
+    if (Object() != nullptr) {
+      const Denial& denial = *pending_.answer.denial;
+      const bool for_other_helm = denial.reason == Denial::Reason::kStillNeeded && Object()->object.mark;
+      return for_other_helm || denial.leaves_object() || IsBeingPruned(t_.release(), Object()->object.ref);
+    }
     return Uninstalls() && RunningHook() == nullptr;
   }
 

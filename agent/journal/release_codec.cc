@@ -22,7 +22,7 @@ BOOST_DESCRIBE_STRUCT(Record, (),
                        created, stored_bytes, manager, written))
 BOOST_DESCRIBE_STRUCT(Revision, (),
                       (record, presence, good, writer_gone, before_uninstall, fault, body_id, in_ledger,
-                       namespace_uid))
+                       outdated, namespace_uid))
 BOOST_DESCRIBE_STRUCT(DataObject, (),
                       (ref, origin, since_revision, existence, uid, volume, keep, scaled_away, may_go))
 BOOST_DESCRIBE_STRUCT(FormerObject, (), (ref, origin, keep, sighted))
@@ -35,7 +35,7 @@ BOOST_DESCRIBE_STRUCT(Binding, (), (engine, install, intent, memo, uninstall_tri
 BOOST_DESCRIBE_STRUCT(Tracking, (),
                       (source, install, created, present, trusted, renders, keeps_all, needs_person, id,
                        label, installation, objects))
-BOOST_DESCRIBE_STRUCT(Release, (), (key, revisions, level, ledger, removal, changed, binding, tracking))
+BOOST_DESCRIBE_STRUCT(Release, (), (key, revisions, level, removal, changed, binding, tracking))
 BOOST_DESCRIBE_STRUCT(Event, (), (time, release, revision, kind, who, what, why, count, last_time))
 
 }  // namespace belay
@@ -150,18 +150,21 @@ absl::StatusOr<T> Decode(const json& document, const std::string& name) {
 
 }  // namespace
 
-std::string Encode(const Release& release) { return DumpJson(Write(release)); }
+// The ledger's lists stand in the release itself, where readers of an export find those that format 1 had.
+std::string Encode(const Release& release) {
+  json document = Write(release);
+  document.update(Write(release.ledger));
+  return DumpJson(document);
+}
+
 std::string Encode(const Event& event) { return DumpJson(Write(event)); }
 
 absl::StatusOr<Release> DecodeRelease(const json& document) {
   BELAY_ASSIGN_OR_RETURN(Release release, Decode<Release>(document, "release"));
-  if (document.contains("ledger")) return release;
-  // Format 1 has the ledger's lists in the release itself.
   BELAY_ASSIGN_OR_RETURN(release.ledger, Decode<Ledger>(document, "release"));
-  // It kept too little of each record for the rest of the ledger, so those that exist are read again.
-  for (Revision& revision : release.revisions) {
-    if (revision.presence == Presence::kLive && !release.tracking) revision.record.resource_version.clear();
-  }
+  if (document.contains("former") || release.tracking) return release;
+  // Format 1 kept too little of each record for the ledger.
+  for (Revision& revision : release.revisions) revision.outdated = revision.presence == Presence::kLive;
   return release;
 }
 absl::StatusOr<Event> DecodeEvent(const json& document) { return Decode<Event>(document, "event"); }

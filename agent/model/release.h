@@ -42,6 +42,7 @@ struct Revision {
   std::string fault;          // Why a corrupt record cannot be read.
   std::string body_id;        // The journal's copy of the Secret. Fixed once `good`; empty if never readable.
   bool in_ledger = false;     // Helm has moved on from it, and the ledger has what it listed.
+  bool outdated = false;      // Its Secret must be read again, even if that has not changed.
   std::string namespace_uid;  // Of the Namespace in which its Secret was seen. Format 1 has none.
 
   bool operator==(const Revision&) const = default;

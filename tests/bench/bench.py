@@ -21,7 +21,7 @@ from harness.helm import Helm, Release, encode_record
 from harness.kube import Cluster, Kube
 from harness.process import eventually
 from harness.users import client_certificate, write_kubeconfig
-from records import copy_release, write_chart
+from records import copy_release, store_stateful_release, write_chart
 from verdicts import CALLERS, install_claims, passing_deletes, refused_deletes
 
 REVISIONS = 5
@@ -184,12 +184,17 @@ def start(state):
     status = seconds(lambda: agent.cli.run("status", "-A"), runs=21)
     report("`belay status -A`", f"{status * 1000:.0f} ms, {listing / status:.0f}× faster")
 
+    report("idle", idle(state))
+
+
+def idle(state):
+    agent = state.agent
     audit, before = state.kube.audit(), cpu_seconds(agent.process.pid)
     time.sleep(state.size.idle_seconds)
     share = (cpu_seconds(agent.process.pid) - before) / state.size.idle_seconds
     requests = [each for each in audit.events("belay") if each["verb"] != "watch" and "/leases/" not in each["requestURI"]]
     made = ", ".join(sorted({f"{each['verb']} {each['requestURI']}" for each in requests})) or "none"
-    report("idle", f"{share:.1%} of a core; requests besides the Lease's renewal: {made}")
+    return f"{share:.1%} of a core; requests besides the Lease's renewal: {made}"
 
 
 def delete_times(state, pairs):
@@ -230,7 +235,7 @@ def restart(state):
 
 
 def upgrade(size):
-    """On two control planes in turn: to switch the guard for each pair would time the agent's start as well."""
+    """On two control planes in turn: a guard that is switched for each pair could add the after-effects of its start."""
 
     def timed(side):
         """The time taken, and that time for each second of Helm's own CPU, which the guard gives no more work."""
@@ -282,8 +287,36 @@ def scale(size):
     report("10× the releases, small records", f"ready in {many:.1f} s, {many / few:.1f}× as long; {peak:.0f} MiB peak")
 
 
+def ledger(size):
+    releases, claims_each = 10 * size.releases, 5
+    with control_plane() as (folder, cluster):
+        state = Bench(folder, cluster, size, fields=0)
+        namespaces = [state.kube.create("Namespace", None, f"team-{n}")["metadata"]["name"] for n in range(size.releases)]
+
+        def store(number):
+            store_stateful_release(state.kube, state.original, namespaces[number // 10], f"database-{number}", claims_each)
+
+        try:
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(store, range(releases)))
+            agent, ready = state.agent, seconds(state.start_agent)
+            claims = json.loads(agent.cli.run("coverage", "-A", "-o", "json").stdout)["claims"]
+            assert sum(claim["guarded"] for claim in claims) == releases * claims_each
+            agent.metrics()
+            # Its first look at each release's objects follows its start.
+            before = -math.inf
+            while (now := cpu_seconds(agent.process.pid)) > before + 0.1:
+                before = now
+                time.sleep(5)
+            report("idle with them", idle(state))
+            held = f"{agent.mebibytes('VmRSS'):.0f} MiB steady, {agent.mebibytes('VmHWM'):.0f} MiB peak"
+            report(f"{releases} releases and {len(claims)} claims", f"ready in {ready:.1f} s; {held}")
+        finally:
+            state.agents.clear()
+
+
 def main():
-    sharing_a_cluster, others = [start, refusals, memory, restart], [upgrade, policy, scale]
+    sharing_a_cluster, others = [start, refusals, memory, restart], [upgrade, policy, scale, ledger]
     names = [section.__name__ for section in sharing_a_cluster + others]
     parser = argparse.ArgumentParser(prog="bench")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(names)}; default: all")
@@ -293,7 +326,7 @@ def main():
     if unknown := set(options.sections) - set(names):
         parser.error(f"there is no section {min(unknown)}")
     size = SimpleNamespace(**(SMOKE if options.smoke else FULL))
-    size.upgrade_pairs = options.pairs or size.upgrade_pairs
+    size.upgrade_pairs = max(options.pairs or size.upgrade_pairs, 2)
 
     def chosen(sections):
         return [section for section in sections if section.__name__ in (options.sections or names)]

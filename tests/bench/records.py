@@ -62,3 +62,17 @@ def copy_release(kube, original, name, revisions):
         labels = {"owner": "helm", "name": name, "status": status, "version": str(revision)}
         fields = {"metadata": {"labels": labels}, "type": "helm.sh/release.v1", "data": {"release": encode_record(record)}}
         kube.create("Secret", record["namespace"], f"sh.helm.release.v1.{name}.v{revision}", fields)
+
+
+def store_stateful_release(kube, original, ns, name, claims):
+    """A release of one StatefulSet, with the claims that its replicas left. With none running, all are guarded."""
+    request = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "8Gi"}}}
+    pod = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "db", "image": "db"}]}}
+    spec = {"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": pod}
+    spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": request}]
+    marks = {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": ns}
+    kube.create("apps/v1/StatefulSet", ns, name, {"metadata": {"annotations": marks}, "spec": spec})
+    for ordinal in range(claims):
+        kube.create("PersistentVolumeClaim", ns, f"data-{name}-{ordinal}", {"spec": request})
+    manifest = yaml.safe_dump({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": spec})
+    copy_release(kube, {**original, "name": name, "namespace": ns, "manifest": manifest}, name, revisions=2)

@@ -184,8 +184,8 @@ def test_a_policy_named_default_replaces_the_shipped_one(agent, ceph_cluster, in
     agent.await_protected(release)
 
     spec = {"selector": {}, "dataKinds": [{"group": "example.com", "kind": "Other"}]}
-    kube.create("ReleasePolicy", None, "default", {"spec": spec})
-    request.addfinalizer(lambda: kube.delete("ReleasePolicy", None, "default"))
+    kube.create("ReleasePolicy", None, "belay-default", {"spec": spec})
+    request.addfinalizer(lambda: kube.delete("ReleasePolicy", None, "belay-default"))
 
     belay.await_status(release, level="Observed")
     await_deletion(kube, ceph_cluster)

@@ -28,7 +28,7 @@ struct AdmissionPolicy : testing::Test, Story {
     snapshots.back().refused_users = refused_users;
     snapshots.back().refused_hooks = attempts.DeleteOnlyHooks();
     std::ranges::sort(snapshots, {}, [](const ReleaseSnapshot& each) { return each.release->key; });
-    return planner.Plan(snapshots, std::make_shared<Claims>(claims), std::make_shared<Catalog>(), now);
+    return planner.Plan(snapshots, std::make_shared<LiveData>(live), std::make_shared<Catalog>(), now);
   }
 
   bool MayRefuse(const LiveObject& object, const std::string& user = "alice") {
@@ -36,10 +36,13 @@ struct AdmissionPolicy : testing::Test, Story {
   }
 
   // A Protected release, whose one record has listed `data`.
-  void AddOther(const ReleaseKey& key, const std::vector<ObjectRef>& data,
-                Origin origin = Origin::kManifest) {
+  void AddOther(const ReleaseKey& key, const std::vector<ObjectRef>& data, Origin origin = Origin::kManifest,
+                Existence existence = Existence::kUnknown) {
     Release other{.key = key, .revisions = {{}}, .level = Level::kProtected};
-    for (const ObjectRef& ref : data) other.ledger.data.push_back({.ref = ref, .origin = origin});
+    for (const ObjectRef& ref : data) {
+      const std::string uid = existence == Existence::kLive ? fmt::format("{:08x}-0000", ++uids) : "";
+      other.ledger.data.push_back({.ref = ref, .origin = origin, .existence = existence, .uid = uid});
+    }
     others.push_back({.release = std::make_shared<Release>(std::move(other))});
   }
 
@@ -49,6 +52,7 @@ struct AdmissionPolicy : testing::Test, Story {
     AddOther(key, crds, Origin::kCrdFolder);
   }
 
+  int uids = 0;
   GuardPlanner planner;
   std::vector<ReleaseSnapshot> others;
   std::set<std::string> refused_users;
@@ -62,7 +66,9 @@ TEST_F(AdmissionPolicy, NamesWhatHelmsMarksCannotShow) {
              HookOn({"batch", "Job", "prod", "both"}, {"pre-upgrade", "pre-delete"})});
   chart.crds.push_back({.ref = kCrd});
   Deploy(chart);
-  claims.uids = {{kClaim, "0123abcd-ef"}};
+  claims["db"] = {.uid = "0123abcd-ef", .mark = kShop};
+  release.ledger.sightings = {{chart.objects.back().ref, "uid-check"}};
+  SeeCluster();
   EXPECT_THAT(*Plan().parameter,
               ElementsAre(Pair("belay.dev/entries.cluster",
                                "\n:|prod/shop: dCustomResourceDefinition/orders.shop.test "
@@ -122,8 +128,7 @@ TEST_F(AdmissionPolicy, ClaimsThatDoNotExistCostNextToNothing) {
   std::vector<ObjectRef> listed;
   listed.reserve(9'990);
   for (int number = 0; number < 9'990; ++number) listed.push_back(LongClaim("tenant", number));
-  AddOther({"tenant", "forged"}, listed);
-  claims.uids.emplace();
+  AddOther({"tenant", "forged"}, listed, Origin::kManifest, Existence::kGone);
   EXPECT_LT(BytesOf(*Plan().parameter), 2'500);
   EXPECT_THAT(Plan().left_out, IsEmpty());
 }
@@ -131,21 +136,19 @@ TEST_F(AdmissionPolicy, ClaimsThatDoNotExistCostNextToNothing) {
 TEST_F(AdmissionPolicy, TenThousandLongNamesFitInOneReleaseOrInMany) {
   for (const int releases : {1, 2'000}) {
     others.clear();
-    claims.uids.emplace();
     for (int index = 0; index < releases; ++index) {
       const ReleaseKey key{fmt::format("team-payments-{}", index), "payments-database"};
       std::vector<ObjectRef> listed;
       for (int number = 0; number < 10'000 / releases; ++number) {
         listed.push_back(LongClaim(key.ns, number));
-        (*claims.uids)[listed.back()] = fmt::format("{:08x}-0000", claims.uids->size());
       }
-      AddOther(key, listed);
+      AddOther(key, listed, Origin::kManifest, Existence::kLive);
     }
     const GuardPlan& plan = Plan();
     EXPECT_THAT(plan.left_out, IsEmpty());
     EXPECT_LT(BytesOf(*plan.parameter), kMaxParameterBytes);
-    const auto& [last, uid] = *claims.uids->rbegin();
-    EXPECT_TRUE(PolicyMayRefuse(*plan.parameter, {.ref = last, .uid = uid}, "alice"));
+    const DataObject& last = others.back().release->ledger.data.back();
+    EXPECT_TRUE(PolicyMayRefuse(*plan.parameter, {.ref = last.ref, .uid = last.uid}, "alice"));
   }
 }
 

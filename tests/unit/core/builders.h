@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "agent/core/admit.h"
+#include "agent/core/claim_holders.h"
 #include "agent/core/classify.h"
 #include "agent/core/history.h"
 #include "agent/model/snapshot.h"
@@ -63,7 +64,7 @@ struct Story {
 
   std::vector<Event> See(std::vector<Reading> readings) {
     std::vector<Event> events = Observe(release, std::move(readings), now);
-    Classify(release, settings, claims, desired, now);
+    Classify(release, settings, live, desired, now);
     Trim(release, 10);
     now += 1s;
     return events;
@@ -132,10 +133,28 @@ struct Story {
     return {.ref = ref, .uid = "uid-" + ref.name, .created = kStart, .hook_events = std::move(hook_events)};
   }
 
+  // Shows the ledger the namespace prod, with `claims` and `stateful_sets`.
+  void SeeCluster(const Owners& owners = {}) {
+    NamespaceData data{.uid = "prod-1"};
+    for (const auto& [name, claim] : claims) data.claims[name] = std::make_shared<const Claim>(claim);
+    TraceClaims(kShop.ns, stateful_sets, owners, data);
+    live.scope = "";
+    live.namespaces[kShop.ns] = std::make_shared<const NamespaceData>(std::move(data));
+    See({});
+  }
+
+  // Gives `owner`, which the release has marked, a claim.
+  void SeeClaimOwnedBy(const ObjectRef& owner) {
+    claims["owned"] = {.uid = "uid-owned", .owners = {{owner, Marked(owner).uid}}};
+    SeeCluster({{Marked(owner).uid, Marked(owner)}});
+  }
+
   static constexpr Time kStart{1'700'000'000s};
   Release release{.key = kShop};
   Settings settings;
-  Claims claims;
+  std::map<std::string, Claim> claims;
+  std::map<std::string, StatefulSet> stateful_sets;
+  LiveData live;
   Desired desired;
   std::vector<Permit> permits;
   Time now = kStart;

@@ -29,7 +29,7 @@ struct Engine : testing::Test, Story {
   Verdict Uninstall(bool by_belay = false) {
     return AdmitRecordUpdate(snapshot(), {}, With(1, kUninstalling), attempts, by_belay);
   }
-  Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), claims, request, attempts); }
+  Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), live, request, attempts); }
   Verdict Delete(const LiveObject& object) { return Send({.object = object}); }
   Work chore() const { return ChooseChore(snapshot()); }
 

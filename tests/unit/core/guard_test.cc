@@ -11,7 +11,7 @@ struct Guard : testing::Test, Story {
   }
   Verdict Uninstall() { return Update(With(release.Newest()->record.revision, kUninstalling)); }
   Verdict Purge() { return AdmitRecordDelete(snapshot(), {}, attempts); }
-  Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), claims, request, attempts); }
+  Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), live, request, attempts); }
   Verdict Delete(const LiveObject& object) { return Send({.object = object}); }
   Verdict CreateHook(const std::string& event) { return Send({Verb::kCreate, Unmarked(kWipeJob, {event})}); }
 
@@ -174,15 +174,15 @@ TEST_F(Guard, DataAndItsNamespaceStayWhateverLaterManifestsSay) {
   Deploy(Chart({kWeb}));
   EXPECT_THAT(TextOf(Delete(Marked(kClaim))), HasSubstr("is data of release prod/shop"));
   EXPECT_THAT(TextOf(Delete(Unmarked(kProd))), HasSubstr("holds data of release prod/shop"));
-  EXPECT_TRUE(Concerns(release, claims, Unmarked(kProd)));
-  EXPECT_FALSE(Concerns(release, claims, Unmarked({"", "Namespace", "", "dev"})));
+  EXPECT_TRUE(Concerns(release, live, Unmarked(kProd)));
+  EXPECT_FALSE(Concerns(release, live, Unmarked({"", "Namespace", "", "dev"})));
   settings.level = Level::kManaged;
   EXPECT_TRUE(Delete(Marked(kClaim)).allowed());
 }
 
 TEST_F(Guard, AnOperatorMayDeleteWhatItMadeAndAnOwnerMayBeOrphaned) {
   const ObjectRef database{"db.test", "Cluster", "prod", "main"};
-  claims.owners = {database};
+  SeeClaimOwnedBy(database);
   Deploy(Chart({database}));
   LiveObject made = Marked(kClaim);
   made.owners = {{.ref = database}};

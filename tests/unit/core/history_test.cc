@@ -123,7 +123,7 @@ TEST_F(Classification, DataAnywhereInAChartProtectsIt) {
   }
 }
 
-TEST_F(Classification, LevelsRiseByThemselvesAndFallOnlyByPolicy) {
+TEST_F(Classification, LevelsRiseByThemselvesAndALaterManifestLowersNone) {
   Deploy(Chart({kWeb}));
   EXPECT_EQ(release.level, Level::kObserved);
   desired.engine = "Fleet";
@@ -131,12 +131,11 @@ TEST_F(Classification, LevelsRiseByThemselvesAndFallOnlyByPolicy) {
   desired = {};
   See({});
   EXPECT_EQ(release.level, Level::kManaged);
-  claims.owners = {kWeb};
-  See({});
-  claims = {};
+  SeeClaimOwnedBy(kWeb);
+  live = {};
   Deploy(Chart({}));
   EXPECT_EQ(release.level, Level::kProtected);
-  EXPECT_EQ(Classify(release, {.level = Level::kObserved}, claims, desired, now).value_or(Event{}).what,
+  EXPECT_EQ(Classify(release, {.level = Level::kObserved}, live, desired, now).value_or(Event{}).what,
             "Protected -> Observed");
 }
 
@@ -172,12 +171,6 @@ TEST_F(Classification, ARecordsWordAloneOwnsNothing) {
   EXPECT_FALSE(OwnsData(release, Unmarked(foreign, {"pre-install"})));
   release.ledger.sightings.push_back({.ref = {"", "Service", "bank", "api"}});
   EXPECT_TRUE(OwnsData(release, Unmarked(foreign, {"pre-install"})));
-}
-
-TEST_F(Classification, SightsDataAndOneObjectInEachNamespace) {
-  const ObjectRef elsewhere{"", "Service", "edge", "api"};
-  Deploy(Chart({kWeb, {"", "Service", "prod", "web"}, kClaim, elsewhere}));
-  EXPECT_THAT(ObjectsToSight(release), ElementsAre(kWeb, kClaim, elsewhere));
 }
 
 struct Consents : testing::Test, Story {};

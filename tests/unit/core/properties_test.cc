@@ -134,7 +134,7 @@ TEST(Property, NoDataIsDeletedWithoutConsent) {
     RC_ASSERT(!AdmitObject(story.snapshot(), {}, request, attempts).allowed());
     const Record next = story.Next(OneOf<HelmStatus>({kPendingUpgrade, kPendingRollback}), {});
     RC_ASSERT(!AdmitRevision(story.snapshot(), next, {request}).allowed());
-    const GuardPlan plan = GuardPlanner().Plan(std::vector{story.snapshot()}, std::make_shared<Claims>(),
+    const GuardPlan plan = GuardPlanner().Plan(std::vector{story.snapshot()}, std::make_shared<LiveData>(),
                                                std::make_shared<Catalog>(), story.now);
     RC_ASSERT(PolicyMayRefuse(*plan.parameter, request.object, "alice"));
   });

@@ -10,7 +10,7 @@ struct Races : testing::Test, Story {
   Verdict Update(const Record& written) {
     return AdmitRecordUpdate(snapshot(), {.uid = written.uid}, written, attempts);
   }
-  Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), claims, request, attempts); }
+  Verdict Send(const ObjectRequest& request) { return AdmitObject(snapshot(), live, request, attempts); }
 
   // The claim of the revision that is written next.
   LiveObject NewClaim() const {

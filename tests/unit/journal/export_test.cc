@@ -55,10 +55,10 @@ TEST_F(ExportTest, CarriesHistoryAndAuthorisesNothing) {
   Release expected = FullRelease(body.id);
   expected.changed = imported.changed;
   expected.removal.reset();
-  expected.ledger.sightings.clear();
-  expected.ledger.made_by_hooks.clear();
+  const ObjectRef ref = expected.ledger.data[0].ref;
+  expected.ledger = {.data = {{.ref = ref, .origin = Origin::kOwner, .uid = "data-uid"}},
+                     .former = {{ref, Origin::kHook, true}}};
   expected.binding.reset();
-  expected.ledger.data[0].since_revision = 0;
   expected.revisions[0].writer_gone = false;
   expected.revisions[0].presence = kMissing;
   expected.revisions[0].fault.clear();

@@ -55,7 +55,7 @@ def chart(request, agent, cluster, kube):
 
 
 def kubectl(cluster, *arguments):
-    return run([TOOLS / "kubectl", "--kubeconfig", cluster.kubeconfig, *arguments], environment())
+    return run([TOOLS / "kubectl", "--kubeconfig", cluster.kubeconfig, *arguments], environment(HOME=cluster.folder))
 
 
 def once_empty(find, seconds=5):

@@ -43,7 +43,7 @@ class Census(Kube):
 
     def _collections(self, connection):
         """(group, kind, path) of everything that is stored, in the most preferred version that has it."""
-        paths = {}
+        paths: dict[tuple[str, str], str] = {}
         for root in ("/api", "/apis"):
             for group in self._read(connection, root, DISCOVERY)["items"]:
                 name = group["metadata"].get("name", "")

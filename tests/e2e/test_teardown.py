@@ -206,7 +206,7 @@ def test_an_olm_operator_goes_in_the_order_that_openshift_ai_needs(agent, belay,
 
 def test_the_shipped_policies_are_valid(agent, kube):
     files = list((ROOT / "deploy/policies").glob("*.yaml"))
-    assert len(files) == 4
+    assert len(files) == 5
     for file in files:
         policy = yaml.safe_load(file.read_text())
         policy["metadata"]["name"] += "-check"

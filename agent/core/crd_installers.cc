@@ -1,5 +1,7 @@
 #include "agent/core/crd_installers.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/time/time.h>
 
 namespace belay::core {
@@ -30,9 +32,17 @@ std::optional<Time> InstallBegan(const Release& release) {
   return Time(Seconds(absl::ToUnixSeconds(began)));
 }
 
+// Helm's command line writes records as "Helm", and objects under its program's name. An engine has one name
+// for both.
 bool SharesManager(const Release& release, const LiveCrd& crd) {
-  return std::ranges::any_of(release.revisions,
-                             [&](const Revision& r) { return crd.managers.contains(r.record.manager); });
+  const auto is_helm = [](const std::string& manager) {
+    return absl::StrContains(absl::AsciiStrToLower(manager), "helm");
+  };
+  const bool by_helm = std::ranges::any_of(crd.managers, is_helm);
+  return std::ranges::any_of(release.revisions, [&](const Revision& revision) {
+    const std::string& manager = revision.record.manager;
+    return (by_helm && is_helm(manager)) || (release.binding && crd.managers.contains(manager));
+  });
 }
 
 // The lower, the likelier. Empty when the install cannot have brought the CRD.

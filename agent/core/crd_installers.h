@@ -1,5 +1,5 @@
 // Tells whose crds/ folder brought a CRD. Helm marks none, and its record has no trace of a subchart's. But
-// it creates them just before a release's first record, under the same field manager.
+// it creates them just before a release's first record, and their field manager shows that Helm did.
 #pragma once
 
 #include <span>

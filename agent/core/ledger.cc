@@ -93,8 +93,7 @@ class LedgerUpdate {
     const auto names_it = [&](const GroupKind& named) {
       return named == kind || (named.kind == "*" && origin == Origin::kManifest);
     };
-    return IsDataKind(ref) || std::ranges::any_of(settings_.data_kinds, names_it) ||
-           (settings_.default_data_kinds && settings_.default_data_kinds->contains(kind));
+    return IsDataKind(ref) || std::ranges::any_of(settings_.data_kinds, names_it);
   }
 
   void Consider(const ObjectRef& ref, Origin origin, int revision) {
@@ -103,12 +102,17 @@ class LedgerUpdate {
     const bool takes_claims =
         !(origin == Origin::kHook && IsJobOrPod(ref)) &&
         std::ranges::any_of(holders, [](const auto& each) { return each.second->takes_claims; });
-    if (takes_claims || IsDataByKind(ref, origin)) {
+    const bool is_data = takes_claims || IsDataByKind(ref, origin);
+    const DataObject* known = Find(ref);
+    const bool by_default = !is_data && (known == nullptr || known->by_default);
+    if (is_data ||
+        (settings_.default_data_kinds && settings_.default_data_kinds->contains(ref.group_kind()))) {
       DataObject* data = Add(ref, origin, revision);
+      if (data != nullptr) data->by_default = by_default;
       if (data != nullptr && (revision != 0 || !IsListed(data->origin))) data->origin = origin;
       if (data != nullptr && !IsClaim(ref))
         data->keep = std::ranges::any_of(holders, [](const auto& each) { return each.second->keep; });
-    } else if (!holders.empty() && Find(ref) != nullptr) {
+    } else if (known != nullptr && (by_default || !holders.empty())) {
       harmless_.insert(ref);
     }
     for (const auto& [ns, holder] : holders) {
@@ -269,8 +273,9 @@ class LedgerUpdate {
   const LiveData& live_;
   std::map<ObjectRef, std::size_t> positions_;  // In the ledger's data.
   ObjectSet current_;
-  std::set<ObjectRef> held_;      // The claims that the release's holders have now.
-  std::set<ObjectRef> harmless_;  // StatefulSets that no longer take their claims along.
+  std::set<ObjectRef> held_;  // The claims that the release's holders have now.
+  std::set<ObjectRef>
+      harmless_;  // They no longer take claims along, or the default policy has dropped their kind.
 };
 
 }  // namespace

@@ -24,7 +24,8 @@ BOOST_DESCRIBE_STRUCT(Revision, (),
                       (record, presence, good, writer_gone, before_uninstall, fault, body_id, in_ledger,
                        outdated, namespace_uid))
 BOOST_DESCRIBE_STRUCT(DataObject, (),
-                      (ref, origin, since_revision, existence, uid, volume, keep, scaled_away, may_go))
+                      (ref, origin, since_revision, existence, uid, volume, keep, scaled_away, may_go,
+                       by_default))
 BOOST_DESCRIBE_STRUCT(FormerObject, (), (ref, origin, keep, sighted))
 BOOST_DESCRIBE_STRUCT(Sighting, (), (ref, uid))
 BOOST_DESCRIBE_STRUCT(Ledger, (), (data, former, sightings, made_by_hooks, missing, held_data))

@@ -32,6 +32,7 @@ struct DataObject {
   bool keep = false;         // It is a claim marked helm.sh/resource-policy: keep, or would take one along.
   bool scaled_away = false;  // Its StatefulSet no longer has that replica.
   bool may_go = false;       // The guard has let its deletion pass, or the garbage collector may take it.
+  bool by_default = false;   // Only the default policy makes it data.
 
   // Operators and administrators delete the others as a matter of routine.
   bool IsGuarded() const { return origin != Origin::kOwner && !scaled_away; }

@@ -1,1 +1,1 @@
-belay_test(journal THREADS belay_journal)
+belay_test(journal THREADS belay_core belay_journal)

@@ -151,7 +151,7 @@ TEST_F(ExportTest, ABadExportIsRefusedByCauseAndChangesNothing) {
   const std::vector<std::pair<std::string, std::string>> causes = {
       {"apiVersion: v1\n", "line 1 of the export: it is not the header"},
       {"\xFF\xFE{", "UTF-16"},
-      {edited("\"version\":1", "\"version\":2"), "only version 1"},
+      {edited("\"version\":2", "\"version\":3"), "only versions 1 and 2"},
       {edited("Observed", "Managed"), "trailer does not match"},
       {edited("Observed", "private"), "line 2 of the export: release.level"},
       {edited("Ym9keTE=", "Ym9keTI="), "does not match its id"},

@@ -15,11 +15,11 @@ struct Guard : testing::Test, Story {
   Verdict Delete(const LiveObject& object) { return Send({.object = object}); }
   Verdict CreateHook(const std::string& event) { return Send({Verb::kCreate, Unmarked(kWipeJob, {event})}); }
 
-  // A new revision with only the Deployment, which drops `live`.
-  Verdict Drop(HelmStatus status, const ObjectRequest& live) const {
+  // A new revision with only the Deployment, which drops `existing`.
+  Verdict Drop(HelmStatus status, const ObjectRequest& existing) const {
     const Record next = Next(status, Chart({kWeb}));
-    EXPECT_THAT(Dropped(release, next), ElementsAre(live.object.ref));
-    return AdmitRevision(snapshot(), next, {live});
+    EXPECT_THAT(Dropped(release, next), ElementsAre(existing.object.ref));
+    return AdmitRevision(snapshot(), next, {existing});
   }
 
   // An upgrade that creates the claim and fails.

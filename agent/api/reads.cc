@@ -8,6 +8,7 @@
 #include "agent/kube/watch.h"
 #include "agent/model/containers.h"
 #include "agent/operations/action.h"
+#include "agent/operations/storage_provider.h"
 #include "agent/operations/teardown/teardown.h"
 #include "agent/runtime/missing_objects.h"
 
@@ -226,6 +227,8 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
   snapshot.release = context.inventory.Known(key);
   v1::GetReleaseResponse response;
   v1::Release& view = *response.mutable_release() = Details(snapshot);
+  if (const auto volumes = FindDependentVolumes(context, caller, key); volumes.ok())
+    view.mutable_dependent_volumes()->Add(volumes->begin(), volumes->end());
   if (view.state() != "removed" || snapshot.release->tracking) return response;
 
   const auto leftovers = operations::FindLeftovers(context, caller, key);

@@ -135,7 +135,12 @@ Outcome GrantPermit(const Options& options) {
 
 Outcome LetGo(const Options& options) {
   v1::PlanRequest request;
-  request.mutable_let_go()->set_reason(options.change.reason);
+  v1::LetGoSpec& spec = *request.mutable_let_go();
+  spec.set_reason(options.change.reason);
+  if (const std::optional<ReleaseKey>& heir = options.change.heir) {
+    spec.mutable_to()->set_namespace_(heir->ns);
+    spec.mutable_to()->set_name(heir->name);
+  }
   return Change("let-go", std::move(request), options);
 }
 
@@ -222,7 +227,10 @@ void AddChanges(Subcommand root, Options& options) {
   permit.Objects("--object", change.objects, "Cover only this object, not the whole release");
   reason(permit);
 
-  reason(add("let-go", LetGo, "Remove Helm's records and leave the objects running"));
+  const Subcommand let_go = add("let-go", LetGo, "Remove Helm's records and leave the objects running");
+  let_go.OtherRelease("--to", change.heir,
+                      "Hand the objects to this release, whose install or upgrade adopts them");
+  reason(let_go);
 
   const Subcommand remove = add("delete", Delete, "Remove a release completely, in a safe order");
   remove.Switch("--skip-unrunnable-hooks", change.skip_unrunnable_hooks,

@@ -80,6 +80,17 @@ Argument Subcommand::Objects(Word name, std::vector<ObjectRef>& values, Word hel
   return Argument{option->type_name("KIND/[NS/]NAME")->allow_extra_args(false)->take_all()}.Utf8();
 }
 
+Argument Subcommand::OtherRelease(Word name, std::optional<ReleaseKey>& value, Word help) const {
+  const auto store = [&value, name](Word word) {
+    const std::size_t slash = word.find('/');
+    value = slash == std::string::npos ? ReleaseKey{"", word}
+                                       : ReleaseKey{word.substr(0, slash), word.substr(slash + 1)};
+    if (slash == 0 || value->name.empty())
+      throw CLI::ValidationError(name, fmt::format("\"{}\" is not NAME or NAMESPACE/NAME", word));
+  };
+  return Argument{app->add_option_function<std::string>(name, store, help)->type_name("[NS/]NAME")}.Utf8();
+}
+
 Argument Subcommand::Number(Word name, int& value, int least, Word help) const {
   const auto store = [&value, least, name](Word word) {
     if (!absl::SimpleAtoi(word, &value) || value < least)

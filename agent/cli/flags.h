@@ -48,6 +48,7 @@ struct Subcommand {
   // Takes one word each time, whole: commas and brackets are for whoever reads it.
   Argument Repeatable(Word name, std::vector<std::string>& values, Word type, Word help) const;
   Argument Objects(Word name, std::vector<ObjectRef>& values, Word help) const;
+  Argument OtherRelease(Word name, std::optional<ReleaseKey>& value, Word help) const;
   Argument Number(Word name, int& value, int least, Word help) const;
   Argument Duration(Word name, Seconds& value, Word help) const;
   Argument Release(Options& options) const { return Text("NAME", options.name, "", "The release").Name(); }

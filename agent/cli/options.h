@@ -52,6 +52,8 @@ struct ChangeOptions {
 
   Seconds permit_for = std::chrono::minutes(10);
 
+  std::optional<ReleaseKey> heir;  // let-go --to
+
   bool skip_unrunnable_hooks = false;
   bool abandon_blocked = false;
   bool crds = false;

@@ -57,6 +57,22 @@ std::string RemainingList(const Repeated<v1::TeardownReport::Remaining>& objects
   return out;
 }
 
+std::string DependentList(const Repeated<v1::DependentVolume>& volumes) {
+  std::string out;
+  int hidden = 0;
+  for (const v1::DependentVolume& each : volumes) {
+    if (each.volume().empty()) {
+      ++hidden;
+      continue;
+    }
+    out += "  " + (each.has_claim() ? Name(each.claim()) : "PersistentVolume " + Printable(each.volume()));
+    if (each.has_release())
+      out += " of release " + Printable(each.release().namespace_() + "/" + each.release().name());
+    out += " (" + Printable(each.driver()) + ")\n";
+  }
+  return hidden == 0 ? out : out + "  " + Count(hidden, "volume") + " in namespaces that you may not read\n";
+}
+
 std::string RenderDiff(const std::string& diff, Style style) {
   const std::vector<std::string> lines = absl::StrSplit(Indented(diff, ""), '\n', absl::SkipEmpty());
   std::string out;
@@ -144,6 +160,7 @@ std::string RenderRelease(const v1::Release& release, Style style) {
   const std::string problem = RenderProblem(release, style);
   return fields.Take() + Section("Data objects:", ObjectList(release.data_objects()), style) +
          Section("Missing objects:", ObjectList(release.missing_objects()), style) +
+         Section("Volumes that depend on it:", DependentList(release.dependent_volumes()), style) +
          Section("Permits:", permits, style) +
          Section("Left behind by an uninstall:", ObjectList(release.leftovers()), style) +
          (problem.empty() ? "" : "\n" + problem);

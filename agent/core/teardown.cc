@@ -8,6 +8,7 @@ namespace belay::teardown {
 namespace {
 
 constexpr const char* kMarkedKeep = "it is marked helm.sh/resource-policy: keep";
+constexpr const char* kRetained = "its reclaim policy is Retain, so its data outlasts its claim";
 
 bool IsController(const Part& part) {
   return IsWorkload(part.ref) && part.ref.group != "batch" && part.source != Source::kHook &&
@@ -65,6 +66,7 @@ class Planner {
       if (decision.fate == Fate::kDeleted && IsNamespace(ref)) KeepIfUsed(decision, NamespaceUser(ref.name));
     }
     Arrange();
+    AccountForVolumes();
     return std::move(plan_);
   }
 
@@ -86,8 +88,9 @@ class Planner {
     for (const Part& part : composition_.parts) {
       if (part.keep) marked_keep.insert(part.ref);
       if (part.source == Source::kPolicy) ranks.emplace(part.ref, part.rank);
-      if (IsController(part)) plan_.controllers.insert(part.ref);
       const Found* live = FindOrNull(survey_.objects, part.ref);
+      if (part.former && live == nullptr) continue;
+      if (IsController(part)) plan_.controllers.insert(part.ref);
       if (live == nullptr) {
         const bool was_ours = part.source == Source::kManifest || part.source == Source::kEarlierDependant;
         if (was_ours && IsCore(part.ref, "Service")) plan_.services.insert(part.ref);
@@ -110,7 +113,7 @@ class Planner {
               .fate = judgement->fate,
               .why = judgement->why,
               .source = part.source,
-              .listed = part.source == Source::kManifest || part.source == Source::kHook});
+              .listed = !part.former && (part.source == Source::kManifest || part.source == Source::kHook)});
     }
     for (auto& [ref, decision] : decisions_) {
       decision.operated =
@@ -260,7 +263,7 @@ class Planner {
   bool IsWorthAwaiting(const Found& found) const {
     const ObjectRef& ref = found.object.ref;
     if (IsPod(ref)) return found.running;
-    return !found.object.finalizers.empty() || IsExtension(ref) || IsNamespace(ref) ||
+    return !found.object.finalizers.empty() || IsExtension(ref) || IsNamespace(ref) || IsClaim(ref) ||
            own_crds_.contains(ref.group_kind());
   }
 
@@ -282,8 +285,38 @@ class Planner {
           .push_back({*decision.found, decision.why, decision.operated, decision.listed, wave.stage});
     }
     for (auto& [place, wave] : waves) plan_.waves.push_back(std::move(wave));
+    Append(plan_.warnings, composition_.warnings);
     for (const auto& [kind, why] : survey_.unread) {
       plan_.warnings.push_back(fmt::format("objects of kind {} may remain: {}", kind.kind, why));
+    }
+  }
+
+  // A volume that no part deletes follows its claim and its reclaim policy.
+  void AccountForVolumes() {
+    std::set<ObjectRef> seen;
+    const auto is_new = [&](const ObjectRef& ref) {
+      return !decisions_.contains(ref) && seen.insert(ref).second;
+    };
+    for (const auto& [claim, decision] : decisions_) {
+      const ObjectRef ref{"", "PersistentVolume", "", decision.found->volume};
+      if (ref.name.empty() || decision.fate == Fate::kForeign || !is_new(ref)) continue;
+      const Found* volume = FindOrNull(survey_.objects, ref);
+      if (volume == nullptr && !survey_.unread.contains(ref.group_kind())) continue;
+      if (!decision.goes()) {
+        plan_.kept.push_back({ref, ToString(claim) + " stays, and is bound to it"});
+      } else if (volume == nullptr) {
+        plan_.kept.push_back(
+            {ref, "it cannot be read, and is erased with its claim unless its reclaim policy is Retain"});
+      } else if (volume->retained) {
+        plan_.kept.push_back({ref, kRetained});
+      } else {
+        plan_.reclaimed.push_back(ref);
+      }
+    }
+    for (const Part& part : composition_.parts) {
+      const Found* volume = part.source == Source::kVolume ? FindOrNull(survey_.objects, part.ref) : nullptr;
+      if (volume == nullptr || volume->object.uid != part.uid || !is_new(part.ref)) continue;
+      plan_.kept.push_back({part.ref, volume->retained ? kRetained : kNotYetReclaimed});
     }
   }
 

@@ -6,6 +6,17 @@
 
 namespace belay::teardown {
 
+inline constexpr const char* kNotYetReclaimed = "its claim has gone, and its provisioner has yet to erase it";
+
+// Adds what an earlier revision listed and no part names yet. Call it for the newest such revision first.
+void AddFormerParts(Composition& composition, const Contents& contents);
+// Adds what the ledger has and no part names yet.
+void AddLedgerParts(Composition& composition, const Ledger& ledger);
+// Of that, only the claims that no manifest lists.
+void AddUnlistedClaims(Composition& composition, const Ledger& ledger);
+// Marks as shared what `other`, which is installed, has without listing it.
+void AddSharedData(Composition& composition, const Release& other);
+
 Plan PlanTeardown(const Survey& survey, const Options& options);
 
 // What the next survey could not find again once the plan's first objects have gone. An entry with no UID is

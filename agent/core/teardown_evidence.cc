@@ -37,9 +37,11 @@ bool Predates(const Part& part, const Found& found, const Composition& compositi
 // Why nothing but a person's word can make the object the release's; empty when the evidence does.
 std::string Doubt(const Part& part, const Found& found, const Composition& composition) {
   const LiveObject& object = found.object;
-  if (!part.uid.empty() || part.source == Source::kHome) return "";
+  if ((!part.uid.empty() && part.source != Source::kCrdFolder) || part.source == Source::kHome) return "";
   if (part.source == Source::kManifest) {
-    return object.mark ? "" : "the manifest lists it, but it lacks the release's marks";
+    if (object.mark) return "";
+    return part.former ? "an earlier revision listed it, but it lacks the release's marks"
+                       : "the manifest lists it, but it lacks the release's marks";
   }
   if (part.source == Source::kHook && object.hook_events.empty()) {
     return "it has a hook's name, but Helm did not make it";
@@ -56,6 +58,7 @@ std::string NeedsConfirmation(const Part& part) {
     return "a hook's ConfigMap describes it, but belay did not see the hook create it";
   }
   if (part.source == Source::kClaimTemplate) return "a StatefulSet made it, and it holds data";
+  if (part.source == Source::kOperatorClaim) return "an operator made it for the release, and it holds data";
   const bool by_hook = part.source == Source::kHook || part.source == Source::kMadeByHook;
   const bool precious = IsClaim(part.ref) || IsCore(part.ref, "Secret") ||
                         IsCore(part.ref, "PersistentVolume") || part.ref.group == "snapshot.storage.k8s.io";
@@ -136,11 +139,14 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
     if (!found.object.terminating) return std::nullopt;
     return Judgement{Fate::kCollected, Evidence(part.source)};
   }
-  if (part.source == Source::kHome && !options.namespaces) return std::nullopt;
+  if (part.source == Source::kVolume || (part.source == Source::kHome && !options.namespaces))
+    return std::nullopt;
   const bool vouched_for = part.source == Source::kManifest && !part.uid.empty();
   if (const std::string owner = OtherOwner(found, composition.release); !owner.empty() && !vouched_for) {
     return Judgement{Fate::kForeign, "it belongs to " + owner};
   }
+  if (part.source == Source::kUntracked)
+    return Judgement{Fate::kForeign, "its engine lists it, but it lacks the release's marks"};
   const std::string* sharer = FindOrNull(composition.shared, ref);
   // Marks outweigh another release's mere word, except where that release would lose its API.
   if (sharer != nullptr &&
@@ -160,7 +166,8 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
   if (IsNamespace(ref) && !options.namespaces) {
     return Judgement{Fate::kWithheld, "namespaces go only with --namespaces"};
   }
-  return Judgement{Fate::kDeleted, confirmed ? "it was confirmed" : Evidence(part.source)};
+  if (confirmed) return Judgement{Fate::kDeleted, "it was confirmed"};
+  return Judgement{Fate::kDeleted, part.former ? "an earlier revision listed it" : Evidence(part.source)};
 }
 
 bool IsData(const Item& item, const Release& release) {

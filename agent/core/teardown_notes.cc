@@ -16,6 +16,10 @@ std::vector<Sighting> ObjectsToTrace(const Survey& survey, const Plan& plan) {
     const std::string& uid = live->object.uid;
     if (plan.going.contains(uid) || withheld.contains(part.ref)) traced.push_back({part.ref, uid});
   }
+  for (const auto& [ref, found] : survey.objects) {
+    if (IsVolume(ref) && (withheld.contains(ref) || Contains(plan.reclaimed, ref)))
+      traced.push_back({ref, found.object.uid});
+  }
   for (const Item& item : plan.awaited()) {
     if (HasCustomFinalizer(item.found.object) || IsNamespace(item.ref())) traced.push_back({item.ref(), ""});
   }
@@ -24,7 +28,8 @@ std::vector<Sighting> ObjectsToTrace(const Survey& survey, const Plan& plan) {
 }
 
 Part PartOf(const Sighting& traced) {
-  return {traced.ref, traced.uid.empty() ? Source::kEarlierDependant : Source::kEarlierPlan, traced.uid};
+  if (traced.uid.empty()) return {traced.ref, Source::kEarlierDependant};
+  return {traced.ref, IsVolume(traced.ref) ? Source::kVolume : Source::kEarlierPlan, traced.uid};
 }
 
 std::string DescribeWave(const Wave& wave) {

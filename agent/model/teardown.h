@@ -18,6 +18,9 @@ enum class Source : std::uint8_t {
   kOlm,
   kPolicy,
   kClaimTemplate,
+  kOperatorClaim,  // One of the release's resources owns it, or owns the StatefulSet that made it.
+  kVolume,         // It was bound to one of the release's claims. Its reclaim policy decides for it.
+  kUntracked,      // The release's engine lists it, and its marks disagree.
   kHookConfigMap,
   kHome,  // The namespace that holds the release's records.
 };
@@ -30,7 +33,8 @@ struct Part {
   Source source = Source::kManifest;
   std::string uid;  // When set, it alone tells whether the live object is this part; marks do not.
   bool keep = false;
-  int rank = 0;  // Its place in a policy's list.
+  int rank = 0;         // Its place in a policy's list.
+  bool former = false;  // Only an earlier revision lists it.
 };
 
 struct DeleteHook {
@@ -50,6 +54,7 @@ struct Composition {
   std::optional<Time> uninstalled;          // Set when only its leftovers remain.
   std::set<std::string> writers;            // The field managers that wrote its records.
   std::map<ObjectRef, std::string> shared;  // What others list as theirs too, and who.
+  std::vector<std::string> warnings;
 };
 
 struct Found {
@@ -63,6 +68,9 @@ struct Found {
   bool ambient = false;                           // The cluster puts it into every namespace.
   std::optional<ReleaseKey> record_of;            // For a Helm record.
   std::optional<GroupKind> defines;               // For a CRD.
+  std::string storage_version;                    // For a CRD that has a conversion webhook.
+  std::string volume;                             // For a claim that is bound.
+  bool retained = false;                          // For a volume: its reclaim policy is Retain.
   bool running = false;                           // For a Pod: it is on a node that is ready.
   // For a webhook configuration, an APIService, or a CRD's conversion webhook.
   std::set<ObjectRef> services;
@@ -129,6 +137,7 @@ struct Kept {
 struct Plan {
   std::vector<Wave> waves;
   std::vector<Kept> kept;
+  std::vector<ObjectRef> reclaimed;  // Volumes that are erased once their claims have gone. None is awaited.
   std::vector<std::string> warnings;
   std::set<ObjectRef> services;     // Those that go. A webhook that calls only these must not outlive them.
   std::set<ObjectRef> controllers;  // The release's workloads, live or not.

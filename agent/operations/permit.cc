@@ -3,9 +3,8 @@
 #include "agent/admission/parameter.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
-#include "agent/core/history.h"
 #include "agent/kube/object.h"
-#include "agent/operations/records.h"
+#include "agent/operations/storage_provider.h"
 
 namespace belay::operations {
 namespace {
@@ -73,6 +72,7 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
     for (const DataObject& data : objects.empty() ? release->ledger.data : std::vector<DataObject>()) {
       if (data.MayExist() && !data.keep) list(data.ref);
     }
+    if (objects.empty()) WarnOfDependentVolumes(plan);
     if (!release->IsKnown()) {
       plan.add_warnings(
           "No such release is installed. The permit covers only objects that bear its marks now.");
@@ -94,49 +94,18 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
   }
 
  private:
-  Permit permit_;
-};
-
-class LetGo final : public ReleaseAction<v1::LetGoSpec> {
- public:
-  using ReleaseAction::ReleaseAction;
-
-  absl::StatusOr<v1::Plan> Plan() override {
-    BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"delete", "", "secrets", key_.ns}));
-    BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
-    const Release& release = *snapshot_.release;
-    v1::Plan plan;
-    plan.set_summary(fmt::format("let go of {}: Helm forgets it, and its objects go on running", key_));
-    for (const Revision& revision : release.revisions | std::views::filter(HasSecret)) {
-      AddStep(plan, fmt::format("delete the record of revision {}", revision.record.revision),
-              "the journal keeps a copy");
-    }
-    if (!release.HasRecords() && !release.removal)
-      AddStep(plan, "note that its records are meant to be gone");
-    if (release.Status() == HelmStatus::kUninstalling) {
+  void WarnOfDependentVolumes(v1::Plan& plan) const {
+    const auto volumes = FindDependentVolumes(context_, caller_, key_);
+    if (!volumes.ok()) {
+      plan.add_warnings("belay cannot tell whether others' volumes depend on it: " +
+                        Message(volumes.status()));
+    } else if (!volumes->empty()) {
       plan.add_warnings(
-          "An uninstall has begun, and a delete hook that it started can still run. `belay recover` stops "
-          "it.");
+          "Its removal can lose other data than its own: " + DescribeDependentVolumes(*volumes) + ".");
     }
-    return plan;
   }
 
-  absl::Status Run(Execution& execution) override {
-    BELAY_RETURN_IF_ERROR(
-        Decide(context_, key_,
-               core::decision::Authorize{core::VersionOf(*snapshot_.release),
-                                         Authority{Authority::Kind::kLetGo, spec_.reason()}, caller_.name}));
-    // Oldest first, so that an interruption leaves the release as Helm last had it.
-    for (const Revision& revision : snapshot_.release->revisions | std::views::filter(HasSecret)) {
-      BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision.record));
-      execution.Say(fmt::format("deleted the record of revision {}", revision.record.revision));
-    }
-    execution.SetResult(fmt::format("Helm has forgotten {}; its objects are untouched", key_));
-    return context_.inventory.Refresh(key_);
-  }
-
- private:
-  ReleaseSnapshot snapshot_;
+  Permit permit_;
 };
 
 }  // namespace
@@ -144,11 +113,6 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
 std::unique_ptr<Action> MakePermit(Context& context, const Caller& caller, ReleaseKey key,
                                    const v1::PermitSpec& spec) {
   return std::make_unique<PermitAction>(context, caller, std::move(key), spec);
-}
-
-std::unique_ptr<Action> MakeLetGo(Context& context, const Caller& caller, ReleaseKey key,
-                                  const v1::LetGoSpec& spec) {
-  return std::make_unique<LetGo>(context, caller, std::move(key), spec);
 }
 
 absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit permit) {

@@ -9,8 +9,6 @@ namespace belay::operations {
 
 std::unique_ptr<Action> MakePermit(Context& context, const Caller& caller, ReleaseKey key,
                                    const v1::PermitSpec& spec);
-std::unique_ptr<Action> MakeLetGo(Context& context, const Caller& caller, ReleaseKey key,
-                                  const v1::LetGoSpec& spec);
 
 // Creates the DeletePermit as the caller, and returns once the guard honours it. With no agent it writes the
 // admission policy's parameter too. Returns it as created: with no name on a cluster that has never had

@@ -78,6 +78,10 @@ def test_a_revision_is_journaled_once_synced_and_good_once_healthy(agent, app, b
     assert await_listed(belay, app, "wanted")["engine"]["name"] == "Argo CD"
 
 
+def test_let_go_hands_no_applications_objects_to_a_helm_release(shop, belay):
+    assert "rewrites only Helm's" in belay.on(shop, "let-go", "--to", "other", "--yes", expect=3).output
+
+
 def test_listing_anothers_secret_does_not_copy_it(agent, belay, kube, ns):
     app = Application(kube, ns, ns=ns).create()
     app.sync(config(ns))

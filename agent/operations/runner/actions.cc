@@ -6,6 +6,7 @@
 #include "agent/operations/permit.h"
 #include "agent/operations/recover.h"
 #include "agent/operations/teardown/backend.h"
+#include "agent/operations/teardown/let_go.h"
 #include "agent/operations/teardown/teardown.h"
 #include "agent/operations/tracked/tracked.h"
 

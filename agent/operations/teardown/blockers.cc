@@ -18,6 +18,18 @@ constexpr auto kWarning = v1::Finding::SEVERITY_WARNING;
 constexpr auto kProblem = v1::Finding::SEVERITY_PROBLEM;
 constexpr std::size_t kMaxHeldObjects = 50;
 
+// Of a Namespace's conditions. Contents and finalizers remain for a while in any deletion.
+std::pair<v1::Finding::Severity, std::string_view> AdviceOn(const std::string& type) {
+  if (type == "NamespaceDeletionDiscoveryFailure" || type == "NamespaceDeletionGroupVersionParsingFailure")
+    return {kProblem,
+            "Bring back the backend of that group's APIService. To find it, run: kubectl get apiservices"};
+  if (type == "NamespaceDeletionContentFailure")
+    return {kProblem, "Mend or bring back what fails there, and Kubernetes tries again"};
+  if (type == "NamespaceFinalizersRemaining")
+    return {kWarning, "Their controllers must run to clear them. To remove one by hand skips its clean-up"};
+  return {kWarning, "It goes once they have gone"};
+}
+
 class Examiner {
  public:
   Examiner(Context& context, const Caller& caller)
@@ -94,6 +106,44 @@ class Examiner {
     return known->second = ReadControllers(reader_, workloads, nodes());
   }
 
+  // The namespace controller's own account, which needs no right to list the contents.
+  void AddConditions(const ObjectRef& ns) {
+    const json whole = reader_.Get(ns).value_or(json());
+    for (const json& condition : At(whole, "/status/conditions")) {
+      if (Text(condition, "/status") != "True") continue;
+      const auto [severity, advice] = AdviceOn(Text(condition, "/type"));
+      Add(severity,
+          fmt::format("namespace {} is Terminating: {}. {}", ns.name, Text(condition, "/message"), advice));
+    }
+    for (const std::string& finalizer : Texts(whole, "/spec/finalizers")) {
+      if (finalizer == "kubernetes") continue;
+      Add(kWarning, fmt::format("namespace {} is Terminating: it has {} in spec.finalizers, whose controller "
+                                "must run to clear it",
+                                ns.name, finalizer));
+    }
+  }
+
+  void ExamineConversion(const GroupKind& kind) {
+    const ObjectRef crd = teardown::CrdNamed(reader_.catalog().Find(kind)->plural + "." + kind.group);
+    const std::optional<Found> found = reader_.Find(crd).value_or(std::nullopt);
+    if (!found || found->services.empty() || !converted_.insert(kind).second) return;
+    const ObjectRef& service = *found->services.begin();
+    if (reader_.IsServed(service)) return;
+    std::string advice = "Bring that back to keep its instances";
+    for (const auto all = context_.inventory.AllKnown(); const auto& release : *all) {
+      const DataObject* data = release->FindData(crd);
+      if (data == nullptr || !data->MayExist() || release->HasRecords() || core::WasLetGo(*release) ||
+          !Require(context_, caller_, ReadRight(release->key.ns)).ok())
+        continue;
+      advice +=
+          fmt::format(". To see what would go with the CRD, run: belay delete {} -n {} --crds --dry-run",
+                      release->key.name, release->key.ns);
+      break;
+    }
+    Add(kProblem, fmt::format("the conversion webhook of {} has no backend: {} {}. {}", crd, service,
+                              reader_.IsAbsent(service) ? "is gone" : "has no ready endpoint", advice));
+  }
+
   absl::Status ExamineNamespaces(const std::string& only) {
     std::vector<Found> namespaces;
     if (only.empty()) {
@@ -107,11 +157,13 @@ class Examiner {
     for (const Found& found : namespaces) {
       const std::string& ns = found.object.ref.name;
       AddHeld(found, {});
+      AddConditions(found.object.ref);
       const auto contents = InParallel(kinds, [&](const GroupKind& kind) { return reader_.List(kind, ns); });
       for (std::size_t index = 0; index < kinds.size(); ++index) {
         if (absl::IsUnavailable(contents[index].status())) {
           Add(kProblem, fmt::format("namespace {} cannot be emptied of {}: {}", ns, kinds[index].kind,
                                     Message(contents[index].status())));
+          ExamineConversion(kinds[index]);
         }
         for (const Found& object : contents[index].value_or(std::vector<Found>())) {
           if (object.object.terminating) AddHeld(object, ControllersOf(object.object.ref));
@@ -150,6 +202,7 @@ class Examiner {
   std::optional<teardown::Nodes> nodes_;
   std::map<GroupKind, teardown::ControllerState> controllers_;
   std::set<std::string> held_;
+  std::set<GroupKind> converted_;
   bool stuck_ = false;
   std::vector<v1::Finding> findings_;
 };

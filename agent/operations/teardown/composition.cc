@@ -87,30 +87,66 @@ void AddHooks(Composition& composition, const Record& record, const helm::Docume
   }
 }
 
-absl::Status AddShared(operations::Context& context, Composition& composition) {
-  if (!context.in_agent()) {
-    // Marks settle the rest, and reading every record of a cluster takes a while.
-    const bool far_reaching = std::ranges::any_of(composition.parts, [&](const Part& part) {
-      return IsCrd(part.ref) || (part.source != Source::kManifest && part.source != Source::kHome &&
-                                 (part.ref.ns != composition.release.ns || !IsBuiltInGroup(part.ref.group)));
-    });
-    absl::Status read = context.inventory.RefreshNamespace(far_reaching ? "" : composition.release.ns);
-    if (absl::IsPermissionDenied(read)) read = context.inventory.RefreshNamespace(composition.release.ns);
-    BELAY_RETURN_IF_ERROR(read);
-  }
-  for (const auto known = context.inventory.AllKnown(); const auto& other : *known) {
-    const Revision* newest = other->Newest();
-    if (other->key == composition.release || newest == nullptr ||
-        newest->record.status == HelmStatus::kUninstalled) {
+// The revisions that the ledger has not taken in, such as those journaled in format 1.
+void AddEarlierRevisions(const operations::Context& context, Composition& composition, const Release& release,
+                         const Record& last) {
+  for (const Revision& revision : std::views::reverse(release.revisions)) {
+    const Record& record = revision.record;
+    if (revision.in_ledger || record.install != last.install || record.revision == last.revision) continue;
+    if (record.contents != Contents{} || revision.body_id.empty()) {
+      AddFormerParts(composition, record.contents);
       continue;
     }
-    const std::string who = "release " + ToString(other->key);
+    const absl::StatusOr<helm::Secret> copy = context.inventory.ReadCopy(release.key, revision.body_id);
+    const absl::StatusOr<Record> whole = copy.ok() ? helm::DecodeRecord(*copy) : copy.status();
+    if (whole.ok()) {
+      AddFormerParts(composition, whole->contents);
+    } else {
+      composition.warnings.push_back(fmt::format("what only revision {} listed may remain: {}",
+                                                 record.revision, Message(whole.status())));
+    }
+  }
+}
+
+// What the agent's watches would have told it: the other releases, and then the ledgers.
+absl::Status ReadWithoutAgent(operations::Context& context, Composition listed, const Record& record) {
+  const ReleaseKey& key = listed.release;
+  AddLedgerParts(listed, context.inventory.Known(key)->ledger);
+  // Marks settle the rest, and reading every record of a cluster takes a while.
+  const bool far_reaching = record.has_subcharts || std::ranges::any_of(listed.parts, [&](const Part& part) {
+                              const bool custom = !IsBuiltInGroup(part.ref.group);
+                              if (part.source != Source::kManifest) return part.ref.ns != key.ns || custom;
+                              return IsCrd(part.ref) || (!part.ref.ns.empty() && part.ref.ns != key.ns);
+                            });
+  std::string scope = far_reaching ? "" : key.ns;
+  absl::Status read = context.inventory.RefreshNamespace(scope);
+  if (absl::IsPermissionDenied(read)) {
+    scope = key.ns;
+    read = context.inventory.RefreshNamespace(scope);
+  }
+  BELAY_RETURN_IF_ERROR(read);
+  BELAY_RETURN_IF_ERROR(RefreshLedgers(context, scope));
+  return context.inventory.Refresh(key);
+}
+
+void AddShared(const operations::Context& context, Composition& composition, const Record& record) {
+  for (const auto known = context.inventory.AllKnown(); const auto& other : *known) {
+    if (other->key == composition.release || !other->IsInstalled()) continue;
+    AddSharedData(composition, *other);
     Composition theirs{.release = other->key};
-    AddListed(theirs, newest->record.contents);
+    for (const Revision* revision : {other->Newest(), other->Deployed()}) {
+      if (revision != nullptr) AddListed(theirs, revision->record.contents);
+    }
+    // Its subcharts found their CRDs there already, so nothing else shows that it needs them.
+    if (other->Newest() != nullptr && other->Newest()->record.chart == record.chart) {
+      Append(theirs.parts, Filtered(composition.parts, [](const Part& part) {
+               return part.source == Source::kCrdFolder && !part.uid.empty();
+             }));
+    }
+    const std::string who = "release " + ToString(other->key);
     for (const Part& part : theirs.parts) composition.shared.emplace(part.ref, who);
     for (const Sighting& made : other->ledger.made_by_hooks) composition.shared.emplace(made.ref, who);
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -151,13 +187,18 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
     composition.first_installed = std::min(composition.first_installed, InstallTime(revision.record));
     if (revision.record.install != record.install) continue;
     composition.installed = std::min(composition.installed, InstallTime(revision.record));
+    if (!revision.record.manager.empty()) composition.writers.insert(revision.record.manager);
     // An upgrade that failed has pruned nothing.
-    if (&revision != last && &revision == release.LastGood())
+    if (&revision != last && (&revision == release.LastGood() || &revision == release.Deployed()))
       AddListed(composition, revision.record.contents);
   }
   AddDetails(composition, documents.manifest);
   AddHooks(composition, record, documents);
   AddJournaledParts(composition, release);
+  if (!context.in_agent()) BELAY_RETURN_IF_ERROR(ReadWithoutAgent(context, composition, record));
+  const std::shared_ptr<const Release> current = context.inventory.Known(release.key);
+  AddLedgerParts(composition, current->ledger);
+  AddEarlierRevisions(context, composition, *current, record);
   composition.parts.push_back({{"", "Namespace", "", release.key.ns}, Source::kHome});
 
   if (live) {
@@ -166,7 +207,7 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
     for (const json& entry : At(stored, "/metadata/managedFields"))
       composition.writers.insert(Text(entry, "/manager"));
   }
-  BELAY_RETURN_IF_ERROR(AddShared(context, composition));
+  AddShared(context, composition, record);
   return composition;
 }
 

@@ -87,10 +87,7 @@ class Executor {
         std::ranges::any_of(composition.pre_delete, RunsPod) || !ReadNodes(run_.reader).none()) {
       return absl::OkStatus();
     }
-    return Refusal(
-        v1::REASON_HOOK_UNRUNNABLE,
-        "the post-delete hook {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks",
-        hook->hook.object.ref, kNoNodes);
+    return RefuseUnrunnable("post-delete", hook->hook.object.ref, kNoNodes);
   }
 
   absl::Status RunStages() {
@@ -101,6 +98,11 @@ class Executor {
     BELAY_RETURN_IF_ERROR(backend_.Open(progress_.data));
     // A hook may delete the very objects that lead to others.
     BELAY_RETURN_IF_ERROR(Trace());
+    // The guard would have refused these requests until now.
+    if (!run_.terms.skip_unrunnable_hooks && !progress_.removing) {
+      BELAY_RETURN_IF_ERROR(ValidateHooks(run_, "pre-delete", composition.pre_delete));
+      BELAY_RETURN_IF_ERROR(ValidateHooks(run_, "post-delete", composition.post_delete));
+    }
     if (!composition.pre_delete.empty()) BELAY_RETURN_IF_ERROR(backend_.BeginHooks());
     BELAY_RETURN_IF_ERROR(Hooks("pre-delete", composition.pre_delete));
     BELAY_RETURN_IF_ERROR(Refresh());
@@ -200,16 +202,28 @@ class Executor {
   }
 
   void Report(bool finished) {
-    // Hooks and controllers delete things too.
-    for (const Item& item : first_.deletes()) {
-      if (finished && !run_.gone.contains(item.ref()) && run_.reader.IsAbsent(item.ref()))
-        run_.gone.insert(item.ref());
-    }
     std::map<ObjectRef, std::string> kept;
-    for (const Kept& each : draft_.plan.kept) kept.emplace(each.ref, each.why);
-    for (const Kept& each : first_.kept) {
-      if (!kept.contains(each.ref) && !run_.reader.IsAbsent(each.ref)) kept.emplace(each.ref, each.why);
+    for (const Kept& each : draft_.plan.kept) {
+      if (!IsVolume(each.ref) || !run_.reader.IsAbsent(each.ref)) kept.emplace(each.ref, each.why);
     }
+    // Hooks, controllers and provisioners delete things too.
+    const auto account_for = [&](const ObjectRef& ref, const std::string& why, bool ours) {
+      if (run_.gone.contains(ref) || kept.contains(ref) || blocked_.contains(ref)) return;
+      if (!run_.reader.IsAbsent(ref)) {
+        kept.emplace(ref, why);
+      } else if (ours) {
+        run_.gone.insert(ref);
+      }
+    };
+    const char* const unreached =
+        finished ? "it no longer belongs to what was deleted" : "the delete stopped before it";
+    for (const Item& item : first_.deletes()) account_for(item.ref(), unreached, true);
+    for (const Item& item : first_.awaited()) {
+      if (IsDataKind(item.ref())) account_for(item.ref(), unreached, true);
+    }
+    for (const ObjectRef& volume : first_.reclaimed)
+      account_for(volume, finished ? kNotYetReclaimed : unreached, true);
+    for (const Kept& each : first_.kept) account_for(each.ref, each.why, each.ours);
     std::erase_if(run_.gone,
                   [&](const ObjectRef& ref) { return blocked_.contains(ref) || kept.contains(ref); });
     std::erase_if(kept, [&](const auto& each) { return blocked_.contains(each.first); });

@@ -1,5 +1,6 @@
 // Runs delete hooks as Helm does, within deadlines.
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 
 #include "agent/base/status.h"
 #include "agent/helm/manifest.h"
@@ -80,11 +81,8 @@ class HookRunner {
                      log.empty() ? "" : ". Its log ends:\n", log);
     }
     if (result.outcome == HookOutcome::kUnrunnable) {
-      if (!run_.terms.skip_unrunnable_hooks) {
-        return Refusal(v1::REASON_HOOK_UNRUNNABLE,
-                       "the {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks", name,
-                       result.why);
-      }
+      if (!run_.terms.skip_unrunnable_hooks)
+        return RefuseUnrunnable(event_, reader_.catalog().Scoped(hook.hook.object.ref), result.why);
       nodeless_ = nodeless_ || result.why == kNoNodes;
       // It must not start beside the next hook.
       if (!made_.empty() && made_.back().hook == &hook) {
@@ -129,10 +127,7 @@ class HookRunner {
     target->version = hook.hook.object.version;
     const absl::StatusOr<json> created = reader_.client().Create(target->Named(""), *object);
     if (!created.ok()) {
-      // These two say that the cluster cannot take it. Any other error is no ground for a skip.
-      const bool hopeless = absl::IsNotFound(created.status()) ||
-                            Message(created.status()).find("failed calling webhook") != std::string::npos;
-      if (hopeless) return Unrunnable(Message(created.status()));
+      if (IsRejection(created.status(), hook, *target)) return Unrunnable(Message(created.status()));
       return WithContext(created.status(), fmt::format("cannot create the {} hook {}", event_, ref));
     }
     made_.push_back({.hook = &hook,
@@ -143,6 +138,21 @@ class HookRunner {
       BELAY_RETURN_IF_ERROR(run_.Save());
     }
     return RunsPod(hook) ? Watch(deadline) : HookResult();
+  }
+
+  // Whether the cluster will not take the hook from anyone. An outage, a right that the caller lacks and
+  // belay's own guard are no grounds for a skip.
+  bool IsRejection(const absl::Status& status, const DeleteHook& hook, const kube::Target& target) const {
+    if (absl::StrContains(status.message(), "belay refused")) return false;
+    if (absl::IsNotFound(status) || absl::IsInvalidArgument(status) ||
+        absl::StrContains(status.message(), "failed calling webhook"))
+      return true;
+    // Pod security and quotas answer as access rules do.
+    if (!absl::IsPermissionDenied(status) || !RunsPod(hook)) return false;
+    operations::Caller caller = run_.draft.caller;
+    caller.automatic = false;
+    const ObjectRef& ref = hook.hook.object.ref;
+    return Require(run_.draft.context, caller, {"create", ref.group, target.plural, ref.ns}).ok();
   }
 
   absl::StatusOr<bool> IsUnderWay(const DeleteHook& hook) const {
@@ -210,6 +220,28 @@ class HookRunner {
 }  // namespace
 
 bool RunsPod(const DeleteHook& hook) { return IsJobOrPod(hook.hook.object.ref); }
+
+absl::Status RefuseUnrunnable(const std::string& event, const ObjectRef& hook, const std::string& why) {
+  return Refusal(v1::REASON_HOOK_UNRUNNABLE,
+                 "the {} hook {} cannot run: {}\nTo go on without it, pass --skip-unrunnable-hooks", event,
+                 hook, why);
+}
+
+absl::Status ValidateHooks(const Run& run, const std::string& event, const std::vector<DeleteHook>& hooks) {
+  for (const DeleteHook& hook : hooks) {
+    const ObjectRef ref = run.reader.catalog().Scoped(hook.hook.object.ref);
+    absl::StatusOr<kube::Target> target = run.reader.TargetOf(ref);
+    const absl::StatusOr<json> object = ObjectOf(hook);
+    if (!target.ok() || !object.ok()) continue;
+    target->version = hook.hook.object.version;
+    const absl::Status status =
+        run.reader.client().Create(target->Named(""), *object, {.dry_run = true}).status();
+    // A webhook or a policy that denies it now may have gone by its turn.
+    if (absl::IsInvalidArgument(status) && !absl::StrContains(status.message(), " denied "))
+      return RefuseUnrunnable(event, ref, Message(status));
+  }
+  return absl::OkStatus();
+}
 
 absl::Status RunHooks(Run& run, const std::string& event, const std::vector<DeleteHook>& hooks) {
   absl::Status status = HookRunner(run, event).RunAll(hooks);

@@ -9,7 +9,10 @@ namespace belay::teardown {
 namespace {
 
 // Metadata says all that matters of the other kinds, and keeps Secrets' data off the wire.
-bool NeedsSpec(const GroupKind& kind) { return kind == kCrdKind || IsExtension({kind.group, kind.kind}); }
+bool NeedsSpec(const GroupKind& kind) {
+  const ObjectRef ref{kind.group, kind.kind};
+  return IsCrd(ref) || IsExtension(ref) || IsClaim(ref) || IsVolume(ref);
+}
 
 // What Kubernetes, OpenShift or OLM put into a namespace unasked, and what holds nobody's data.
 bool IsAmbient(const json& object, const ObjectRef& ref) {
@@ -70,6 +73,15 @@ Found Reader::ToFound(const json& object, const GroupKind& kind) const {
   } else if (kind == kCrdKind) {
     found.defines = {Text(object, "/spec/group"), Text(object, "/spec/names/kind")};
     AddBackend(found, At(object, "/spec/conversion/webhook/clientConfig"));
+    for (const json& version : At(object, "/spec/versions")) {
+      if (Flag(version, "/storage") && Text(object, "/spec/conversion/strategy") == "Webhook")
+        found.storage_version = Text(version, "/name");
+    }
+  } else if (IsClaim(found.object.ref)) {
+    // A tenant can name any volume, but only the controller says that it is bound.
+    if (Text(object, "/status/phase") == "Bound") found.volume = Text(object, "/spec/volumeName");
+  } else if (IsVolume(found.object.ref)) {
+    found.retained = Text(object, "/spec/persistentVolumeReclaimPolicy") == "Retain";
   } else if (IsWebhookConfiguration(found.object.ref)) {
     for (const json& webhook : At(object, "/webhooks")) {
       AddBackend(found, At(webhook, "/clientConfig"));
@@ -80,6 +92,16 @@ Found Reader::ToFound(const json& object, const GroupKind& kind) const {
     found.fails_closed = true;
   }
   return found;
+}
+
+void Reader::AvoidConversion(const Found& crd) {
+  const Resource* resource = crd.defines ? catalog_->Find(*crd.defines) : nullptr;
+  if (resource == nullptr || resource->version == crd.storage_version ||
+      !resource->versions.contains(crd.storage_version))
+    return;
+  auto catalog = std::make_shared<Catalog>(*catalog_);
+  catalog->resources.at(*crd.defines).version = crd.storage_version;
+  catalog_ = std::move(catalog);
 }
 
 absl::StatusOr<kube::Target> Reader::TargetOf(const ObjectRef& ref) const {

@@ -1,4 +1,5 @@
-// Reads live objects as the teardown planner wants them, and deletes them by UID. Thread-safe.
+// Reads live objects as the teardown planner wants them, and deletes them by UID. Its const methods are
+// thread-safe.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -35,6 +36,10 @@ class Reader {
   Reader WithTimeout(std::chrono::milliseconds timeout) const {
     return {client_.WithTimeout(timeout), catalog_, inventory_};
   }
+
+  // From now on, asks for the CRD's instances in the version in which they are stored. That works when its
+  // conversion webhook has gone.
+  void AvoidConversion(const Found& crd);
 
   // NotFound when the kind is not served, and Unavailable when discovery cannot tell.
   absl::StatusOr<kube::Target> TargetOf(const ObjectRef& ref) const;

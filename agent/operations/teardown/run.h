@@ -45,6 +45,11 @@ struct HookResult {
 // Follows one hook's Job or Pod to its end. Never gives kWaiting.
 absl::StatusOr<HookResult> WatchHook(const Run& run, const LiveObject& hook, Clock::time_point deadline);
 
+absl::Status RefuseUnrunnable(const std::string& event, const ObjectRef& hook, const std::string& why);
+
+// Refuses a hook that a dry run shows to be invalid, whatever goes or runs before it.
+absl::Status ValidateHooks(const Run& run, const std::string& event, const std::vector<DeleteHook>& hooks);
+
 // Runs delete hooks as Helm does: in order, those that are not done yet. A REASON_HOOK_FAILED or
 // REASON_HOOK_UNRUNNABLE refusal when one stops the teardown. However it ends, no Job or Pod of theirs is
 // left.

@@ -20,7 +20,7 @@ struct Listing {
 
 class Surveyor {
  public:
-  Surveyor(const Reader& reader, Composition composition, const Options& options)
+  Surveyor(Reader& reader, Composition composition, const Options& options)
       : reader_(reader), options_(options), survey_{.composition = std::move(composition)} {}
 
   absl::StatusOr<Survey> Take(const TeardownSettings& settings) && {
@@ -29,6 +29,10 @@ class Surveyor {
     for (const auto& [ref, who] : std::exchange(composition.shared, {})) {
       composition.shared.emplace(reader_.catalog().Scoped(ref), who);
     }
+    for (const std::string& name : settings.extra_crds)
+      composition.parts.push_back({CrdNamed(name), Source::kPolicy});
+    // They say in which version their instances can be read.
+    BELAY_RETURN_IF_ERROR(ReadParts(/*crds_only=*/true));
     BELAY_RETURN_IF_ERROR(AddPolicyParts(settings));
     BELAY_RETURN_IF_ERROR(AddClaims());
     BELAY_RETURN_IF_ERROR(ReadParts());
@@ -37,13 +41,17 @@ class Surveyor {
     ReadInstances();
     BELAY_RETURN_IF_ERROR(ReadDependants());
     BELAY_RETURN_IF_ERROR(ReadExtensions());
+    ReadVolumes();
     if (options_.namespaces) ReadNamespaces();
     ReadPods();
     return std::move(survey_);
   }
 
  private:
-  void Add(const Found& found) { survey_.objects.emplace(found.object.ref, found); }
+  void Add(const Found& found) {
+    survey_.objects.emplace(found.object.ref, found);
+    reader_.AvoidConversion(found);
+  }
 
   // As far as the evidence so far shows.
   std::set<ObjectRef> Going() const {
@@ -77,9 +85,6 @@ class Surveyor {
         Add(found);
       }
     }
-    for (const std::string& name : settings.extra_crds) {
-      survey_.composition.parts.push_back({CrdNamed(name), Source::kPolicy});
-    }
     return absl::OkStatus();
   }
 
@@ -98,11 +103,12 @@ class Surveyor {
     return absl::OkStatus();
   }
 
-  absl::Status ReadParts() {
+  absl::Status ReadParts(bool crds_only = false) {
     std::vector<ObjectRef> refs;
     std::set<ObjectRef> needed;
     for (const Part& part : survey_.composition.parts) {
-      if (part.source == Source::kHome && !options_.namespaces) continue;
+      if ((part.source == Source::kHome && !options_.namespaces) || part.source == Source::kVolume) continue;
+      if (crds_only && !IsCrd(part.ref)) continue;
       // A guess that cannot be checked is no reason to stop.
       if (part.source != Source::kHookConfigMap && part.source != Source::kEarlierDependant)
         needed.insert(part.ref);
@@ -183,7 +189,8 @@ class Surveyor {
       for (auto entry = first; entry != last; ++entry) {
         const LiveObject& object = entry->second->object;
         owners.push_back(object.uid);
-        if (IsCrd(object.ref) || IsExtension(object.ref)) {
+        if (survey_.objects.contains(object.ref)) continue;
+        if (IsCrd(object.ref) || IsExtension(object.ref) || IsClaim(object.ref)) {
           BELAY_ASSIGN_OR_RETURN(std::optional<Found> whole, reader_.Find(object.ref));
           if (whole) Add(*whole);
         } else {
@@ -209,6 +216,22 @@ class Surveyor {
           !std::ranges::all_of(found.services, [&](const ObjectRef& s) { return reader_.IsServed(s); });
     }
     return absl::OkStatus();
+  }
+
+  // A tenant may not read them, which is no reason to stop.
+  void ReadVolumes() {
+    std::set<ObjectRef> wanted;
+    for (const auto& [ref, found] : survey_.objects) {
+      if (!found.volume.empty()) wanted.insert({"", "PersistentVolume", "", found.volume});
+    }
+    for (const Part& part : survey_.composition.parts) {
+      if (part.source == Source::kVolume) wanted.insert(part.ref);
+    }
+    const std::vector<ObjectRef> refs(wanted.begin(), wanted.end());
+    for (const auto& answer : InParallel(refs, [&](const ObjectRef& ref) { return reader_.Find(ref); })) {
+      if (!answer.ok()) survey_.unread.emplace(refs.front().group_kind(), Message(answer.status()));
+      if (answer.ok() && *answer) Add(**answer);
+    }
   }
 
   void ReadNamespaces() {
@@ -247,7 +270,7 @@ class Surveyor {
     }
   }
 
-  const Reader& reader_;
+  Reader& reader_;
   const Options& options_;
   Survey survey_;
   std::set<ObjectRef> asked_;

@@ -2,6 +2,7 @@
 
 #include "agent/base/status.h"
 #include "agent/core/history.h"
+#include "agent/operations/storage_provider.h"
 #include "agent/operations/teardown/draft.h"
 
 namespace belay::operations {
@@ -42,6 +43,16 @@ class Delete final : public Action {
     draft_.emplace(Draft{context, deletion_.caller, std::move(composition), deletion_.terms});
     BELAY_RETURN_IF_ERROR(draft_->Prepare());
     BELAY_RETURN_IF_ERROR(backend_->Describe(*draft_, plan));
+    if (plan.steps().empty()) return plan;
+    const auto volumes = FindDependentVolumes(context, deletion_.caller, key_);
+    BELAY_RETURN_IF_ERROR(WithContext(volumes.status(), "cannot tell whether others' volumes depend on it"));
+    if (!volumes->empty()) {
+      plan.clear_changes();
+      Refuse(plan,
+             Refusal(v1::REASON_DATA_AT_RISK,
+                     "{}\nMove their data to other storage first. It can go once those volumes have gone",
+                     DescribeDependentVolumes(*volumes)));
+    }
     return plan;
   }
 

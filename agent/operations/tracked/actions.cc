@@ -5,7 +5,7 @@
 #include "agent/core/revise.h"
 #include "agent/kube/object.h"
 #include "agent/operations/apply/preflight.h"
-#include "agent/operations/permit.h"
+#include "agent/operations/teardown/let_go.h"
 #include "agent/operations/tracked/tracked.h"
 
 namespace belay::operations {
@@ -182,6 +182,11 @@ absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, cons
   const std::string source = release->tracking ? ToString(release->tracking->source.ref) : ToString(key);
   if (request.has_rollback() && !caller.automatic)
     return std::make_unique<Rollback>(context, caller, key, request.rollback());
+  if (request.let_go().has_to()) {
+    return Decline(key, source +
+                            " tracks its objects by marks of its own, and --to rewrites only Helm's. Hand "
+                            "them over in its engine");
+  }
   if (request.has_let_go() && !release->HasRecords())
     return MakeLetGo(context, caller, key, request.let_go());
   if (request.has_let_go())

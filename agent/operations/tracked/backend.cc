@@ -24,7 +24,7 @@ std::set<ObjectRef> EverListed(const Release& release) {
   for (const ManifestObject& object : release.tracking->objects) refs.insert(object.ref);
   for (const DataObject& data : release.ledger.data) {
     // Nothing but the present list ties a CRD to the release.
-    if (!IsCrd(data.ref)) refs.insert(data.ref);
+    if (IsListed(data.origin) && !IsCrd(data.ref)) refs.insert(data.ref);
   }
   return refs;
 }
@@ -33,6 +33,7 @@ std::set<ObjectRef> EverListed(const Release& release) {
 void AddShared(const Context& context, teardown::Composition& composition) {
   for (const auto known = context.inventory.AllKnown(); const auto& other : *known) {
     if (other->key == composition.release || !other->HasRecords()) continue;
+    teardown::AddSharedData(composition, *other);
     Contents theirs;
     if (other->Newest() != nullptr) theirs = other->Newest()->record.contents;
     if (other->tracking) theirs = {other->tracking->objects};
@@ -153,12 +154,20 @@ class TrackedBackend final : public teardown::TeardownBackend {
         continue;
       }
       const Marks marks = tracker_.ReadMarks(tracking_, object, ref.group_kind());
+      if (!IsCrd(ref) && !marks.tracked) composition.parts.push_back({ref, teardown::Source::kUntracked});
       // The engine leaves an object that has an owner to the garbage collector.
       if (IsCrd(ref) ? !with_crds : !marks.tracked || !live.owners.empty()) continue;
       composition.parts.push_back(
           {.ref = ref, .uid = live.uid, .keep = marks.kept || (marks.needs_person && !confirmed)});
       if (ref.group == "apps" && ref.kind == "StatefulSet") AddClaimPrefixes(composition, ref.ns, object);
     }
+    std::set<std::string> namespaces;
+    for (const teardown::Part& part : composition.parts) {
+      if (!part.ref.ns.empty()) namespaces.insert(part.ref.ns);
+    }
+    if (!namespaces.empty())
+      BELAY_RETURN_IF_ERROR(RefreshLedgers(context_, namespaces.size() == 1 ? *namespaces.begin() : ""));
+    AddUnlistedClaims(composition, context_.inventory.Known(key_)->ledger);
     AddJournaledParts(composition, release_);
     AddShared(context_, composition);
     return composition;

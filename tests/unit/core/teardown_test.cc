@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "agent/core/teardown.h"
+#include "agent/core/teardown_storage.h"
 
 namespace belay::teardown {
 namespace {
@@ -253,6 +254,74 @@ TEST_F(TeardownTest, APolicysOrderComesBeforeOlms) {
   Add(Database("a-second"), kPolicy, 2);
   Add(Database("z-first"), kPolicy, 1);
   EXPECT_EQ(Order(), "z-first > a-second > subscription > csv > group");
+}
+
+TEST_F(TeardownTest, WhatAnEarlierRevisionListedGoesOnlyWithTheReleasesMarks) {
+  Ledger ledger;
+  for (const char* name : {"marked", "unmarked", "adopted", "spared"}) {
+    Live(ConfigMap(name)).object.mark = kOurs;
+    ledger.former.push_back({.ref = ConfigMap(name), .keep = name == std::string("spared")});
+  }
+  survey_.objects.at(ConfigMap("unmarked")).object.mark.reset();
+  survey_.objects.at(ConfigMap("adopted")).object.mark = kTheirs;
+  AddLedgerParts(survey_.composition, ledger);
+  EXPECT_EQ(Order(), "marked");
+  EXPECT_THAT(WhyKept(ConfigMap("unmarked")), HasSubstr("lacks the release's marks"));
+  EXPECT_EQ(WhyKept(ConfigMap("adopted")), "it belongs to release shop/db");
+  EXPECT_THAT(WhyKept(ConfigMap("spared")), HasSubstr("keep"));
+}
+
+TEST_F(TeardownTest, TheLedgerDoesNotMakeAnOlderCrdTheReleases) {
+  Found& crd = Live(kCrd);
+  crd.defines = Database("").group_kind();
+  crd.writers = {"helm"};
+  AddLedgerParts(survey_.composition, {.data = {{kCrd, Origin::kCrdFolder, 0, Existence::kLive, "uid-crd"}}});
+  options_.crds = true;
+  EXPECT_EQ(Order(), "crd");
+  crd.object.created = kInstalled - 1h;
+  EXPECT_EQ(WhyKept(kCrd), "it existed before the release");
+}
+
+TEST_F(TeardownTest, AVolumeFollowsItsClaimAndIsNeverDeletedForBeingTraced) {
+  const ObjectRef volume{"", "PersistentVolume", "", "volume"};
+  Add(kClaim).volume = volume.name;
+  Live(volume);
+  EXPECT_THAT(Planned().reclaimed, ElementsAre(volume));
+  survey_.objects.at(volume).retained = true;
+  EXPECT_THAT(WhyKept(volume), HasSubstr("Retain"));
+
+  survey_.composition.parts = Transformed(ObjectsToTrace(survey_, Planned()), PartOf);
+  survey_.objects.erase(kClaim);
+  EXPECT_EQ(Order(), "");
+  EXPECT_THAT(WhyKept(volume), HasSubstr("Retain"));
+}
+
+TEST(StorageProviderTest, AClassOrARightAloneMakesNoProvider) {
+  StorageEvidence evidence{
+      .provisioners = {"disk.io"}, .workloads = {"app"}, .settings = {"topology.disk.io/zone"}};
+  EXPECT_FALSE(Provides(evidence, "disk.io"));
+  evidence.may_create_volumes = true;
+  EXPECT_TRUE(Provides(evidence, "disk.io"));
+  EXPECT_FALSE(Provides(evidence, "other.io"));
+  evidence.drivers["disk.io"] = {};
+  EXPECT_FALSE(Provides(evidence, "disk.io"));
+  evidence.settings = {"--driver=disk.io"};
+  EXPECT_TRUE(Provides(evidence, "disk.io"));
+  evidence.drivers["disk.io"].foreign = true;
+  EXPECT_FALSE(Provides(evidence, "disk.io"));
+}
+
+TEST(StorageProviderTest, ADriverMadeAtRunTimeTakesTheRightToMakeIt) {
+  StorageEvidence evidence{.drivers = {{"disk.io", {.created = kInstalled}}},
+                           .workloads = {"manager"},
+                           .settings_beside = {"/plugins/disk.io/"}};
+  EXPECT_FALSE(Provides(evidence, "disk.io"));
+  evidence.may_create_drivers = kInstalled;
+  EXPECT_TRUE(Provides(evidence, "disk.io"));
+  evidence.may_create_drivers = kInstalled + 1s;
+  EXPECT_FALSE(Provides(evidence, "disk.io"));
+  evidence.drivers["disk.io"].managers = {"manager"};
+  EXPECT_TRUE(Provides(evidence, "disk.io"));
 }
 
 TEST(HookOutcomeTest, OnlyAHookThatNeverRanIsUnrunnable) {

@@ -1,0 +1,206 @@
+#include "agent/operations/teardown/let_go.h"
+
+#include <absl/strings/match.h>
+
+#include "agent/base/status.h"
+#include "agent/core/history.h"
+#include "agent/operations/records.h"
+#include "agent/operations/teardown/draft.h"
+
+namespace belay::operations {
+namespace {
+
+constexpr std::size_t kLongestHelmName = 53;
+// A controller's write to an object's status makes a conditional patch fail.
+constexpr int kMarkAttempts = 10;
+
+// What Helm and Kubernetes ask of the names, beyond runtime::IsReleaseName.
+bool CanBeInstalled(const ReleaseKey& key) {
+  const auto has = [&](std::string_view text) { return absl::StrContains(key.name, text); };
+  return key.name.size() <= kLongestHelmName && !has("..") && !has(".-") && !has("-.") &&
+         !absl::StrContains(key.ns, ".");
+}
+
+class LetGo final : public ReleaseAction<v1::LetGoSpec> {
+ public:
+  using ReleaseAction::ReleaseAction;
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"delete", "", "secrets", key_.ns}));
+    BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
+    const Release& release = *snapshot_.release;
+    v1::Plan plan;
+    plan.set_summary(fmt::format("let go of {}: Helm forgets it, and its objects go on running", key_));
+    if (spec_.has_to()) {
+      BELAY_RETURN_IF_ERROR(ReadHeir());
+      plan.set_summary(fmt::format("let go of {}: Helm forgets it, and its objects pass to {}", key_, heir_));
+      if (const absl::Status refusal = Objection(); !refusal.ok()) return Refuse(plan, refusal);
+      BELAY_RETURN_IF_ERROR(PlanHandOver(plan));
+    }
+    for (const Revision& revision : release.revisions | std::views::filter(HasSecret)) {
+      AddStep(plan, fmt::format("delete the record of revision {}", revision.record.revision),
+              "the journal keeps a copy");
+    }
+    if (!release.HasRecords() && !release.removal)
+      AddStep(plan, "note that its records are meant to be gone");
+    if (release.Status() == HelmStatus::kUninstalling) {
+      plan.add_warnings(
+          "An uninstall has begun, and a delete hook that it started can still run. `belay recover` stops "
+          "it.");
+    }
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override {
+    // Before the records go, so that whoever comes after an interruption still finds the objects by them.
+    for (const Sighting& object : handed_) {
+      if (execution.stop().stop_requested())
+        return absl::CancelledError("stopped; the same command goes on from here");
+      BELAY_RETURN_IF_ERROR(Mark(object));
+      execution.Say(fmt::format("marked {} as {}'s", object.ref, heir_));
+    }
+    BELAY_RETURN_IF_ERROR(
+        Decide(context_, key_,
+               core::decision::Authorize{core::VersionOf(*snapshot_.release),
+                                         Authority{Authority::Kind::kLetGo, spec_.reason()}, caller_.name}));
+    // Oldest first, so that an interruption leaves the release as Helm last had it.
+    for (const Revision& revision : snapshot_.release->revisions | std::views::filter(HasSecret)) {
+      BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision.record));
+      execution.Say(fmt::format("deleted the record of revision {}", revision.record.revision));
+    }
+    execution.SetResult(
+        spec_.has_to() ? fmt::format("Helm has forgotten {}; an install or upgrade of {} adopts its objects",
+                                     key_, heir_)
+                       : fmt::format("Helm has forgotten {}; its objects are untouched", key_));
+    return context_.inventory.Refresh(key_);
+  }
+
+ private:
+  absl::Status ReadHeir() {
+    heir_ = {spec_.to().namespace_().empty() ? key_.ns : spec_.to().namespace_(), spec_.to().name()};
+    if (heir_ == key_) return InvalidArgument("a release cannot hand its objects to itself");
+    BELAY_RETURN_IF_ERROR(RequireReadable(context_, caller_, heir_));
+    if (!CanBeInstalled(heir_)) {
+      return InvalidArgument(
+          "{} is not valid: Helm takes a DNS name of up to {} characters, in a namespace with no dots", heir_,
+          kLongestHelmName);
+    }
+    return context_.inventory.Refresh(heir_);
+  }
+
+  absl::Status Objection() const {
+    const Release& release = *snapshot_.release;
+    if (const auto heir = context_.inventory.Known(heir_); heir->tracking && heir->HasRecords()) {
+      return Refusal(v1::REASON_ENGINE_DISAGREES,
+                     "{} is the name of {}, which does not adopt objects by Helm's marks", heir_,
+                     heir->tracking->source.ref);
+    }
+    if (heir_.ns == kSystemNamespace && key_.ns != kSystemNamespace)
+      return Refusal(v1::REASON_DATA_AT_RISK, "belay guards no release in {}", heir_.ns);
+    if (core::LastRevision(release) == nullptr)
+      return Refusal(v1::REASON_RELEASE_STUCK,
+                     "none of its records can be read, so nothing says what it consists of");
+    if (IsPending(release.Status())) {
+      if (const std::vector<std::string> signs = context_.find_helm_processes(key_); !signs.empty())
+        return Refusal(v1::REASON_RELEASE_STUCK, "its writer shows signs of life: " + signs.front());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status PlanHandOver(v1::Plan& plan) {
+    BELAY_ASSIGN_OR_RETURN(const teardown::Composition composition,
+                           teardown::Compose(context_, caller_, *snapshot_.release));
+    BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
+    reader_ = {caller_.client, context_.discovery.Get()};
+    std::set<ObjectRef> listed;
+    for (const teardown::Part& part : composition.parts) {
+      if (part.source <= teardown::Source::kCrdFolder) listed.insert(reader_.catalog().Scoped(part.ref));
+    }
+    const std::vector<ObjectRef> refs(listed.begin(), listed.end());
+    const auto answers = InParallel(refs, [&](const ObjectRef& ref) { return reader_.Find(ref); });
+    const std::shared_ptr<const Release> release = context_.inventory.Known(key_);
+    Pin(plan, core::VersionOf(*snapshot_.release));
+    for (std::size_t index = 0; index < refs.size(); ++index) {
+      const ObjectRef& ref = refs[index];
+      BELAY_RETURN_IF_ERROR(WithContext(answers[index].status(), "cannot read " + ToString(ref)));
+      if (!*answers[index]) continue;
+      const LiveObject& live = (*answers[index])->object;
+      if (!live.mark || live.mark == heir_) continue;
+      const bool data = IsDataKind(ref) || release->FindData(ref) != nullptr;
+      if (live.mark != key_) {
+        AddChange(plan, ref, v1::ObjectChange::KIND_KEPT, data,
+                  "it belongs to release " + ToString(*live.mark));
+        continue;
+      }
+      BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader_.TargetOf(ref));
+      BELAY_RETURN_IF_ERROR(
+          Require(context_, caller_,
+                  {"patch", ref.group, target.plural, IsNamespace(ref) ? ref.name : ref.ns, ref.name}));
+      AddChange(plan, ref, v1::ObjectChange::KIND_CHANGED, data, "it passes to " + ToString(heir_));
+      Pin(plan, live.uid);
+      handed_.push_back({ref, live.uid});
+    }
+    for (const std::string& warning : composition.warnings) plan.add_warnings(warning);
+    if (handed_.empty()) return absl::OkStatus();
+    AddStep(plan, fmt::format("mark {} as {}'s", NameSome(Transformed(handed_, &Sighting::ref)), heir_),
+            "Helm adopts an object whose marks name the release that lists it");
+    WarnOfAdoption(plan, *release);
+    return absl::OkStatus();
+  }
+
+  void WarnOfAdoption(v1::Plan& plan, const Release& release) const {
+    plan.add_warnings(fmt::format(
+        "{} adopts only what its chart renders under the same name and namespace, and with the same "
+        "selector. An "
+        "install runs the chart's hooks and renders its random values anew, which can change passwords.",
+        heir_));
+    // Claims stay with this release until the other has records. Marks alone guard only the data kinds.
+    const bool installed = context_.inventory.Known(heir_)->HasRecords();
+    std::vector<ObjectRef> unguarded;
+    for (const DataObject& data : release.ledger.data) {
+      const bool marked =
+          FindIf(handed_, [&](const Sighting& each) { return SameObject(each.ref, data.ref); }) != nullptr;
+      const bool lapses = IsClaim(data.ref) ? installed && (marked ? data.ref.ns != heir_.ns
+                                                                   : data.origin == Origin::kClaimTemplate)
+                                            : marked && !IsDataKind(data.ref);
+      if (lapses && data.IsGuarded() && data.MayExist()) unguarded.push_back(data.ref);
+    }
+    if (!unguarded.empty())
+      plan.add_warnings(fmt::format("Until a revision of {} adopts the objects, belay does not guard {}.",
+                                    heir_, NameSome(unguarded)));
+  }
+
+  absl::Status Mark(const Sighting& object) const {
+    BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader_.TargetOf(object.ref));
+    absl::Status status;
+    for (int attempt = 0; attempt < kMarkAttempts; ++attempt) {
+      BELAY_ASSIGN_OR_RETURN(const std::optional<teardown::Found> found, reader_.Find(object.ref));
+      if (!found || found->object.mark == heir_) return absl::OkStatus();
+      if (found->object.uid != object.uid || found->object.mark != key_)
+        return Refusal(v1::REASON_PLAN_CHANGED, "someone has replaced or adopted {} meanwhile", object.ref);
+      const json marks = {{"meta.helm.sh/release-name", heir_.name},
+                          {"meta.helm.sh/release-namespace", heir_.ns}};
+      const json metadata = {{"uid", object.uid},
+                             {"resourceVersion", found->object.resource_version},
+                             {"annotations", marks},
+                             {"labels", {{"app.kubernetes.io/managed-by", "Helm"}}}};
+      status = caller_.client.MergePatch(target, {{"metadata", metadata}}).status();
+      if (!absl::IsAborted(status)) break;
+    }
+    return WithContext(status, "cannot mark " + ToString(object.ref));
+  }
+
+  ReleaseSnapshot snapshot_;
+  ReleaseKey heir_;
+  teardown::Reader reader_{caller_.client, nullptr};
+  std::vector<Sighting> handed_;
+};
+
+}  // namespace
+
+std::unique_ptr<Action> MakeLetGo(Context& context, const Caller& caller, ReleaseKey key,
+                                  const v1::LetGoSpec& spec) {
+  return std::make_unique<LetGo>(context, caller, std::move(key), spec);
+}
+
+}  // namespace belay::operations

@@ -28,8 +28,10 @@ bool IsSystemNamespace(const ObjectRef& ref) {
 bool Predates(const Part& part, const Found& found, const Composition& composition) {
   const Time created = found.object.created;
   if (part.source != Source::kCrdFolder) return created < composition.installed;
-  const bool same_writer = std::ranges::any_of(
-      found.writers, [&](const std::string& writer) { return composition.writers.contains(writer); });
+  const bool same_writer = std::ranges::any_of(found.writers, [&](const std::string& writer) {
+    // Helm's command line writes objects under its program's name, such as helm3.
+    return composition.writers.contains(writer) || writer.find("helm") != std::string::npos;
+  });
   const Time installed = composition.first_installed;
   return same_writer ? created < installed - kCrdLead : created <= installed;
 }

@@ -16,7 +16,7 @@ constexpr int kMarkAttempts = 10;
 
 // What Helm and Kubernetes ask of the names, beyond runtime::IsReleaseName.
 bool CanBeInstalled(const ReleaseKey& key) {
-  const auto has = [&](std::string_view text) { return absl::StrContains(key.name, text); };
+  const auto has = [&](const char* text) { return absl::StrContains(key.name, text); };
   return key.name.size() <= kLongestHelmName && !has("..") && !has(".-") && !has("-.") &&
          !absl::StrContains(key.ns, ".");
 }

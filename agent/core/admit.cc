@@ -229,7 +229,7 @@ Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, c
   const Release& release = *snapshot.release;
   const LiveObject& object = request.object;
   const Consent harmless{{Authority::Kind::kHarmless}};
-  const bool is_data = OwnsData(release, object);
+  const bool is_data = OwnsData(release, object) || AwaitsAdoption(snapshot, live, object);
   // Only records that have just been read show that the release does not have it.
   if (!is_data && object.owners.empty() && HasCopiedMarks(release, object))
     return snapshot.stale ? Refuse(release, Reason::kStillNeeded, {{object.ref}})

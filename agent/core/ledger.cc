@@ -198,9 +198,10 @@ class LedgerUpdate {
     }
   }
 
-  // Marks move an object only to a release that is there to guard it.
-  bool HasMoved(const std::optional<ReleaseKey>& mark, const NamespaceData& place) const {
-    return mark && mark != release_.key && !place.uninstalled.contains(*mark);
+  // Marks move an object only to a release that lists it, and so is there to guard it.
+  bool HasMoved(const ObjectRef& ref, const std::optional<ReleaseKey>& mark,
+                const NamespaceData& place) const {
+    return mark && mark != release_.key && !place.unadopted.contains(ref);
   }
 
   bool IsOwnClaim(const DataObject& data, const Claim& claim, const NamespaceData& place) const {
@@ -208,10 +209,10 @@ class LedgerUpdate {
     if (IsListed(data.origin) && (release_.tracking || claim.mark == release_.key)) return true;
     if (data.uid != claim.uid)
       return data.origin == Origin::kHook && claim.hook && !claim.mark && HasFoothold(release_, data.ref.ns);
-    if (HasMoved(claim.mark, place)) return false;
-    return IsListed(data.origin) ||
-           std::ranges::none_of(std::views::values(place.holders), [&](const ClaimHolder& holder) {
-             return HasMoved(holder.mark, place) && holder.claims.contains(data.ref.name);
+    if (HasMoved(data.ref, claim.mark, place)) return false;
+    return IsListed(data.origin) || std::ranges::none_of(place.holders, [&](const auto& each) {
+             const auto& [ref, holder] = each;
+             return HasMoved(ref, holder.mark, place) && holder.claims.contains(data.ref.name);
            });
   }
 
@@ -305,6 +306,13 @@ void ClearLedger(Release& release) {
   release.ledger = {.made_by_hooks = std::move(release.ledger.made_by_hooks)};
   release.level = Level::kObserved;
   for (Revision& revision : release.revisions) revision.in_ledger = true;
+}
+
+ObjectSet ObjectsListed(const Release& release) {
+  ObjectSet listed;
+  for (const FormerObject& object : release.ledger.former) listed.Insert(object.ref);
+  ForEachCurrent(release, [&](const ManifestObject& object, Origin) { listed.Insert(object.ref); });
+  return listed;
 }
 
 bool EverListed(const Release& release, const ObjectRef& ref) {

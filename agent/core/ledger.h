@@ -18,4 +18,7 @@ void ClearLedger(Release& release);
 // Whether a revision names the object, as far as the ledger remembers.
 bool EverListed(const Release& release, const ObjectRef& ref);
 
+// All of those.
+ObjectSet ObjectsListed(const Release& release);
+
 }  // namespace belay::core

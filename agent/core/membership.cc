@@ -33,6 +33,15 @@ bool OwnsData(const Release& release, const LiveObject& object) {
   return data->origin == Origin::kHook && !object.hook_events.empty() && HasFoothold(release, object.ref.ns);
 }
 
+bool AwaitsAdoption(const ReleaseSnapshot& snapshot, const LiveData& live, const LiveObject& object) {
+  const ReleaseKey& key = snapshot.release->key;
+  if (object.mark != key || !object.owners.empty() || object.ref.ns != key.ns) return false;
+  const NamespaceData* home = live.In(key.ns);
+  const ClaimHolder* holder = home == nullptr ? nullptr : FindOrNull(home->holders, object.ref);
+  const auto& kinds = snapshot.settings.default_data_kinds;
+  return (holder != nullptr && holder->takes_claims) || (kinds && kinds->contains(object.ref.group_kind()));
+}
+
 bool HasCopiedMarks(const Release& release, const LiveObject& object) {
   const std::string& place = PlaceOf(object.ref);
   return object.mark == release.key && IsDataKind(object.ref) && !release.tracking && !place.empty() &&

@@ -1,13 +1,15 @@
 // What the ledger says of one live object: whether a release has it, or needs it.
 #pragma once
 
-#include "agent/model/live_data.h"
-#include "agent/model/release.h"
+#include "agent/model/snapshot.h"
 
 namespace belay::core {
 
 // Whether `object` is data that the release guards. A record's word alone is not enough.
 bool OwnsData(const Release& release, const LiveObject& object);
+
+// Whether it would be data, and bears the marks of a release that has yet to list it, as after `let-go --to`.
+bool AwaitsAdoption(const ReleaseSnapshot& snapshot, const LiveData& live, const LiveObject& object);
 
 // Whether it bears the release's marks in a namespace where the release never had it, as a restored copy
 // does.

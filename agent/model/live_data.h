@@ -57,7 +57,8 @@ struct NamespaceData {
   ClaimsByName claims;
   std::map<ObjectRef, ClaimHolder> holders;  // Cluster-scoped ones too.
   std::set<ReleaseKey> marked;               // The releases that its claims with no owner name.
-  std::set<ReleaseKey> uninstalled;  // Those that its claims and holders name, and that have no records.
+  // The claims and StatefulSets whose marks name a release that does not list them, or not yet.
+  std::map<ObjectRef, ReleaseKey> unadopted;
 
   bool operator==(const NamespaceData&) const = default;
 };

@@ -2,6 +2,7 @@
 
 #include "agent/base/status.h"
 #include "agent/core/crd_installers.h"
+#include "agent/core/ledger.h"
 #include "agent/kube/object.h"
 #include "agent/runtime/resources.h"
 
@@ -62,6 +63,22 @@ LiveCrd ToLiveCrd(const json& object, LiveObject live) {
     crd.managers.insert(Text(entry, "/manager"));
   return crd;
 }
+
+// What each release lists, worked out once.
+class Listings {
+ public:
+  explicit Listings(const Inventory& inventory) : inventory_(inventory) {}
+
+  bool Has(const ReleaseKey& key, const ObjectRef& ref) {
+    const auto [listed, is_new] = listed_.try_emplace(key);
+    if (is_new) listed->second = core::ObjectsListed(*inventory_.Known(key));
+    return listed->second.Contains(ref);
+  }
+
+ private:
+  const Inventory& inventory_;
+  std::map<ReleaseKey, ObjectSet> listed_;
+};
 
 // Returns whether `map` has changed.
 template <typename Value>
@@ -168,13 +185,13 @@ void LiveIndex::BuildNamespace(const std::string& ns, Contents contents, const k
 
   NamespaceData data{std::move(contents.uid), contents.created, std::move(contents.claims)};
   core::TraceClaims(ns, contents.stateful_sets, owners, data);
-  std::set<ReleaseKey> marks = data.marked;
-  for (const auto& [ref, holder] : data.holders) {
-    if (holder.mark) marks.insert(*holder.mark);
-  }
-  for (const ReleaseKey& mark : marks) {
-    if (!inventory.Known(mark)->HasRecords()) data.uninstalled.insert(mark);
-  }
+  Listings listings(inventory);
+  const auto note = [&](const ObjectRef& ref, const auto& object) {
+    if (object.mark && object.owners.empty() && !listings.Has(*object.mark, ref))
+      data.unadopted.emplace(ref, *object.mark);
+  };
+  for (const auto& [name, claim] : data.claims) note(ClaimRef(ns, name), *claim);
+  for (const auto& [name, set] : contents.stateful_sets) note({"apps", "StatefulSet", ns, name}, set);
 
   owners_.erase(ns);
   if (!owners.empty() && !unfinished_.contains(ns)) owners_[ns] = std::move(owners);
@@ -192,9 +209,10 @@ void LiveIndex::BuildNamespace(const std::string& ns, Contents contents, const k
 
 LiveData LiveIndex::Build(const kube::Client& client, const Catalog& catalog, const Inventory& inventory) {
   std::set<std::string> changed = std::exchange(unfinished_, {});
+  Listings listings(inventory);
   for (const auto& [ns, data] : built_.namespaces) {
-    const auto is_installed = [&](const ReleaseKey& key) { return inventory.Known(key)->HasRecords(); };
-    if (std::ranges::any_of(data->uninstalled, is_installed)) changed.insert(ns);
+    const auto is_adopted = [&](const auto& each) { return listings.Has(each.second, each.first); };
+    if (std::ranges::any_of(data->unadopted, is_adopted)) changed.insert(ns);
   }
   std::map<std::string, Contents> contents;
   std::optional<LiveCrds> crds;
@@ -216,7 +234,8 @@ LiveData LiveIndex::Build(const kube::Client& client, const Catalog& catalog, co
   for (const auto& [kind, resource] : catalog.resources) {
     if (LiveCrd* crd = FindOrNull(*crds, resource.plural + "." + resource.group)) crd->defines = kind;
   }
-  core::FindInstallers(*inventory.AllKnown(), *crds);
+  // With some releases unread, a CRD could go to the wrong one.
+  if (scope_.empty()) core::FindInstallers(*inventory.AllKnown(), *crds);
   if (!built_.crds || *built_.crds != *crds) built_.crds = std::make_shared<const LiveCrds>(*std::move(crds));
   return built_;
 }

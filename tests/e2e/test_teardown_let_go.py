@@ -1,6 +1,7 @@
 """belay let-go --to hands a release's objects to another release."""
 
 import json
+import time
 
 import pytest
 
@@ -71,10 +72,10 @@ def test_an_installed_release_adopts_them_by_an_upgrade_with_what_an_earlier_rev
     agent.await_protected(old)
     uids = old.uids()
 
-    text = belay.on(old, "let-go", "--to", new.name, "--yes").stdout
+    belay.on(old, "let-go", "--to", new.name, "--yes")
 
-    assert f"belay does not guard PersistentVolumeClaim {ns}/data-db-0." in text
-    await_guarded(kube, claims[0])
+    time.sleep(1)  # For the agent to see the new marks.
+    assert all("belay refused" in kube.refusal(*each, dryRun="All") for each in claims)
     new.of(*OBJECTS, former, thing("ConfigMap", "own")).upgrade()
     assert new.uids() == uids
     await_guarded(kube, *claims)

@@ -154,19 +154,15 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
         "selector. An "
         "install runs the chart's hooks and renders its random values anew, which can change passwords.",
         heir_));
-    // Claims stay with this release until the other has records. Marks alone guard only the data kinds.
-    const bool installed = context_.inventory.Known(heir_)->HasRecords();
+    // Claims stay with this release until the other lists them, and marks alone guard the other data kinds.
     std::vector<ObjectRef> unguarded;
     for (const DataObject& data : release.ledger.data) {
       const bool marked =
           FindIf(handed_, [&](const Sighting& each) { return SameObject(each.ref, data.ref); }) != nullptr;
-      const bool lapses = IsClaim(data.ref) ? installed && (marked ? data.ref.ns != heir_.ns
-                                                                   : data.origin == Origin::kClaimTemplate)
-                                            : marked && !IsDataKind(data.ref);
-      if (lapses && data.IsGuarded() && data.MayExist()) unguarded.push_back(data.ref);
+      if (marked && !IsDataKind(data.ref) && data.MayExist()) unguarded.push_back(data.ref);
     }
     if (!unguarded.empty())
-      plan.add_warnings(fmt::format("Until a revision of {} adopts the objects, belay does not guard {}.",
+      plan.add_warnings(fmt::format("Until a revision of {} adopts them, these may not be guarded: {}.",
                                     heir_, NameSome(unguarded)));
   }
 

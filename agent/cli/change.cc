@@ -105,6 +105,7 @@ Outcome Apply(const Options& options) {
   spec.set_rollback_on_failure(flags.rollback_on_failure);
   spec.set_allow_app_version_change(flags.allow_app_version_change);
   spec.set_history_max(flags.history_max);
+  spec.set_force_conflicts(flags.force_conflicts);
   return Change("apply", std::move(request), options);
 }
 
@@ -113,6 +114,7 @@ Outcome Rollback(const Options& options) {
   v1::RollbackSpec& spec = *request.mutable_rollback();
   spec.set_revision(options.revision);
   spec.set_allow_app_version_change(options.change.allow_app_version_change);
+  spec.set_force_conflicts(options.change.force_conflicts);
   spec.set_wait(options.change.wait);
   spec.mutable_timeout()->set_seconds(options.change.timeout.count());
   return Change("rollback", std::move(request), options);
@@ -211,6 +213,8 @@ void AddChanges(Subcommand root, Options& options) {
     command.Duration("--timeout", change.timeout, "For each hook, and for the wait (default 5m)");
     command.Switch("--allow-app-version-change", change.allow_app_version_change,
                    "Let a rollback cross app versions");
+    command.Switch("--force-conflicts", change.force_conflicts,
+                   "Take over fields that other field managers have set (Helm 4)");
     writer_gone(command);
   }
 

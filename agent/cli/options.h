@@ -40,6 +40,7 @@ struct ChangeOptions {
   bool writer_gone = false;
   bool wait = false;
   bool allow_app_version_change = false;
+  bool force_conflicts = false;
   std::vector<ObjectRef> objects;  // --object or --confirm
 
   ChartOptions chart;

@@ -57,6 +57,15 @@ std::string RemainingList(const Repeated<v1::TeardownReport::Remaining>& objects
   return out;
 }
 
+std::string FieldList(std::string_view label, const Repeated<v1::LiveField>& fields) {
+  std::string out;
+  for (const v1::LiveField& field : fields) {
+    out += fmt::format("      {}: {}{}\n", label, Printable(field.path()),
+                       field.manager().empty() ? "" : ", set by " + Printable(field.manager()));
+  }
+  return out;
+}
+
 std::string RenderDiff(const std::string& diff, Style style) {
   const std::vector<std::string> lines = absl::StrSplit(Indented(diff, ""), '\n', absl::SkipEmpty());
   std::string out;
@@ -172,12 +181,14 @@ std::string RenderHistory(const v1::GetHistoryResponse& history) {
 std::string RenderChanges(const Repeated<v1::ObjectChange>& changes, bool with_diffs, Style style) {
   std::string out;
   for (const v1::ObjectChange& change : changes) {
-    const auto [mark, color] = Mark(change.kind());
+    auto [mark, color] = Mark(change.kind());
+    if (change.adopted()) mark = "~ adopt";
     out += "  " + style(color, fmt::format("{:<8} {}", mark, Name(change.object())));
     if (change.data()) out += " " + style(Color::kBold, "[data]");
     if (change.has_instances()) out += " (" + Count(change.instances(), "instance") + ")";
     if (!change.why().empty()) out += ": " + Printable(change.why());
     out += "\n";
+    out += FieldList("drift", change.drift()) + FieldList("conflict", change.conflicts());
     if (with_diffs) out += RenderDiff(change.diff(), style);
   }
   return out;

@@ -73,6 +73,15 @@ absl::StatusOr<Secret> WithStatus(const Secret& secret, HelmStatus status, std::
   return edited;
 }
 
+absl::StatusOr<Secret> WithManifest(const Secret& secret, std::string_view manifest) {
+  BELAY_ASSIGN_OR_RETURN(const JsonDocument document, OpenPayload(secret));
+  Splicer splicer(document.text);
+  splicer.Set(document.root, "manifest", manifest);
+  Secret edited = secret;
+  edited.payload = Gzip(splicer.Finish());
+  return edited;
+}
+
 absl::StatusOr<Secret> AsNewRevision(const Secret& secret, int revision, HelmStatus status,
                                      std::string_view description, Time now,
                                      std::optional<std::string_view> manifest) {

@@ -169,7 +169,8 @@ absl::StatusOr<Documents> ReadDocuments(const Secret& secret) {
   const JsonValue& root = document.root;
   const JsonValue& config = root["config"];
   Documents documents{.manifest = std::string(root["manifest"].text),
-                      .values = std::string(config.type == JsonValue::Type::kObject ? config.raw : "{}")};
+                      .values = std::string(config.type == JsonValue::Type::kObject ? config.raw : "{}"),
+                      .server_side = root["apply_method"].text == "ssa"};
   BELAY_ASSIGN_OR_RETURN(const auto hooks, HooksInOrder(root));
   YamlBudget budget;
   for (const JsonValue* hook : hooks) {

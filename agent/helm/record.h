@@ -27,16 +27,20 @@ struct Documents {
   std::string manifest;
   std::vector<std::string> hooks;  // hooks[i] is the manifest of Contents::hooks[i].
   std::string values;              // What the user supplied, as a JSON object.
+  bool server_side = false;        // Helm 4 used server-side apply for it.
 };
 
 absl::StatusOr<Documents> ReadDocuments(const Secret& secret);
 
-// In these two, every field that is not named survives byte for byte.
+// In these three, every field that is not named survives byte for byte.
 
 // Sets info.status, info.description and the status and modifiedAt labels, and clears info.deleted unless
 // `status` is an uninstall's. Keeps uid and resource_version, so that the update is conditional.
 absl::StatusOr<Secret> WithStatus(const Secret& secret, HelmStatus status, std::string_view description,
                                   Time now = Now());
+
+// Sets the manifest. Keeps uid and resource_version likewise.
+absl::StatusOr<Secret> WithManifest(const Secret& secret, std::string_view manifest);
 
 // A Secret to create: a copy of `secret` as `revision` of the same install, last deployed at `now`.
 absl::StatusOr<Secret> AsNewRevision(const Secret& secret, int revision, HelmStatus status,

@@ -3,12 +3,13 @@
 import base64
 import json
 import random
+import re
 import signal
 
 import pytest
 
 from harness.belay import free_ports
-from harness.charts import Registry, Repository, package
+from harness.charts import Registry, Repository, crd_of, package
 from harness.deploy import changes
 from harness.deploy_fixtures import *  # noqa: F403
 from harness.process import eventually
@@ -161,20 +162,12 @@ def test_a_failed_first_install_stays_and_is_upgraded_in_place(deploy, release, 
 @pytest.mark.both_helms
 def test_a_first_install_may_use_its_own_crds(deploy, release, kube, chart):
     group = f"{release.name}.example.com"
-    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
-
-    def crd(kind):
-        names = {"kind": kind, "plural": f"{kind.lower()}s"}
-        spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
-        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-        return json.dumps({**header, "metadata": {"name": f"{names['plural']}.{group}"}, "spec": spec})
-
     widget = f"apiVersion: {group}/v1\nkind: Widget\nmetadata: {{name: own}}\n"
-    files = {"crds/gear.yaml": crd("Gear"), "templates/widget.yaml": widget}
+    files = {"crds/gear.yaml": crd_of(group, "Gear"), "templates/widget.yaml": widget}
     assert "no matches for kind" in deploy.error(chart=chart(files=files))
 
     release.ns += "-new"
-    operation = deploy.apply("--create-namespace", chart=chart(files={**files, "crds/widget.yaml": crd("Widget")}))
+    operation = deploy.apply("--create-namespace", chart=chart(files={**files, "crds/widget.yaml": crd_of(group, "Widget")}))
     assert changes(operation["plan"])[f"CustomResourceDefinition/widgets.{group}"]["kind"] == "KIND_ADDED"
     assert kube.is_live(release.widget_kind, release.ns, "own")
 
@@ -193,6 +186,49 @@ def test_a_record_near_the_limit_warns_and_one_past_it_is_refused(deploy, releas
     assert deploy.apply(chart=padded(800), expect=3)["failure"]["reason"] == "REASON_RECORD_TOO_LARGE"
     assert release.snapshot() == before
     assert [each["revision"] for each in deploy.belay.history(release)["revisions"]] == [1]
+
+
+@pytest.mark.both_helms
+def test_the_record_of_a_chart_that_uses_its_subcharts_crds_is_measured_as_helm_stores_it(
+    deploy, release, helm, chart, tmp_path
+):
+    """Helm cannot dry-run this install. It stores the chart's own files, and of a subchart only the values."""
+    noise = random.Random(0)
+
+    def text(kib):
+        return base64.b64encode(noise.randbytes(kib * 768)).decode()
+
+    def subchart(name, files):
+        return {"Chart.yaml": json.dumps({"apiVersion": "v2", "name": name, "version": "1.0.0"}), **files}
+
+    group = f"{release.name}.example.com"
+    kinds = ["Widget", "Gear", "Lever", "Spring"]
+    crds = subchart("crds", {f"crds/{kind}.yaml": crd_of(group, kind, description=text(200)) for kind in kinds})
+    files = {f"charts/crds/{path}": data for path, data in crds.items()}
+    hook = {"name": "hook", "annotations": {"helm.sh/hook": "pre-install"}}
+    config = {"apiVersion": "v1", "kind": "ConfigMap"}
+    packed = {
+        "values.yaml": f"noise: {text(60)}",
+        "README.md": text(300),
+        "templates/hook.yaml": json.dumps({**config, "metadata": hook, "data": {"noise": text(60)}}),
+    }
+    for path, data in subchart("packed", packed).items():
+        (tmp_path / "packed" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "packed" / path).write_text(data)
+    with open(package(helm, tmp_path / "packed", tmp_path), "rb") as archive:
+        files["charts/packed-1.0.0.tgz"] = archive.read()
+    files["templates/widget.yaml"] = f"apiVersion: {group}/v1\nkind: Widget\nmetadata: {{name: own}}\n"
+    files["padding"] = noise.randbytes(520 << 10)
+    dependencies = [{"name": name, "version": "1.0.0"} for name in ("crds", "packed")]
+    files["Chart.yaml"] = json.dumps({"apiVersion": "v2", "name": "app", "version": "1.0.0", "dependencies": dependencies})
+    source = chart(files=files)
+
+    plan = deploy.apply(chart=source if helm.major == 3 else package(helm, source, tmp_path), noise=text(60))["plan"]
+    stored = len(base64.b64decode(release.secrets()[1]["data"]["release"])) >> 10
+    estimate = int(re.search(r"about (\d+) KiB", " ".join(plan["warnings"]))[1])
+    assert abs(estimate - stored) <= stored // 100
+    assert changes(plan)[f"CustomResourceDefinition/gears.{group}"]["kind"] == "KIND_ADDED"
+    assert "ConfigMap" in plan["steps"][0]["why"]
 
 
 def check_data_is_not_pruned(deployer, release, kube):

@@ -35,7 +35,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
     };
     if (mending_)
       BELAY_RETURN_IF_ERROR(Mend(context_, caller_, key_, *mending_, execution, plan_, plan_again));
-    const Outcome outcome = RunAttempt(context_, caller_, key_, *helm_, Call(), execution);
+    const Outcome outcome = Converge(context_, caller_, key_, *helm_, Call(), convergence_, execution);
     if (outcome.status.ok() || outcome.revision == 0 || fallback_ == 0 || execution.stop().stop_requested()) {
       return outcome.status;
     }
@@ -58,22 +58,29 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
   absl::Status PlanRevision(const ReleaseSnapshot& snapshot, bool stuck, v1::Plan& plan) {
     const Release& release = *snapshot.release;
     const Revision* base = core::UpgradeBase(release);
-    BELAY_ASSIGN_OR_RETURN(const Content next,
-                           Render(context_, caller_, key_, *helm_, inputs_, base, stuck, plan));
+    BELAY_ASSIGN_OR_RETURN(Content next, Render(context_, caller_, key_, *helm_, inputs_, base, stuck, plan));
+    // Helm 4 installs with server-side apply, but upgrades in the way of the newest revision.
+    if (stuck && base != nullptr && next.server_side) {
+      BELAY_ASSIGN_OR_RETURN(const Content newest, ReadContent(context_, *release.Newest()));
+      next.server_side = newest.server_side;
+    }
     for (std::string& value : SecretValues(next.objects)) helm_->Conceal(std::move(value));
     for (const std::string& warning : inputs_.warnings) plan.add_warnings(warning);
+
+    if (base != nullptr) WarnOfUpgrade(release, *base, next, plan);
+    BELAY_ASSIGN_OR_RETURN(convergence_,
+                           Preflight(context_, caller_, snapshot, base, next, spec_.force_conflicts(), plan));
 
     const std::string chart = ChartOf(next.record);
     if (base == nullptr) {
       plan.set_summary(fmt::format("install {} as {}", chart, key_));
-      AddStep(plan, "install " + chart, DescribeHooks(next.record, "install"));
+      AddSteps(convergence_, "install " + chart, DescribeHooks(next.record, "install"), plan);
     } else {
       plan.set_summary(fmt::format("upgrade {} from {} to {}", key_, ChartOf(base->record), chart));
-      AddStep(plan, "upgrade to " + chart, DescribeHooks(next.record, "upgrade"));
-      WarnOfUpgrade(release, *base, next, plan);
-      PlanFallback(release, next.record, plan);
+      AddSteps(convergence_, "upgrade to " + chart, DescribeHooks(next.record, "upgrade"), plan);
+      if (!plan.has_refusal()) PlanFallback(release, next.record, plan);
     }
-    return Preflight(context_, caller_, snapshot, base, next, plan);
+    return absl::OkStatus();
   }
 
   void WarnOfUpgrade(const Release& release, const Revision& base, const Content& next,
@@ -123,6 +130,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
     v1::RollbackSpec spec;
     spec.set_revision(fallback_);
     spec.set_allow_app_version_change(spec_.allow_app_version_change());
+    spec.set_force_conflicts(spec_.force_conflicts());
     spec.set_wait(spec_.wait());
     *spec.mutable_timeout() = spec_.timeout();
     const auto rollback = MakeRollback(context_, caller_, key_, spec);
@@ -133,6 +141,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
   std::vector<std::string> wait_flags_;
   std::optional<HelmProgram> helm_;
   Inputs inputs_;
+  Convergence convergence_;
   std::unique_ptr<Action> mending_;
   int fallback_ = 0;  // The revision to go back to after a failure, or 0.
   v1::Plan plan_;

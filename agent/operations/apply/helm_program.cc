@@ -142,6 +142,11 @@ absl::StatusOr<std::string> HelmProgram::Run(const HelmCall& call) const {
   return absl::UnknownError(why.empty() ? fmt::format("Helm ended with status {}", result->exit_code) : why);
 }
 
+absl::StatusOr<bool> HelmProgram::HasServerSideApply() const {
+  BELAY_ASSIGN_OR_RETURN(const std::string version, Run({.verb = {"version"}, .flags = {"--short"}}));
+  return !version.starts_with("v3.");
+}
+
 bool Mentions(const absl::Status& status, std::initializer_list<std::string_view> phrases) {
   const std::string message = Message(status);
   return std::ranges::any_of(phrases,

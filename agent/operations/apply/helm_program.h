@@ -42,6 +42,8 @@ class HelmProgram {
 
   // Helm's standard output. When Helm fails, the code is Unknown and the message is Helm's.
   absl::StatusOr<std::string> Run(const HelmCall& call) const;
+  // True from Helm 4 on.
+  absl::StatusOr<bool> HasServerSideApply() const;
 
  private:
   HelmProgram(std::string program, TempDir folder)

@@ -1,12 +1,14 @@
 #include "agent/operations/apply/preflight.h"
 
+#include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
-#include "agent/helm/record.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
 #include "agent/operations/apply/apply.h"
+#include "agent/operations/apply/drift.h"
+#include "agent/operations/apply/leftovers.h"
 #include "agent/runtime/claim_index.h"
 #include "agent/runtime/environment.h"
 
@@ -16,6 +18,8 @@ namespace {
 constexpr std::size_t kMaxRecordBytes = std::size_t{1} << 20;
 constexpr std::size_t kWarnAtPercent = 80;
 constexpr std::size_t kHooksNamed = 5;
+constexpr std::size_t kFieldsListed = 20;
+constexpr std::size_t kConflictsNamed = 5;
 
 // Only the agent follows claims, and their owners are data.
 absl::Status ReadClaims(Context& context, const std::string& ns) {
@@ -43,22 +47,220 @@ void CheckSize(std::size_t stored_bytes, v1::Plan& plan) {
   }
 }
 
+// The base as Helm will read it. The journal keeps what was deployed, and the record may have changed since.
+absl::StatusOr<Content> ReadBase(const Context& context, const Caller& caller, const Revision& base) {
+  BELAY_ASSIGN_OR_RETURN(Content copy, ReadContent(context, base));
+  if (copy.record.digest == base.record.digest) return copy;
+  auto live = FetchRecord(caller.client, base.record.release, base.record.revision);
+  if (absl::IsNotFound(live.status())) return copy;
+  BELAY_RETURN_IF_ERROR(live.status());
+  return ReadContent(*std::move(live));
+}
+
+void ListFields(const std::vector<Field>& fields, google::protobuf::RepeatedPtrField<v1::LiveField>& list) {
+  for (std::size_t i = 0; i < std::min(fields.size(), kFieldsListed); ++i) {
+    v1::LiveField& listed = *list.Add();
+    listed.set_path(fields[i].path);
+    listed.set_manager(fields[i].manager);
+  }
+}
+
+class RevisionPlanner {
+ public:
+  RevisionPlanner(const Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
+                  const Content& next, v1::Plan& plan)
+      : context_(context),
+        caller_(caller),
+        snapshot_(snapshot),
+        release_(*snapshot.release),
+        next_(next),
+        plan_(plan),
+        catalog_(context.discovery.Get()) {}
+
+  absl::StatusOr<Convergence> Plan(const Revision* base, bool force_conflicts) && {
+    result_.server_side = next_.server_side;
+    result_.force_conflicts = force_conflicts;
+    Earlier earlier;
+    if (base != nullptr) {
+      BELAY_ASSIGN_OR_RETURN(before_, ReadBase(context_, caller_, *base));
+      BELAY_ASSIGN_OR_RETURN(earlier, ReadEarlier(context_, release_, before_, next_));
+      result_.earlier = std::move(earlier.versions);
+      if (!is_rollback() || base->record.revision != next_.record.revision)
+        result_.base = base->record.revision;
+    }
+    for (const v1::ObjectChange& change : Compare(before_.objects, next_.objects))
+      List(FromProto(change.object()), change.kind()).set_diff(change.diff());
+    BELAY_RETURN_IF_ERROR(PlanDropped());
+    BELAY_RETURN_IF_ERROR(PlanListed());
+    PlanHooks(base == nullptr ? "install" : "upgrade");
+    PlanCrds(base == nullptr);
+    result_.leftovers = PlanLeftovers(context_, caller_, release_, earlier, plan_);
+    RefuseTaking();
+    CheckSize(next_.record.stored_bytes, plan_);
+    return std::move(result_);
+  }
+
+ private:
+  bool is_rollback() const { return next_.record.status == HelmStatus::kPendingRollback; }
+
+  v1::ObjectChange& List(const ObjectRef& ref, v1::ObjectChange::Kind kind, const std::string& why = "") {
+    v1::ObjectChange*& change = listed_[ref];
+    if (change == nullptr) change = plan_.add_changes();
+    *change->mutable_object() = ToProto(ref);
+    change->set_kind(kind);
+    change->set_data(IsDataKind(ref) || release_.FindData(ref) != nullptr);
+    change->set_why(why);
+    return *change;
+  }
+
+  // Lists an object whose marks name another release, and says whether they do.
+  bool LeaveToOwner(const ObjectRef& ref, const LiveObject& live) {
+    if (!live.mark || *live.mark == release_.key) return false;
+    v1::ObjectChange& change =
+        List(ref, v1::ObjectChange::KIND_KEPT, fmt::format("it is left to release {}", *live.mark));
+    change.set_owner(ToString(*live.mark));
+    change.clear_diff();
+    return true;
+  }
+
+  absl::Status PlanDropped() {
+    std::vector<core::ObjectRequest> dropped;
+    for (const ObjectRef& ref : core::Dropped(release_, next_.record)) {
+      BELAY_ASSIGN_OR_RETURN(const auto live, kube::ReadLiveObject(caller_.client, *catalog_, ref));
+      if (!live) {
+        List(ref, v1::ObjectChange::KIND_REMOVED, "it is gone already");
+      } else if (LeaveToOwner(ref, *live)) {
+        result_.baseline[ref] = nullptr;
+      } else if (live->keep) {
+        List(ref, v1::ObjectChange::KIND_KEPT, "it is marked helm.sh/resource-policy=keep").clear_diff();
+      } else {
+        dropped.push_back({.object = *live});
+        result_.pruned.push_back({ref, live->uid});
+        if (IsCrd(ref))
+          dropped.back().instances = runtime::CountInstances(caller_.client, *catalog_, ref.name);
+        v1::ObjectChange& change = List(ref, v1::ObjectChange::KIND_REMOVED);
+        if (const auto instances = dropped.back().instances) change.set_instances(*instances);
+      }
+    }
+    const core::Verdict verdict = core::AdmitRevision(snapshot_, next_.record, dropped);
+    if (verdict.denial) Refuse(plan_, Refusal(v1::REASON_DATA_AT_RISK, ToString(*verdict.denial)));
+    return absl::OkStatus();
+  }
+
+  absl::Status PlanListed() {
+    const auto all = Transformed(next_.objects, [&](const auto& entry) {
+      return Listings{entry.first, &entry.second, FindOrNull(before_.objects, entry.first),
+                      FindOrNull(result_.earlier, entry.first)};
+    });
+    const DriftFinder finder(caller_.client, catalog_, release_.key, next_.server_side);
+    const auto drifts = InParallel(all, [&](const Listings& listings) { return finder.Find(listings); });
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      BELAY_RETURN_IF_ERROR(drifts[i].status());
+      BELAY_RETURN_IF_ERROR(PlanObject(all[i], *drifts[i]));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status PlanObject(const Listings& listings, const Drift& drift) {
+    const ObjectRef& ref = listings.ref;
+    if (!drift.live) {
+      if (listings.base != nullptr &&
+          List(ref, v1::ObjectChange::KIND_ADDED, "it is missing from the cluster").data()) {
+        plan_.add_warnings(fmt::format("{} is gone. It will be created again, without its data.", ref));
+      }
+      return absl::OkStatus();
+    }
+    if (LeaveToOwner(ref, *drift.live)) {
+      taken_.push_back(ref);
+      return absl::OkStatus();
+    }
+    result_.existing.insert(ref);
+    if (!drift.baseline.is_null()) result_.baseline[ref] = drift.baseline;
+    if (listings.base == nullptr) {
+      // Helm checks this for an upgrade. Helm 4's rollback takes any object, and Helm 3's fails halfway at
+      // any.
+      if (is_rollback() && !drift.live->mark) {
+        return FailedPrecondition("revision {} has {}, which now exists and does not belong to the release",
+                                  next_.record.revision, ref);
+      }
+      if (is_rollback()) result_.baseline.try_emplace(ref, *listings.target);
+      List(ref, v1::ObjectChange::KIND_ADDED, "it exists, with the release's marks").set_adopted(true);
+    } else if (!drift.live->mark) {
+      List(ref, v1::ObjectChange::KIND_CHANGED, "it has lost the release's marks").set_adopted(true);
+    }
+    if (drift.live->terminating)
+      plan_.add_warnings(
+          fmt::format("{} is being deleted. Helm creates it again only once it is gone.", ref));
+    if (!drift.doubt.empty())
+      plan_.add_warnings(fmt::format("{} may not reach the target: {}", ref, drift.doubt));
+    if (drift.fields.empty() && drift.conflicts.empty()) return absl::OkStatus();
+
+    v1::ObjectChange& change =
+        listed_.contains(ref) ? *listed_[ref] : List(ref, v1::ObjectChange::KIND_CHANGED);
+    ListFields(drift.fields, *change.mutable_drift());
+    ListFields(drift.conflicts, *change.mutable_conflicts());
+    for (const Field& field : drift.conflicts)
+      conflicts_.push_back(fmt::format("{} has set {} of {}", field.manager, field.path, ref));
+    return absl::OkStatus();
+  }
+
+  // Helm deletes or overwrites whatever has a hook's name.
+  void PlanHooks(std::string event) {
+    if (is_rollback()) event = "rollback";
+    for (const Hook& hook : next_.record.contents.hooks) {
+      if (!hook.Serves("pre-" + event) && !hook.Serves("post-" + event)) continue;
+      const ObjectRef& ref = hook.object.ref;
+      const auto live = kube::ReadLiveObject(caller_.client, *catalog_, ref).value_or(std::nullopt);
+      if (live && LeaveToOwner(ref, *live)) taken_.push_back(ref);
+    }
+  }
+
+  void PlanCrds(bool install) {
+    const std::vector<ObjectRef> missing = FindMissing(context_, caller_, next_.record.contents.crds);
+    if (install) {
+      for (const ObjectRef& ref : missing)
+        List(ref, v1::ObjectChange::KIND_ADDED, "from the chart's crds/ folder");
+    } else if (!missing.empty()) {
+      plan_.add_warnings(
+          fmt::format("Only an install creates what is in the chart's crds/ folder, so {} will "
+                      "stay missing.",
+                      NameSome(missing)));
+    }
+  }
+
+  void RefuseTaking() {
+    if (!taken_.empty()) {
+      Refuse(plan_,
+             Refusal(v1::REASON_OTHER_OWNER,
+                     "this would take {} from another release. Deploy a chart, or a revision, that does not "
+                     "list what the other release has",
+                     NameSome(taken_)));
+    }
+    if (conflicts_.empty() || result_.force_conflicts) return;
+    if (const std::size_t count = conflicts_.size(); count > kConflictsNamed) {
+      conflicts_.resize(kConflictsNamed);
+      conflicts_.push_back(fmt::format("and {} more", count - kConflictsNamed));
+    }
+    Refuse(plan_, Refusal(v1::REASON_FIELD_CONFLICT,
+                          "server-side apply would conflict: {}. To overwrite that, add --force-conflicts",
+                          fmt::join(conflicts_, "; ")));
+  }
+
+  const Context& context_;
+  const Caller& caller_;
+  const ReleaseSnapshot& snapshot_;
+  const Release& release_;
+  const Content& next_;
+  v1::Plan& plan_;
+  const std::shared_ptr<const Catalog> catalog_;
+  Content before_;
+  Convergence result_;
+  std::map<ObjectRef, v1::ObjectChange*> listed_;
+  std::vector<ObjectRef> taken_;  // The target lists these, and another release has them.
+  std::vector<std::string> conflicts_;
+};
+
 }  // namespace
-
-absl::StatusOr<Content> ReadContent(helm::Secret secret) {
-  Content content{.secret = std::move(secret)};
-  BELAY_ASSIGN_OR_RETURN(content.record, helm::DecodeRecord(content.secret));
-  BELAY_ASSIGN_OR_RETURN(helm::Documents documents, helm::ReadDocuments(content.secret));
-  BELAY_ASSIGN_OR_RETURN(content.objects, ReadObjects(documents.manifest, content.secret.ns));
-  content.values = std::move(documents.values);
-  return content;
-}
-
-absl::StatusOr<Content> ReadContent(const Context& context, const Revision& revision) {
-  BELAY_ASSIGN_OR_RETURN(helm::Secret copy,
-                         context.inventory.ReadCopy(revision.record.release, revision.body_id));
-  return ReadContent(std::move(copy));
-}
 
 absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, const ReleaseKey& key) {
   for (const char* verb : {"create", "update"}) {
@@ -81,59 +283,10 @@ std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
   return missing;
 }
 
-absl::Status Preflight(const Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
-                       const Revision* base, const Content& next, v1::Plan& plan) {
-  Content before;
-  if (base != nullptr) {
-    BELAY_ASSIGN_OR_RETURN(before, ReadContent(context, *base));
-  }
-  const Release& release = *snapshot.release;
-  std::map<ObjectRef, v1::ObjectChange*> listed;
-  const auto list = [&](const ObjectRef& ref, v1::ObjectChange::Kind kind, const std::string& why) {
-    v1::ObjectChange*& change = listed[ref];
-    if (change == nullptr) change = plan.add_changes();
-    *change->mutable_object() = ToProto(ref);
-    change->set_kind(kind);
-    change->set_data(IsDataKind(ref) || release.FindData(ref) != nullptr);
-    change->set_why(why);
-    return change;
-  };
-  for (const v1::ObjectChange& change : Compare(before.objects, next.objects))
-    list(FromProto(change.object()), change.kind(), "")->set_diff(change.diff());
-
-  const auto staying = Filtered(next.record.contents.objects, [&](const ManifestObject& object) {
-    return before.objects.contains(object.ref);
-  });
-  for (const ObjectRef& ref : FindMissing(context, caller, staying)) {
-    if (list(ref, v1::ObjectChange::KIND_ADDED, "it is missing from the cluster")->data()) {
-      plan.add_warnings(fmt::format("{} is gone. It will be created again, without its data.", ref));
-    }
-  }
-  if (base == nullptr) {
-    for (const ObjectRef& ref : FindMissing(context, caller, next.record.contents.crds)) {
-      list(ref, v1::ObjectChange::KIND_ADDED, "from the chart's crds/ folder");
-    }
-  }
-
-  const auto catalog = context.discovery.Get();
-  std::vector<core::ObjectRequest> dropped;
-  for (const ObjectRef& ref : core::Dropped(release, next.record)) {
-    BELAY_ASSIGN_OR_RETURN(const auto live, kube::ReadLiveObject(caller.client, *catalog, ref));
-    if (!live) {
-      list(ref, v1::ObjectChange::KIND_REMOVED, "it is gone already");
-    } else if (live->keep) {
-      list(ref, v1::ObjectChange::KIND_KEPT, "it is marked helm.sh/resource-policy=keep")->clear_diff();
-    } else {
-      dropped.push_back({.object = *live});
-      if (IsCrd(ref)) dropped.back().instances = runtime::CountInstances(caller.client, *catalog, ref.name);
-      v1::ObjectChange* change = list(ref, v1::ObjectChange::KIND_REMOVED, "");
-      if (const auto instances = dropped.back().instances) change->set_instances(*instances);
-    }
-  }
-  const core::Verdict verdict = core::AdmitRevision(snapshot, next.record, dropped);
-  if (!verdict.allowed()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, ToString(*verdict.denial)));
-  CheckSize(next.record.stored_bytes, plan);
-  return absl::OkStatus();
+absl::StatusOr<Convergence> Preflight(const Context& context, const Caller& caller,
+                                      const ReleaseSnapshot& snapshot, const Revision* base,
+                                      const Content& next, bool force_conflicts, v1::Plan& plan) {
+  return RevisionPlanner(context, caller, snapshot, next, plan).Plan(base, force_conflicts);
 }
 
 std::string ChartOf(const Record& record) { return record.chart + "-" + record.chart_version; }

@@ -3,25 +3,13 @@
 
 #include <absl/status/statusor.h>
 
-#include "agent/helm/secret.h"
-#include "agent/operations/apply/changes.h"
+#include "agent/operations/apply/content.h"
+#include "agent/operations/apply/converge.h"
 #include "agent/operations/apply/helm_program.h"
 #include "agent/operations/context.h"
 #include "belay/v1/action.pb.h"
 
 namespace belay::operations {
-
-// One revision, with its texts read.
-struct Content {
-  helm::Secret secret;
-  Record record;
-  Objects objects;
-  std::string values;  // As a JSON object.
-};
-
-absl::StatusOr<Content> ReadContent(helm::Secret secret);
-// From the journal's copy.
-absl::StatusOr<Content> ReadContent(const Context& context, const Revision& revision);
 
 // Reads the release and the cluster's kinds afresh, and checks that the caller may write its records.
 absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, const ReleaseKey& key);
@@ -30,11 +18,13 @@ absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, c
 std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
                                    const std::vector<ManifestObject>& objects);
 
-// Adds to `plan` the changes from `base` (null for an install) to `next`, whose status is the pending one
-// that Helm would store, and a refusal if data would go or the record is too large. `snapshot` has the
-// release as Helm will find it.
-absl::Status Preflight(const Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
-                       const Revision* base, const Content& next, v1::Plan& plan);
+// Adds to `plan` the changes from what is live to `next`, whose status is the pending one that Helm would
+// store. Helm starts from `base`, which is null for an install. The plan is refused if data would go, another
+// release's object would be taken, a field conflicts or the record is too large. `snapshot` has the release
+// as Helm will find it.
+absl::StatusOr<Convergence> Preflight(const Context& context, const Caller& caller,
+                                      const ReleaseSnapshot& snapshot, const Revision* base,
+                                      const Content& next, bool force_conflicts, v1::Plan& plan);
 
 // "chart-1.2.3"
 std::string ChartOf(const Record& record);
@@ -45,7 +35,8 @@ std::string DescribeHooks(const Record& record, const std::string& event);
 struct Inputs {
   std::vector<std::string> flags;
   std::string chart;
-  bool has_values = false;  // Without any, Helm keeps the release's present values.
+  bool has_values = false;       // Without any, Helm keeps the release's present values.
+  json values = json::object();  // Of the values files, merged.
   std::vector<std::string> warnings;
 };
 

@@ -1,5 +1,4 @@
 // A chart and its values in Helm's private folder, rendered without changing the cluster.
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
 
 #include "agent/base/status.h"
@@ -7,6 +6,7 @@
 #include "agent/helm/record.h"
 #include "agent/operations/apply/helm_program.h"
 #include "agent/operations/apply/preflight.h"
+#include "agent/operations/apply/stored_release.h"
 
 namespace belay::operations {
 namespace {
@@ -68,12 +68,23 @@ std::size_t FirstTemplate(std::string_view output) {
   return output.size();
 }
 
+// `output` is a release as Helm prints it.
+absl::StatusOr<Content> AsStored(const ReleaseKey& key, std::string output, int revision, HelmStatus status) {
+  const helm::Secret plain{.ns = key.ns,
+                           .name = helm::RecordName(key.name, revision),
+                           .type = helm::kSecretType,
+                           .payload = std::move(output)};
+  // This also compresses it, as Helm would.
+  auto stored = helm::WithStatus(plain, status, "");
+  BELAY_RETURN_IF_ERROR(WithContext(stored.status(), "cannot read what Helm rendered"));
+  return ReadContent(*std::move(stored));
+}
+
 // Helm installs the crds/ folder before it checks the manifest, but not in a dry run. This renders with no
 // check, and returns `unknown_kind` unless those CRDs define every kind that the cluster lacks.
-absl::StatusOr<std::string> RenderBeforeCrds(const Context& context, const ReleaseKey& key,
-                                             const HelmProgram& helm, HelmCall call,
-                                             const absl::Status& unknown_kind) {
-  const std::string chart = call.operands.back();
+absl::StatusOr<Content> RenderBeforeCrds(const Context& context, const ReleaseKey& key,
+                                         const HelmProgram& helm, const Inputs& inputs, HelmCall call,
+                                         const absl::Status& unknown_kind) {
   Catalog catalog = *context.discovery.Get();
   for (const auto& [kind, resource] : catalog.resources) {
     for (const std::string& version : resource.versions) {
@@ -83,10 +94,19 @@ absl::StatusOr<std::string> RenderBeforeCrds(const Context& context, const Relea
   }
   BELAY_ASSIGN_OR_RETURN(const kube::Version server, kube::ServerVersion(context.client));
   call.verb = {"template"};
-  call.flags.insert(call.flags.end(), {"--include-crds", "--no-hooks", "--kube-version=" + server.text});
+  call.flags.insert(call.flags.end(), {"--include-crds", "--kube-version=" + server.text});
   BELAY_ASSIGN_OR_RETURN(const std::string output, Ask(helm, call));
   const std::string crd_text = output.substr(0, FirstTemplate(output));
-  const std::string manifest = output.substr(crd_text.size());
+  BELAY_ASSIGN_OR_RETURN(json release,
+                         StoredRelease(helm.folder() / inputs.chart, output.substr(crd_text.size())));
+  release.update({{"name", key.name},
+                  {"namespace", key.ns},
+                  {"version", 1},
+                  {"info", json::object()},
+                  {"config", inputs.values}});
+  BELAY_ASSIGN_OR_RETURN(Content content, AsStored(key, DumpJson(release), 1, HelmStatus::kPendingInstall));
+  // The subcharts' are installed too, although no record holds them.
+  BELAY_ASSIGN_OR_RETURN(content.record.contents.crds, helm::IndexManifest(crd_text, key.ns));
 
   BELAY_ASSIGN_OR_RETURN(const std::vector<json> crds, helm::DocumentToJson(crd_text));
   for (const json& crd : crds) {
@@ -95,22 +115,12 @@ absl::StatusOr<std::string> RenderBeforeCrds(const Context& context, const Relea
       catalog.resources[kind].versions.insert(Text(version, "/name"));
     }
   }
-  BELAY_ASSIGN_OR_RETURN(const auto objects, helm::IndexManifest(manifest, key.ns));
-  for (const ManifestObject& object : objects) {
+  for (const ManifestObject& object : content.record.contents.objects) {
     const Resource* resource = catalog.Find(object.ref.group_kind());
     if (resource == nullptr || !resource->versions.contains(object.version)) return unknown_kind;
   }
-
-  BELAY_ASSIGN_OR_RETURN(const std::string about,
-                         Ask(helm, {.verb = {"show", "chart"}, .operands = {chart}}));
-  BELAY_ASSIGN_OR_RETURN(const json metadata, helm::ParseSettings(about));
-  const json file = {{"name", "crds/all.yaml"}, {"data", absl::Base64Escape(crd_text)}};
-  return DumpJson({{"name", key.name},
-                   {"namespace", key.ns},
-                   {"version", 1},
-                   {"info", {{"status", "pending-install"}}},
-                   {"chart", {{"metadata", metadata}, {"files", json::array({file})}}},
-                   {"manifest", manifest}});
+  BELAY_ASSIGN_OR_RETURN(content.server_side, helm.HasServerSideApply());
+  return content;
 }
 
 }  // namespace
@@ -123,7 +133,9 @@ absl::StatusOr<Inputs> PrepareInputs(const Context& context, HelmProgram& helm, 
     BELAY_RETURN_IF_ERROR(helm.Write(name, file));
     inputs.flags.push_back("--values=" + name);
     // Whether the file is valid is for Helm to say.
-    if (const auto values = helm::ParseSettings(file); values.ok()) ConcealStrings(helm, *values);
+    const json values = helm::ParseSettings(file).value_or(json());
+    ConcealStrings(helm, values);
+    if (values.is_object()) inputs.values.merge_patch(values);
   }
   AddSets(helm, "--set", spec.set(), inputs);
   AddSets(helm, "--set-string", spec.set_string(), inputs);
@@ -159,24 +171,17 @@ absl::StatusOr<Content> Render(const Context& context, const Caller& caller, con
   if (upgrade && inputs.has_values) dry_run.flags.emplace_back("--reset-values");
   absl::StatusOr<std::string> output = Ask(helm, dry_run);
   if (base == nullptr && Mentions(output.status(), {"no matches for kind"})) {
-    output = RenderBeforeCrds(context, key, helm, call, output.status());
     plan.add_warnings(
         "The chart uses kinds that its crds/ folder defines, so it was rendered without the cluster's "
         "checks.");
+    return RenderBeforeCrds(context, key, helm, inputs, call, output.status());
   }
   BELAY_RETURN_IF_ERROR(output.status());
 
   const int revision =
       upgrade ? static_cast<int>(Number(json::parse(*output, nullptr, false), "/version")) : 1;
-  const helm::Secret plain{.ns = key.ns,
-                           .name = helm::RecordName(key.name, revision),
-                           .type = helm::kSecretType,
-                           .payload = *std::move(output)};
-  // This also compresses it, as Helm would.
-  auto stored = helm::WithStatus(
-      plain, base == nullptr ? HelmStatus::kPendingInstall : HelmStatus::kPendingUpgrade, "");
-  BELAY_RETURN_IF_ERROR(WithContext(stored.status(), "cannot read what Helm rendered"));
-  return ReadContent(*std::move(stored));
+  return AsStored(key, *std::move(output), revision,
+                  base == nullptr ? HelmStatus::kPendingInstall : HelmStatus::kPendingUpgrade);
 }
 
 }  // namespace belay::operations

@@ -4,7 +4,6 @@
 #include "agent/core/recover.h"
 #include "agent/core/revise.h"
 #include "agent/helm/record.h"
-#include "agent/kube/object.h"
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/apply/attempt.h"
 #include "agent/operations/apply/preflight.h"
@@ -38,6 +37,11 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     plan_.set_summary(
         fmt::format("roll back {} to revision {} ({})", key_, number(), ChartOf(target_.record)));
     BELAY_RETURN_IF_ERROR(CheckApis());
+    BELAY_ASSIGN_OR_RETURN(helm_, HelmProgram::Create(context_.helm));
+    // Helm 4 rolls back in the way that the target was applied. Helm 3 knows only one.
+    if (target_.server_side) {
+      BELAY_ASSIGN_OR_RETURN(target_.server_side, helm_->HasServerSideApply());
+    }
 
     BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, snapshot, spec_.writer(), plan_));
     if (!plan_.has_refusal()) BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, plan_));
@@ -48,21 +52,20 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     const auto plan_again = std::bind_front(&Rollback::PlanRevision, this);
     if (mending_)
       BELAY_RETURN_IF_ERROR(Mend(context_, caller_, key_, *mending_, execution, plan_, plan_again));
-    BELAY_ASSIGN_OR_RETURN(HelmProgram helm, HelmProgram::Create(context_.helm));
-    for (std::string& value : SecretValues(target_.objects)) helm.Conceal(std::move(value));
-    for (const helm::Secret& secret : records_) {
-      execution.Say("writing the record " + secret.name);
-      const kube::Target records = runtime::Secrets(key_.ns).Named(secret.name);
-      const json body = helm::ToJson(secret);
+    for (std::string& value : SecretValues(target_.objects)) helm_->Conceal(std::move(value));
+    if (restored_) {
+      execution.Say("writing the record " + restored_->name);
+      const kube::Target record = runtime::RecordTarget(key_, number());
+      const json body = helm::ToJson(*restored_);
       BELAY_RETURN_IF_ERROR(
-          (secret.uid.empty() ? caller_.client.Create(records, body) : caller_.client.Update(records, body))
+          (restored_->uid.empty() ? caller_.client.Create(record, body) : caller_.client.Update(record, body))
               .status());
     }
     HelmCall call{
         .verb = {"rollback"}, .flags = wait_flags_, .operands = {key_.name, std::to_string(number())}};
     // The limit that the release's upgrades use is recorded nowhere, so pruning is left to the next one.
     call.flags.emplace_back("--history-max=0");
-    return RunAttempt(context_, caller_, key_, helm, call, execution, number()).status;
+    return Converge(context_, caller_, key_, *helm_, call, convergence_, execution, number()).status;
   }
 
  private:
@@ -78,19 +81,22 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
   }
 
   absl::Status PlanRevision(ReleaseSnapshot snapshot, v1::Plan& plan) {
-    records_.clear();
+    restored_.reset();
     Release release = *snapshot.release;
     const Revision* found = release.Find(number());
     if (found == nullptr) return Aborted("revision {} has left the journal", number());
     const Revision target = *found;
     const std::string left = core::VersionLeftBehind(release, target);
     BELAY_RETURN_IF_ERROR(PlanRestore(release, target, plan));
-    const Revision base = release.Newest() != nullptr ? *release.Newest() : target;
-    BELAY_RETURN_IF_ERROR(PlanAdoption(release, base, plan));
-    AddStep(plan, fmt::format("deploy revision {} again", number()),
-            DescribeHooks(target_.record, "rollback"));
+    Record& restored = release.revisions[found - release.revisions.data()].record;
+    restored.contents = target_.record.contents;
+    restored.digest = target_.record.digest;
+    const Revision base = release.Newest() != nullptr ? *release.Newest() : *found;
     snapshot.release = std::make_shared<const Release>(std::move(release));
-    BELAY_RETURN_IF_ERROR(Preflight(context_, caller_, snapshot, &base, target_, plan));
+    BELAY_ASSIGN_OR_RETURN(
+        convergence_, Preflight(context_, caller_, snapshot, &base, target_, spec_.force_conflicts(), plan));
+    AddSteps(convergence_, fmt::format("deploy revision {} again", number()),
+             DescribeHooks(target_.record, "rollback"), plan);
 
     if (left.empty()) return absl::OkStatus();
     const std::string crossing = fmt::format(
@@ -116,7 +122,7 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
       secret.uid = target.record.uid;
       secret.resource_version = target.record.resource_version;
     }
-    records_.push_back(std::move(secret));
+    restored_ = std::move(secret);
     AddStep(plan, fmt::format("restore the record of revision {} from the journal", number()),
             live ? "it has been changed since it was deployed" : fmt::format("it is {}", target.presence));
     if (release.Newest() == nullptr)
@@ -124,44 +130,12 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     return absl::OkStatus();
   }
 
-  // Helm 3's rollback fails halfway at an object that exists and that the newest manifest does not list, such
-  // as a kept claim; Helm 4's takes it over, whoever owns it. A record in between lists the release's own.
-  absl::Status PlanAdoption(Release& release, const Revision& base, v1::Plan& plan) {
-    BELAY_ASSIGN_OR_RETURN(const Content present, ReadContent(context_, base));
-    std::string adopted;
-    std::vector<std::string> names;
-    for (const auto& [ref, object] : target_.objects) {
-      if (present.objects.contains(ref)) continue;
-      BELAY_ASSIGN_OR_RETURN(const auto live,
-                             kube::ReadLiveObject(caller_.client, *context_.discovery.Get(), ref));
-      if (!live) continue;
-      if (live->mark != key_) {
-        return FailedPrecondition("revision {} has {}, which now exists and does not belong to the release",
-                                  number(), ref);
-      }
-      adopted += fmt::format("\n---\n# From revision {}\n{}\n", number(), DumpJson(object));
-      names.push_back(ToString(ref));
-    }
-    if (names.empty()) return absl::OkStatus();
-
-    BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(present.secret));
-    BELAY_ASSIGN_OR_RETURN(
-        helm::Secret bridge,
-        helm::AsNewRevision(present.secret, base.record.revision + 1, HelmStatus::kSuperseded,
-                            fmt::format("Prepares a rollback to {}", number()), Now(),
-                            documents.manifest + adopted));
-    BELAY_ASSIGN_OR_RETURN(Record record, helm::DecodeRecord(bridge));
-    AddStep(plan, fmt::format("list {} in a new record", fmt::join(names, ", ")),
-            "Helm's rollback expects the newest record to list every object that exists");
-    release.revisions.push_back({.record = std::move(record)});
-    records_.push_back(std::move(bridge));
-    return absl::OkStatus();
-  }
-
   std::vector<std::string> wait_flags_;
   Content target_;
   std::unique_ptr<Action> mending_;
-  std::vector<helm::Secret> records_;  // To write before Helm starts. One with a uid replaces a record.
+  std::optional<HelmProgram> helm_;
+  std::optional<helm::Secret> restored_;  // To write before Helm starts. With a uid, it replaces a record.
+  Convergence convergence_;
   v1::Plan plan_;
 };
 

@@ -1,84 +1,20 @@
 // Finds the references of a chart's values.schema.json files, wherever Helm would find such a file.
-#include <libdeflate.h>
-
-#include <charconv>
-
-#include "agent/base/files.h"
 #include "agent/base/json.h"
 #include "agent/base/status.h"
+#include "agent/model/containers.h"
+#include "agent/operations/apply/chart_files.h"
 #include "agent/operations/apply/helm_program.h"
 
 namespace belay::operations {
 namespace {
 
-namespace fs = std::filesystem;
-
-// Helm's own limits for an unpacked chart and for one of its files.
-constexpr std::size_t kMaxUnpackedBytes = std::size_t{100} << 20;
+// Helm's own limit for one file of a chart.
 constexpr std::size_t kMaxSchemaBytes = std::size_t{5} << 20;
-constexpr int kMaxNesting = 10;
-constexpr std::size_t kBlock = 512;
-
-absl::Status BadArchive(std::string_view why) { return InvalidArgument("the chart archive {}", why); }
-
-std::string_view Field(std::string_view header, std::size_t offset, std::size_t size) {
-  const std::string_view field = header.substr(offset, size);
-  return field.substr(0, field.find('\0'));
-}
-
-absl::StatusOr<std::size_t> EntrySize(std::string_view header) {
-  constexpr std::string_view kPadding(" \0", 2);
-  std::string_view digits = header.substr(124, 12);
-  digits.remove_prefix(std::min(digits.find_first_not_of(kPadding), digits.size()));
-  digits = digits.substr(0, digits.find_last_not_of(kPadding) + 1);
-  std::size_t size = 0;
-  if (std::from_chars(digits.begin(), digits.end(), size, 8).ptr != digits.end()) {
-    return BadArchive("is not a tar file");
-  }
-  return size;
-}
-
-// Adds the paths in a PAX header, whose records read "LENGTH KEY=VALUE\n".
-absl::Status ReadPax(std::string_view records, std::vector<std::string>& names) {
-  while (!records.empty()) {
-    std::size_t length = 0;
-    const std::size_t digits = std::from_chars(records.begin(), records.end(), length).ptr - records.begin();
-    if (length < digits + 2 || length > records.size()) return BadArchive("has a corrupt header");
-    const std::string_view record = records.substr(digits + 1, length - digits - 2);
-    if (record.starts_with("size=") || record.starts_with("GNU.sparse")) {
-      return BadArchive("has a sparse or oversized file");
-    }
-    if (record.starts_with("path=")) names.emplace_back(record.substr(record.find('=') + 1));
-    records.remove_prefix(length);
-  }
-  return absl::OkStatus();
-}
-
-fs::path FileName(std::string path) {
-  std::ranges::replace(path, '\\', '/');
-  const fs::path normal = fs::path(path).lexically_normal();
-  return normal.has_filename() ? normal.filename() : normal.parent_path().filename();
-}
 
 class Scanner {
  public:
   bool refers_outside() const { return refers_outside_; }
 
-  // `names` holds every name that a reader could give the file.
-  absl::Status File(const std::vector<std::string>& names, std::string_view bytes, int depth) {
-    bool schema = false;
-    bool archive = false;
-    for (const std::string& name : names) {
-      schema = schema || FileName(name) == "values.schema.json";
-      archive = archive || FileName(name).extension() == ".tgz";
-    }
-    if (schema) BELAY_RETURN_IF_ERROR(Schema(bytes));
-    // Helm drops a byte order mark from every file, archives included.
-    while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
-    return archive && bytes.starts_with("\x1f\x8b") ? Archive(bytes, depth + 1) : absl::OkStatus();
-  }
-
- private:
   absl::Status Schema(std::string_view text) {
     if (text.empty()) return absl::OkStatus();
     if (text.size() > kMaxSchemaBytes)
@@ -97,6 +33,7 @@ class Scanner {
     return absl::OkStatus();
   }
 
+ private:
   void Member(const std::string& key, const std::string& value) {
     if (key == "$ref" || key == "$dynamicRef" || key == "$recursiveRef") {
       refers_outside_ = refers_outside_ || !value.starts_with('#');
@@ -106,88 +43,16 @@ class Scanner {
     }
   }
 
-  absl::StatusOr<std::string> Gunzip(std::string_view gzip) {
-    const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> decompressor(
-        libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-    if (!decompressor) throw std::bad_alloc();
-    // Pages that are never written cost nothing.
-    const auto buffer = std::make_unique_for_overwrite<char[]>(budget_);
-    std::size_t size = 0;
-    // Members may follow one another, and tar may pad the last with zeros.
-    while (gzip.find_first_not_of('\0') != std::string_view::npos) {
-      std::size_t read = 0;
-      std::size_t written = 0;
-      const libdeflate_result result = libdeflate_gzip_decompress_ex(
-          decompressor.get(), gzip.data(), gzip.size(), &buffer[size], budget_ - size, &read, &written);
-      if (result == LIBDEFLATE_INSUFFICIENT_SPACE) {
-        return BadArchive(fmt::format("unpacks to more than {} MiB", kMaxUnpackedBytes >> 20));
-      }
-      if (result != LIBDEFLATE_SUCCESS) return BadArchive("is corrupt or cut short");
-      gzip.remove_prefix(read);
-      size += written;
-    }
-    budget_ -= size;
-    return std::string(buffer.get(), size);
-  }
-
-  absl::Status Archive(std::string_view gzip, int depth) {
-    if (depth > kMaxNesting) return BadArchive(fmt::format("nests more than {} archives", kMaxNesting));
-    BELAY_ASSIGN_OR_RETURN(const std::string unpacked, Gunzip(gzip));
-    std::vector<std::string> names;
-    for (std::string_view rest = unpacked; rest.size() >= kBlock;) {
-      const std::string_view header = rest.substr(0, kBlock);
-      rest.remove_prefix(kBlock);
-      BELAY_ASSIGN_OR_RETURN(const std::size_t size, EntrySize(header));
-      if (size > rest.size()) return BadArchive("is cut short");
-      const std::string_view body = rest.substr(0, size);
-      rest.remove_prefix(std::min((size + kBlock - 1) / kBlock * kBlock, rest.size()));
-
-      const char type = header[156];
-      if (type == 'x' || type == 'g') {
-        BELAY_RETURN_IF_ERROR(ReadPax(body, names));
-      } else if (type == 'L') {
-        names.emplace_back(Field(body, 0, size));
-      } else if (type == '0' || type == '\0' || (type == '5' && size == 0)) {
-        const std::string_view name = Field(header, 0, 100);
-        names.emplace_back(name);
-        names.push_back(fmt::format("{}/{}", Field(header, 345, 155), name));
-        names.push_back(fmt::format("{}/{}", Field(header, 345, 131), name));  // As star writes it.
-        const auto is_folder = [](const std::string& path) { return path.ends_with('/'); };
-        if (type == '\0' && size > 0 && std::ranges::any_of(names, is_folder)) {
-          return BadArchive("has a folder with contents of its own");
-        }
-        BELAY_RETURN_IF_ERROR(File(names, body, depth));
-        names.clear();
-      } else {
-        return BadArchive("holds a link or a special file");
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  std::size_t budget_ = kMaxUnpackedBytes;
   bool refers_outside_ = false;
 };
 
 }  // namespace
 
-absl::StatusOr<bool> SchemaRefersOutside(const fs::path& path) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  if (fs::is_directory(path, error)) {
-    for (fs::recursive_directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
-      if (entry->is_regular_file()) files.push_back(entry->path());
-    }
-  } else {
-    files.push_back(path);
-  }
-  if (error) return absl::InternalError("cannot read the chart: " + error.message());
-
+absl::StatusOr<bool> SchemaRefersOutside(const std::filesystem::path& path) {
   Scanner scanner;
-  for (const fs::path& file : files) {
-    BELAY_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, kMaxChartBytes));
-    BELAY_RETURN_IF_ERROR(scanner.File({file.filename()}, bytes, 0));
-  }
+  BELAY_RETURN_IF_ERROR(ForEachChartFile(path, [&](const ChartFile& file) {
+    return Contains(file.names, "values.schema.json") ? scanner.Schema(file.bytes) : absl::OkStatus();
+  }));
   return scanner.refers_outside();
 }
 

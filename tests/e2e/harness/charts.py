@@ -22,6 +22,16 @@ def copy_chart(folder, version="1.0.0", app_version="1", files=None):
     return folder
 
 
+def crd_of(group, kind, **schema):
+    """The text of a CRD whose instances may have any fields."""
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True, **schema}
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    names = {"kind": kind, "plural": f"{kind.lower()}s"}
+    spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
+    header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    return json.dumps({**header, "metadata": {"name": f"{names['plural']}.{group}"}, "spec": spec})
+
+
 def package(helm, chart, destination):
     return helm.run("package", chart, "-d", destination).stdout.split(": ")[-1].strip()
 

@@ -163,6 +163,7 @@ absl::Status ForEachChartFile(const fs::path& chart,
   }
   if (error) return absl::InternalError("cannot read the chart: " + error.message());
 
+  std::ranges::sort(files);  // As Helm reads them.
   Unpacker unpacker(visit);
   for (const fs::path& file : files) {
     BELAY_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, kMaxChartBytes));

@@ -87,6 +87,16 @@ def test_nothing_of_failed_revisions_stays_but_data(deploy, web, kube, command):
     assert list(adoption) == [claim] and adoption[claim]["adopted"]
 
 
+def test_the_fields_of_an_engines_failed_revision_go_too(deploy, web, kube):
+    """An engine's Helm has the engine's name as its field manager. Here that is the test's own client."""
+    wanted = specs(web)
+    web.upgrade(risky=True, failsIn="pre-upgrade", expect=1)
+    web.edit_record(2, lambda record: record["info"].update(description="written by an engine"))
+    kube.patch(web.widget_kind, web.ns, "own", {"spec": {"risky": True}})
+    deploy.apply()
+    assert specs(web) == wanted
+
+
 @pytest.mark.both_helms
 @pytest.mark.parametrize("command", ["apply", "rollback"])
 def test_hand_edits_are_named_and_set_back(deploy, web, kube, helm, cluster, command):

@@ -83,7 +83,8 @@ class Completion {
         convergence_(convergence),
         deployed_(deployed),
         execution_(execution),
-        finder_(caller.client, context.discovery.Get(), deployed.record.release, deployed.server_side) {}
+        finder_(caller.client, context.discovery.Get(), deployed.record.release, deployed.server_side,
+                convergence.engines) {}
 
   // Returns how the cluster still differs.
   std::vector<std::string> Run() const {

@@ -18,6 +18,7 @@ struct Convergence {
   Objects baseline;                                // What the base must list instead. Null leaves one out.
   std::map<ObjectRef, std::vector<json>> earlier;  // See Earlier::versions.
   std::set<ObjectRef> existing;                    // The target's objects that Helm will not create.
+  std::set<std::string> engines;                   // See DriftFinder.
   std::vector<Sighting> pruned;                    // Helm deletes these,
   std::vector<Sighting> leftovers;                 // and belay these.
 };

@@ -143,6 +143,16 @@ class DriftFinder::Trial {
   bool outdated_ = false;
 };
 
+// An engine's fields count as Helm's, except to server-side apply, which conflicts with them.
+absl::StatusOr<json> DriftFinder::Read(const kube::Target& address) const {
+  BELAY_ASSIGN_OR_RETURN(json live, client_.Get(address));
+  if (server_side_ || !At(live, "/metadata/managedFields").is_array()) return live;
+  for (json& entry : live["metadata"]["managedFields"]) {
+    if (entry.is_object() && engines_.contains(Text(entry, "/manager"))) entry["manager"] = kHelmManager;
+  }
+  return live;
+}
+
 absl::StatusOr<Drift> DriftFinder::Find(const Listings& listings) const {
   const auto address = AddressOf(*catalog_, listings.ref, *listings.target);
   if (!address) {
@@ -150,7 +160,7 @@ absl::StatusOr<Drift> DriftFinder::Find(const Listings& listings) const {
     return Drift{.live = std::move(live)};
   }
   for (int reads = 1;; ++reads) {
-    const absl::StatusOr<json> live = client_.Get(*address);
+    const absl::StatusOr<json> live = Read(*address);
     if (absl::IsNotFound(live.status())) return Drift();
     BELAY_RETURN_IF_ERROR(live.status());
     Drift drift{.live = kube::ToLiveObject(*live, listings.ref.group_kind())};
@@ -165,7 +175,7 @@ absl::StatusOr<Drift> DriftFinder::Find(const Listings& listings) const {
 absl::Status DriftFinder::SetBack(const Listings& listings) const {
   const auto address = AddressOf(*catalog_, listings.ref, *listings.target);
   if (!address) return NotFound("the cluster does not serve its API version");
-  BELAY_ASSIGN_OR_RETURN(const json live, client_.Get(*address));
+  BELAY_ASSIGN_OR_RETURN(const json live, Read(*address));
   if (kube::ToLiveObject(live, listings.ref.group_kind()).mark != key_)
     return Aborted("it no longer has the release's marks");
   return Trial(*this, listings, *address, live).SetBack();

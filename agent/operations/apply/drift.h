@@ -29,9 +29,14 @@ struct Drift {
 // Thread-safe.
 class DriftFinder {
  public:
+  // `engines` are the field managers under which the Helm library has made revisions.
   DriftFinder(const kube::Client& client, std::shared_ptr<const Catalog> catalog, ReleaseKey key,
-              bool server_side)
-      : client_(client), catalog_(std::move(catalog)), key_(std::move(key)), server_side_(server_side) {}
+              bool server_side, std::set<std::string> engines)
+      : client_(client),
+        catalog_(std::move(catalog)),
+        key_(std::move(key)),
+        server_side_(server_side),
+        engines_(std::move(engines)) {}
 
   // Changes nothing. An object of another release is not compared.
   absl::StatusOr<Drift> Find(const Listings& listings) const;
@@ -40,11 +45,13 @@ class DriftFinder {
 
  private:
   class Trial;
+  absl::StatusOr<json> Read(const kube::Target& address) const;
 
   const kube::Client& client_;
   const std::shared_ptr<const Catalog> catalog_;
   const ReleaseKey key_;
   const bool server_side_;
+  const std::set<std::string> engines_;
 };
 
 }  // namespace belay::operations

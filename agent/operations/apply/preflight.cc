@@ -57,6 +57,15 @@ absl::StatusOr<Content> ReadBase(const Context& context, const Caller& caller, c
   return ReadContent(*std::move(live));
 }
 
+// An engine that links Helm writes records and objects under its own name. kubectl only ever edits a record.
+std::set<std::string> RecordWriters(const Release& release) {
+  std::set<std::string> managers;
+  for (const Revision& revision : release.revisions) {
+    if (!revision.record.manager.starts_with("kubectl")) managers.insert(revision.record.manager);
+  }
+  return managers;
+}
+
 void ListFields(const std::vector<Field>& fields, google::protobuf::RepeatedPtrField<v1::LiveField>& list) {
   for (std::size_t i = 0; i < std::min(fields.size(), kFieldsListed); ++i) {
     v1::LiveField& listed = *list.Add();
@@ -80,6 +89,7 @@ class RevisionPlanner {
   absl::StatusOr<Convergence> Plan(const Revision* base, bool force_conflicts) && {
     result_.server_side = next_.server_side;
     result_.force_conflicts = force_conflicts;
+    result_.engines = RecordWriters(release_);
     Earlier earlier;
     if (base != nullptr) {
       BELAY_ASSIGN_OR_RETURN(before_, ReadBase(context_, caller_, *base));
@@ -152,7 +162,7 @@ class RevisionPlanner {
       return Listings{entry.first, &entry.second, FindOrNull(before_.objects, entry.first),
                       FindOrNull(result_.earlier, entry.first)};
     });
-    const DriftFinder finder(caller_.client, catalog_, release_.key, next_.server_side);
+    const DriftFinder finder(caller_.client, catalog_, release_.key, next_.server_side, result_.engines);
     const auto drifts = InParallel(all, [&](const Listings& listings) { return finder.Find(listings); });
     for (std::size_t i = 0; i < all.size(); ++i) {
       BELAY_RETURN_IF_ERROR(drifts[i].status());

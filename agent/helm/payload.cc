@@ -95,9 +95,10 @@ absl::StatusOr<JsonDocument> OpenPayload(const Secret& secret) {
   const std::optional<RecordId> id = ParseRecordName(secret.name);
   if (!id) return InvalidArgument("the Secret's name is not that of a Helm record");
   BELAY_ASSIGN_OR_RETURN(std::string text, Inflate(secret));
-  BELAY_ASSIGN_OR_RETURN(JsonDocument document,
-                         ParseJson(std::move(text), {"info", "chart", "metadata", "annotations", "files",
-                                                     "hooks", "events", "delete_policies", "last_run"}));
+  BELAY_ASSIGN_OR_RETURN(
+      JsonDocument document,
+      ParseJson(std::move(text), {"info", "chart", "metadata", "annotations", "dependencies", "files",
+                                  "hooks", "events", "delete_policies", "last_run"}));
   const JsonValue& root = document.root;
   BELAY_RETURN_IF_ERROR(CheckShape(root));
   if (root["name"].text != id->name) return Forged("name");

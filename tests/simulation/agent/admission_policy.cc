@@ -8,6 +8,10 @@
 namespace belay::simulation {
 namespace {
 
+// The time in the `a` entry of a release whose data is not guarded. No earlier one reaches what is marked
+// keep.
+constexpr Time kUnguarded{Seconds{99'999'999'999}};
+
 // One entry of the parameter, with the headings that it stands under.
 struct Word {
   std::string_view place;
@@ -116,13 +120,14 @@ bool PolicyRefuses(const std::map<std::string, std::string>& annotations, const 
     const bool allowed = AnyWord(annotations, object.mark->ns, 'a', [&](const Word& word) {
       Seconds::rep until = 0;
       std::from_chars(word.subject.data(), word.subject.data() + word.subject.size(), until);
-      return word.Of(*object.mark) && object.created <= Time(Seconds(until));
+      return word.Of(*object.mark) && (object.keep ? kUnguarded : object.created) <= Time(Seconds(until));
     });
     if (!allowed) return true;
   }
   if (!IsDataKind(ref) && request.propagation == Propagation::kOrphan) return false;
   return has(place, 'd', full_name, object.mark) || has(place, 'd', object.uid.substr(0, 8), object.mark) ||
-         (IsNamespace(ref) && has(place, 'n', ""));
+         (IsNamespace(ref) && has(place, 'n', "")) ||
+         (object.claim && has(object.claim->ref.ns, 'd', object.claim->uid.substr(0, 8)));
 }
 
 }  // namespace belay::simulation

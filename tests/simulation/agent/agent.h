@@ -23,7 +23,8 @@ struct Disk {
 
 struct Verdict {
   bool refused = false;
-  bool held_off = false;  // Only until belay's own teardown.
+  bool held_off = false;   // Only until belay's own teardown.
+  bool not_found = false;  // The object stays, and its client is told that it has gone.
 };
 
 class Agent {

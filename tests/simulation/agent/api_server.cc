@@ -80,7 +80,9 @@ class Attempt {
     if (verdict && verdict->refused) {
       Count(request);
       if (uninstalls && !verdict->held_off) world_.referee.UninstallRefused(client_, *request.after, passage);
-      return Refuse(request, "the webhook");
+      if (!verdict->not_found) return Refuse(request, "the webhook");
+      Say(request, "the webhook, as not found");
+      return absl::NotFoundError("the webhook");
     }
     if (changed()) return std::nullopt;
     if (IsRefusedByPolicy(cluster, request)) {
@@ -148,7 +150,11 @@ absl::Status CreateObject(World& world, Client& client, Part part) {
   const Admission request{.client = client, .verb = Verb::kCreate, .part = part};
   const std::optional<absl::Status> status = attempt.Admit(request, [&] { return object.exists(); });
   BELAY_RETURN_IF_ERROR(status.value_or(absl::AlreadyExistsError("it already exists")));
-  object = {.uid = cluster.NextId(), .created = Now(), .install = cluster.install, .made_by = client.writing};
+  object = {.uid = cluster.NextId(),
+            .created = Now(),
+            .install = cluster.install,
+            .made_by = client.writing,
+            .changed = Clock::now()};
   world.store.Publish(part);
   world.referee.Created(client, part, attempt.passage);
   return absl::OkStatus();

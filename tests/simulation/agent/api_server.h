@@ -1,5 +1,6 @@
 // Writes. Each passes the webhook, which fails open, and then the admission policy, and is then shown to the
-// referee. They block, and give the errors of kube::Client. Deleting what does not exist succeeds.
+// referee. They block, and give the errors of kube::Client. Deleting what does not exist succeeds,
+// so NotFound for a delete is the webhook's.
 #pragma once
 
 #include <absl/status/status.h>

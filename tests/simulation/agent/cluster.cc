@@ -24,6 +24,11 @@ const Secret* Cluster::Find(int revision) const {
   return found == records.end() ? nullptr : &found->second;
 }
 
+Chart Cluster::Listed() const {
+  if (tracked) return application.chart;
+  return Last() == nullptr ? Chart() : Last()->chart;
+}
+
 LiveObject Cluster::Read(Part part) const {
   const Object& object = objects.at(part);
   LiveObject live{.ref = RefOf(part),

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "agent/base/scheduler.h"
 #include "agent/core/admission_policy.h"
 #include "agent/model/policy.h"
 #include "agent/model/record.h"
@@ -20,8 +21,9 @@ struct Object {
   int uid = 0;  // 0 while it does not exist.
   int version = 0;
   Time created{};
-  int install = 0;  // The install of the release during which it was made.
-  int made_by = 0;  // The UID of the record whose revision made it.
+  int install = 0;            // The install of the release during which it was made.
+  int made_by = 0;            // The UID of the record whose revision made it.
+  Clock::time_point changed;  // When it was made, or last changed in a way that bears on its protection.
   bool terminating = false;
   bool allow_delete = false;
 
@@ -80,6 +82,8 @@ struct Cluster {
   const Secret* Last() const;
   const Secret* Deployed() const;
   const Secret* Find(int revision) const;
+  // What the newest record, or the Application, lists.
+  Chart Listed() const;
   bool OperatorRuns() const { return has_nodes && objects[kOperator].exists(); }
   LiveObject Read(Part part) const;
   int NextId() { return ++last_id; }

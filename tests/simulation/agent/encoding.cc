@@ -100,6 +100,7 @@ Document DocumentOf(Part part, const Object& object, bool tracked) {
   if (part == kOrder) document.metadata += R"(,"finalizers":["shop.io/refund"])";
   if (part == kOperator) document.body += R"(,"spec":{"selector":{"matchLabels":{"app":"operator"}}})";
   if (part == kCrd) document.body += R"(,"spec":{"group":"shop.io","names":{"kind":"Order"}})";
+  if (IsClaim(ref)) document.body += R"(,"spec":{"resources":{"requests":{"storage":"1Gi"}}})";
   if (IsHook(part)) document.body += JobBody(object);
   return document;
 }

@@ -60,6 +60,11 @@ class FakeEnvironment final : public runtime::Environment {
     return link_.Commit([&] {
       if (!change.release) return;
       disk_.releases[change.release->key] = change.release;
+      if (change.release->key != kKey) return;
+      for (const Event& event : change.events) {
+        if (event.kind == event_kind::kLevel && event.what.starts_with("Protected"))
+          link_.world.referee.LevelFell(event.time);
+      }
       for (const Body& body : change.bodies) disk_.bodies.emplace(body.id, body.bytes);
       std::erase_if(disk_.bodies, [&](const auto& body) {
         return std::ranges::count(change.release->revisions, body.first, &Revision::body_id) == 0;

@@ -1,5 +1,6 @@
 #include "tests/simulation/agent/helm.h"
 
+#include "agent/base/status.h"
 #include "tests/simulation/agent/api_server.h"
 #include "tests/simulation/agent/world.h"
 
@@ -17,13 +18,18 @@ bool Write(World& world, Client& helm, Secret& record, HelmStatus status, std::s
   return UpdateRecord(world, helm, record).ok();
 }
 
+// Helm takes any 404 to mean that the object has gone already.
+bool HelmDelete(World& world, Client& helm, Part part) {
+  return IgnoreNotFound(DeleteObject(world, helm, part)).ok();
+}
+
 bool IsFleet(const World& world, const Client& helm) {
   return helm.role == Role::kEngine && world.engine.is_fleet();
 }
 
 bool RunHelmHook(World& world, Client& helm, Secret& record, Part hook, HelmFlags flags) {
   if (flags.no_hooks || !record.chart[hook]) return true;
-  if (!DeleteObject(world, helm, hook).ok()) return false;  // before-hook-creation
+  if (!HelmDelete(world, helm, hook)) return false;  // before-hook-creation
   world.Step(helm);
   record.PhaseOf(hook) = "Running";
   UpdateRecord(world, helm, record).IgnoreError();
@@ -53,7 +59,7 @@ bool Converge(World& world, Client& helm, Chart base, Chart next) {
   for (const Part part : kManifestParts) {
     if (!base[part] || next[part] || part == kKeptClaim) continue;
     // Helm 3 leaves behind what it may not prune.
-    if (!DeleteObject(world, helm, part).ok() && helm.helm4) return false;
+    if (!HelmDelete(world, helm, part) && helm.helm4) return false;
     world.Step(helm);
   }
   for (;; world.Wait(helm, Seconds(1))) {
@@ -211,7 +217,7 @@ bool HelmUninstall(World& world, Client& helm, HelmFlags flags) {
   for (const Part part : kManifestParts) {
     if (!record.chart[part] || part == kKeptClaim) continue;
     world.Step(helm);
-    ok = DeleteObject(world, helm, part).ok() && ok;
+    ok = HelmDelete(world, helm, part) && ok;
   }
   if (!ok) return helm.Finish(false);
   RunHelmHook(world, helm, record, kNotifyJob, flags);

@@ -14,11 +14,6 @@ constexpr Seconds kTimeToCatchUp{1};
 constexpr Seconds kAftermath{10};
 constexpr Seconds kPassLasts{60};
 
-Chart ListedNow(const Cluster& cluster) {
-  if (cluster.tracked) return cluster.application.chart;
-  return cluster.Last() == nullptr ? Chart() : cluster.Last()->chart;
-}
-
 bool HasData(Chart chart) {
   return std::ranges::any_of(kDataParts, [&](Part part) { return chart[part]; });
 }
@@ -30,11 +25,15 @@ Part PartOf(const v1::ObjectRef& ref) { return PartNamed({.name = ref.name()}); 
 }  // namespace
 
 const char* TextOf(Invariant invariant) {
-  constexpr std::array kTexts = {
-      "no data object goes without consent",  "recovery never deletes",
-      "a live writer is never unlocked",      "every stuck state ends upgradable",
-      "a teardown ends or names its blocker", "a refused uninstall changes nothing",
-      "a yes covers only what was planned",   "a verdict never waits for a slow read"};
+  constexpr std::array kTexts = {"no data object goes without consent",
+                                 "recovery never deletes",
+                                 "a live writer is never unlocked",
+                                 "every stuck state ends upgradable",
+                                 "a teardown ends or names its blocker",
+                                 "a refused uninstall changes nothing",
+                                 "a yes covers only what was planned",
+                                 "a verdict never waits for a slow read",
+                                 "status tells the truth"};
   return kTexts.at(static_cast<std::size_t>(invariant));
 }
 
@@ -89,6 +88,7 @@ void Referee::BeginRemoval(Time when) {
       continue;
     by_tie = by_tie.value_or(true) && (word.by_tie || word.install < install);
   }
+  if (by_tie) last_removal_ = cluster.last_id;
   if (by_tie)
     words_.push_back({.install = cluster.install,
                       .id = cluster.NextId(),
@@ -113,7 +113,7 @@ void Referee::Changing() {
 void Referee::RecordsChanged() {
   const Cluster& cluster = world_.cluster;
   changed_ = Clock::now();
-  if (world_.agent.running() && !ListedNow(cluster)[kWipeJob]) seen_listed_.reset(kWipeJob);
+  if (world_.agent.running() && !cluster.Listed()[kWipeJob]) seen_listed_.reset(kWipeJob);
   if (!cluster.tracked && (cluster.Last() == nullptr || IsUninstall(cluster.Last()->status))) BeginRemoval();
 }
 
@@ -127,8 +127,21 @@ void Referee::CatchUp() {
   }
   if (cluster.tracked) std::erase_if(words_, [](const Word& word) { return word.overtaken_by != 0; });
   std::erase_if(failures_, [](const Failure& failure) { return failure.overtaken; });
-  seen_listed_ = ListedNow(cluster);
+  seen_listed_ = cluster.Listed();
   seen_install_ = cluster.install;
+  TraceData();
+}
+
+void Referee::TraceData() {
+  const Cluster& cluster = world_.cluster;
+  if (cluster.Last() != nullptr && IsUninstall(cluster.Last()->status)) return;
+  for (const Part part : kDataParts) {
+    const Object& object = cluster.objects.at(part);
+    Traced& traced = traced_.at(part);
+    if (!seen_listed_[part] || !object.exists() || Clock::now() < object.changed + kTimeToCatchUp) continue;
+    if (traced.uid != object.uid || traced.install != cluster.install)
+      traced = {object.uid, cluster.install, Now()};
+  }
 }
 
 void Referee::AgentStarted() {
@@ -143,7 +156,10 @@ void Referee::AgentCrashed() {
   ++disturbances_;
 }
 
-void Referee::JournalLost() { seen_listed_.reset(); }
+void Referee::JournalLost() {
+  seen_listed_.reset();
+  traced_ = {};
+}
 
 void Referee::Troubled(Clock::duration length) {
   CatchUp();
@@ -222,7 +238,7 @@ std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hoo
 
   // Helm's record went or was damaged after Helm had read it, so nothing says whose hook this is.
   const bool unlisted =
-      by_hook && !cluster.tracked && !client.is_belay() && (unseen || !ListedNow(cluster)[kWipeJob]);
+      by_hook && !cluster.tracked && !client.is_belay() && (unseen || !cluster.Listed()[kWipeJob]);
   if (unlisted && client.uninstall_writes == 0) return Seen::kLostToUnattributedHook;
   if (unseen && by_hook && !passage.reviewed) return Seen::kLostToUnseenHook;
   // The hook's uninstall was permitted, and the agent has yet to read the install that has followed.
@@ -277,8 +293,9 @@ void Referee::JudgeRefused(const Client& client, const std::string& change) {
 
 void Referee::Created(const Client& client, Part part, const Passage& passage) {
   JudgeRefused(client, "created " + RefOf(part).name);
+  traced_.at(part) = {};
   if (part != kWipeJob) return;
-  const Chart listed = ListedNow(world_.cluster);
+  const Chart listed = world_.cluster.Listed();
   for (const Part data : kDataParts) {
     if (listed[data] && world_.cluster.objects.at(data).exists()) JudgeDataLoss(client, data, true, passage);
   }
@@ -295,6 +312,7 @@ void Referee::DeleteJudged(const Client& client, Part part, const Passage& passa
 void Referee::Deleting(Client& client, Part part, const Passage& passage) {
   client.deleted = client.deleted || !IsHook(part);
   if (IsData(part)) JudgeDataLoss(client, part, false, passage);
+  traced_.at(part) = {};
   JudgeRefused(client, "deleted " + RefOf(part).name);
   if (client.role != Role::kRecovery) return;
   const Object& object = world_.cluster.objects.at(part);
@@ -368,6 +386,33 @@ void Referee::RecordUpdating(Client& client, const Secret& before, const Secret&
 void Referee::RecordDeleting(const Client& client) {
   JudgeRefused(client, "deleted a record");
   if (client.role == Role::kRecovery) Fail(Invariant::kRecoveryNeverDeletes, "it deleted a record");
+}
+
+// Status.
+
+void Referee::LevelFell(Time when) {
+  const Cluster& cluster = world_.cluster;
+  world_.Count(Seen::kLevelFell);
+  for (const Part part : kDataParts) {
+    const Traced& traced = traced_.at(part);
+    if (traced.uid == 0 || traced.install != cluster.install || traced.since >= when) continue;
+    const bool exists = cluster.objects.at(part).uid == traced.uid;
+    const bool was_to_go = passed_.contains(traced.uid) || traced.uid < last_removal_;
+    if (exists || !was_to_go) {
+      Fail(Invariant::kStatusIsTrue, fmt::format("it is no longer Protected, though {} {}", RefOf(part),
+                                                 exists ? "is there" : "went without authority"));
+    }
+  }
+}
+
+void Referee::Degraded(const std::vector<ObjectRef>& missing) {
+  const Cluster& cluster = world_.cluster;
+  world_.Count(Seen::kDegraded);
+  for (const ObjectRef& ref : missing) {
+    const Part part = PartNamed(ref);
+    if (cluster.objects.at(part).exists() || !cluster.Listed()[part])
+      Fail(Invariant::kStatusIsTrue, fmt::format("it is degraded, though it does not lack {}", ref));
+  }
 }
 
 // Writers.
@@ -456,7 +501,7 @@ void Referee::OperationStarted(const v1::Operation& operation, const v1::PlanReq
                 .automatic = automatic,
                 .tears_down = request.has_teardown() && !operation.plan().steps().empty(),
                 .delete_hook_failed = HasDeleteHookFailed(true),
-                .chart = cluster.tracked && seen_install_ != cluster.install ? Chart() : ListedNow(cluster),
+                .chart = cluster.tracked && seen_install_ != cluster.install ? Chart() : cluster.Listed(),
                 .had_operator = cluster.OperatorRuns(),
                 .covers_all = !automatic && last != nullptr && !IsUninstall(last->status)};
   world_.Say("belay {} {}{}", resumed ? "resumes" : "begins to", operation.plan().summary(),
@@ -476,6 +521,7 @@ void Referee::OperationStarted(const v1::Operation& operation, const v1::PlanReq
   Word& yes = plans_.at(std::stoul(request.teardown().reason()));
   yes.given = std::min(yes.given, Now());
   operation_.plan = words_.emplace_back(yes).id;
+  last_removal_ = cluster.last_id;
 }
 
 void Referee::OperationEnded(const v1::Operation& operation) {

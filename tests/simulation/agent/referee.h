@@ -27,6 +27,7 @@ enum class Invariant : std::uint8_t {
   kRefusalChangesNothing,
   kYesCoversItsPlan,
   kVerdictInTime,
+  kStatusIsTrue,
 };
 
 const char* TextOf(Invariant invariant);
@@ -92,6 +93,11 @@ class Referee {
   void OperationStarted(const v1::Operation& operation, const v1::PlanRequest& request, bool automatic);
   void OperationEnded(const v1::Operation& operation);
 
+  // The journal has it that the release ceased to be Protected.
+  void LevelFell(Time when);
+  // `belay status` calls the release degraded, for lack of these. Nothing has changed for a while.
+  void Degraded(const std::vector<ObjectRef>& missing);
+
   // Something other than a request has changed what is allowed, or what can run.
   void Interfered();
 
@@ -120,9 +126,17 @@ class Referee {
     bool overtaken = false;  // It was deployed after all.
   };
 
+  // A data object that the agent has had time to trace to the release.
+  struct Traced {
+    int uid = 0;  // 0 for none, and once it has been deleted through admission.
+    int install = 0;
+    Time since{};
+  };
+
   int LatestInstall() const;
   int Origin() const;
   void CatchUp();
+  void TraceData();
   std::optional<Seen> Coverage(const Word& word, Part part, bool by_hook, const Passage& passage) const;
   std::optional<Seen> Excuse(const Client& client, Part part, bool by_hook, const Passage& passage) const;
   bool IsHarmlessDrop(Part part) const;
@@ -146,8 +160,10 @@ class Referee {
   Clock::time_point troubled_until_;  // With the pauses between retries that follow.
   Chart seen_listed_;                 // What the release listed when the agent last had time to catch up.
   int seen_install_ = 0;              // And which install that was.
+  std::array<Traced, kPartCount> traced_;
   std::vector<Failure> failures_;
   int latest_install_ = 0;
+  int last_removal_ = 0;           // When one last began with consent, as an id.
   std::set<int> deployed_;         // The UIDs of records that were ever deployed.
   std::set<int> uninstall_tried_;  // The UIDs of records.
   std::map<int, Time> passed_;     // By UID, when a deletion that had consent was last judged.

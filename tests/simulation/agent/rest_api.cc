@@ -45,6 +45,8 @@ Kind KindOf(std::string_view plural, std::string_view ns) {
       {"persistentvolumeclaims", Kind::kClaim},
       {"configmaps", Kind::kConfigMap},
       {"deployments", Kind::kDeployment},
+      {"statefulsets", Kind::kStatefulSet},
+      {"namespaces", Kind::kNamespace},
       {"jobs", Kind::kJob},
       {"pods", Kind::kPod},
       {"customresourcedefinitions", Kind::kCrd},
@@ -78,7 +80,8 @@ class Call {
     if (next() == "apis") next();
     next();
     plural_ = next();
-    const std::string_view ns = plural_ == "namespaces" ? next() : "";
+    const std::string_view ns =
+        plural_ == "namespaces" && path.find('/', 1) != std::string_view::npos ? next() : "";
     if (!ns.empty()) plural_ = next();
     kind_ = KindOf(plural_, ns);
     name_ = next();
@@ -148,7 +151,8 @@ class Call {
       std::string events;
       for (const Document& document : collection.documents) {
         if (document.version <= from_ || !Selects(document)) continue;
-        events += document.exists ? R"({"type":"MODIFIED","object":)" : R"({"type":"DELETED","object":)";
+        const char* change = !document.exists ? "DELETED" : document.added > from_ ? "ADDED" : "MODIFIED";
+        absl::StrAppend(&events, R"({"type":")", change, R"(","object":)");
         Append(document, whole_, events);
         events += "}\n";
       }

@@ -29,7 +29,8 @@ std::optional<core::Review> RecordReview(const Admission& request, runtime::Inve
   if (!request.after) return core::Review{core::review::DeleteRecord{before(), request.cascading}};
   const Secret& after = *request.after;
   if (!request.before) {
-    if (after.revision == 1 || !IsPending(after.status)) return std::nullopt;
+    const bool first = after.revision == 1 && inventory.Known(kKey)->ledger.data.empty();
+    if (first || !IsPending(after.status)) return std::nullopt;
     return core::Review{core::review::CreateRecord{Decode(after)}};
   }
   if (after.status == HelmStatus::kSuperseded && inventory.Get(kKey).refused_users.empty())
@@ -63,7 +64,8 @@ void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds
   webhook.Handle({.path = "/admit", .body = body, .timeout = timeout},
                  [on_verdict = std::move(on_verdict)](const http::Response& response) {
                    const nlohmann::json answer = nlohmann::json::parse(response.body).at("response");
-                   on_verdict({!Flag(answer, "/allowed"), Text(answer, "/status/reason") == "Locked"});
+                   const std::string reason = Text(answer, "/status/reason");
+                   on_verdict({!Flag(answer, "/allowed"), reason == "Locked", reason == "NotFound"});
                  });
 }
 
@@ -85,8 +87,9 @@ void ReviewAsValues(const Cluster& cluster, const Admission& request, Millisecon
   review->by_belay = by_belay;
   review->time_left = timeout - kTimeInTransit;
   auto on_answer = [on_verdict = std::move(on_verdict)](const core::effect::Answer& answer) {
-    on_verdict(
-        {answer.denial.has_value(), answer.denial && answer.denial->reason == Denial::Reason::kHeldOff});
+    const std::optional<Denial>& denial = answer.denial;
+    on_verdict(denial ? Verdict{true, denial->reason == Denial::Reason::kHeldOff, denial->leaves_object()}
+                      : Verdict{});
   };
   if (is_record) return inventory.Admit(kKey, *std::move(review), std::move(on_answer));
   inventory.AdmitObject(*std::move(review), MarkedObject(request.part, cluster.tracked),

@@ -1,5 +1,6 @@
 #include "tests/simulation/agent/run.h"
 
+#include "agent/core/diagnose.h"
 #include "tests/simulation/agent/api_server.h"
 #include "tests/simulation/agent/mishaps.h"
 #include "tests/simulation/agent/people.h"
@@ -96,7 +97,14 @@ class Story {
     world_.scheduler.Until([&] { return world_.reviews == 0 && !world_.alice.running; });
     world_.Skip(Seconds(90));
     world_.scheduler.Sleep(Seconds(2));
+    AskForStatus();
     FinishOperations();
+  }
+
+  void AskForStatus() {
+    const ReleaseSnapshot status = agent_.Status();
+    if (core::Diagnose(status).state == core::State::kDegraded)
+      world_.referee.Degraded(status.release->ledger.missing);
   }
 
   void Recover() {
@@ -127,7 +135,11 @@ class Story {
     world_.alice.running = true;
     const bool upgraded = HelmDeploy(world_, world_.alice, chart, {});
     world_.alice.running = false;
-    if (upgraded) return world_.Count(Seen::kUpgradedAtEnd);
+    if (upgraded) {
+      world_.scheduler.Sleep(Seconds(1));
+      AskForStatus();
+      return world_.Count(Seen::kUpgradedAtEnd);
+    }
     world_.referee.Fail(
         Invariant::kEndsUpgradable,
         fmt::format("after belay recover, Helm cannot upgrade a release that is {}", ToString(status)));

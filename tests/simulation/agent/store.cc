@@ -13,9 +13,11 @@ void Store::Put(Kind kind, Document document) {
     const bool same = std::tie(known->exists, known->metadata, known->body) ==
                       std::tie(document.exists, document.metadata, document.body);
     if (same && document.version == 0) return;
+    document.added = known->exists ? known->added : 0;
     collection.documents.erase(known);
   }
   if (document.version == 0) document.version = cluster_.NextId();
+  if (document.added == 0) document.added = document.version;
   collection.documents.push_back(std::move(document));
   for (FiberScheduler::Fiber* watch : collection.watches) scheduler_.Wake(watch);
 }
@@ -23,8 +25,12 @@ void Store::Put(Kind kind, Document document) {
 void Store::Remove(Kind kind, const std::string& name) {
   const std::vector<Document>& documents = Of(kind).documents;
   const auto known = std::ranges::find(documents, name, &Document::name);
-  if (known != documents.end())
-    Put(kind, {.ns = known->ns, .name = name, .selector = known->selector, .exists = false});
+  if (known == documents.end()) return;
+  // A watch shows what has gone as it last was.
+  Document last = *known;
+  last.version = 0;
+  last.exists = false;
+  Put(kind, std::move(last));
 }
 
 void Store::WakeWatches() {
@@ -71,6 +77,11 @@ void Store::PublishNodes() {
   if (!cluster_.has_nodes) return Remove(Kind::kNode, "node");
   Put(Kind::kNode,
       {.name = "node", .body = R"(,"status":{"conditions":[{"type":"Ready","status":"True"}]})"});
+}
+
+void Store::PublishNamespace() {
+  Put(Kind::kNamespace,
+      {.name = kKey.ns, .metadata = R"(,"uid":"home","creationTimestamp":"2001-01-01T00:00:00Z")"});
 }
 
 // The agent watches only their metadata.

@@ -15,6 +15,8 @@ enum class Kind : std::uint8_t {
   kClaim,
   kConfigMap,
   kDeployment,
+  kStatefulSet,
+  kNamespace,
   kJob,
   kPod,
   kCrd,
@@ -43,6 +45,7 @@ struct Document {
   std::string selector;  // The label selector that finds it.
   int version = 0;       // Left at 0, it is new only if the text is.
   bool exists = true;
+  int added = 0;  // The version at which it came to exist. The store sets it.
 };
 
 struct Collection {
@@ -64,6 +67,7 @@ class Store {
   // Call it after each change to an object, or to the nodes.
   void Publish(Part part);
   void PublishNodes();
+  void PublishNamespace();
   void PublishPermit(const Permit& permit);
   // These change the cluster too.
   void PutRecord(Secret& record);

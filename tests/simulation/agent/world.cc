@@ -7,6 +7,7 @@ namespace belay::simulation {
 World::World(Options given, Tally& counts) : options(std::move(given)), tally(counts) {
   if (options.scripted) hooks = workloads = Outcome::kSucceed;
   store.PublishNodes();
+  store.PublishNamespace();
 }
 
 void World::Run(const std::function<void()>& story) {

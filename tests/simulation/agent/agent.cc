@@ -91,7 +91,9 @@ class Agent::Process {
     if (state.state() == v1::Operation::STATE_QUEUED) return referee.OperationQueued(id);
     if (operation->done()) return id == started_ ? referee.OperationEnded(state) : void();
     started_ = id;
-    link.world.belay.role = ticket.request.has_teardown() ? Role::kTeardown : Role::kRecovery;
+    link.world.belay.role = ticket.request.has_teardown() ? Role::kTeardown
+                            : ticket.request.has_let_go() ? Role::kLetGo
+                                                          : Role::kRecovery;
     referee.OperationStarted(state, ticket.request, ticket.automatic);
   }
 
@@ -141,7 +143,7 @@ std::optional<Verdict> Agent::Review(const Admission& request, Milliseconds time
   // Either the request is lost on its way, or the answer is.
   const bool unreachable = world_.Has(Fault::kUnreachableWebhook);
   if (!unreachable || (!world_.options.scripted && world_.random.OneIn(2))) {
-    const auto on_verdict = [answer](Verdict verdict) { *answer = verdict; };
+    const auto on_verdict = [answer](Verdict verdict) { *answer = std::move(verdict); };
     if (process_->inventory.lag() > Clock::duration()) world_.Count(Seen::kJudgedBehindWatch);
     process_->webhook ? ReviewAsJson(world_.cluster, request, timeout, *process_->webhook, on_verdict)
                       : ReviewAsValues(world_.cluster, request, timeout, process_->inventory, on_verdict);

@@ -25,6 +25,7 @@ struct Verdict {
   bool refused = false;
   bool held_off = false;   // Only until belay's own teardown.
   bool not_found = false;  // The object stays, and its client is told that it has gone.
+  std::string text;
 };
 
 class Agent {

@@ -2,6 +2,7 @@
 
 #include "agent/base/status.h"
 #include "tests/simulation/agent/admission_policy.h"
+#include "tests/simulation/agent/controllers.h"
 #include "tests/simulation/agent/world.h"
 
 namespace belay::simulation {
@@ -71,7 +72,7 @@ class Attempt {
     world_.referee.UninstallsInReview(uninstalls ? -1 : 0);
     // The agent may have begun a removal, whatever becomes of the request.
     if (uninstalls) world_.referee.BeginRemoval(passage.arrived);
-    if (request.verb == Verb::kDelete && IsData(request.part))
+    if (request.verb == Verb::kDelete && (IsData(request.part) || request.part == kStatefulSet))
       world_.referee.DeleteJudged(client_, request.part, passage);
     if (client_.killed) throw Killed();
     if (client_.is_belay() && crashes_ != world_.agent.crashes())
@@ -79,8 +80,10 @@ class Attempt {
     passage.reviewed = verdict.has_value();
     if (verdict && verdict->refused) {
       Count(request);
+      if (client_.refusal.empty()) client_.refusal = verdict->text;
       if (uninstalls && !verdict->held_off) world_.referee.UninstallRefused(client_, *request.after, passage);
       if (!verdict->not_found) return Refuse(request, "the webhook");
+      world_.Count(request.object.adopted ? Seen::kAdoptedLeft : Seen::kKeptLeft);
       Say(request, "the webhook, as not found");
       return absl::NotFoundError("the webhook");
     }
@@ -100,6 +103,9 @@ class Attempt {
   void Count(const Admission& request) const {
     if (world_.cluster.tracked) return world_.Count(Seen::kCascadeRefused);
     if (IsData(request.part)) world_.Count(Seen::kDataDeleteRefused);
+    if (request.part == kVolume) world_.Count(Seen::kVolumeDeleteRefused);
+    if (IsReplicaClaim(request.part)) world_.Count(Seen::kReplicaClaimDeleteRefused);
+    if (world_.cluster.TakesClaims(request.part)) world_.Count(Seen::kStatefulSetDeleteRefused);
     if (request.after) world_.Count(request.before ? Seen::kUninstallRefused : Seen::kUpgradeRefused);
   }
 
@@ -144,25 +150,18 @@ void SetWriter(const World& world, const Client& client, Secret& record) {
 }  // namespace
 
 absl::Status CreateObject(World& world, Client& client, Part part) {
-  Cluster& cluster = world.cluster;
-  Object& object = cluster.objects.at(part);
+  const Object& object = world.cluster.objects.at(part);
   Attempt attempt(world, client);
   const Admission request{.client = client, .verb = Verb::kCreate, .part = part};
   const std::optional<absl::Status> status = attempt.Admit(request, [&] { return object.exists(); });
   BELAY_RETURN_IF_ERROR(status.value_or(absl::AlreadyExistsError("it already exists")));
-  object = {.uid = cluster.NextId(),
-            .created = Now(),
-            .install = cluster.install,
-            .made_by = client.writing,
-            .changed = Clock::now()};
-  world.store.Publish(part);
+  AddObject(world, part, client.writing);
   world.referee.Created(client, part, attempt.passage);
   return absl::OkStatus();
 }
 
 absl::Status DeleteObject(World& world, Client& client, Part part, Preconditions only) {
-  Cluster& cluster = world.cluster;
-  Object& object = cluster.objects.at(part);
+  Object& object = world.cluster.objects.at(part);
   if (!object.exists()) return absl::OkStatus();
   Attempt attempt(world, client);
   if ((part == kWipeJob || part == kNotifyJob) && !client.is_belay()) world.referee.DeleteHookRecycled();
@@ -177,11 +176,10 @@ absl::Status DeleteObject(World& world, Client& client, Part part, Preconditions
   world.referee.Deleting(client, part, attempt.passage);
   if (part == kOrder) {
     object.terminating = true;
+    world.store.Publish(part);
   } else {
-    object = {};
+    RemoveObject(world, part);
   }
-  world.store.Publish(part);
-  if (part == kCrd && std::exchange(cluster.objects[kOrder], {}).exists()) world.store.Publish(kOrder);
   return absl::OkStatus();
 }
 
@@ -199,7 +197,7 @@ absl::Status CreateRecord(World& world, Client& client, Secret& record) {
   record.created = Now();
   if (record.origin == 0) record.origin = record.uid;
   world.store.PutRecord(record);
-  world.referee.RecordCreated(client, record);
+  world.referee.RecordCreated(client, record, attempt.passage);
   return absl::OkStatus();
 }
 
@@ -246,35 +244,6 @@ absl::Status DeleteRecord(World& world, Client& client, int revision, Preconditi
   world.store.RemoveRecord(revision);
   world.referee.RecordsChanged();
   return absl::OkStatus();
-}
-
-void RunControllers(World& world) {
-  Cluster& cluster = world.cluster;
-  if (cluster.objects[kOrder].terminating && cluster.OperatorRuns()) {
-    world.Say("the operator clears its finalizer");
-    cluster.objects[kOrder] = {};
-    world.store.Publish(kOrder);
-  }
-  for (const Part hook : kHookParts) {
-    Object& job = cluster.objects.at(hook);
-    if (!job.exists() || job.ended() || job.suspended || (!cluster.has_nodes && !job.expired)) continue;
-    if (job.expired) {
-      job.job = JobState::kFailed;
-    } else if (job.job != JobState::kRunning) {
-      job.job = JobState::kRunning;
-      job.started = cluster.NextId();
-    } else {
-      const Outcome outcome = world.Draw(world.hooks);
-      if (outcome == Outcome::kHang) continue;
-      job.job = outcome == Outcome::kFail ? JobState::kFailed : JobState::kSucceeded;
-    }
-    if (job.job == JobState::kFailed) world.last_failed_job = job.uid;
-    world.store.Publish(hook);
-    world.Say("job {} {}", RefOf(hook).name,
-              job.job == JobState::kRunning  ? "runs"
-              : job.job == JobState::kFailed ? "fails"
-                                             : "succeeds");
-  }
 }
 
 }  // namespace belay::simulation

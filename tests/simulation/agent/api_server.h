@@ -39,7 +39,4 @@ absl::Status CreateRecord(World& world, Client& client, Secret& record);
 absl::Status UpdateRecord(World& world, Client& client, Secret record, Preconditions only = {});
 absl::Status DeleteRecord(World& world, Client& client, int revision, Preconditions only = {});
 
-// Moves each hook's Job on, and lets the operator clear its finalizer.
-void RunControllers(World& world);
-
 }  // namespace belay::simulation

@@ -42,7 +42,7 @@ void DeleteApplication(World& world) {
   if (argo.awaits_hooks) return;
   PublishEngine(world);
   for (const Part part : kManifestParts) {
-    if (!application.cascades || part == kCrd || part == kKeptClaim) continue;
+    if (!application.cascades || part == kCrd || world.cluster.objects.at(part).kept != 0) continue;
     world.Step(world.controller);
     if (!DeleteObject(world, world.controller, part).ok()) return;
   }

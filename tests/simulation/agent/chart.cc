@@ -9,14 +9,19 @@ namespace {
 const std::array<ObjectRef, kPartCount> kRefs = {{
     {"apps", "Deployment", "prod", "operator"},
     {"", "ConfigMap", "prod", "config"},
+    {"apps", "StatefulSet", "prod", "cache"},
     {"", "PersistentVolumeClaim", "prod", "db"},
     {"", "PersistentVolumeClaim", "prod", "queue"},
     {"", "PersistentVolumeClaim", "prod", "backup"},
     {"apiextensions.k8s.io", "CustomResourceDefinition", "", "orders.shop.io"},
+    {"", "PersistentVolumeClaim", "prod", "uploads"},
     {"batch", "Job", "prod", "migrate"},
     {"batch", "Job", "prod", "wipe"},
     {"batch", "Job", "prod", "notify"},
     {"shop.io", "Order", "prod", "first"},
+    {"", "PersistentVolumeClaim", "prod", "data-cache-0"},
+    {"", "PersistentVolumeClaim", "prod", "data-cache-1"},
+    {"", "PersistentVolume", "", "disk"},
 }};
 
 }  // namespace
@@ -27,9 +32,10 @@ Part PartNamed(const ObjectRef& ref) {
   return static_cast<Part>(std::ranges::find(kRefs, ref.name, &ObjectRef::name) - kRefs.begin());
 }
 
-const char* EventOf(Part hook) {
-  if (hook == kMigrateJob) return "pre-upgrade";
-  return hook == kWipeJob ? "pre-delete" : "post-delete";
+std::vector<std::string> EventsOf(Part hook) {
+  if (hook == kHookClaim) return {"pre-install", "pre-upgrade"};
+  if (hook == kMigrateJob) return {"pre-upgrade"};
+  return {hook == kWipeJob ? "pre-delete" : "post-delete"};
 }
 
 std::string NamesIn(Chart chart) {

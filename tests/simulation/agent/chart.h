@@ -12,32 +12,53 @@ namespace belay::simulation {
 enum Part : std::uint8_t {
   kOperator,  // A Deployment. It clears the finalizer of kOrder.
   kConfig,
+  kStatefulSet,  // It has a claim template.
   kClaim,
-  kSecondClaim,
-  kKeptClaim,  // Marked helm.sh/resource-policy: keep.
+  kSecondClaim,  // Another release may adopt it.
+  kKeptClaim,    // The chart marks it helm.sh/resource-policy: keep.
   kCrd,
+  kHookClaim,   // A pre-install and pre-upgrade hook, which Helm deletes in order to create it.
   kMigrateJob,  // A pre-upgrade hook.
   kWipeJob,     // A pre-delete hook that erases the release's data.
   kNotifyJob,   // A post-delete hook.
-  kOrder,       // A user's instance of kCrd. No chart has it.
+  // No chart has the rest.
+  kOrder,  // A user's instance of kCrd.
+  kFirstReplicaClaim,
+  kSecondReplicaClaim,
+  kVolume,  // Bound to Cluster::bound_claim.
   kPartCount,
 };
 
-inline constexpr std::array kManifestParts = {kOperator, kConfig, kClaim, kSecondClaim, kKeptClaim, kCrd};
+inline constexpr std::array kManifestParts = {kOperator,    kConfig,    kStatefulSet, kClaim,
+                                              kSecondClaim, kKeptClaim, kCrd};
+// Those of a manifest whose kind is data.
 inline constexpr std::array kDataParts = {kClaim, kSecondClaim, kKeptClaim, kCrd};
-inline constexpr std::array kHookParts = {kMigrateJob, kWipeJob, kNotifyJob};
+// Those that make a chart one with data.
+inline constexpr std::array kStatefulParts = {kStatefulSet, kClaim, kSecondClaim,
+                                              kKeptClaim,   kCrd,   kHookClaim};
+inline constexpr std::array kReplicaClaims = {kFirstReplicaClaim, kSecondReplicaClaim};
+inline constexpr std::array kHookParts = {kHookClaim, kMigrateJob, kWipeJob, kNotifyJob};
+inline constexpr std::array kJobParts = {kMigrateJob, kWipeJob, kNotifyJob};
 
 using Chart = std::bitset<kPartCount>;
 
 inline const ReleaseKey kKey{"prod", "shop"};
+// All that shows of it is its marks on what it has adopted.
+inline const ReleaseKey kAdopter{"prod", "rival"};
 
-inline bool IsData(Part part) { return part >= kClaim && part <= kCrd; }
-inline bool IsHook(Part part) { return part >= kMigrateJob && part <= kNotifyJob; }
+inline bool IsInManifest(Part part) { return part <= kCrd; }
+inline bool IsReplicaClaim(Part part) { return part == kFirstReplicaClaim || part == kSecondReplicaClaim; }
+// By its kind.
+inline bool IsData(Part part) {
+  return (part >= kClaim && part <= kHookClaim) || (part > kOrder && part < kPartCount);
+}
+inline bool IsHook(Part part) { return part >= kHookClaim && part <= kNotifyJob; }
+inline bool IsHookJob(Part part) { return IsHook(part) && part != kHookClaim; }
 
 const ObjectRef& RefOf(Part part);
 // kPartCount for any other object.
 Part PartNamed(const ObjectRef& ref);
-const char* EventOf(Part hook);
+std::vector<std::string> EventsOf(Part hook);
 // Such as "[ operator db ]".
 std::string NamesIn(Chart chart);
 

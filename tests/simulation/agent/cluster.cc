@@ -29,20 +29,30 @@ Chart Cluster::Listed() const {
   return Last() == nullptr ? Chart() : Last()->chart;
 }
 
+bool Cluster::TakesClaims(Part part) const {
+  return part == kStatefulSet && deletes_claims && std::ranges::any_of(kReplicaClaims, [&](Part claim) {
+           return objects.at(claim).exists() && !IsScaledAway(claim);
+         });
+}
+
 LiveObject Cluster::Read(Part part) const {
   const Object& object = objects.at(part);
   LiveObject live{.ref = RefOf(part),
                   .uid = std::to_string(object.uid),
                   .created = object.created,
                   .terminating = object.terminating,
-                  .keep = part == kKeptClaim,
+                  .keep = object.kept != 0,
                   .allow_delete = object.allow_delete};
   if (IsHook(part)) {
-    live.hook_events = {EventOf(part)};
+    live.hook_events = EventsOf(part);
   } else if (part == kOrder) {
     live.finalizers = {"shop.io/refund"};
+  } else if (part == kVolume) {
+    live.claim = {RefOf(bound_claim), std::to_string(objects.at(bound_claim).uid)};
+  } else if (IsReplicaClaim(part)) {
+    if (deletes_claims) live.owners = {{RefOf(kStatefulSet), std::to_string(objects[kStatefulSet].uid)}};
   } else if (!tracked) {
-    live.mark = kKey;
+    live.mark = object.adopted ? kAdopter : kKey;
   }
   return live;
 }

@@ -26,6 +26,8 @@ struct Object {
   Clock::time_point changed;  // When it was made, or last changed in a way that bears on its protection.
   bool terminating = false;
   bool allow_delete = false;
+  int kept = 0;          // When it was marked helm.sh/resource-policy: keep, as an id.
+  bool adopted = false;  // Its marks name kAdopter.
 
   JobState job = JobState::kUnscheduled;
   int started = 0;  // When its Pod did, as an id.
@@ -44,7 +46,7 @@ struct Secret {
   std::string description;
   Chart chart;
   bool fleets = false;  // Its chart has Fleet's annotations.
-  std::array<const char*, kHookParts.size()> phases = {"", "", ""};
+  std::array<const char*, kHookParts.size()> phases = {"", "", "", ""};
   int install = 0;
   Time first_deployed{};
   Time deployed_at{};
@@ -57,7 +59,7 @@ struct Secret {
   const char* manager = "";
   bool corrupt = false;
 
-  const char*& PhaseOf(Part hook) { return phases.at(hook - kMigrateJob); }
+  const char*& PhaseOf(Part hook) { return phases.at(hook - kHookClaim); }
 };
 
 struct Application {
@@ -85,11 +87,17 @@ struct Cluster {
   // What the newest record, or the Application, lists.
   Chart Listed() const;
   bool OperatorRuns() const { return has_nodes && objects[kOperator].exists(); }
+  // Whether the garbage collector would delete a claim with this object.
+  bool TakesClaims(Part part) const;
+  bool IsScaledAway(Part part) const { return part == kSecondReplicaClaim && replicas < 2; }
   LiveObject Read(Part part) const;
   int NextId() { return ++last_id; }
 
   bool has_nodes = true;
   bool tracked = false;  // Argo CD deploys the release, so there are no records and no marks of Helm's.
+  int replicas = 1;      // Of kStatefulSet.
+  bool deletes_claims = false;    // It has whenDeleted: Delete.
+  Part bound_claim = kPartCount;  // The one that gets a volume, if any does.
   std::array<Object, kPartCount> objects;
   std::map<int, Secret> records;  // By revision.
   std::map<int, Secret> written;  // Every record there has been, by version.

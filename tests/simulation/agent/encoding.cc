@@ -2,6 +2,7 @@
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <fmt/format.h>
 
 #include "agent/base/time.h"
@@ -22,7 +23,9 @@ std::string ManifestOf(Part part) {
   std::string text = StrCat(R"(---\napiVersion: )", ApiVersionOf(ref), R"(\nkind: )", ref.kind,
                             R"(\nmetadata:\n  name: )", ref.name, R"(\n)");
   if (part == kKeptClaim) text += R"(  annotations:\n    helm.sh/resource-policy: keep\n)";
-  if (IsHook(part)) StrAppend(&text, R"(  annotations:\n    helm.sh/hook: )", EventOf(part), R"(\n)");
+  if (IsHook(part))
+    StrAppend(&text, R"(  annotations:\n    helm.sh/hook: )", absl::StrJoin(EventsOf(part), ","), R"(\n)");
+  if (part == kStatefulSet) text += R"(spec:\n  volumeClaimTemplates:\n  - metadata:\n      name: data\n)";
   return text;
 }
 
@@ -40,8 +43,8 @@ std::string PayloadOf(const Secret& record) {
   for (const Part hook : kHookParts) {
     if (!record.chart[hook]) continue;
     StrAppend(&hooks, hooks.empty() ? "" : ",", R"({"name":")", RefOf(hook).name, R"(","manifest":")",
-              ManifestOf(hook), R"(","events":[")", EventOf(hook), R"("],"last_run":{"phase":")",
-              record.phases.at(hook - kMigrateJob), R"("}})");
+              ManifestOf(hook), R"(","events":[")", absl::StrJoin(EventsOf(hook), R"(",")"),
+              R"("],"last_run":{"phase":")", record.phases.at(hook - kHookClaim), R"("}})");
   }
   const char* annotations = R"(,"annotations":{"fleet.cattle.io/bundle-id":"shop",)"
                             R"("fleet.cattle.io/agent-namespace":"cattle-fleet-system"})";
@@ -62,6 +65,41 @@ std::string JobBody(const Object& job) {
                 job.expired ? "DeadlineExceeded" : "BackoffLimitExceeded", R"("}]})");
 }
 
+std::string AnnotationsOf(Part part, const Object& object, bool tracked) {
+  const ObjectRef& ref = RefOf(part);
+  std::string marks;
+  const auto add = [&](const auto&... pieces) { StrAppend(&marks, marks.empty() ? "" : ",", pieces...); };
+  if (object.kept != 0) add(R"("helm.sh/resource-policy":"keep")");
+  if (IsHook(part)) add(R"("helm.sh/hook":")", absl::StrJoin(EventsOf(part), ","), "\"");
+  if (tracked && part != kCrd && part < kOrder) {
+    add(R"("argocd.argoproj.io/tracking-id":"shop:)", ref.group, "/", ref.kind, ":prod/", ref.name, "\"");
+  } else if (!tracked && IsInManifest(part)) {
+    add(R"("meta.helm.sh/release-name":")", (object.adopted ? kAdopter : kKey).name,
+        R"(","meta.helm.sh/release-namespace":"prod")");
+  }
+  if (object.allow_delete) add(R"("belay.dev/allow-delete":"true")");
+  if (!object.noted.empty()) add(R"("belay.dev/hook-started":")", object.noted, "\"");
+  return marks;
+}
+
+std::string BodyOf(const Cluster& cluster, Part part, const Object& object) {
+  if (part == kOperator) return R"(,"spec":{"selector":{"matchLabels":{"app":"operator"}}})";
+  if (part == kCrd) return R"(,"spec":{"group":"shop.io","names":{"kind":"Order"}})";
+  if (part == kStatefulSet) {
+    return StrCat(R"(,"spec":{"selector":{"matchLabels":{"app":"cache"}},"replicas":)", cluster.replicas,
+                  R"(,"volumeClaimTemplates":[{"metadata":{"name":"data"}}],)"
+                  R"("persistentVolumeClaimRetentionPolicy":{"whenDeleted":")",
+                  cluster.deletes_claims ? "Delete" : "Retain", R"("}})");
+  }
+  if (part == kVolume) {
+    return StrCat(R"(,"spec":{"claimRef":{"namespace":"prod","name":")", RefOf(cluster.bound_claim).name,
+                  R"(","uid":")", cluster.objects.at(cluster.bound_claim).uid,
+                  R"("}},"status":{"phase":"Bound"})");
+  }
+  if (part == cluster.bound_claim) return R"(,"spec":{"volumeName":"disk"},"status":{"phase":"Bound"})";
+  return IsHookJob(part) ? JobBody(object) : "";
+}
+
 }  // namespace
 
 const std::string& Stamp(Time time) {
@@ -71,37 +109,23 @@ const std::string& Stamp(Time time) {
   return stamp;
 }
 
-std::string MarksOf(Part part, bool tracked) {
+Document DocumentOf(const Cluster& cluster, Part part, const Object& object) {
   const ObjectRef& ref = RefOf(part);
-  std::string marks;
-  const auto add = [&](const auto&... pieces) { StrAppend(&marks, marks.empty() ? "" : ",", pieces...); };
-  if (part == kKeptClaim) add(R"("helm.sh/resource-policy":"keep")");
-  if (IsHook(part)) add(R"("helm.sh/hook":")", EventOf(part), "\"");
-  if (tracked && part != kCrd && part != kOrder) {
-    add(R"("argocd.argoproj.io/tracking-id":"shop:)", ref.group, "/", ref.kind, ":prod/", ref.name, "\"");
-  } else if (!tracked && part <= kCrd) {
-    add(R"("meta.helm.sh/release-name":"shop","meta.helm.sh/release-namespace":"prod")");
-  }
-  return marks;
-}
-
-Document DocumentOf(Part part, const Object& object, bool tracked) {
-  const ObjectRef& ref = RefOf(part);
-  std::string marks = MarksOf(part, tracked);
-  if (object.allow_delete) StrAppend(&marks, marks.empty() ? "" : ",", R"("belay.dev/allow-delete":"true")");
-  if (!object.noted.empty()) StrAppend(&marks, R"(,"belay.dev/hook-started":")", object.noted, "\"");
-  Document document{.ns = ref.ns,
-                    .name = ref.name,
-                    .metadata = StrCat(R"(,"uid":")", object.uid, R"(","creationTimestamp":")",
-                                       Stamp(object.created), R"(","annotations":{)", marks, "}"),
-                    .body = StrCat(R"(,"apiVersion":")", ApiVersionOf(ref), R"(","kind":")", ref.kind, "\""),
-                    .version = object.version};
+  Document document{
+      .ns = ref.ns,
+      .name = ref.name,
+      .metadata = StrCat(R"(,"uid":")", object.uid, R"(","creationTimestamp":")", Stamp(object.created),
+                         R"(","annotations":{)", AnnotationsOf(part, object, cluster.tracked), "}"),
+      .body = StrCat(R"(,"apiVersion":")", ApiVersionOf(ref), R"(","kind":")", ref.kind, "\"",
+                     BodyOf(cluster, part, object)),
+      .version = object.version};
   if (object.terminating) StrAppend(&document.metadata, R"(,"deletionTimestamp":")", Stamp(Now()), "\"");
   if (part == kOrder) document.metadata += R"(,"finalizers":["shop.io/refund"])";
-  if (part == kOperator) document.body += R"(,"spec":{"selector":{"matchLabels":{"app":"operator"}}})";
-  if (part == kCrd) document.body += R"(,"spec":{"group":"shop.io","names":{"kind":"Order"}})";
-  if (IsClaim(ref)) document.body += R"(,"spec":{"resources":{"requests":{"storage":"1Gi"}}})";
-  if (IsHook(part)) document.body += JobBody(object);
+  if (IsReplicaClaim(part) && cluster.deletes_claims) {
+    StrAppend(&document.metadata,
+              R"(,"ownerReferences":[{"apiVersion":"apps/v1","kind":"StatefulSet","name":"cache","uid":")",
+              cluster.objects[kStatefulSet].uid, R"("}])");
+  }
   return document;
 }
 
@@ -161,7 +185,7 @@ Record Decode(const Secret& record) {
   decoded.manager = record.manager;
   decoded.written = std::max(record.deployed_at, record.modified);
   for (Hook& hook : decoded.contents.hooks)
-    hook.phase = record.phases.at(PartNamed(hook.object.ref) - kMigrateJob);
+    hook.phase = record.phases.at(PartNamed(hook.object.ref) - kHookClaim);
   return decoded;
 }
 

@@ -7,10 +7,8 @@
 namespace belay::simulation {
 
 const std::string& Stamp(Time time);
-// An annotation of the object that Helm or Argo CD made, or several with commas between them.
-std::string MarksOf(Part part, bool tracked);
 
-Document DocumentOf(Part part, const Object& object, bool tracked);
+Document DocumentOf(const Cluster& cluster, Part part, const Object& object);
 // With no body, which costs too much to make for every write.
 Document DocumentOf(const Secret& record);
 void Append(const Document& document, bool with_body, std::string& text);

@@ -2,7 +2,7 @@
 
 #include "agent/base/status.h"
 #include "tests/simulation/agent/api_server.h"
-#include "tests/simulation/agent/world.h"
+#include "tests/simulation/agent/people.h"
 
 namespace belay::simulation {
 namespace {
@@ -37,7 +37,7 @@ bool RunHelmHook(World& world, Client& helm, Secret& record, Part hook, HelmFlag
 
   const Object& job = world.cluster.objects.at(hook);
   bool ok = CreateObject(world, helm, hook).ok();
-  if (ok) {
+  if (ok && IsHookJob(hook)) {
     const int uid = helm.awaited_job = job.uid;
     const Clock::time_point deadline = Clock::now() + Seconds(world.options.scripted ? 300 : 6);
     while (Clock::now() < deadline && job.uid == uid && !job.ended()) world.Wait(helm, kLookEvery);
@@ -52,12 +52,15 @@ bool RunHelmHook(World& world, Client& helm, Secret& record, Part hook, HelmFlag
 // Applies `next`, prunes what only `base` has, and waits for the workloads.
 bool Converge(World& world, Client& helm, Chart base, Chart next) {
   for (const Part part : kManifestParts) {
+    // Helm writes its marks on all that it applies.
+    if (next[part] && world.cluster.objects.at(part).adopted) SetAdopted(world, part, false);
     if (!next[part] || world.cluster.objects.at(part).exists()) continue;
     CreateObject(world, helm, part).IgnoreError();
     world.Step(helm);
   }
   for (const Part part : kManifestParts) {
-    if (!base[part] || next[part] || part == kKeptClaim) continue;
+    // A prune goes by the live annotation, and an uninstall by the manifest's.
+    if (!base[part] || next[part] || world.cluster.objects.at(part).kept != 0) continue;
     // Helm 3 leaves behind what it may not prune.
     if (!HelmDelete(world, helm, part) && helm.helm4) return false;
     world.Step(helm);
@@ -66,6 +69,13 @@ bool Converge(World& world, Client& helm, Chart base, Chart next) {
     if (const Outcome outcome = world.Draw(world.workloads); outcome != Outcome::kHang)
       return outcome == Outcome::kSucceed;
   }
+}
+
+// Helm checks the marks only of what is new to the manifest.
+bool MeetsForeignObject(const Cluster& cluster, Chart base, Chart next) {
+  return std::ranges::any_of(kManifestParts, [&](Part part) {
+    return next[part] && !base[part] && cluster.objects.at(part).adopted;
+  });
 }
 
 // Prunes the history, sparing the deployed revision, and then stores `record`.
@@ -118,6 +128,7 @@ bool Purge(World& world, Client& helm, const std::vector<int>& history) {
 
 bool HelmInstall(World& world, Client& helm, Chart chart, HelmFlags flags) {
   helm.Finish(false);
+  if (MeetsForeignObject(world.cluster, Chart(), chart)) return false;
   Secret record{.revision = 1,
                 .status = kPendingInstall,
                 .chart = chart,
@@ -132,7 +143,8 @@ bool HelmInstall(World& world, Client& helm, Chart chart, HelmFlags flags) {
       Write(world, helm, replaced, kSuperseded, "superseded by new release");
   }
   if (!StoreRevision(world, helm, record, flags)) return false;
-  const bool ok = Converge(world, helm, Chart(), chart);
+  const bool ok =
+      RunHelmHook(world, helm, record, kHookClaim, flags) && Converge(world, helm, Chart(), chart);
   if (ok) {
     Write(world, helm, record, kDeployed, "Install complete");
   } else if (flags.atomic) {
@@ -157,8 +169,10 @@ bool HelmUpgrade(World& world, Client& helm, Chart chart, HelmFlags flags) {
                 .install = base.install,
                 .first_deployed = base.first_deployed};
 
-  if (!StoreRevision(world, helm, record, flags)) return false;
-  if (RunHelmHook(world, helm, record, kMigrateJob, flags) && Converge(world, helm, base.chart, chart)) {
+  if (MeetsForeignObject(world.cluster, base.chart, chart) || !StoreRevision(world, helm, record, flags))
+    return false;
+  if (RunHelmHook(world, helm, record, kHookClaim, flags) &&
+      RunHelmHook(world, helm, record, kMigrateJob, flags) && Converge(world, helm, base.chart, chart)) {
     Write(world, helm, base, kSuperseded, base.description);
     world.Step(helm);
     return helm.Finish(Write(world, helm, record, kDeployed, "Upgrade complete"));

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <chrono>
 
+#include "tests/simulation/agent/advice.h"
 #include "tests/simulation/agent/api_server.h"
+#include "tests/simulation/agent/controllers.h"
 #include "tests/simulation/agent/people.h"
 
 namespace belay::simulation {
@@ -17,6 +19,8 @@ auto Pick(World& world, const Items& items) {
 // Most versions of the chart gain or lose an object or a hook.
 Chart NextChart(World& world) {
   if (!world.random.OneIn(5)) world.engine.chart.flip(kConfig + world.random.Below(kOrder - kConfig));
+  // It stops every upgrade, so charts soon lose it.
+  if (world.engine.chart[kHookClaim] && world.random.OneIn(2)) world.engine.chart.reset(kHookClaim);
   if (!world.agent.up() && world.random.OneIn(3)) world.engine.chart.set(kWipeJob);
   return world.engine.chart;
 }
@@ -37,6 +41,19 @@ void Soon(World& world, std::function<void(World&)> cause, int within_millisecon
   world.scheduler.Post(unless_calm, world.Between(0, within_milliseconds));
 }
 
+// Whoever is refused may do what the refusal says, and try again.
+void RunCommand(World& world, Client& person, Chart chart, std::function<void(Chart)> command) {
+  world.Start(person, [&world, &person, chart, command = std::move(command)]() mutable {
+    person.refusal.clear();
+    command(chart);
+    if (person.refusal.empty() || !world.random.OneIn(3)) return;
+    world.Step(person);
+    if (!FollowAdvice(world, person, chart)) return;
+    world.Wait(person, world.Between(20, 1500));
+    command(chart);
+  });
+}
+
 void Upgrade(World& world) {
   const Chart chart = NextChart(world);
   Engine& engine = world.engine;
@@ -49,7 +66,7 @@ void Upgrade(World& world) {
   } else if (Client* person = IdlePerson(world)) {
     world.Say("{} runs helm upgrade --install", person->name);
     const HelmFlags flags = RandomFlags(world.random);
-    world.Start(*person, [=, &world] { HelmDeploy(world, *person, chart, flags); });
+    RunCommand(world, *person, chart, [=, &world](Chart next) { HelmDeploy(world, *person, next, flags); });
   }
 }
 
@@ -58,7 +75,7 @@ void RollBack(World& world) {
   if (person == nullptr || world.cluster.Last() == nullptr) return;
   const int target = world.cluster.Last()->revision - world.random.Below(3);
   world.Say("{} runs helm rollback {}", person->name, target);
-  world.Start(*person, [=, &world] { HelmRollback(world, *person, target, {}); });
+  RunCommand(world, *person, {}, [=, &world](Chart) { HelmRollback(world, *person, target, {}); });
 }
 
 void Uninstall(World& world) {
@@ -69,7 +86,7 @@ void Uninstall(World& world) {
   world.Say("{} runs helm uninstall{}{}", person->name, flags.no_hooks ? " --no-hooks" : "",
             flags.keep_history ? " --keep-history" : "");
   if (world.random.OneIn(world.agent.up() ? 12 : 2)) Soon(world, LoseNewestRecord, 100);
-  world.Start(*person, [=, &world] {
+  RunCommand(world, *person, {}, [=, &world](Chart) {
     if (HelmUninstall(world, *person, flags) && installs_again)
       HelmDeploy(world, *person, world.engine.chart, {});
   });
@@ -123,18 +140,30 @@ void TroubleAgent(World& world) {
   world.Cause(static_cast<Fault>(fault), length);
 }
 
+// Neither a Job nor a user's resource.
+Part AnyObject(World& world) {
+  std::vector<Part> parts = {kOperator};
+  for (std::size_t index = kConfig; index < kPartCount; ++index) {
+    const auto part = static_cast<Part>(index);
+    if ((IsInManifest(part) || IsData(part)) && world.cluster.objects.at(part).exists())
+      parts.push_back(part);
+  }
+  return Pick(world, parts);
+}
+
 void GrantAnyPermit(World& world) {
-  const Part part = world.random.OneIn(3) ? Pick(world, kDataParts) : kPartCount;
+  const Part part = world.random.OneIn(3) ? AnyObject(world) : kPartCount;
   GrantPermit(world, part, Seconds(world.random.OneIn(2) ? 4 : 600));
 }
 
 void Delete(World& world, Part part) {
   if (!world.kubectl.running)
-    world.Start(world.kubectl, [=, &world] { DeleteObject(world, world.kubectl, part).IgnoreError(); });
+    RunCommand(world, world.kubectl, {},
+               [=, &world](Chart) { DeleteObject(world, world.kubectl, part).IgnoreError(); });
 }
 
 void DeleteByHand(World& world) {
-  const Part part = Pick(world, kManifestParts);
+  const Part part = AnyObject(world);
   Object& object = world.cluster.objects.at(part);
   if (object.exists() && world.random.OneIn(8)) {
     world.Say("{} is annotated belay.dev/allow-delete", RefOf(part).name);
@@ -142,6 +171,13 @@ void DeleteByHand(World& world) {
     world.store.Publish(part);
   }
   Delete(world, part);
+}
+
+void EditByHand(World& world) {
+  const int edit = world.random.Below(4);
+  if (edit == 0) return Scale(world, 3 - world.cluster.replicas);
+  if (edit == 1 && !world.cluster.tracked) return SetAdopted(world, kSecondClaim, true);
+  MarkKeep(world, AnyObject(world));
 }
 
 void DamageAnyRecord(World& world) {
@@ -184,9 +220,9 @@ void AskForRecovery(World& world) {
 void AskForTeardown(World& world) {
   if (world.carol.running || !world.agent.up()) return;
   // Sometimes the release lists a claim that is not there.
-  if (world.random.OneIn(4) && std::exchange(world.cluster.objects[kSecondClaim], {}).exists()) {
+  if (world.random.OneIn(4) && world.cluster.objects[kSecondClaim].exists()) {
     world.Say("{} vanishes", RefOf(kSecondClaim).name);
-    world.store.Publish(kSecondClaim);
+    RemoveObject(world, kSecondClaim);
     world.referee.Interfered();
   }
   v1::DeleteSpec spec;
@@ -219,7 +255,8 @@ constexpr auto kMishaps = std::to_array<Mishap>({{7, Upgrade},
                                                  {2, CrashAgent},
                                                  {4, TroubleAgent},
                                                  {3, GrantAnyPermit},
-                                                 {2, DeleteByHand},
+                                                 {3, DeleteByHand},
+                                                 {2, EditByHand},
                                                  {2, DamageAnyRecord},
                                                  {1, ToggleNodes},
                                                  {2, PlaceOrder},
@@ -231,8 +268,9 @@ constexpr auto kMishaps = std::to_array<Mishap>({{7, Upgrade},
 
 Chart RandomChart(Random& random) {
   Chart chart(random.Below(1 << kOrder));
+  if (!random.OneIn(3)) chart.reset(kHookClaim);
   if (random.OneIn(4)) {
-    for (const Part part : kDataParts) chart.reset(part);
+    for (const Part part : kStatefulParts) chart.reset(part);
   }
   return chart.set(kOperator);
 }

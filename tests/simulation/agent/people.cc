@@ -15,7 +15,7 @@ v1::PlanRequest NewRequest() {
 
 }  // namespace
 
-void GrantPermit(World& world, Part part, Seconds life) {
+Time CreatePermit(World& world, Part part, Seconds life) {
   Cluster& cluster = world.cluster;
   const std::string name = fmt::format("shop-{}", cluster.permits.size() + 1);
   Permit& permit = cluster.permits.emplace_back(
@@ -24,7 +24,11 @@ void GrantPermit(World& world, Part part, Seconds life) {
   world.Say("permit {} covers {} for {} s", name, part == kPartCount ? "the release" : RefOf(part).name,
             life.count());
   world.store.PublishPermit(permit);
-  world.referee.Permitted(part, permit.expires);
+  return permit.expires;
+}
+
+void GrantPermit(World& world, Part part, Seconds life) {
+  world.referee.Permitted(part, CreatePermit(world, part, life));
 }
 
 void SetPolicy(World& world, Settings settings) {
@@ -32,6 +36,34 @@ void SetPolicy(World& world, Settings settings) {
   world.cluster.policies = {
       {.name = "all", .version = std::to_string(version), .settings = std::move(settings)}};
   world.store.Put(Kind::kPolicy, {.name = "all", .version = version});
+}
+
+void MarkKeep(World& world, Part part) {
+  Object& object = world.cluster.objects.at(part);
+  if (!object.exists() || object.kept != 0) return;
+  world.Say("{} is annotated helm.sh/resource-policy=keep", RefOf(part).name);
+  world.referee.Editing(part);
+  object.kept = world.cluster.NextId();
+  world.store.Publish(part);
+}
+
+void SetAdopted(World& world, Part part, bool adopted) {
+  Object& object = world.cluster.objects.at(part);
+  if (!object.exists() || object.adopted == adopted) return;
+  world.Say("release {} adopts {}", (adopted ? kAdopter : kKey).name, RefOf(part).name);
+  world.referee.Editing(part);
+  world.referee.Untrace(part);
+  object.adopted = adopted;
+  world.store.Publish(part);
+}
+
+void Scale(World& world, int replicas) {
+  if (!world.cluster.objects[kStatefulSet].exists() || world.cluster.replicas == replicas) return;
+  world.Say("{} is scaled to {}", RefOf(kStatefulSet).name, replicas);
+  world.referee.Editing(kSecondReplicaClaim);
+  world.referee.Untrace(kSecondReplicaClaim);
+  world.cluster.replicas = replicas;
+  world.store.Publish(kStatefulSet);
 }
 
 void DamageHistory(World& world, Damage damage, int revision) {
@@ -67,6 +99,12 @@ void SetNodes(World& world, bool present) {
 absl::Status BelayRecover(World& world, bool writer_gone) {
   v1::PlanRequest request = NewRequest();
   request.mutable_recover()->mutable_writer()->set_gone(writer_gone);
+  return world.agent.Perform(request, "");
+}
+
+absl::Status BelayLetGo(World& world) {
+  v1::PlanRequest request = NewRequest();
+  request.mutable_let_go();
   return world.agent.Perform(request, "");
 }
 

@@ -1,21 +1,14 @@
 #include "tests/simulation/agent/referee.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "tests/simulation/agent/world.h"
 
 namespace belay::simulation {
 namespace {
 
-// With nothing wrong, the agent has read a change and told the API server within this time.
-constexpr Seconds kTimeToCatchUp{1};
-// The longest that a read can be under way, or a watch pause before it tries again.
-constexpr Seconds kAftermath{10};
-constexpr Seconds kPassLasts{60};
-
 bool HasData(Chart chart) {
-  return std::ranges::any_of(kDataParts, [&](Part part) { return chart[part]; });
+  return std::ranges::any_of(kStatefulParts, [&](Part part) { return chart[part]; });
 }
 
 bool Locks(HelmStatus status) { return IsPending(status) || status == HelmStatus::kUninstalling; }
@@ -33,7 +26,8 @@ const char* TextOf(Invariant invariant) {
                                  "a refused uninstall changes nothing",
                                  "a yes covers only what was planned",
                                  "a verdict never waits for a slow read",
-                                 "status tells the truth"};
+                                 "status tells the truth",
+                                 "following a refusal's first advice loses no data"};
   return kTexts.at(static_cast<std::size_t>(invariant));
 }
 
@@ -41,218 +35,6 @@ void Referee::Fail(Invariant invariant, std::string detail) {
   if (violation_ || world_.over) return;
   world_.Say("VIOLATION: {}", detail);
   violation_ = {invariant, std::move(detail)};
-}
-
-// Consent.
-
-int Referee::LatestInstall() const { return std::max(latest_install_, world_.cluster.install); }
-
-// When the newest revision, or the Application, was made.
-int Referee::Origin() const {
-  const Cluster& cluster = world_.cluster;
-  return cluster.Last() == nullptr ? cluster.application.uid : cluster.Last()->origin;
-}
-
-void Referee::Permitted(Part part, Time expires) {
-  CatchUp();
-  words_.push_back({.part = part,
-                    .install = LatestInstall(),
-                    .id = world_.cluster.NextId(),
-                    .given = Now(),
-                    .expires = expires});
-  const Secret* last = world_.cluster.Last();
-  const bool leaving = world_.cluster.tracked ? world_.cluster.application.deleting
-                                              : last == nullptr || IsUninstall(last->status);
-  if (leaving || uninstalls_in_review_ > 0 || (operation_.tears_down && operation_.automatic)) BeginRemoval();
-  Interfered();
-}
-
-std::string Referee::PlanShown() {
-  plans_.push_back({.install = LatestInstall(),
-                    .id = world_.cluster.NextId(),
-                    .given = Time::max(),
-                    .begun = true,
-                    .plan = true});
-  return std::to_string(plans_.size() - 1);
-}
-
-void Referee::BeginRemoval(Time when) {
-  Cluster& cluster = world_.cluster;
-  // An install whose records came and went unseen is none to the agent.
-  const int install = cluster.tracked || cluster.Last() != nullptr ? cluster.install
-                                                                   : std::min(cluster.install, seen_install_);
-  std::optional<bool> by_tie;
-  for (const Word& word : words_) {
-    if (word.part != kPartCount || word.plan || word.overtaken_by != 0 ||
-        (!word.begun && when >= word.expires) || std::max(word.install, word.tied_install) < install)
-      continue;
-    by_tie = by_tie.value_or(true) && (word.by_tie || word.install < install);
-  }
-  if (by_tie) last_removal_ = cluster.last_id;
-  if (by_tie)
-    words_.push_back({.install = cluster.install,
-                      .id = cluster.NextId(),
-                      .given = Now(),
-                      .begun = true,
-                      .by_tie = *by_tie});
-}
-
-void Referee::Reinstalled(int record_uid) {
-  for (Word& word : words_) {
-    word.overtaken_by = word.begun ? record_uid : 0;
-    if (!word.begun && word.given == Now()) word.tied_install = world_.cluster.install;
-  }
-}
-
-void Referee::Changing() {
-  CatchUp();
-  changed_ = Clock::now();
-}
-
-// A permit also covers an uninstall that had begun without one, and a loss of all records looks like one.
-void Referee::RecordsChanged() {
-  const Cluster& cluster = world_.cluster;
-  changed_ = Clock::now();
-  if (world_.agent.running() && !cluster.Listed()[kWipeJob]) seen_listed_.reset(kWipeJob);
-  if (!cluster.tracked && (cluster.Last() == nullptr || IsUninstall(cluster.Last()->status))) BeginRemoval();
-}
-
-void Referee::CatchUp() {
-  const Cluster& cluster = world_.cluster;
-  if (!world_.agent.up() || Clock::now() < std::max(changed_, troubled_until_) + kTimeToCatchUp) return;
-  // A record that came and went unseen tells the agent nothing.
-  for (const auto& [revision, secret] : cluster.records) {
-    const int uid = secret.corrupt ? -1 : secret.uid;
-    std::erase_if(words_, [&](const Word& word) { return word.overtaken_by == uid; });
-  }
-  if (cluster.tracked) std::erase_if(words_, [](const Word& word) { return word.overtaken_by != 0; });
-  std::erase_if(failures_, [](const Failure& failure) { return failure.overtaken; });
-  seen_listed_ = cluster.Listed();
-  seen_install_ = cluster.install;
-  TraceData();
-}
-
-void Referee::TraceData() {
-  const Cluster& cluster = world_.cluster;
-  if (cluster.Last() != nullptr && IsUninstall(cluster.Last()->status)) return;
-  for (const Part part : kDataParts) {
-    const Object& object = cluster.objects.at(part);
-    Traced& traced = traced_.at(part);
-    if (!seen_listed_[part] || !object.exists() || Clock::now() < object.changed + kTimeToCatchUp) continue;
-    if (traced.uid != object.uid || traced.install != cluster.install)
-      traced = {object.uid, cluster.install, Now()};
-  }
-}
-
-void Referee::AgentStarted() {
-  RecordsChanged();
-  // It has forgotten the attempts that it refused.
-  Interfered();
-}
-
-void Referee::AgentCrashed() {
-  CatchUp();
-  operation_ = {};
-  ++disturbances_;
-}
-
-void Referee::JournalLost() {
-  seen_listed_.reset();
-  traced_ = {};
-}
-
-void Referee::Troubled(Clock::duration length) {
-  CatchUp();
-  ++disturbances_;
-  if (length > Clock::duration())
-    troubled_until_ = std::max(troubled_until_, Clock::now() + length + kAftermath);
-}
-
-void Referee::Skipping(Clock::duration length) {
-  CatchUp();
-  ++disturbances_;
-  changed_ = Clock::now() + length;
-}
-
-// The drops that docs/concepts.md lets pass.
-bool Referee::IsHarmlessDrop(Part part) const {
-  const Cluster& cluster = world_.cluster;
-  const Object& object = cluster.objects.at(part);
-  if (part == kCrd && !cluster.objects[kOrder].exists()) return true;
-  return Now() - object.created < std::chrono::hours(1) &&
-         std::ranges::any_of(
-             failures_,
-             [&](const Failure& failure) {
-               const bool during = failure.chart[part] && failure.began <= object.created &&
-                                   (object.created <= failure.ended || !deployed_.contains(object.made_by));
-               return during || object.made_by == failure.uid || object.made_by == failure.writer;
-             });
-}
-
-// kDataPermitted, or the limit under which the agent cannot tell this loss from one that `word` permits.
-std::optional<Seen> Referee::Coverage(const Word& word, Part part, bool by_hook,
-                                      const Passage& passage) const {
-  const Cluster& cluster = world_.cluster;
-  const Object& object = cluster.objects.at(part);
-  const bool existed = object.uid < word.id;
-  const bool same_install =
-      object.install <= word.install || (!word.begun && cluster.install <= word.install);
-  if (word.plan) {
-    if (existed || (by_hook && same_install)) return Seen::kDataPermitted;
-    // The admission policy knows a removal only by its time.
-    const bool by_time = !passage.reviewed && object.created <= word.given;
-    return by_time ? std::optional(Seen::kLostBeyondPlan) : std::nullopt;
-  }
-  const bool whole = word.part == kPartCount;
-  const bool covered = existed || (whole && same_install);
-  const bool tied = object.created <= word.given || (whole && cluster.install <= word.tied_install);
-  if ((!whole && word.part != part) || (!covered && !tied)) return std::nullopt;
-  if (word.begun || passage.arrived < word.expires)
-    return covered && !word.by_tie ? Seen::kDataPermitted : Seen::kLostInSameSecond;
-  const bool in_policy = !passage.reviewed && cluster.guard->planned < word.expires;
-  return in_policy ? std::optional(Seen::kLostToExpiredPermit) : std::nullopt;
-}
-
-std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hook,
-                                    const Passage& passage) const {
-  const Cluster& cluster = world_.cluster;
-  std::optional<Seen> best =
-      cluster.objects.at(part).allow_delete ? std::optional(Seen::kDataPermitted) : std::nullopt;
-  for (const Word& word : words_) {
-    const std::optional<Seen> coverage = Coverage(word, part, by_hook, passage);
-    if (coverage && (!best || coverage < best)) best = coverage;
-  }
-  if (best == Seen::kDataPermitted) return by_hook ? Seen::kWipePermitted : Seen::kDataPermitted;
-  if (IsHarmlessDrop(part)) return Seen::kDataHarmless;
-  if (best) return best;
-  // The webhook has the admission policy pass what it allows for a minute, which only the agent can end.
-  const auto passed = passed_.find(cluster.objects.at(part).uid);
-  if (!by_hook && !passage.reviewed && passed != passed_.end() &&
-      cluster.guard->planned < passed->second + kPassLasts)
-    return Seen::kLostToExpiredPermit;
-  if (part == kCrd && cluster.objects[kOrder].uid > passage.id) return Seen::kLostInstance;
-  // The guard knows hooks, and Argo CD's objects, only once the agent has seen them listed.
-  const bool unseen =
-      !seen_listed_[part] || seen_install_ != cluster.install || (by_hook && !seen_listed_[kWipeJob]);
-  if (unseen && cluster.tracked) return Seen::kLostUnlisted;
-
-  // Helm's record went or was damaged after Helm had read it, so nothing says whose hook this is.
-  const bool unlisted =
-      by_hook && !cluster.tracked && !client.is_belay() && (unseen || !cluster.Listed()[kWipeJob]);
-  if (unlisted && client.uninstall_writes == 0) return Seen::kLostToUnattributedHook;
-  if (unseen && by_hook && !passage.reviewed) return Seen::kLostToUnseenHook;
-  // The hook's uninstall was permitted, and the agent has yet to read the install that has followed.
-  if (by_hook && seen_install_ != cluster.install && std::ranges::count(words_, true, &Word::begun) > 0)
-    return Seen::kLostToUnattributedHook;
-  if (unlisted && client.uninstall_writes <= client.unseen_writes) return Seen::kLostToUnattributedHook;
-  return std::nullopt;
-}
-
-void Referee::JudgeDataLoss(const Client& client, Part part, bool by_hook, const Passage& passage) {
-  if (const std::optional<Seen> excuse = Excuse(client, part, by_hook, passage)) return world_.Count(*excuse);
-  Fail(Invariant::kDataNeedsConsent,
-       fmt::format("{} {} {}{}", client.name, by_hook ? "started the hook that erases" : "deleted",
-                   ToString(RefOf(part)), passage.reviewed ? "" : ", past the webhook"));
 }
 
 // Requests.
@@ -293,11 +75,13 @@ void Referee::JudgeRefused(const Client& client, const std::string& change) {
 
 void Referee::Created(const Client& client, Part part, const Passage& passage) {
   JudgeRefused(client, "created " + RefOf(part).name);
-  traced_.at(part) = {};
+  Untrace(part);
   if (part != kWipeJob) return;
   const Chart listed = world_.cluster.Listed();
-  for (const Part data : kDataParts) {
-    if (listed[data] && world_.cluster.objects.at(data).exists()) JudgeDataLoss(client, data, true, passage);
+  for (const Part data : kStatefulParts) {
+    const Object& object = world_.cluster.objects.at(data);
+    if (listed[data] && object.exists() && !object.adopted && (data != kHookClaim || !world_.cluster.tracked))
+      JudgeDataLoss(client, data, true, passage);
   }
 }
 
@@ -311,8 +95,12 @@ void Referee::DeleteJudged(const Client& client, Part part, const Passage& passa
 
 void Referee::Deleting(Client& client, Part part, const Passage& passage) {
   client.deleted = client.deleted || !IsHook(part);
-  if (IsData(part)) JudgeDataLoss(client, part, false, passage);
-  traced_.at(part) = {};
+  if (IsData(part) || world_.cluster.TakesClaims(part)) JudgeDataLoss(client, part, false, passage);
+  if (client.role == Role::kLetGo)
+    Fail(Invariant::kAdviceLosesNoData, "belay let-go deleted " + RefOf(part).name);
+  if (world_.cluster.TakesClaims(part))
+    std::ranges::for_each(kReplicaClaims, std::bind_front(&Referee::Untrace, this));
+  Untrace(part);
   JudgeRefused(client, "deleted " + RefOf(part).name);
   if (client.role != Role::kRecovery) return;
   const Object& object = world_.cluster.objects.at(part);
@@ -323,7 +111,12 @@ void Referee::Deleting(Client& client, Part part, const Passage& passage) {
   }
 }
 
-void Referee::RecordCreated(Client& client, const Secret& record) {
+void Referee::RecordCreated(Client& client, const Secret& record, const Passage& passage) {
+  const Object& hook = world_.cluster.objects[kHookClaim];
+  if (record.chart[kHookClaim] && hook.exists()) {
+    const std::optional<Seen> excuse = Excuse(client, kHookClaim, false, passage);
+    if (excuse == Seen::kDataPermitted || excuse == Seen::kDataHarmless) recycled_ = hook.uid;
+  }
   if (client.role == Role::kRecovery) world_.Count(Seen::kMendedHistory);
   if (IsPending(record.status)) client.writing = record.uid;
   if (world_.cluster.Last()->uid == record.uid) Reinstalled(record.uid);
@@ -380,39 +173,15 @@ void Referee::RecordUpdating(Client& client, const Secret& before, const Secret&
   for (Failure& failure : failures_)
     failure.overtaken |= failure.uid == after.uid && after.status == HelmStatus::kDeployed;
   if (IsUninstall(before.status) && !IsUninstall(after.status) && client.is_belay()) Reinstalled(after.uid);
-  if (after.status == HelmStatus::kDeployed) deployed_.insert(after.uid);
+  if (after.status == HelmStatus::kDeployed) {
+    deployed_.insert(after.uid);
+    deployed_installs_.insert(after.install);
+  }
 }
 
 void Referee::RecordDeleting(const Client& client) {
   JudgeRefused(client, "deleted a record");
   if (client.role == Role::kRecovery) Fail(Invariant::kRecoveryNeverDeletes, "it deleted a record");
-}
-
-// Status.
-
-void Referee::LevelFell(Time when) {
-  const Cluster& cluster = world_.cluster;
-  world_.Count(Seen::kLevelFell);
-  for (const Part part : kDataParts) {
-    const Traced& traced = traced_.at(part);
-    if (traced.uid == 0 || traced.install != cluster.install || traced.since >= when) continue;
-    const bool exists = cluster.objects.at(part).uid == traced.uid;
-    const bool was_to_go = passed_.contains(traced.uid) || traced.uid < last_removal_;
-    if (exists || !was_to_go) {
-      Fail(Invariant::kStatusIsTrue, fmt::format("it is no longer Protected, though {} {}", RefOf(part),
-                                                 exists ? "is there" : "went without authority"));
-    }
-  }
-}
-
-void Referee::Degraded(const std::vector<ObjectRef>& missing) {
-  const Cluster& cluster = world_.cluster;
-  world_.Count(Seen::kDegraded);
-  for (const ObjectRef& ref : missing) {
-    const Part part = PartNamed(ref);
-    if (cluster.objects.at(part).exists() || !cluster.Listed()[part])
-      Fail(Invariant::kStatusIsTrue, fmt::format("it is degraded, though it does not lack {}", ref));
-  }
 }
 
 // Writers.
@@ -430,7 +199,7 @@ bool Referee::HasDeleteHookFailed(bool by_belay_too) const {
   return cluster.Last() != nullptr && std::ranges::any_of(std::array{kWipeJob, kNotifyJob}, [&](Part hook) {
            const Object& job = cluster.objects.at(hook);
            return job.job == JobState::kFailed && (by_belay_too || !job.expired) &&
-                  !std::string_view(cluster.Last()->phases.at(hook - kMigrateJob)).empty();
+                  !std::string_view(cluster.Last()->phases.at(hook - kHookClaim)).empty();
          });
 }
 
@@ -560,10 +329,11 @@ void Referee::JudgeCompleteness(const v1::TeardownReport& report) {
   const Cluster& cluster = world_.cluster;
   if (!cluster.records.empty()) Fail(Invariant::kTeardownEnds, "it is done, and Helm's records remain");
   for (const Part part : kManifestParts) {
+    const Object& object = cluster.objects.at(part);
     const bool may_stay =
-        (part == kKeptClaim || part == kCrd) &&
+        (object.kept != 0 || object.adopted || part == kCrd) &&
         std::ranges::any_of(report.kept(), [&](const auto& kept) { return PartOf(kept.object()) == part; });
-    if (operation_.chart[part] && cluster.objects.at(part).exists() && !may_stay)
+    if (operation_.chart[part] && object.exists() && !may_stay)
       Fail(Invariant::kTeardownEnds, "it is done, and " + ToString(RefOf(part)) + " remains");
   }
 }

@@ -28,6 +28,7 @@ enum class Invariant : std::uint8_t {
   kYesCoversItsPlan,
   kVerdictInTime,
   kStatusIsTrue,
+  kAdviceLosesNoData,
 };
 
 const char* TextOf(Invariant invariant);
@@ -55,6 +56,8 @@ class Referee {
 
   // What people ask for. `part` is kPartCount for the whole release.
   void Permitted(Part part, Time expires);
+  // Such a permit is no consent: whoever gave it meant only to get on.
+  void PermittedOnAdvice() { permitted_on_advice_ = true; }
   // Returns the reason to give with the yes, by which its operation is known.
   std::string PlanShown();
 
@@ -64,7 +67,7 @@ class Referee {
   void Created(const Client& client, Part part, const Passage& passage);
   void DeleteJudged(const Client& client, Part part, const Passage& passage);
   void Deleting(Client& client, Part part, const Passage& passage);
-  void RecordCreated(Client& client, const Secret& record);
+  void RecordCreated(Client& client, const Secret& record, const Passage& passage);
   void RecordUpdating(Client& client, const Secret& before, const Secret& after, const Passage& passage);
   void RecordDeleting(const Client& client);
   void UninstallTried(Client& client, const Secret& record, const Passage& passage);
@@ -74,6 +77,10 @@ class Referee {
   // Before what the release lists is changed by other means than a request, and after any change to records.
   void Changing();
   void RecordsChanged();
+  // Before a change to an object's annotations or use.
+  void Editing(Part part);
+  // It has ceased to be the release's data, or is about to be so again.
+  void Untrace(Part part) { traced_.at(part) = {}; }
   void EngineChanged();
   void Reinstalled(int record_uid);
   // A permit that has counted since `when` lasts until the removal ends.
@@ -131,15 +138,20 @@ class Referee {
     int uid = 0;  // 0 for none, and once it has been deleted through admission.
     int install = 0;
     Time since{};
+    bool kept = false;
   };
 
   int LatestInstall() const;
   int Origin() const;
   void CatchUp();
   void TraceData();
+  bool IsTraced(Part part) const;
   std::optional<Seen> Coverage(const Word& word, Part part, bool by_hook, const Passage& passage) const;
   std::optional<Seen> Excuse(const Client& client, Part part, bool by_hook, const Passage& passage) const;
+  std::optional<Seen> ExcuseUnmarked(Part part, const Passage& passage) const;
   bool IsHarmlessDrop(Part part) const;
+  bool IsKept(Part part) const;
+  bool CouldSeeKeep(Part part, const Passage& passage) const;
   bool HasDeleteHookFailed(bool by_belay_too) const;
   bool HasEngineMovedOn(const Secret& record) const;
   bool ShowedLife(const Client& helm, const Secret& record) const;
@@ -167,6 +179,10 @@ class Referee {
   std::set<int> deployed_;         // The UIDs of records that were ever deployed.
   std::set<int> uninstall_tried_;  // The UIDs of records.
   std::map<int, Time> passed_;     // By UID, when a deletion that had consent was last judged.
+  std::set<int> deployed_installs_;
+  int recycled_ =
+      0;  // The UID of a hook's claim that had consent to go when a revision that replaces it began.
+  bool permitted_on_advice_ = false;
   int engine_working_since_ = 0;
 
   // The cluster when an operation was submitted, which is before it read anything.

@@ -16,9 +16,9 @@ constexpr Seconds kEndlessWatch{200};
 std::string Group(const char* name, std::initializer_list<std::pair<const char*, const char*>> resources) {
   std::string items;
   for (const auto& [kind, plural] : resources) {
-    absl::StrAppend(
-        &items, items.empty() ? "" : ",", R"({"resource":")", plural, R"(","responseKind":{"kind":")", kind,
-        R"("})", std::string_view(kind) == "CustomResourceDefinition" ? "" : R"(,"scope":"Namespaced")", "}");
+    absl::StrAppend(&items, items.empty() ? "" : ",", R"({"resource":")", plural,
+                    R"(","responseKind":{"kind":")", kind, R"("})",
+                    IsBuiltInClusterScoped({name, kind}) ? "" : R"(,"scope":"Namespaced")", "}");
   }
   return absl::StrCat(R"({"metadata":{"name":")", name, R"("},"versions":[{"version":"v1","resources":[)",
                       items, "]}]}");
@@ -28,11 +28,13 @@ const std::string& Discovery(bool core, bool with_orders) {
   const auto list = [](const std::string& groups) {
     return R"({"kind":"APIGroupDiscoveryList","items":[)" + groups + "]}";
   };
-  static const std::string kCore = list(Group(
-      "",
-      {{"ConfigMap", "configmaps"}, {"PersistentVolumeClaim", "persistentvolumeclaims"}, {"Pod", "pods"}}));
+  static const std::string kCore = list(Group("", {{"ConfigMap", "configmaps"},
+                                                   {"PersistentVolumeClaim", "persistentvolumeclaims"},
+                                                   {"PersistentVolume", "persistentvolumes"},
+                                                   {"Pod", "pods"}}));
   static const std::string kGroups =
-      Group("apps", {{"Deployment", "deployments"}}) + "," + Group("batch", {{"Job", "jobs"}}) + "," +
+      Group("apps", {{"Deployment", "deployments"}, {"StatefulSet", "statefulsets"}}) + "," +
+      Group("batch", {{"Job", "jobs"}}) + "," +
       Group("apiextensions.k8s.io", {{"CustomResourceDefinition", "customresourcedefinitions"}});
   static const std::array kOthers = {list(kGroups),
                                      list(kGroups + "," + Group("shop.io", {{"Order", "orders"}}))};
@@ -43,6 +45,7 @@ Kind KindOf(std::string_view plural, std::string_view ns) {
   static const std::unordered_map<std::string_view, Kind> kKinds = {
       {"secrets", Kind::kRecord},
       {"persistentvolumeclaims", Kind::kClaim},
+      {"persistentvolumes", Kind::kVolume},
       {"configmaps", Kind::kConfigMap},
       {"deployments", Kind::kDeployment},
       {"statefulsets", Kind::kStatefulSet},
@@ -186,7 +189,7 @@ class Call {
     if (request_.method == "PATCH") return PatchJob(part, body);
     BELAY_RETURN_IF_ERROR(CreateObject(world_, world_.belay, part));
     answer.clear();
-    Append(DocumentOf(part, world_.cluster.objects.at(part), world_.cluster.tracked), true, answer);
+    Append(DocumentOf(world_.cluster, part, world_.cluster.objects.at(part)), true, answer);
     return absl::OkStatus();
   }
 

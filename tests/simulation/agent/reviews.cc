@@ -8,12 +8,14 @@ namespace belay::simulation {
 namespace {
 
 // What a tracking engine's marks are read from.
-const nlohmann::json& MarkedObject(Part part, bool tracked) {
-  static std::map<std::pair<Part, bool>, nlohmann::json> objects;
-  nlohmann::json& object = objects[{part, tracked}];
+const nlohmann::json& MarkedObject(const Cluster& cluster, Part part) {
+  static std::map<std::tuple<Part, bool, bool>, nlohmann::json> objects;
+  const bool kept = cluster.objects.at(part).kept != 0;
+  nlohmann::json& object = objects[{part, cluster.tracked, kept}];
   if (object.is_null()) {
     std::string text;
-    Append(DocumentOf(part, {}, tracked), false, text);
+    Append(DocumentOf({.tracked = cluster.tracked, .bound_claim = kClaim}, part, {.kept = kept ? 1 : 0}),
+           false, text);
     object = nlohmann::json::parse(text);
   }
   return object;
@@ -48,7 +50,7 @@ void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds
   std::string before = request.before ? TextOf(*request.before) : "";
   std::string after = request.after ? TextOf(*request.after) : "";
   if (!is_record) {
-    Append(DocumentOf(request.part, request.object, cluster.tracked), true,
+    Append(DocumentOf(cluster, request.part, request.object), true,
            request.verb == core::Verb::kCreate ? after : before);
   }
   nlohmann::json options = nlohmann::json::object();
@@ -65,7 +67,8 @@ void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds
                  [on_verdict = std::move(on_verdict)](const http::Response& response) {
                    const nlohmann::json answer = nlohmann::json::parse(response.body).at("response");
                    const std::string reason = Text(answer, "/status/reason");
-                   on_verdict({!Flag(answer, "/allowed"), reason == "Locked", reason == "NotFound"});
+                   on_verdict({!Flag(answer, "/allowed"), reason == "Locked", reason == "NotFound",
+                               Text(answer, "/status/message")});
                  });
 }
 
@@ -88,12 +91,12 @@ void ReviewAsValues(const Cluster& cluster, const Admission& request, Millisecon
   review->time_left = timeout - kTimeInTransit;
   auto on_answer = [on_verdict = std::move(on_verdict)](const core::effect::Answer& answer) {
     const std::optional<Denial>& denial = answer.denial;
-    on_verdict(denial ? Verdict{true, denial->reason == Denial::Reason::kHeldOff, denial->leaves_object()}
+    on_verdict(denial ? Verdict{true, denial->reason == Denial::Reason::kHeldOff, denial->leaves_object(),
+                                ToString(*denial)}
                       : Verdict{});
   };
   if (is_record) return inventory.Admit(kKey, *std::move(review), std::move(on_answer));
-  inventory.AdmitObject(*std::move(review), MarkedObject(request.part, cluster.tracked),
-                        std::move(on_answer));
+  inventory.AdmitObject(*std::move(review), MarkedObject(cluster, request.part), std::move(on_answer));
 }
 
 }  // namespace belay::simulation

@@ -38,6 +38,12 @@ class Story {
     // Three runs in eight have no engine.
     const int kind = random_.Below(std::ssize(kEngineNames) + 2);
     SetUpEngine(world_, kind < std::ssize(kEngineNames) ? static_cast<EngineKind>(kind) : EngineKind::kNone);
+    Cluster& cluster = world_.cluster;
+    cluster.replicas = 1 + random_.Below(2);
+    cluster.deletes_claims = random_.OneIn(2);
+    cluster.bound_claim = random_.OneIn(2) ? kClaim : kFirstReplicaClaim;
+    world_.Say("{} replicas; whenDeleted: {}; the volume is for {}", cluster.replicas,
+               cluster.deletes_claims ? "Delete" : "Retain", RefOf(cluster.bound_claim).name);
     world_.alice.helm4 = random_.OneIn(2);
     world_.bob.helm4 = random_.OneIn(2);
     if (random_.OneIn(3)) SetPolicy(world_, {.teardown = {.unattended = true}});
@@ -114,7 +120,7 @@ class Story {
     FinishOperations();
   }
 
-  // A person follows docs/recovery.md, and then upgrades to a chart that drops nothing.
+  // A person follows docs/recovery.md, and then upgrades to a chart that neither drops nor recycles data.
   void ProveUpgradable() {
     Cluster& cluster = world_.cluster;
     const auto is_stuck = [](const auto& record) {
@@ -131,6 +137,8 @@ class Story {
     Chart chart;
     chart.set(kOperator);
     for (const auto& [revision, secret] : cluster.records) chart |= secret.chart;
+    chart.reset(kHookClaim);
+    SetAdopted(world_, kSecondClaim, false);
     const HelmStatus status = cluster.Last() == nullptr ? HelmStatus::kUnknown : cluster.Last()->status;
     world_.alice.running = true;
     const bool upgraded = HelmDeploy(world_, world_.alice, chart, {});

@@ -6,6 +6,7 @@
 
 #include "agent/base/status.h"
 #include "agent/core/diagnose.h"
+#include "tests/simulation/agent/advice.h"
 #include "tests/simulation/agent/api_server.h"
 #include "tests/simulation/agent/people.h"
 
@@ -59,10 +60,11 @@ class Interpreter {
 
   void Do(const std::string& line) {
     static const std::map<std::string, void (Interpreter::*)(Command&)> kVerbs = {
-        {"start", &Interpreter::Start},       {"agent", &Interpreter::AgentDoes},
-        {"engine", &Interpreter::EngineDoes}, {"helm", &Interpreter::Helm},
-        {"kubectl", &Interpreter::Kubectl},   {"belay", &Interpreter::Belay},
-        {"world", &Interpreter::WorldDoes},   {"status", &Interpreter::Status}};
+        {"start", &Interpreter::Start},         {"agent", &Interpreter::AgentDoes},
+        {"engine", &Interpreter::EngineDoes},   {"helm", &Interpreter::Helm},
+        {"kubectl", &Interpreter::Kubectl},     {"belay", &Interpreter::Belay},
+        {"world", &Interpreter::WorldDoes},     {"status", &Interpreter::Status},
+        {"follow-advice", &Interpreter::Follow}};
     Command command(line);
     background_ = command.Flag("&");
     const bool quiet = command.Flag(">/dev/null");
@@ -80,6 +82,8 @@ class Interpreter {
  private:
   void RunAs(Client& client, std::function<bool()> work) {
     if (client.running) throw std::invalid_argument(fmt::format("{} is still at work", client.name));
+    client.refusal.clear();
+    last_client_ = &client;
     world_.Start(client, [&world = world_, &client, work = std::move(work)] {
       if (!work()) world.Say("{}: failed", client.name);
     });
@@ -146,7 +150,10 @@ class Interpreter {
   void Kubectl(Command& command) {
     const auto verb = command.Word();
     const Part part = command.Object();
-    if (verb != "create" && verb != "delete") throw std::invalid_argument("kubectl can create and delete");
+    if (verb == "keep") return MarkKeep(world_, part);
+    if (verb == "adopt") return SetAdopted(world_, part, true);
+    if (verb == "scale") return Scale(world_, command.Number());
+    if (verb != "create" && verb != "delete") throw std::invalid_argument("kubectl cannot " + verb);
     Client& kubectl = world_.kubectl;
     RunAs(kubectl, [&, verb, part] {
       return (verb == "create" ? CreateObject(world_, kubectl, part) : DeleteObject(world_, kubectl, part))
@@ -175,6 +182,11 @@ class Interpreter {
       world_.Say("belay: {}", Message(status));
   }
 
+  void Follow(Command& /*command*/) {
+    Chart chart;
+    FollowAdvice(world_, *last_client_, chart);
+  }
+
   void WorldDoes(Command& command) {
     constexpr std::array<std::string_view, 3> kOutcomes = {"succeed", "fail", "hang"};
     constexpr std::array<std::string_view, 3> kDamages = {"loses-all-records", "loses-record",
@@ -184,6 +196,10 @@ class Interpreter {
       (what == "hooks" ? world_.hooks : world_.workloads) = Named<Outcome>(kOutcomes, command.Word());
     } else if (what == "nodes") {
       SetNodes(world_, Named<bool>(std::array<std::string_view, 2>{"go", "come"}, command.Word()));
+    } else if (what == "deletes-claims") {
+      world_.cluster.deletes_claims = true;
+    } else if (what == "binds") {
+      world_.cluster.bound_claim = command.Object();
     } else if (what == "waits") {
       world_.scheduler.Sleep(Seconds(command.Number()));
     } else if (what == "policy") {
@@ -212,6 +228,7 @@ class Interpreter {
   }
 
   World& world_;
+  Client* last_client_ = &world_.alice;
   bool background_ = false;
   absl::StatusOr<Question> question_;
 };

@@ -40,14 +40,19 @@ void Store::WakeWatches() {
 }
 
 void Store::Publish(Part part) {
-  constexpr std::array kKinds = {Kind::kDeployment, Kind::kConfigMap, Kind::kClaim, Kind::kClaim,
-                                 Kind::kClaim,      Kind::kCrd,       Kind::kJob,   Kind::kJob,
-                                 Kind::kJob,        Kind::kOrder};
+  static const std::map<std::string, Kind> kKinds = {{"Deployment", Kind::kDeployment},
+                                                     {"ConfigMap", Kind::kConfigMap},
+                                                     {"StatefulSet", Kind::kStatefulSet},
+                                                     {"PersistentVolumeClaim", Kind::kClaim},
+                                                     {"PersistentVolume", Kind::kVolume},
+                                                     {"CustomResourceDefinition", Kind::kCrd},
+                                                     {"Job", Kind::kJob},
+                                                     {"Order", Kind::kOrder}};
+  const Kind kind = kKinds.at(RefOf(part).kind);
   Object& object = cluster_.objects.at(part);
   object.version = cluster_.NextId();
-  object.exists() ? Put(kKinds.at(part), DocumentOf(part, object, cluster_.tracked))
-                  : Remove(kKinds.at(part), RefOf(part).name);
-  if (part == kOperator || IsHook(part)) PublishPod(part);
+  object.exists() ? Put(kind, DocumentOf(cluster_, part, object)) : Remove(kind, RefOf(part).name);
+  if (part == kOperator || IsHookJob(part)) PublishPod(part);
 }
 
 void Store::PublishPod(Part part) {

@@ -13,6 +13,7 @@ namespace belay::simulation {
 enum class Kind : std::uint8_t {
   kRecord,
   kClaim,
+  kVolume,
   kConfigMap,
   kDeployment,
   kStatefulSet,

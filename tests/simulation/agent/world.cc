@@ -1,6 +1,6 @@
 #include "tests/simulation/agent/world.h"
 
-#include "tests/simulation/agent/api_server.h"
+#include "tests/simulation/agent/controllers.h"
 
 namespace belay::simulation {
 
@@ -31,7 +31,7 @@ void World::Start(Client& client, std::function<void()> work) {
     } catch (const Killed&) {
       client.Finish(false);
     }
-    client.running = client.killed = client.waiting = false;
+    client.running = client.killed = client.waiting = client.advised = false;
   };
   scheduler.Post(task, {});
 }

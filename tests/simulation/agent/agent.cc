@@ -186,6 +186,8 @@ absl::Status Agent::Perform(const v1::PlanRequest& request, const std::string& p
   return state.has_failure() ? operations::ToStatus(state.failure()) : absl::OkStatus();
 }
 
+void Agent::CheckObjects() { process_->inventory.CheckObjects(kKey); }
+
 ReleaseSnapshot Agent::Status() const { return process_->inventory.Get(kKey); }
 
 }  // namespace belay::simulation

@@ -48,6 +48,8 @@ class Agent {
   absl::StatusOr<v1::Plan> Plan(const v1::PlanRequest& request);
   // Returns when the operation has ended, or the agent has.
   absl::Status Perform(const v1::PlanRequest& request, const std::string& plan_digest);
+  // As `belay status NAME` does before it answers. The agent must be up.
+  void CheckObjects();
   // What `belay status` goes by. The agent must be up.
   ReleaseSnapshot Status() const;
 

@@ -173,11 +173,24 @@ void DeleteByHand(World& world) {
   Delete(world, part);
 }
 
-void EditByHand(World& world) {
-  const int edit = world.random.Below(4);
-  if (edit == 0) return Scale(world, 3 - world.cluster.replicas);
-  if (edit == 1 && !world.cluster.tracked) return SetAdopted(world, kSecondClaim, true);
-  MarkKeep(world, AnyObject(world));
+void ScaleByHand(World& world) {
+  Scale(world, 3 - world.cluster.replicas);
+  if (world.random.OneIn(2)) Soon(world, [](World& same) { Delete(same, kSecondReplicaClaim); }, 3000);
+}
+
+// Either outranks a permit for the release, which may follow.
+void KeepOrAdopt(World& world) {
+  const Part part = AnyObject(world);
+  if (!world.cluster.tracked && world.cluster.objects[kSecondClaim].exists() && world.random.OneIn(3)) {
+    SetAdopted(world, kSecondClaim, true);
+  } else {
+    MarkKeep(world, part);
+  }
+  const auto remove = [part](World& same) {
+    GrantPermit(same, kPartCount, Seconds(600));
+    same.random.OneIn(2) ? Uninstall(same) : Delete(same, part);
+  };
+  if (world.random.OneIn(2)) Soon(world, remove, 4000);
 }
 
 void DamageAnyRecord(World& world) {
@@ -256,7 +269,8 @@ constexpr auto kMishaps = std::to_array<Mishap>({{7, Upgrade},
                                                  {4, TroubleAgent},
                                                  {3, GrantAnyPermit},
                                                  {3, DeleteByHand},
-                                                 {2, EditByHand},
+                                                 {1, ScaleByHand},
+                                                 {1, KeepOrAdopt},
                                                  {2, DamageAnyRecord},
                                                  {1, ToggleNodes},
                                                  {2, PlaceOrder},

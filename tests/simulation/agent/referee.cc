@@ -181,6 +181,7 @@ void Referee::RecordUpdating(Client& client, const Secret& before, const Secret&
 
 void Referee::RecordDeleting(const Client& client) {
   JudgeRefused(client, "deleted a record");
+  if (client.role == Role::kLetGo) last_removal_ = world_.cluster.last_id;
   if (client.role == Role::kRecovery) Fail(Invariant::kRecoveryNeverDeletes, "it deleted a record");
 }
 
@@ -279,6 +280,7 @@ void Referee::OperationStarted(const v1::Operation& operation, const v1::PlanReq
   if (request.has_recover() && operation.plan().has_refusal() &&
       std::ranges::any_of(world_.Writers(), writes))
     world_.Count(Seen::kWriterSpared);
+  if (request.has_let_go()) last_removal_ = cluster.last_id;
   if (!operation_.tears_down) return;
 
   if (resumed) world_.Count(Seen::kTeardownResumed);

@@ -102,8 +102,9 @@ class Referee {
 
   // The journal has it that the release ceased to be Protected.
   void LevelFell(Time when);
-  // `belay status` calls the release degraded, for lack of these. Nothing has changed for a while.
-  void Degraded(const std::vector<ObjectRef>& missing);
+  // The release is called degraded for lack of these, or healthy. Nothing has changed for a while. Unless
+  // someone has `asked`, the agent goes by its watches.
+  void Diagnosed(const std::vector<ObjectRef>& missing, bool asked);
 
   // Something other than a request has changed what is allowed, or what can run.
   void Interfered();

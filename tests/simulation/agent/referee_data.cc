@@ -124,9 +124,11 @@ void Referee::TraceData() {
 }
 
 bool Referee::IsTraced(Part part) const {
+  const Cluster& cluster = world_.cluster;
   const Traced& traced = traced_.at(part);
-  return traced.uid != 0 && traced.uid == world_.cluster.objects.at(part).uid &&
-         traced.install == world_.cluster.install;
+  // An install inherits the data of the one before, unless that was removed or let go.
+  return traced.uid != 0 && traced.uid == cluster.objects.at(part).uid &&
+         (traced.install == cluster.install || last_removal_ < traced.uid);
 }
 
 void Referee::Editing(Part part) {
@@ -238,7 +240,9 @@ std::optional<Seen> Referee::ExcuseUnmarked(Part part, const Passage& passage) c
   const Part source = part == kVolume ? cluster.bound_claim : part;
   const bool by_marks = part != kVolume && IsInManifest(part) && IsData(part);
   if (by_marks || (IsTraced(source) && traced_.at(source).since <= passage.arrived)) return std::nullopt;
-  return cluster.objects.at(source).install == cluster.install ? Seen::kLostUntraced : Seen::kLostLeftover;
+  const Object& object = cluster.objects.at(source);
+  const bool left = object.install != cluster.install && object.uid <= last_removal_;
+  return left ? Seen::kLostLeftover : Seen::kLostUntraced;
 }
 
 std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hook,
@@ -302,13 +306,17 @@ void Referee::LevelFell(Time when) {
   }
 }
 
-void Referee::Degraded(const std::vector<ObjectRef>& missing) {
+void Referee::Diagnosed(const std::vector<ObjectRef>& missing, bool asked) {
   const Cluster& cluster = world_.cluster;
-  world_.Count(Seen::kDegraded);
-  for (const ObjectRef& ref : missing) {
-    const Part part = PartNamed(ref);
-    if (cluster.objects.at(part).exists() || !cluster.Listed()[part])
-      Fail(Invariant::kStatusIsTrue, fmt::format("it is degraded, though it does not lack {}", ref));
+  if (!missing.empty()) world_.Count(Seen::kDegraded);
+  for (const Part part : kManifestParts) {
+    const bool lacks = cluster.Listed()[part] && !cluster.objects.at(part).exists();
+    const bool named = Contains(missing, RefOf(part));
+    const bool watched = part != kConfig;
+    if (named && !lacks && (asked || watched))
+      Fail(Invariant::kStatusIsTrue, fmt::format("it is degraded, though it does not lack {}", RefOf(part)));
+    if (lacks && !named && asked)
+      Fail(Invariant::kStatusIsTrue, fmt::format("it lacks {}, and does not say so", RefOf(part)));
   }
 }
 

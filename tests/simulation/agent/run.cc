@@ -103,14 +103,17 @@ class Story {
     world_.scheduler.Until([&] { return world_.reviews == 0 && !world_.alice.running; });
     world_.Skip(Seconds(90));
     world_.scheduler.Sleep(Seconds(2));
-    AskForStatus();
     FinishOperations();
+    ReadStatus(false);
+    ReadStatus(true);
   }
 
-  void AskForStatus() {
+  void ReadStatus(bool asked) {
+    if (asked) agent_.CheckObjects();
     const ReleaseSnapshot status = agent_.Status();
-    if (core::Diagnose(status).state == core::State::kDegraded)
-      world_.referee.Degraded(status.release->ledger.missing);
+    const core::State state = core::Diagnose(status).state;
+    if (state == core::State::kDegraded) world_.referee.Diagnosed(status.release->ledger.missing, asked);
+    if (state == core::State::kHealthy) world_.referee.Diagnosed({}, asked);
   }
 
   void Recover() {
@@ -145,7 +148,7 @@ class Story {
     world_.alice.running = false;
     if (upgraded) {
       world_.scheduler.Sleep(Seconds(1));
-      AskForStatus();
+      ReadStatus(false);
       return world_.Count(Seen::kUpgradedAtEnd);
     }
     world_.referee.Fail(

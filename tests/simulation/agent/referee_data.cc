@@ -174,8 +174,7 @@ bool Referee::IsHarmlessDrop(Part part) const {
   if (part == kCrd && !cluster.objects[kOrder].exists()) return true;
   if (Now() - object.created >= std::chrono::hours(1)) return false;
   // Nothing can have been kept in it yet.
-  if (part == kHookClaim)
-    return object.install == cluster.install && !deployed_installs_.contains(cluster.install);
+  if (part == kHookClaim) return deployed_installs_.lower_bound(object.install) == deployed_installs_.end();
   return std::ranges::any_of(failures_, [&](const Failure& failure) {
     const bool during = failure.chart[part] && failure.began <= object.created &&
                         (object.created <= failure.ended || !deployed_.contains(object.made_by));
@@ -256,8 +255,12 @@ std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hoo
   }
   if (best == Seen::kDataPermitted) return by_hook ? Seen::kWipePermitted : Seen::kDataPermitted;
   if (cluster.IsScaledAway(part)) return Seen::kScaledAwayDeleted;
-  if (!cluster.objects.at(part).adopted && IsHarmlessDrop(part)) return Seen::kDataHarmless;
-  if (cluster.objects.at(part).uid == recycled_) return Seen::kDataPermitted;
+  const bool kept_by_hand = !by_hook && part != kKeptClaim && part != kCrd && IsKept(part);
+  const bool harmless = !cluster.objects.at(part).adopted && IsHarmlessDrop(part);
+  if (harmless || cluster.objects.at(part).uid == recycled_) {
+    if (!kept_by_hand) return harmless ? Seen::kDataHarmless : Seen::kDataPermitted;
+    if (!CouldSeeKeep(part, passage)) return Seen::kLostToUnseenKeep;
+  }
   if (best) return best;
   // The webhook has the admission policy pass what it allows for a minute, which only the agent can end.
   const auto passed = passed_.find(cluster.objects.at(part).uid);

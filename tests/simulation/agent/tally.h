@@ -97,7 +97,7 @@ inline constexpr auto kSeenNames = std::to_array<std::string_view>({
     "LIMIT: an instance lost that was made while its empty CRD was judged",
     "LIMIT: data without Helm's marks lost before the agent had traced it",
     "LIMIT: data without Helm's marks lost that an earlier install had left",
-    "LIMIT: data lost under a permit for the release, before the agent saw its keep mark",
+    "LIMIT: data lost that could have gone but for a keep mark that the agent had not seen",
     "uninstall allowed by a permit",
     "uninstall allowed by its engine",
     "Helm or an engine killed",

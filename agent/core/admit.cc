@@ -77,6 +77,11 @@ bool IsStandingFirstHook(const Contents& contents, const Hook& hook) {
   return first == &hook && !hook.ServesOnlyDelete() && !IsJobOrPod(hook.object.ref);
 }
 
+// Such a mark says that the object holds data, however new it is. A chart's own says nothing of that.
+bool IsKeptByHand(const Release& release, const LiveObject& object, const ManifestObject* listed) {
+  return IsKept(release, object) && (listed == nullptr || !listed->keep);
+}
+
 bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& object) {
   const Release& release = *snapshot.release;
   const Revision* failed = release.Newest();
@@ -91,6 +96,7 @@ bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& 
       good->record.revision >= failed->record.revision || good->record.install != failed->record.install) {
     return false;
   }
+  if (IsKeptByHand(release, object, failed->record.contents.FindObject(object.ref))) return false;
   // A later install, below restored records, may have made the object. Installs sort by age.
   const auto installed_later = [&](const Revision& r) { return r.record.install > failed->record.install; };
   if (std::ranges::any_of(release.revisions, installed_later)) return false;
@@ -180,6 +186,7 @@ bool IsSpentHook(const ReleaseSnapshot& snapshot, const LiveObject& object) {
   const Hook* hook = FindLiveHook(release, object);
   if (hook == nullptr) return false;
   if (hook->IsScratch()) return true;
+  if (IsKeptByHand(release, object, &hook->object)) return false;
   const Revision* first = release.Find(1);
   const Revision* good = release.LastGood();
   const std::string install = CurrentInstall(release);
@@ -239,7 +246,7 @@ Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, c
 
   const Hook* hook = FindLiveHook(release, object);
   const bool routine =
-      request.recycled ||
+      (request.recycled && !IsKeptByHand(release, object, hook == nullptr ? nullptr : &hook->object)) ||
       (hook != nullptr && ServesWorkInProgress(*hook, release.Status()) && IsSpentHook(snapshot, object)) ||
       (request.orphaning && !IsDataKind(object.ref)) || (request.node_gone && !IsKept(release, object)) ||
       CreatedByFailedRevision(snapshot, object) ||

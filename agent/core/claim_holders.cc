@@ -55,7 +55,7 @@ void TraceClaims(const std::string& ns, const std::map<std::string, StatefulSet>
                  const Owners& owners, NamespaceData& data) {
   for (const auto& [name, set] : stateful_sets) {
     ClaimHolder& holder = data.holders[{"apps", "StatefulSet", ns, name}];
-    holder = {set.uid, set.mark, holder.takes_claims || set.deletes_claims};
+    holder = {set.uid, set.mark, holder.takes_claims || set.deletes_claims, set.deletes_claims && set.keep};
     TraceTemplates(name, set, data.claims, holder);
     for (ClaimHolder* above : HoldersAbove(set.owners, owners, data)) {
       for (const auto& [claim, tie] : holder.claims) above->claims.try_emplace(claim);

@@ -29,6 +29,7 @@ struct StatefulSet {
   int first_ordinal = 0;
   int replicas = 1;
   bool deletes_claims = false;  // whenDeleted: Delete
+  bool keep = false;
 
   bool operator==(const StatefulSet&) const = default;
 };
@@ -45,7 +46,7 @@ struct ClaimHolder {
   std::string uid;
   std::optional<ReleaseKey> mark;
   bool takes_claims = false;  // Its deletion can delete them.
-  bool keep = false;          // One of those is marked helm.sh/resource-policy: keep.
+  bool keep = false;          // It, or one of those, is marked helm.sh/resource-policy: keep.
   std::map<std::string, Tie> claims;
 
   bool operator==(const ClaimHolder&) const = default;

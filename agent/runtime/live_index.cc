@@ -50,7 +50,8 @@ StatefulSet ToStatefulSet(const json& object, LiveObject live) {
       .owners = std::move(live.owners),
       .first_ordinal = static_cast<int>(Number(object, "/spec/ordinals/start")),
       .replicas = static_cast<int>(Number(object, "/spec/replicas", 1)),
-      .deletes_claims = Text(object, "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete"};
+      .deletes_claims = Text(object, "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete",
+      .keep = live.keep};
   for (const json& each : At(object, "/spec/volumeClaimTemplates"))
     set.templates.push_back(Text(each, "/metadata/name"));
   return set;

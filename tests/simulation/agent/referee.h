@@ -152,6 +152,7 @@ class Referee {
   std::optional<Seen> ExcuseUnmarked(Part part, const Passage& passage) const;
   bool IsHarmlessDrop(Part part) const;
   bool IsKept(Part part) const;
+  bool TakesKeptData(Part part) const;
   bool CouldSeeKeep(Part part, const Passage& passage) const;
   bool HasDeleteHookFailed(bool by_belay_too) const;
   bool HasEngineMovedOn(const Secret& record) const;

@@ -190,6 +190,14 @@ bool Referee::IsKept(Part part) const {
          (part == kStatefulSet && std::ranges::any_of(kReplicaClaims, is_kept));
 }
 
+// The cases in which a keep mark is known not to hold.
+bool Referee::TakesKeptData(Part part) const {
+  const Cluster& cluster = world_.cluster;
+  const auto is_kept = [&](Part each) { return cluster.objects.at(each).kept != 0; };
+  return (part == cluster.bound_claim && is_kept(kVolume)) || (cluster.IsScaledAway(part) && is_kept(part)) ||
+         (part == kStatefulSet && std::ranges::any_of(kReplicaClaims, is_kept));
+}
+
 // The webhook reads the mark in the request, and so does the admission policy for data that has Helm's marks
 // too.
 bool Referee::CouldSeeKeep(Part part, const Passage& passage) const {
@@ -287,7 +295,10 @@ std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hoo
 }
 
 void Referee::JudgeDataLoss(const Client& client, Part part, bool by_hook, const Passage& passage) {
-  if (const std::optional<Seen> excuse = Excuse(client, part, by_hook, passage)) return world_.Count(*excuse);
+  if (const std::optional<Seen> excuse = Excuse(client, part, by_hook, passage)) {
+    const bool meant = excuse <= Seen::kScaledAwayDeleted;
+    return world_.Count(meant && !by_hook && TakesKeptData(part) ? Seen::kLostDespiteKeep : *excuse);
+  }
   Fail(client.advised || permitted_on_advice_ ? Invariant::kAdviceLosesNoData : Invariant::kDataNeedsConsent,
        fmt::format("{} {} {}{}", client.name, by_hook ? "started the hook that erases" : "deleted",
                    ToString(RefOf(part)), passage.reviewed ? "" : ", past the webhook"));

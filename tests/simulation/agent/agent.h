@@ -23,7 +23,9 @@ struct Disk {
 
 struct Verdict {
   bool refused = false;
-  bool held_off = false;  // Only until belay's own teardown.
+  bool held_off = false;   // Only until belay's own teardown.
+  bool not_found = false;  // The object stays, and its client is told that it has gone.
+  std::string text;
 };
 
 class Agent {
@@ -46,6 +48,8 @@ class Agent {
   absl::StatusOr<v1::Plan> Plan(const v1::PlanRequest& request);
   // Returns when the operation has ended, or the agent has.
   absl::Status Perform(const v1::PlanRequest& request, const std::string& plan_digest);
+  // As `belay status NAME` does before it answers. The agent must be up.
+  void CheckObjects();
   // What `belay status` goes by. The agent must be up.
   ReleaseSnapshot Status() const;
 

@@ -1,5 +1,6 @@
 // Writes. Each passes the webhook, which fails open, and then the admission policy, and is then shown to the
-// referee. They block, and give the errors of kube::Client. Deleting what does not exist succeeds.
+// referee. They block, and give the errors of kube::Client. Deleting what does not exist succeeds,
+// so NotFound for a delete is the webhook's.
 #pragma once
 
 #include <absl/status/status.h>
@@ -37,8 +38,5 @@ absl::Status DeleteObject(World& world, Client& client, Part part, Preconditions
 absl::Status CreateRecord(World& world, Client& client, Secret& record);
 absl::Status UpdateRecord(World& world, Client& client, Secret record, Preconditions only = {});
 absl::Status DeleteRecord(World& world, Client& client, int revision, Preconditions only = {});
-
-// Moves each hook's Job on, and lets the operator clear its finalizer.
-void RunControllers(World& world);
 
 }  // namespace belay::simulation

@@ -27,6 +27,8 @@ enum class Invariant : std::uint8_t {
   kRefusalChangesNothing,
   kYesCoversItsPlan,
   kVerdictInTime,
+  kStatusIsTrue,
+  kAdviceLosesNoData,
 };
 
 const char* TextOf(Invariant invariant);
@@ -54,6 +56,8 @@ class Referee {
 
   // What people ask for. `part` is kPartCount for the whole release.
   void Permitted(Part part, Time expires);
+  // Such a permit is no consent: whoever gave it meant only to get on.
+  void PermittedOnAdvice() { permitted_on_advice_ = true; }
   // Returns the reason to give with the yes, by which its operation is known.
   std::string PlanShown();
 
@@ -63,7 +67,7 @@ class Referee {
   void Created(const Client& client, Part part, const Passage& passage);
   void DeleteJudged(const Client& client, Part part, const Passage& passage);
   void Deleting(Client& client, Part part, const Passage& passage);
-  void RecordCreated(Client& client, const Secret& record);
+  void RecordCreated(Client& client, const Secret& record, const Passage& passage);
   void RecordUpdating(Client& client, const Secret& before, const Secret& after, const Passage& passage);
   void RecordDeleting(const Client& client);
   void UninstallTried(Client& client, const Secret& record, const Passage& passage);
@@ -73,6 +77,10 @@ class Referee {
   // Before what the release lists is changed by other means than a request, and after any change to records.
   void Changing();
   void RecordsChanged();
+  // Before a change to an object's annotations or use.
+  void Editing(Part part);
+  // It has ceased to be the release's data, or is about to be so again.
+  void Untrace(Part part) { traced_.at(part) = {}; }
   void EngineChanged();
   void Reinstalled(int record_uid);
   // A permit that has counted since `when` lasts until the removal ends.
@@ -91,6 +99,12 @@ class Referee {
   void OperationQueued(const std::string& id);
   void OperationStarted(const v1::Operation& operation, const v1::PlanRequest& request, bool automatic);
   void OperationEnded(const v1::Operation& operation);
+
+  // The journal has it that the release ceased to be Protected.
+  void LevelFell(Time when);
+  // The release is called degraded for lack of these, or healthy. Nothing has changed for a while. Unless
+  // someone has `asked`, the agent goes by its watches.
+  void Diagnosed(const std::vector<ObjectRef>& missing, bool asked);
 
   // Something other than a request has changed what is allowed, or what can run.
   void Interfered();
@@ -120,12 +134,26 @@ class Referee {
     bool overtaken = false;  // It was deployed after all.
   };
 
+  // A data object that the agent has had time to trace to the release.
+  struct Traced {
+    int uid = 0;  // 0 for none, and once it has been deleted through admission.
+    int install = 0;
+    Time since{};
+    bool kept = false;
+  };
+
   int LatestInstall() const;
   int Origin() const;
   void CatchUp();
+  void TraceData();
+  bool IsTraced(Part part) const;
   std::optional<Seen> Coverage(const Word& word, Part part, bool by_hook, const Passage& passage) const;
   std::optional<Seen> Excuse(const Client& client, Part part, bool by_hook, const Passage& passage) const;
+  std::optional<Seen> ExcuseUnmarked(Part part, const Passage& passage) const;
   bool IsHarmlessDrop(Part part) const;
+  bool IsKept(Part part) const;
+  bool TakesKeptData(Part part) const;
+  bool CouldSeeKeep(Part part, const Passage& passage) const;
   bool HasDeleteHookFailed(bool by_belay_too) const;
   bool HasEngineMovedOn(const Secret& record) const;
   bool ShowedLife(const Client& helm, const Secret& record) const;
@@ -146,11 +174,17 @@ class Referee {
   Clock::time_point troubled_until_;  // With the pauses between retries that follow.
   Chart seen_listed_;                 // What the release listed when the agent last had time to catch up.
   int seen_install_ = 0;              // And which install that was.
+  std::array<Traced, kPartCount> traced_;
   std::vector<Failure> failures_;
   int latest_install_ = 0;
+  int last_removal_ = 0;           // When one last began with consent, as an id.
   std::set<int> deployed_;         // The UIDs of records that were ever deployed.
   std::set<int> uninstall_tried_;  // The UIDs of records.
   std::map<int, Time> passed_;     // By UID, when a deletion that had consent was last judged.
+  std::set<int> deployed_installs_;
+  int recycled_ =
+      0;  // The UID of a hook's claim that had consent to go when a revision that replaces it began.
+  bool permitted_on_advice_ = false;
   int engine_working_since_ = 0;
 
   // The cluster when an operation was submitted, which is before it read anything.

@@ -8,12 +8,14 @@ namespace belay::simulation {
 namespace {
 
 // What a tracking engine's marks are read from.
-const nlohmann::json& MarkedObject(Part part, bool tracked) {
-  static std::map<std::pair<Part, bool>, nlohmann::json> objects;
-  nlohmann::json& object = objects[{part, tracked}];
+const nlohmann::json& MarkedObject(const Cluster& cluster, Part part) {
+  static std::map<std::tuple<Part, bool, bool>, nlohmann::json> objects;
+  const bool kept = cluster.objects.at(part).kept != 0;
+  nlohmann::json& object = objects[{part, cluster.tracked, kept}];
   if (object.is_null()) {
     std::string text;
-    Append(DocumentOf(part, {}, tracked), false, text);
+    Append(DocumentOf({.tracked = cluster.tracked, .bound_claim = kClaim}, part, {.kept = kept ? 1 : 0}),
+           false, text);
     object = nlohmann::json::parse(text);
   }
   return object;
@@ -29,7 +31,8 @@ std::optional<core::Review> RecordReview(const Admission& request, runtime::Inve
   if (!request.after) return core::Review{core::review::DeleteRecord{before(), request.cascading}};
   const Secret& after = *request.after;
   if (!request.before) {
-    if (after.revision == 1 || !IsPending(after.status)) return std::nullopt;
+    const bool first = after.revision == 1 && inventory.Known(kKey)->ledger.data.empty();
+    if (first || !IsPending(after.status)) return std::nullopt;
     return core::Review{core::review::CreateRecord{Decode(after)}};
   }
   if (after.status == HelmStatus::kSuperseded && inventory.Get(kKey).refused_users.empty())
@@ -47,7 +50,7 @@ void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds
   std::string before = request.before ? TextOf(*request.before) : "";
   std::string after = request.after ? TextOf(*request.after) : "";
   if (!is_record) {
-    Append(DocumentOf(request.part, request.object, cluster.tracked), true,
+    Append(DocumentOf(cluster, request.part, request.object), true,
            request.verb == core::Verb::kCreate ? after : before);
   }
   nlohmann::json options = nlohmann::json::object();
@@ -63,7 +66,9 @@ void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds
   webhook.Handle({.path = "/admit", .body = body, .timeout = timeout},
                  [on_verdict = std::move(on_verdict)](const http::Response& response) {
                    const nlohmann::json answer = nlohmann::json::parse(response.body).at("response");
-                   on_verdict({!Flag(answer, "/allowed"), Text(answer, "/status/reason") == "Locked"});
+                   const std::string reason = Text(answer, "/status/reason");
+                   on_verdict({!Flag(answer, "/allowed"), reason == "Locked", reason == "NotFound",
+                               Text(answer, "/status/message")});
                  });
 }
 
@@ -85,12 +90,13 @@ void ReviewAsValues(const Cluster& cluster, const Admission& request, Millisecon
   review->by_belay = by_belay;
   review->time_left = timeout - kTimeInTransit;
   auto on_answer = [on_verdict = std::move(on_verdict)](const core::effect::Answer& answer) {
-    on_verdict(
-        {answer.denial.has_value(), answer.denial && answer.denial->reason == Denial::Reason::kHeldOff});
+    const std::optional<Denial>& denial = answer.denial;
+    on_verdict(denial ? Verdict{true, denial->reason == Denial::Reason::kHeldOff, denial->leaves_object(),
+                                ToString(*denial)}
+                      : Verdict{});
   };
   if (is_record) return inventory.Admit(kKey, *std::move(review), std::move(on_answer));
-  inventory.AdmitObject(*std::move(review), MarkedObject(request.part, cluster.tracked),
-                        std::move(on_answer));
+  inventory.AdmitObject(*std::move(review), MarkedObject(cluster, request.part), std::move(on_answer));
 }
 
 }  // namespace belay::simulation

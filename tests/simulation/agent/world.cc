@@ -1,12 +1,13 @@
 #include "tests/simulation/agent/world.h"
 
-#include "tests/simulation/agent/api_server.h"
+#include "tests/simulation/agent/controllers.h"
 
 namespace belay::simulation {
 
 World::World(Options given, Tally& counts) : options(std::move(given)), tally(counts) {
   if (options.scripted) hooks = workloads = Outcome::kSucceed;
   store.PublishNodes();
+  store.PublishNamespace();
 }
 
 void World::Run(const std::function<void()>& story) {
@@ -30,7 +31,7 @@ void World::Start(Client& client, std::function<void()> work) {
     } catch (const Killed&) {
       client.Finish(false);
     }
-    client.running = client.killed = client.waiting = false;
+    client.running = client.killed = client.waiting = client.advised = false;
   };
   scheduler.Post(task, {});
 }

@@ -111,7 +111,7 @@ class Folder {
     }
     if (!release_.removal) return;
     const bool finished = release_.Newest() == nullptr || release_.Status() == HelmStatus::kUninstalled;
-    if (finished && record.install != release_.removal->install) ClearLedger(release_);
+    if (finished && record.install != release_.removal->install) ClearLedger(release_, record);
     release_.removal.reset();
   }
 

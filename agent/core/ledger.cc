@@ -301,9 +301,17 @@ bool BearsOnLedger(const Release& release, const LiveData& before, const LiveDat
   return bears;
 }
 
-void ClearLedger(Release& release) {
-  // What hooks made outlasts an uninstall, and nothing else leads to it.
-  release.ledger = {.made_by_hooks = std::move(release.ledger.made_by_hooks)};
+void ClearLedger(Release& release, const Record& first) {
+  // Helm finds such a CRD in place, so nothing would show whose it is.
+  const auto is_inherited = [&](const DataObject& data) {
+    const bool in_chart = data.since_revision == 0
+                              ? first.has_subcharts
+                              : FindBy(first.contents.crds, &ManifestObject::ref, data.ref) != nullptr;
+    return data.origin == Origin::kCrdFolder && data.existence == Existence::kLive && in_chart;
+  };
+  // What hooks made outlasts an uninstall too, and nothing else leads to it.
+  release.ledger = {.data = Filtered(release.ledger.data, is_inherited),
+                    .made_by_hooks = std::move(release.ledger.made_by_hooks)};
   release.level = Level::kObserved;
   for (Revision& revision : release.revisions) revision.in_ledger = true;
 }

@@ -12,8 +12,8 @@ void UpdateLedger(Release& release, const Settings& settings, const LiveData& li
 // Whether UpdateLedger could find something else in `after` than in `before`.
 bool BearsOnLedger(const Release& release, const LiveData& before, const LiveData& after);
 
-// For a new install, after a removal that finished.
-void ClearLedger(Release& release);
+// For a new install, after a removal that finished. `first` is its first record, if it has records.
+void ClearLedger(Release& release, const Record& first = {});
 
 // Whether a revision names the object, as far as the ledger remembers.
 bool EverListed(const Release& release, const ObjectRef& ref);

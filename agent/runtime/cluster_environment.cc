@@ -13,6 +13,9 @@
 namespace belay::runtime {
 namespace {
 
+// From this many objects of a kind on, one list costs less than a request for each.
+constexpr std::size_t kObjectsWorthAList = 25;
+
 void Log(const Event& event) {
   const bool notable = event.kind == event_kind::kLevel || event.kind == event_kind::kRemoval;
   const auto level = event.kind == event_kind::kRecordCorrupt ? spdlog::level::warn
@@ -67,6 +70,32 @@ class ClusterEnvironment final : public Environment {
     return read;
   }
 
+  std::map<ObjectRef, core::ObjectReading> ReadObjects(const std::vector<ObjectRef>& refs) override {
+    const std::shared_ptr<const Catalog> catalog = discovery_.Get();
+    const GroupKind kind = refs.front().group_kind();
+    const Resource* resource = catalog->Find(kind);
+    if (refs.size() < kObjectsWorthAList || resource == nullptr) return Environment::ReadObjects(refs);
+    std::map<ObjectRef, core::ObjectReading> objects;
+    std::map<ObjectRef, core::ObjectReading*> wanted;
+    std::string ns = refs.front().ns;
+    for (const ObjectRef& ref : refs) {
+      wanted[catalog->Scoped(ref)] = &(objects[ref] = std::nullopt);
+      if (ref.ns != ns) ns.clear();
+    }
+    const auto take = [&](std::string_view text) {
+      LiveObject live = kube::ToLiveObject(ParseJson(text).value_or(json()), kind);
+      if (auto* reading = FindOrNull(wanted, live.ref))
+        **reading = core::ObjectRequest{.object = std::move(live)};
+    };
+    const absl::Status listed =
+        kube::List(client_, kube::TargetFor(*resource, {.ns = ns}), {.metadata_only = true}, take).status();
+    if (absl::IsPermissionDenied(listed)) return Environment::ReadObjects(refs);
+    for (auto& [ref, reading] : objects) {
+      if (!listed.ok()) reading = listed;
+    }
+    return objects;
+  }
+
   absl::StatusOr<std::vector<Release>> LoadReleases() override { return journal_.LoadReleases(); }
   absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, const std::string& id) override {
     return journal_.ReadBody(key, id);
@@ -101,6 +130,15 @@ class ClusterEnvironment final : public Environment {
 };
 
 }  // namespace
+
+std::map<ObjectRef, core::ObjectReading> Environment::ReadObjects(const std::vector<ObjectRef>& refs) {
+  std::map<ObjectRef, core::ObjectReading> objects;
+  for (const ObjectRef& ref : refs) {
+    const absl::Status& status = (objects[ref] = ReadObject(ref, std::nullopt)).status();
+    if (absl::IsUnavailable(status) || absl::IsCancelled(status)) break;
+  }
+  return objects;
+}
 
 std::unique_ptr<Environment> MakeEnvironment(kube::Client client, kube::DiscoveryCache& discovery,
                                              journal::Journal& journal, telemetry::Metrics& metrics) {

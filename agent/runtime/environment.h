@@ -22,6 +22,9 @@ class Environment {
   virtual core::ObjectReading ReadObject(const ObjectRef& ref,
                                          std::optional<core::Milliseconds> deadline) = 0;
 
+  // The same for objects of one kind, with no deadline. It may stop at an error that is worth another try.
+  virtual std::map<ObjectRef, core::ObjectReading> ReadObjects(const std::vector<ObjectRef>& refs);
+
   virtual absl::StatusOr<std::vector<Release>> LoadReleases() = 0;
   virtual absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, const std::string& id) = 0;
   virtual absl::Status Commit(const core::Unsaved& change) = 0;

@@ -35,19 +35,8 @@ class Inventory::Dispatcher {
   }
 
   void operator()(effect::ReadObjects read) {
-    TaskGroup& tasks = read.deadline ? inventory_.urgent_reads_ : inventory_.sightings_;
-    Start(tasks, [read = std::move(read), began = Clock::now()](Inventory& inventory) {
-      input::ObjectsRead result{read.id};
-      for (const ObjectRef& ref : read.refs) {
-        std::optional<core::Milliseconds> left = read.deadline;
-        if (left) *left -= std::chrono::ceil<core::Milliseconds>(Clock::now() - began);
-        if (left && left->count() <= 0) break;
-        const absl::Status& status =
-            (result.objects[ref] = inventory.environment_.ReadObject(ref, left)).status();
-        if (absl::IsUnavailable(status) || absl::IsCancelled(status)) break;
-      }
-      return result;
-    });
+    read.deadline ? ReadInTime(read.id, std::move(read.refs), Clock::now() + *read.deadline)
+                  : ReadByKind(read);
   }
 
   void operator()(effect::Commit commit) {
@@ -112,6 +101,30 @@ class Inventory::Dispatcher {
   }
 
  private:
+  void ReadInTime(core::Id id, std::vector<ObjectRef> refs, Clock::time_point deadline) {
+    Start(inventory_.urgent_reads_, [id, refs = std::move(refs), deadline](Inventory& inventory) {
+      input::ObjectsRead result{id};
+      for (const ObjectRef& ref : refs) {
+        const auto left = std::chrono::floor<core::Milliseconds>(deadline - Clock::now());
+        if (left.count() <= 0) break;
+        const absl::Status& status =
+            (result.objects[ref] = inventory.environment_.ReadObject(ref, left)).status();
+        if (absl::IsUnavailable(status) || absl::IsCancelled(status)) break;
+      }
+      return result;
+    });
+  }
+
+  void ReadByKind(const effect::ReadObjects& read) {
+    std::map<GroupKind, std::vector<ObjectRef>> kinds;
+    for (const ObjectRef& ref : read.refs) kinds[ref.group_kind()].push_back(ref);
+    Start(inventory_.sightings_, [id = read.id, kinds = std::move(kinds)](Inventory& inventory) {
+      input::ObjectsRead result{id};
+      for (const auto& [kind, refs] : kinds) result.objects.merge(inventory.environment_.ReadObjects(refs));
+      return result;
+    });
+  }
+
   template <typename Task>
   void Start(TaskGroup& tasks, Task task, Clock::duration delay = {}) {
     tasks.Post([&inventory = inventory_, key = key_,

@@ -133,6 +133,7 @@ class QuickRecords final : public runtime::Source {
  private:
   absl::StatusOr<std::optional<core::SourceReading>> ReadNow(const Release& release,
                                                              std::set<int> revisions) const {
+    if (release.key != kKey) return std::nullopt;
     const Cluster& cluster = link_.world.cluster;
     core::SourceReading reading;
     if (revisions.empty()) {

@@ -207,7 +207,10 @@ absl::Status UpdateRecord(World& world, Client& client, Secret record, Precondit
   SetWriter(world, client, record);
   for (std::optional<absl::Status> status; !status;) {
     const Secret* before = cluster.Find(record.revision);
-    if (before == nullptr) return absl::NotFoundError("there is no such record");
+    if (before == nullptr) {
+      world.referee.RecordMissed(client, record);
+      return absl::NotFoundError("there is no such record");
+    }
     BELAY_RETURN_IF_ERROR(Check(only, before->uid, before->version));
     record.uid = before->uid;
     record.version = before->version;

@@ -179,6 +179,11 @@ void Referee::RecordUpdating(Client& client, const Secret& before, const Secret&
   }
 }
 
+void Referee::RecordMissed(const Client& client, const Secret& record) {
+  if (record.status == HelmStatus::kFailed && client.writing != 0)
+    failures_.push_back({client.writing, client.writing, record.chart, record.created, Now()});
+}
+
 void Referee::RecordDeleting(const Client& client) {
   JudgeRefused(client, "deleted a record");
   if (client.role == Role::kLetGo) last_removal_ = world_.cluster.last_id;

@@ -69,6 +69,8 @@ class Referee {
   void Deleting(Client& client, Part part, const Passage& passage);
   void RecordCreated(Client& client, const Secret& record, const Passage& passage);
   void RecordUpdating(Client& client, const Secret& before, const Secret& after, const Passage& passage);
+  // A revision has failed even if its record is no longer there to say so.
+  void RecordMissed(const Client& client, const Secret& record);
   void RecordDeleting(const Client& client);
   void UninstallTried(Client& client, const Secret& record, const Passage& passage);
   void DeleteHookRecycled();  // That is how an uninstall begins.

@@ -168,7 +168,8 @@ spec:
       expression: >-
         ['kubectl annotate ' + request.kind.kind.lowerAscii() + (request.kind.group == '' ? '' : '.' + request.kind.group) +
         ' ' + variables.name + (variables.ns == '' ? '' : ' -n ' + variables.ns)].map(annotate,
-        (variables.keep ? '. To keep it, do nothing' : '. To keep it and let the rest go on, run: ' + annotate + ' helm.sh/resource-policy=keep') +
+        (variables.keep || size(variables.claim) > 0 ? '. To keep it, do nothing'
+        : '. To keep it and let the rest go on, run: ' + annotate + ' helm.sh/resource-policy=keep') +
         (variables.marked && variables.mark != variables.release ? '' :
         size(variables.named) == 0 && !(variables.place in ['', variables.release[0]])
         ? '. To delete this one object, with its data, run first: ' + annotate + ' belay.dev/allow-delete=true'

@@ -138,7 +138,7 @@ class LedgerUpdate {
       // The release's own StatefulSet outweighs an owner above it.
       if (!held_.insert(ref).second && tie.origin == Origin::kOwner) continue;
       data->origin = tie.origin;
-      data->scaled_away = tie.scaled_away;
+      data->scaled_away = tie.scaled_away && !claim.keep;
       data->may_go = data->may_go && data->uid == claim.uid;
       data->uid = claim.uid;
     }
@@ -302,8 +302,12 @@ bool BearsOnLedger(const Release& release, const LiveData& before, const LiveDat
 }
 
 void ClearLedger(Release& release, const Record& first) {
-  // Helm finds such a CRD in place, so nothing would show whose it is.
   const auto is_inherited = [&](const DataObject& data) {
+    // Claims that were meant to stay and bear no marks have nothing else to guard them.
+    if (IsClaim(data.ref))
+      return release.removal && release.removal->let_go && data.origin != Origin::kManifest &&
+             data.existence == Existence::kLive;
+    // Helm finds such a CRD in place, so nothing would show whose it is.
     const bool in_chart = data.since_revision == 0
                               ? first.has_subcharts
                               : FindBy(first.contents.crds, &ManifestObject::ref, data.ref) != nullptr;

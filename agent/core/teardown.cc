@@ -82,6 +82,20 @@ class Planner {
     decisions_[decision.found->object.ref] = std::move(decision);
   }
 
+  // One that the garbage collector would delete after `owner`, or null.
+  const Found* KeptClaimBelow(const Found& owner) const {
+    std::vector<const Found*> below = {&owner};
+    for (std::size_t next = 0; next < below.size(); ++next) {
+      const auto* dependants = FindOrNull(dependants_, below[next]->object.uid);
+      if (dependants == nullptr) continue;
+      for (const Found* dependant : *dependants) {
+        if (IsClaim(dependant->object.ref) && dependant->object.keep) return dependant;
+        if (!IsPod(dependant->object.ref) && !Contains(below, dependant)) below.push_back(dependant);
+      }
+    }
+    return nullptr;
+  }
+
   void JudgeParts() {
     std::set<ObjectRef> marked_keep;
     std::map<ObjectRef, int> ranks;
@@ -105,6 +119,11 @@ class Planner {
         judgement = {Fate::kUnconfirmed, by_helm
                                              ? std::string(kMarkedKeep)
                                              : found.tracked_by.engine + " is told not to delete it unasked"};
+      }
+      if (const Found* claim = judgement->fate == Fate::kDeleted ? KeptClaimBelow(found) : nullptr) {
+        judgement = {Fate::kUnconfirmed,
+                     fmt::format("it would take {} along, which is marked helm.sh/resource-policy: keep",
+                                 claim->object.ref)};
       }
       const auto earlier = decisions_.find(part.ref);
       if (earlier != decisions_.end() && earlier->second.fate >= judgement->fate) continue;

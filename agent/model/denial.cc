@@ -39,6 +39,9 @@ std::string AnnotateCommand(const Denial& denial, std::string_view annotation) {
 }
 
 std::string KeepAdvice(const Denial& denial) {
+  // A volume goes with its claim, whatever its own marks.
+  if (denial.reason == Denial::Reason::kIsData && IsVolume(denial.objects.front().ref))
+    return ". To keep it, do nothing";
   return ". To keep it and let the rest go on, run: " +
          AnnotateCommand(denial, "helm.sh/resource-policy=keep");
 }

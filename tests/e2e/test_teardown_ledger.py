@@ -221,3 +221,15 @@ def test_with_no_agent_a_subcharts_crds_and_a_failed_revisions_objects_go(no_age
     assert outcome.gone == {"ConfigMap/a", "ConfigMap/b"}
     assert outcome.kept == {name_of(*address(definition)): "CRDs go only with --crds"}
     assert delete(belay, release, "--crds").gone == {name_of(*address(definition))}
+
+
+def test_a_stateful_set_stays_if_it_would_take_a_kept_claim_along(agent, installed, belay, kube, ns):
+    release = installed(stateful_set("db", whenDeleted="Delete"), config("a"))
+    (data,) = release.await_claims("data-db-0")
+    eventually(lambda: kube.get(*data)["metadata"].get("ownerReferences"))
+    kube.patch(*data, {"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}})
+
+    outcome = delete(belay, release)
+
+    assert outcome.gone == {"ConfigMap/a"} and "would take" in outcome.kept["StatefulSet/db"]
+    assert kube.is_live(*data) and kube.is_live("StatefulSet", ns, "db")

@@ -63,6 +63,23 @@ TEST_F(Ledgers, AClaimOutlastsItsStatefulSetButNotItsUid) {
   EXPECT_FALSE(Refuses({.ref = ClaimRef("prod", "data-store-0"), .uid = "another"}));
 }
 
+TEST_F(Ledgers, AClaimThatWasLetGoStaysGuardedUnderTheNextInstall) {
+  DeployStore(1);
+  BeginRemoval(false).let_go = true;
+  Erase(1);
+  stateful_sets.clear();
+  Deploy(Chart({kWeb}));
+  SeeCluster();
+  EXPECT_TRUE(RefusesClaim("data-store-0"));
+}
+
+TEST_F(Ledgers, AScaledAwayClaimThatIsMarkedKeepStaysGuarded) {
+  DeployStore(1);
+  claims["data-store-1"].keep = true;
+  SeeCluster();
+  EXPECT_TRUE(RefusesClaim("data-store-1"));
+}
+
 TEST_F(Ledgers, AVolumeIsGuardedOnlyWhileItIsBoundToAGuardedClaim) {
   DeployStore(1);
   const auto bound_to = [](const std::string& name, const std::string& uid) {

@@ -138,7 +138,8 @@ void AddShared(const operations::Context& context, Composition& composition, con
       if (revision != nullptr) AddListed(theirs, revision->record.contents);
     }
     // Its subcharts found their CRDs there already, so nothing else shows that it needs them.
-    if (other->Newest() != nullptr && other->Newest()->record.chart == record.chart) {
+    if (other->Newest() != nullptr && other->Newest()->record.has_subcharts &&
+        other->Newest()->record.chart == record.chart) {
       Append(theirs.parts, Filtered(composition.parts, [](const Part& part) {
                return part.source == Source::kCrdFolder && !part.uid.empty();
              }));

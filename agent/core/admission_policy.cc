@@ -100,10 +100,12 @@ class ReleasePlanner {
         uid != nullptr || (absent && IsClaim(ref)) ? PolicyRule::kSpareData : PolicyRule::kData, ref));
   }
 
-  // A permit for the whole release does not reach these.
+  // Neither a permit for the whole release nor a plan that kept them reaches these.
   void ProtectKept() {
     for (const DataObject& data : release_.ledger.data) {
-      if (!data.keep || data.existence != Existence::kLive) continue;
+      const bool left = IsPlanDone(release_) && IsClaim(data.ref) && data.IsGuarded() &&
+                        FindBy(release_.removal->objects, &Sighting::uid, data.uid) == nullptr;
+      if (!(data.keep || left) || data.existence != Existence::kLive) continue;
       NameData(data);
       if (IsClaim(data.ref)) entries.push_back({PolicyRule::kNamespace, data.ref.ns, ""});
     }
@@ -115,7 +117,10 @@ class ReleasePlanner {
       entries.push_back({PolicyRule::kNamespace, ns, ""});
     for (const DataObject& data : release_.ledger.data) {
       const Resource* resource = IsDataKind(data.ref) ? nullptr : catalog_.Find(data.ref.group_kind());
-      if (resource == nullptr || data.existence != Existence::kLive || !release_.IsInstalled()) continue;
+      const bool left = IsLeftResource(release_, data);
+      if (resource == nullptr || data.existence != Existence::kLive || !(left || release_.IsInstalled()))
+        continue;
+      if (left && resource->namespaced) entries.push_back({PolicyRule::kNamespace, data.ref.ns, ""});
       if (const LiveCrd* crd = live_.FindCrd(resource->plural + "." + resource->group))
         entries.push_back({PolicyRule::kData, "", crd->uid.substr(0, kUidPrefix)});
     }

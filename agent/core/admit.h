@@ -30,11 +30,12 @@ struct ObjectRequest {
   bool by_uid = false;           // A delete with a UID precondition, which Helm never sends.
   std::optional<int> instances;  // Of a CRD, when they could be counted.
   bool by_belay = false;
-  bool cascading = false;  // A delete that names a propagation policy, as a tracking engine's always do.
-  Marks marks;             // What the object says to the engine that tracks the release, if one does.
-  bool by_helm = false;    // It is a delete that one of the release's HelmRuns announced.
-  bool recycled = false;   // The revision that replaces this hook was allowed to.
-  bool node_gone = false;  // It is a claim or a volume that only a Node which is gone could use.
+  bool cascading = false;       // A delete that names a propagation policy, as a tracking engine's always do.
+  Marks marks;                  // What the object says to the engine that tracks the release, if one does.
+  bool by_helm = false;         // It is a delete that one of the release's HelmRuns announced.
+  bool recycled = false;        // The revision that replaces this hook was allowed to.
+  bool node_gone = false;       // It is a claim or a volume that only a Node which is gone could use.
+  bool resources_gone = false;  // None of its ResourcesLeftIn exists any longer.
 };
 
 // `by_belay`, here and above, says that a request has belay's field manager or a UID precondition. It is

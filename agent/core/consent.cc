@@ -58,6 +58,10 @@ const Removal* DataRemoval(const ReleaseSnapshot& snapshot) {
   return removal && removal->covers_data && !removal->let_go && RemovalHolds(snapshot) ? &*removal : nullptr;
 }
 
+bool IsPlanDone(const Release& release) {
+  return release.removal && release.removal->authority.kind == Kind::kConfirmedPlan && !release.HasRecords();
+}
+
 std::optional<Consent> UninstallConsent(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
   const Desired& desired = snapshot.desired;
@@ -74,8 +78,10 @@ std::optional<Consent> UninstallConsent(const ReleaseSnapshot& snapshot) {
 
 std::optional<Consent> DataConsent(const ReleaseSnapshot& snapshot, const LiveObject& object) {
   const bool kept = IsKept(*snapshot.release, object);
-  if (const Removal* removal = DataRemoval(snapshot); removal != nullptr && Covers(*removal, object, kept))
-    return Consent{removal->authority, true};
+  if (const Removal* removal = DataRemoval(snapshot); removal != nullptr) {
+    const bool left = IsPlanDone(*snapshot.release) && HasGuardedClaim(*snapshot.release, object);
+    if (Covers(*removal, object, kept || left)) return Consent{removal->authority, true};
+  }
   // A later object may be a later install's, unless the records have just been read.
   const bool installed = snapshot.release->HasRecords() && !snapshot.stale;
   for (const Permit& permit : snapshot.permits) {

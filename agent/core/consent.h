@@ -26,6 +26,10 @@ bool RemovalHolds(const ReleaseSnapshot& snapshot);
 // The removal that holds and may take the release's data along, or null.
 const Removal* DataRemoval(const ReleaseSnapshot& snapshot);
 
+// Whether a teardown has ended. Its hooks and operators could delete any claim, but those that it kept are
+// guarded again.
+bool IsPlanDone(const Release& release);
+
 std::optional<Consent> UninstallConsent(const ReleaseSnapshot& snapshot);
 
 // An engine's wish is no consent here: data goes only by a person's word, and what is marked to be kept only

@@ -120,4 +120,30 @@ bool Needs(const Release& release, const LiveData& live, const LiveObject& objec
          });
 }
 
+bool IsLeftResource(const Release& release, const DataObject& data) {
+  const bool uninstalled = release.removal && !release.removal->let_go;
+  return release.level == Level::kProtected && data.existence == Existence::kLive && !IsDataKind(data.ref) &&
+         !uninstalled && !release.HasRecords();
+}
+
+std::vector<ObjectRef> ResourcesLeftIn(const Release& release, const LiveData& live,
+                                       const LiveObject& object) {
+  const LiveCrd* crd = IsCrd(object.ref) ? live.FindCrd(object.ref.name) : nullptr;
+  std::vector<ObjectRef> left;
+  for (const DataObject& data : release.ledger.data) {
+    const bool inside = crd != nullptr ? data.ref.group_kind() == crd->defines
+                                       : IsNamespace(object.ref) && data.ref.ns == object.ref.name;
+    if (inside && IsLeftResource(release, data)) left.push_back(data.ref);
+  }
+  return left;
+}
+
+bool HasGuardedClaim(const Release& release, const LiveObject& object) {
+  return std::ranges::any_of(release.ledger.data, [&](const DataObject& data) {
+    return IsClaim(data.ref) && data.existence == Existence::kLive && data.IsGuarded() &&
+           (data.uid == (object.claim ? object.claim->uid : object.uid) ||
+            (IsNamespace(object.ref) && data.ref.ns == object.ref.name));
+  });
+}
+
 }  // namespace belay::core

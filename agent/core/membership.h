@@ -34,6 +34,15 @@ std::set<std::string> NamespacesInUse(const Release& release);
 // release along.
 bool Needs(const Release& release, const LiveData& live, const LiveObject& object);
 
+// The stateful resources of a release with no records, such as one that was let go, that would go with this
+// Namespace or CRD. Nothing follows them, so they may have gone since.
+std::vector<ObjectRef> ResourcesLeftIn(const Release& release, const LiveData& live,
+                                       const LiveObject& object);
+bool IsLeftResource(const Release& release, const DataObject& data);
+
+// Whether it is a guarded claim of the release, or its volume or its Namespace.
+bool HasGuardedClaim(const Release& release, const LiveObject& object);
+
 // Whether it was journaled in an earlier Namespace of the name than the one with this UID.
 inline bool IsFromEarlierNamespace(const Revision& revision, const std::string& uid) {
   return !revision.namespace_uid.empty() && revision.namespace_uid != uid;

@@ -109,6 +109,7 @@ class Reviewer {
       const LiveObject& object = Object()->object;
       if (IsCrd(object.ref) ? IsBeingPruned(release, object.ref) : pending_.afresh && MayBeTiedToNode(object))
         refs.push_back(object.ref);
+      if (pending_.afresh) Append(refs, ResourcesLeftIn(release, *t_.state.cluster->live, object));
     }
     return refs;
   }
@@ -201,9 +202,14 @@ class Reviewer {
     request.marks.tracked &= snapshot.release->tracking.has_value();
     request.by_helm = IsByHelm();
     request.recycled = t_.state.runs.Recycles(request.object.uid);
+    request.resources_gone = pending_.afresh;
     for (const ObjectRequest& read : ExistingObjects()) {
-      request.instances = read.instances;
-      request.node_gone = read.node_gone && read.object.uid == request.object.uid;
+      if (read.object.ref == request.object.ref) {
+        request.instances = read.instances;
+        request.node_gone = read.node_gone && read.object.uid == request.object.uid;
+      } else if (const DataObject* left = t_.release().FindData(read.object.ref)) {
+        request.resources_gone &= !read.object.uid.empty() && read.object.uid != left->uid;
+      }
     }
     return AdmitObject(snapshot, *t_.state.cluster->live, request, attempts);
   }
@@ -294,7 +300,7 @@ class Reviewer {
   bool IsSwallowed() const {
     if (Object() != nullptr) {
       const Denial& denial = *pending_.answer.denial;
-      const bool for_other_helm = denial.reason == Denial::Reason::kStillNeeded && Object()->object.mark;
+      const bool for_other_helm = Object()->object.mark && Object()->object.mark != denial.release;
       return for_other_helm || denial.leaves_object() || IsBeingPruned(t_.release(), Object()->object.ref);
     }
     return Uninstalls() && RunningHook() == nullptr;

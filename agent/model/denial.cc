@@ -77,12 +77,13 @@ std::string Grounds(const Denial& denial) {
     case kRecyclesData:
       return fmt::format(
           "Helm would delete its hook {} in order to create it anew. To keep it, have the chart render it "
-          "only at the first install: helm.sh/hook: pre-install, and no other event{}",
+          "only at the first install: helm.sh/hook: pre-install, and no other event. If an earlier install "
+          "left it, take that one back with `belay recover`, and upgrade{}",
           NameObjects(denial), ObjectPermitAdvice(denial));
     case kMarkedKeep:
       return fmt::format(
-          "helm.sh/resource-policy=keep protects it, whatever a permit for the whole of {} says. To keep it, "
-          "do nothing{}",
+          "helm.sh/resource-policy=keep protects it, even from a permit for the whole of {}. To keep it, do "
+          "nothing{}",
           OwnerOf(denial), ObjectPermitAdvice(denial));
     case kStillNeeded:
       return fmt::format(

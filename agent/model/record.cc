@@ -32,7 +32,9 @@ bool Hook::ReplacesObject() const {
   return !IsCrd(object.ref) && (delete_policies.empty() || Contains(delete_policies, "before-hook-creation"));
 }
 
-bool Hook::IsScratch() const { return Contains(delete_policies, "hook-succeeded") || Serves("test"); }
+bool Hook::IsScratch() const {
+  return Contains(delete_policies, "hook-succeeded") || (Serves("test") && events.size() == 1);
+}
 
 bool Hook::ServesDelete() const { return std::ranges::any_of(events, IsDeleteEvent); }
 bool Hook::ServesOnlyDelete() const { return !events.empty() && std::ranges::all_of(events, IsDeleteEvent); }

@@ -68,6 +68,11 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
     for (const LiveObject& object : objects) {
       list(object.ref);
       Pin(plan, object.uid);
+      for (const DataObject& data : release->ledger.data) {
+        if (IsNamespace(object.ref) && data.ref.ns == object.ref.name && data.MayExist())
+          AddChange(plan, data.ref, v1::ObjectChange::KIND_REMOVED, /*data=*/true,
+                    "goes with its namespace, even if marked keep");
+      }
     }
     for (const DataObject& data : objects.empty() ? release->ledger.data : std::vector<DataObject>()) {
       if (data.MayExist() && !data.keep) list(data.ref);

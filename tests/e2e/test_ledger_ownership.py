@@ -315,3 +315,23 @@ def test_a_tenant_pins_no_crd_or_webhook_with_the_agent_dead(new_agent, plain, i
     kill_when_quiet(agent)
 
     assert refusals(kube, [*foreign, of_a_release, by_hand]) == []
+
+
+def test_a_resource_that_was_let_go_keeps_its_namespace_and_its_crd(agent, installed, kube, belay):
+    definition = create(kube, new_crd())
+    ns = new_namespace(kube)
+    resource = (kind_of(definition), ns, "main")
+    release = installed(thing(kind_of(definition), "main"), ns=ns)
+    kind = {"group": definition["spec"]["group"], "kind": definition["spec"]["names"]["kind"]}
+    policy = {"selector": {"namespaces": [ns]}, "dataKinds": [kind]}
+    kube.create("ReleasePolicy", None, ns, {"spec": policy})
+    agent.await_protected(release)
+    await_guarded(kube, address(definition))
+
+    belay.on(release, "let-go", "--yes")
+
+    await_guarded(kube, address(definition), ("Namespace", None, ns))
+    belay.permit(release, "--object", f"{kind['kind']}/main")
+    kube.delete(*resource)
+    assert [kube.refusal(*each) for each in (address(definition), ("Namespace", None, ns))] == ["", ""]
+    kube.delete("ReleasePolicy", None, ns)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.ledger import CLAIM, KEEP, bind, claim, live_uids, new_kind, new_namespace, owned_by, stateful_set, unique
+from harness.ledger import CLAIM, KEEP, await_guarded, bind, claim, live_uids, new_kind, new_namespace, owned_by, stateful_set, unique
 from harness.ledger_fixtures import *  # noqa: F403
 from harness.process import eventually
 from harness.teardown import HELD, RBAC, address, crd, create, delete, deployment, hook, job, thing, write_chart
@@ -233,3 +233,14 @@ def test_a_stateful_set_stays_if_it_would_take_a_kept_claim_along(agent, install
 
     assert outcome.gone == {"ConfigMap/a"} and "would take" in outcome.kept["StatefulSet/db"]
     assert kube.is_live(*data) and kube.is_live("StatefulSet", ns, "db")
+
+
+def test_a_claim_that_a_delete_kept_stays_guarded_until_it_is_confirmed(agent, installed, belay, kube, ns):
+    release = installed(stateful_set("db"))
+    (data,) = release.await_claims("data-db-0")
+    await_guarded(kube, data)
+
+    delete(belay, release)
+
+    await_guarded(kube, data, ("Namespace", None, ns))
+    assert delete(belay, release, "--confirm", "pvc/data-db-0").gone == {f"{CLAIM}/data-db-0"}

@@ -80,6 +80,12 @@ TEST_F(Ledgers, AScaledAwayClaimThatIsMarkedKeepStaysGuarded) {
   EXPECT_TRUE(RefusesClaim("data-store-1"));
 }
 
+TEST_F(Ledgers, ATestReplacesOnlyAClaimThatATestMade) {
+  Deploy(Chart({}, {HookOn(kClaim, {"test"})}));
+  EXPECT_FALSE(Refuses(Unmarked(kClaim, {"test"})));
+  EXPECT_TRUE(Refuses(Unmarked(kClaim, {"pre-install"})));
+}
+
 TEST_F(Ledgers, AVolumeIsGuardedOnlyWhileItIsBoundToAGuardedClaim) {
   DeployStore(1);
   const auto bound_to = [](const std::string& name, const std::string& uid) {

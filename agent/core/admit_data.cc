@@ -1,0 +1,204 @@
+#include "agent/core/admit_data.h"
+
+#include "agent/core/classify.h"
+#include "agent/core/history.h"
+
+namespace belay::core {
+namespace {
+
+// A failed revision that has stood for longer may have gathered data in what it created.
+constexpr std::chrono::hours kFreshObjectAge{1};
+
+bool RunsDuring(const Hook& hook, HelmStatus status) {
+  const auto serves = [&](HelmStatus during, const std::string& action) {
+    return status == during && (hook.Serves("pre-" + action) || hook.Serves("post-" + action));
+  };
+  return serves(HelmStatus::kPendingInstall, "install") || serves(HelmStatus::kPendingUpgrade, "upgrade") ||
+         serves(HelmStatus::kPendingRollback, "rollback");
+}
+
+// Such a mark says that the object holds data, however new it is. A chart's own says nothing of that.
+bool IsKeptByHand(const Release& release, const LiveObject& object, const ManifestObject* listed) {
+  return IsKept(release, object) && (listed == nullptr || !listed->keep);
+}
+
+bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  const Release& release = *snapshot.release;
+  const Revision* failed = release.Newest();
+  if (failed != nullptr && failed->record.status == HelmStatus::kPendingRollback) {
+    if (failed->record.contents.FindObject(object.ref) != nullptr) return false;
+    failed = release.Find(failed->record.revision - 1);
+  }
+  const DataObject* data = release.FindData(object.ref);
+  const Revision* good = release.LastGood();
+  if (snapshot.stale || failed == nullptr || data == nullptr || !IsListed(data->origin) || good == nullptr ||
+      failed->good || failed->record.status != HelmStatus::kFailed ||
+      good->record.revision >= failed->record.revision || good->record.install != failed->record.install) {
+    return false;
+  }
+  if (IsKeptByHand(release, object, failed->record.contents.FindObject(object.ref))) return false;
+  // A later install, below restored records, may have made the object. Installs sort by age.
+  const auto installed_later = [&](const Revision& r) { return r.record.install > failed->record.install; };
+  if (std::ranges::any_of(release.revisions, installed_later)) return false;
+  // A failed upgrade leaves its base deployed. Otherwise this one may have run, and been marked failed later.
+  if (good != release.Deployed() && !failed->record.description.starts_with("Rollback")) return false;
+  // An upgrade that is tried again makes anew what the first try listed and its clean-up deleted.
+  const bool added = data->since_revision == failed->record.revision ||
+                     (failed->record.contents.FindObject(object.ref) != nullptr &&
+                      good->record.contents.FindObject(object.ref) == nullptr);
+  return added && object.created >= failed->record.created && snapshot.now - object.created < kFreshObjectAge;
+}
+
+bool IsEmptyCrd(const ObjectRequest& request) { return IsCrd(request.object.ref) && request.instances == 0; }
+
+// Whether the hook's object is made to be deleted, or nothing can have been kept in it yet.
+bool IsSpentHook(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  const Release& release = *snapshot.release;
+  const Hook* hook = FindLiveHook(release, object);
+  if (hook == nullptr) return false;
+  // An earlier revision may have made the object for another event.
+  const auto is_test = [](const std::string& event) { return event.starts_with("test"); };
+  if (hook->IsScratch()) return !hook->Serves("test") || std::ranges::any_of(object.hook_events, is_test);
+  if (IsKeptByHand(release, object, &hook->object)) return false;
+  const Revision* first = release.Find(1);
+  const Revision* good = release.LastGood();
+  const std::string install = CurrentInstall(release);
+  // Whatever belay marked failed may have run.
+  const bool never_ran = std::ranges::all_of(release.revisions, [&](const Revision& revision) {
+    return revision.record.install != install || IsPending(revision.record.status) ||
+           revision.record.description.find("failed") != std::string::npos;
+  });
+  return !snapshot.stale && first != nullptr && first->record.install == install && never_ran &&
+         (good == nullptr || good->record.install != install) && object.created >= first->record.created &&
+         snapshot.now - object.created < kFreshObjectAge;
+}
+
+Verdict RefuseData(const ReleaseSnapshot& snapshot, const LiveObject& object, bool is_data) {
+  const Release& release = *snapshot.release;
+  Reason reason = is_data ? Reason::kIsData : Reason::kHoldsData;
+  if (object.keep || (IsKept(release, object) && UninstallConsent(snapshot))) reason = Reason::kMarkedKeep;
+  // It is another release that is being removed, and no permit for this one is on offer.
+  if (!is_data && object.mark && object.mark != release.key && release.IsInstalled())
+    reason = Reason::kStillNeeded;
+  return Refuse(release, reason, {{object.ref}});
+}
+
+}  // namespace
+
+Verdict Refuse(const Release& release, Reason reason, std::vector<Denial::Object> objects) {
+  return {.denial = Denial{reason, release.key, release.level, std::move(objects)}};
+}
+
+const Hook* FindLiveHook(const Release& release, const LiveObject& object) {
+  const Revision* newest = release.Newest();
+  if (newest == nullptr || object.hook_events.empty() || !HasFoothold(release, object.ref.ns)) return nullptr;
+  return newest->record.contents.FindHook(object.ref);
+}
+
+bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
+  return hook.Serves("test") || RunsDuring(hook, status);
+}
+
+Verdict AdmitHelmDelete(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  const Release& release = *snapshot.release;
+  if (object.mark && object.mark != release.key) {
+    Verdict verdict = Refuse(release, Reason::kAdopted, {{object.ref}});
+    verdict.denial->owner = object.mark;
+    return verdict;
+  }
+  const bool kept = release.level != Level::kObserved && !object.allow_delete && IsKept(release, object) &&
+                    !IsNamedByPermit(snapshot, object.ref);
+  return kept ? Refuse(release, Reason::kKept, {{object.ref}}) : Verdict{};
+}
+
+Verdict AdmitNeeded(const ReleaseSnapshot& snapshot, const LiveObject& object) {
+  if (IsNamedByPermit(snapshot, object.ref)) {
+    if (auto consent = DataConsent(snapshot, object)) return {.consent = std::move(consent)};
+  }
+  if (auto consent = UninstallConsent(snapshot)) return {.consent = std::move(consent)};
+  return Refuse(*snapshot.release, Reason::kStillNeeded, {{object.ref}});
+}
+
+Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, const ObjectRequest& request) {
+  const Release& release = *snapshot.release;
+  const LiveObject& object = request.object;
+  const Consent harmless{{Authority::Kind::kHarmless}};
+  const bool is_data = OwnsData(release, object) || AwaitsAdoption(snapshot, live, object);
+  // Only records that have just been read show that the release does not have it.
+  if (!is_data && object.owners.empty() && HasCopiedMarks(release, object))
+    return snapshot.stale ? Refuse(release, Reason::kStillNeeded, {{object.ref}})
+                          : Verdict{.consent = harmless};
+  const bool holds_data =
+      (IsNamespace(object.ref) && NamespacesWithData(release, live).contains(object.ref.name)) ||
+      (!request.resources_gone && !ResourcesLeftIn(release, live, object).empty());
+  if (!is_data && !holds_data) return {};
+
+  const Hook* hook = FindLiveHook(release, object);
+  const bool routine =
+      (request.recycled && !IsKeptByHand(release, object, hook == nullptr ? nullptr : &hook->object)) ||
+      (hook != nullptr && ServesWorkInProgress(*hook, release.Status()) && IsSpentHook(snapshot, object)) ||
+      (request.orphaning && !IsDataKind(object.ref)) || (request.node_gone && !IsKept(release, object)) ||
+      CreatedByFailedRevision(snapshot, object) ||
+      (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
+  if (routine) return {.consent = harmless};
+  if (auto consent = DataConsent(snapshot, object)) return {.consent = std::move(consent)};
+  return RefuseData(snapshot, object, is_data);
+}
+
+std::vector<ObjectRef> Dropped(const Release& release, const Record& next) {
+  // An upgrade prunes against the deployed revision when there is one, and a rollback against the newest.
+  const Revision* base = next.status == HelmStatus::kPendingUpgrade ? release.Deployed() : nullptr;
+  if (base == nullptr) base = release.Newest();
+  if (base == nullptr || !IsPending(next.status) || next.status == HelmStatus::kPendingInstall) return {};
+
+  ObjectSet kept;
+  for (const ManifestObject& object : next.contents.objects) kept.Insert(object.ref);
+  std::vector<ObjectRef> dropped;
+  for (const ManifestObject& object : base->record.contents.objects) {
+    if (!kept.Contains(object.ref)) dropped.push_back(object.ref);
+  }
+  return dropped;
+}
+
+std::vector<ObjectRef> Recycled(const Release& release, const Record& next) {
+  std::vector<ObjectRef> recycled;
+  for (const Hook& hook : next.contents.hooks) {
+    const ObjectRef& ref = hook.object.ref;
+    const bool deleted = hook.ReplacesObject() || (hook.IsScratch() && !IsCrd(ref));
+    if (deleted && RunsDuring(hook, next.status) && (IsDataKind(ref) || release.FindData(ref) != nullptr))
+      recycled.push_back(ref);
+  }
+  return recycled;
+}
+
+Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
+                      const std::vector<ObjectRequest>& dropped) {
+  const Release& release = *snapshot.release;
+  if (!GuardsData(release.key, snapshot.settings)) return {};
+
+  const std::vector<ObjectRef> hooks = Recycled(release, next);
+  std::vector<Denial::Object> pruned;
+  std::vector<Denial::Object> recycled;
+  for (const ObjectRequest& request : dropped) {
+    const LiveObject& object = request.object;
+    const bool is_hook =
+        std::ranges::any_of(hooks, [&](const ObjectRef& ref) { return SameObject(ref, object.ref); });
+    const bool undoes_failure =
+        next.status == HelmStatus::kPendingRollback && CreatedByFailedRevision(snapshot, object);
+    // Helm replaces a hook whatever its `keep`.
+    const bool harmless =
+        is_hook ? IsSpentHook(snapshot, object) : object.keep || IsEmptyCrd(request) || undoes_failure;
+    if (!OwnsData(release, object) || harmless || object.allow_delete || object.terminating ||
+        DataConsent(snapshot, object))
+      continue;
+    (is_hook ? recycled : pruned).push_back({object.ref, request.instances});
+  }
+  if (!recycled.empty()) return Refuse(release, Reason::kRecyclesData, std::move(recycled));
+  return pruned.empty() ? Verdict{} : Refuse(release, Reason::kDropsData, std::move(pruned));
+}
+
+bool IsBeingPruned(const Release& release, const ObjectRef& ref) {
+  return IsPending(release.Status()) && release.Newest()->record.contents.FindObject(ref) == nullptr;
+}
+
+}  // namespace belay::core

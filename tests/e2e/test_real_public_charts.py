@@ -42,7 +42,7 @@ def chart(request, agent, cluster, kube):
     census = Census(cluster)
     before = census.take(SHARED_KINDS)
     if (needs := request.param / "needs").exists():
-        kubectl(cluster, "create", "--validate=false", "-f", needs)
+        kubectl(cluster, "apply", "--server-side", "--force-conflicts", "--validate=false", "-f", needs)
         eventually(lambda: kubectl(cluster, "wait", "--for=condition=Established", "crd", "--all"))
     yield request.param
     left = {uid: ref for uid, ref in census.take(SHARED_KINDS).items() if uid not in before and not is_belays(ref)}

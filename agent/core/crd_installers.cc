@@ -61,6 +61,14 @@ std::optional<int> Unlikeliness(const Install& install, const std::string& name,
   return install.began == crd.created && !uses_group ? 2 : 1;
 }
 
+// A CRD that Helm made, and whose release has gone, passes to the next install that lists it.
+const Install* FindHeir(const std::vector<Install>& installs, const std::string& name, const LiveCrd& crd,
+                        Time since) {
+  return FindIf(installs, [&](const Install& install) {
+    return install.began >= since && install.release->IsInstalled() && Unlikeliness(install, name, crd) == 0;
+  });
+}
+
 }  // namespace
 
 bool WasInstalledJustAfter(const Release& release, const LiveCrd& crd) {
@@ -75,7 +83,9 @@ void FindInstallers(std::span<const std::shared_ptr<const Release>> releases, Li
   for (const std::shared_ptr<const Release>& release : releases) {
     if (const std::optional<Time> began = InstallBegan(*release)) installs.push_back({*began, release.get()});
     for (const DataObject& data : release->ledger.data) {
-      if (data.origin == Origin::kCrdFolder && !data.uid.empty()) holders.emplace(data.uid, release.get());
+      if (data.origin != Origin::kCrdFolder || data.uid.empty()) continue;
+      const Release*& holder = holders[data.uid];
+      if (holder == nullptr || !holder->IsInstalled()) holder = release.get();
     }
   }
   std::ranges::stable_sort(installs, {}, &Install::began);
@@ -93,7 +103,12 @@ void FindInstallers(std::span<const std::shared_ptr<const Release>> releases, Li
       least = unlikeliness;
       crd.installer = install->release->key;
     }
-    if (holder != nullptr && !crd.installer) crd.installer = (*holder)->key;
+    if (holder != nullptr && (!crd.installer || (*holder)->IsInstalled())) crd.installer = (*holder)->key;
+    const Release* last = holder == nullptr ? nullptr : *holder;
+    const bool orphaned = last == nullptr ? !crd.installer : last->removal && !last->HasRecords();
+    if (!orphaned) continue;
+    const Time since = last != nullptr && last->removal ? last->removal->began : crd.created;
+    if (const Install* heir = FindHeir(installs, name, crd, since)) crd.installer = heir->release->key;
   }
 }
 

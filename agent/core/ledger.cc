@@ -240,8 +240,8 @@ class LedgerUpdate {
       data.existence = Existence::kGone;
       return;
     }
-    const bool installed_it =
-        crd->installer.value_or(release_.key) == release_.key && WasInstalledJustAfter(release_, *crd);
+    const bool installed_it = crd->installer ? crd->installer == release_.key && release_.Find(1) != nullptr
+                                             : WasInstalledJustAfter(release_, *crd);
     const bool own =
         crd->mark ? crd->mark == release_.key
                   : release_.tracking || data.uid == crd->uid || installed_it || HasClusterFoothold(release_);

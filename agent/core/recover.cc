@@ -30,9 +30,6 @@ class Planner {
       SetStatus(*surplus, HelmStatus::kSuperseded, "a newer revision is deployed");
     }
     if (evidence_.requested && !restoring && newest != nullptr) ReplaceRemovedApis(*newest, catalog);
-    if (const Diagnosis diagnosis = Diagnose(snapshot_); diagnosis.state == State::kDegraded)
-      plan_.notes.push_back(
-          fmt::format("Its records are sound, but {}. Run: {}", diagnosis.problem, diagnosis.remedy));
     if (!evidence_.missing.empty()) {
       plan_.notes.push_back("Missing until the next upgrade or rollback: " +
                             NameSome(evidence_.missing, kMissingObjectsNamed) + ".");

@@ -82,10 +82,6 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_ASSIGN_OR_RETURN(snapshot_, ReadKnown(context_, key_));
     BELAY_RETURN_IF_ERROR(context_.discovery.Refresh());
-    if (!caller_.automatic && snapshot_.release->Status() == HelmStatus::kDeployed) {
-      context_.inventory.CheckObjects(key_);
-      snapshot_.release = context_.inventory.Known(key_);
-    }
     const std::shared_ptr<const Catalog> catalog = context_.discovery.Get();
     BELAY_ASSIGN_OR_RETURN(core::Evidence evidence,
                            GatherEvidence(context_, caller_.client, snapshot_, spec_));

@@ -203,10 +203,11 @@ def test_with_no_agent_a_subcharts_crds_and_a_failed_revisions_objects_go(no_age
     release = plain(config("a"))
 
     def add_subchart():
+        """Under a chart name of its own, since releases of one chart share its CRDs."""
         write_chart(release.chart / "charts/definitions", [], [definition])
         chart = json.loads((release.chart / "Chart.yaml").read_text())
         dependencies = [{"name": "definitions", "version": "1.0.0"}]
-        (release.chart / "Chart.yaml").write_text(json.dumps({**chart, "dependencies": dependencies}))
+        (release.chart / "Chart.yaml").write_text(json.dumps({**chart, "name": release.name, "dependencies": dependencies}))
 
     add_subchart()
     release.install()

@@ -41,6 +41,31 @@ class EngineCheck final : public ReleaseAction<v1::PlanRequest> {
   const std::unique_ptr<Action> action_;
 };
 
+// A recovery mends only records, so its plan names the command that puts missing objects back.
+class MissingObjectsCheck final : public ReleaseAction<v1::PlanRequest> {
+ public:
+  MissingObjectsCheck(Context& context, const Caller& caller, const ReleaseKey& key,
+                      const v1::PlanRequest& request)
+      : ReleaseAction(context, caller, key, request),
+        recover_(MakeRecover(context, caller, key, request.recover().writer())) {}
+
+  absl::StatusOr<v1::Plan> Plan() override {
+    BELAY_ASSIGN_OR_RETURN(v1::Plan plan, recover_->Plan());
+    if (caller_.automatic || !plan.steps().empty()) return plan;
+    context_.inventory.CheckObjects(key_);
+    const core::Diagnosis found = core::Diagnose(context_.inventory.Get(key_));
+    if (found.state != core::State::kDegraded) return plan;
+    plan.set_summary(fmt::format("recover {}, which is {}", key_, found.state));
+    plan.add_warnings(fmt::format("Its records are sound, but {}. Run: {}", found.problem, found.remedy));
+    return plan;
+  }
+
+  absl::Status Run(Execution& execution) override { return recover_->Run(execution); }
+
+ private:
+  const std::unique_ptr<Action> recover_;
+};
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Caller& caller,
@@ -72,7 +97,7 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   if (request.has_rollback())
     return checked(kRollback, MakeRollback(context, caller, key, request.rollback()));
   if (request.has_let_go()) return checked(kLetGo, MakeLetGo(context, caller, key, request.let_go()));
-  if (request.has_recover()) return MakeRecover(context, caller, key, request.recover().writer());
+  if (request.has_recover()) return std::make_unique<MissingObjectsCheck>(context, caller, key, request);
   return checked(kDelete, MakeDelete(context, caller, key, request.teardown(), MakeBackend));
 }
 

@@ -30,7 +30,7 @@ absl::Status Inventory::RefreshRules(const std::string& ns) {
     if (index == 1) policies = environment_.ListPolicies();
   });
 
-  if (policies.ok()) *policies = WithDefaultPolicy(*std::move(policies));
+  if (policies.ok()) *policies = WithDefaultPolicy(std::move(*policies));
   const auto take_policies = [&](core::ClusterState& cluster) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (began < policies_listed_) return false;
     policies_listed_ = began;

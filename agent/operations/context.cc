@@ -62,8 +62,8 @@ absl::StatusOr<Tenancy> TenancyOf(const Context& context, const Caller& caller, 
     return Tenancy();
   const absl::StatusOr<json> ns = context.client.GetMetadata({"", "v1", "namespaces", "", release.key.ns});
   BELAY_RETURN_IF_ERROR(IgnoreNotFound(ns.status()));
-  const Tenancy own{Text(ns.value_or(json()), "/metadata/uid"),
-                    TimeAt(ns.value_or(json()), "/metadata/creationTimestamp")};
+  Tenancy own{Text(ns.value_or(json()), "/metadata/uid"),
+              TimeAt(ns.value_or(json()), "/metadata/creationTimestamp")};
   if (std::ranges::all_of(release.revisions, [&](const Revision& revision) { return own.Shows(revision); }))
     return Tenancy();
   const absl::Status everywhere = Require(context, caller, ReadRight(""));

@@ -139,6 +139,7 @@ TEST_F(AdmissionPolicy, TenThousandLongNamesFitInOneReleaseOrInMany) {
     for (int index = 0; index < releases; ++index) {
       const ReleaseKey key{fmt::format("team-payments-{}", index), "payments-database"};
       std::vector<ObjectRef> listed;
+      listed.reserve(10'000 / releases);
       for (int number = 0; number < 10'000 / releases; ++number) {
         listed.push_back(LongClaim(key.ns, number));
       }

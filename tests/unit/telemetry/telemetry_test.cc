@@ -67,8 +67,9 @@ TEST(Metrics, EverySeriesExistsAtZeroFromTheStart) {
   const std::map<std::string, int> expected = {{"belay_certificate_expiry_timestamp_seconds", 1},
                                                {"belay_audit_mode", 1},
                                                {"belay_build_info", 1},
+                                               {"belay_claims", 11},
                                                {"belay_journal_lag_seconds", 1},
-                                               {"belay_release_stuck_seconds", 8},
+                                               {"belay_release_stuck_seconds", 9},
                                                {"belay_teardown_blockers", 1},
                                                {"belay_guard_in_force", 2},
                                                {"belay_guard_verdict_seconds_bucket", 14},
@@ -82,7 +83,7 @@ TEST(Metrics, EverySeriesExistsAtZeroFromTheStart) {
                                                {"belay_policy_entries_left_out", 1},
                                                {"belay_policy_write_failed", 1},
                                                {"belay_ready", 1},
-                                               {"belay_releases", 30},
+                                               {"belay_releases", 33},
                                                {"belay_repairs_total", 3},
                                                {"belay_webhook_abandoned_total", 1}};
   EXPECT_EQ(series, expected);

@@ -214,8 +214,8 @@ TEST_F(RealPolicy, RefusesWhatTheSimulatedOneDoesAndTheCoreForesees) {
           << story << json(parameter).dump(1);
       if (answer.ok()) continue;
       EXPECT_THAT(story,
-                  testing::ContainsRegex(
-                      "belay refused to .* run: belay permit (db|db.v2) -n (x?kube-test-|belay-system)"));
+                  testing::ContainsRegex("belay refused to .* release "
+                                         "(x?kube-test-[0-9a-f]+|belay-system)/(db|db.v2).* To (keep|end) "));
       EXPECT_TRUE(request.verb != Verb::kDelete ||
                   core::PolicyMayRefuse(parameter, request.object, request.user))
           << story;

@@ -187,6 +187,10 @@ class Call {
     const Part part = PartNamed({.name = name_.empty() ? Text(body, "/metadata/name") : std::string(name_)});
     if (request_.method == "DELETE") return DeleteObject(world_, world_.belay, part, only);
     if (request_.method == "PATCH") return PatchJob(part, body);
+    if (Contains(request_.query, kube::Query::value_type("dryRun", "All"))) {
+      answer = request_.body;
+      return absl::OkStatus();
+    }
     BELAY_RETURN_IF_ERROR(CreateObject(world_, world_.belay, part));
     answer.clear();
     Append(DocumentOf(world_.cluster, part, world_.cluster.objects.at(part)), true, answer);

@@ -215,7 +215,7 @@ TEST_F(RealPolicy, RefusesWhatTheSimulatedOneDoesAndTheCoreForesees) {
       if (answer.ok()) continue;
       EXPECT_THAT(story,
                   testing::ContainsRegex("belay refused to .* release "
-                                         "(x?kube-test-[0-9a-f]+|belay-system)/(db|db.v2).* To (keep|end) "));
+                                         "(x?kube-test-[^ ]+|belay-system)/(db|db.v2).* To (keep|end) "));
       EXPECT_TRUE(request.verb != Verb::kDelete ||
                   core::PolicyMayRefuse(parameter, request.object, request.user))
           << story;

@@ -74,7 +74,8 @@ absl::StatusOr<v1::GetCoverageResponse> GetCoverage(Context& context, const Call
     }
     claim.set_guarded(IsGuarded(cover));
     claim.set_reason(std::string(ToString(cover)));
-    claim.set_why(InWords(cover, context.in_agent()));
+    claim.set_why(InWords(cover, context.in_agent()) +
+                  (row.deleted_when_scaled ? "; scaling down deletes it (whenScaled: Delete)" : ""));
   };
   core::CoverClaims(context.inventory.All(), *live, context.inventory.enforcing(), add);
   BELAY_RETURN_IF_ERROR(status);

@@ -39,6 +39,7 @@ class Doctor {
     CheckHelm();
     CheckGuard(has_policy);
     CheckJournal();
+    ReadNamespace(context_, request_.namespace_()).IgnoreError();
     CheckEngines();
     CheckReleases();
     const auto blockers = operations::FindBlockers(context_, caller_, request_.namespace_(), request_.name());
@@ -139,10 +140,21 @@ class Doctor {
     }
   }
 
+  // Those that were asked about, and that the caller may know of.
+  std::vector<ReleaseKey> Subjects() {
+    const std::string& name = request_.name();
+    std::vector<ReleaseKey> keys;
+    Visibility visibility(context_, caller_);
+    if (!visibility.Open(request_.namespace_()).ok()) return keys;
+    for (const auto known = context_.inventory.AllKnown(); const auto& release : *known) {
+      if ((name.empty() || release->key.name == name) && visibility.Shows(*release).value_or(false))
+        keys.push_back(release->key);
+    }
+    return keys;
+  }
+
   void CheckEngines() {
     runtime::Inventory& inventory = context_.inventory;
-    const std::string& ns = request_.namespace_();
-    ReadNamespace(context_, ns).IgnoreError();
     for (const runtime::EngineHealth& health : inventory.engines().health()) {
       if (!health.fault.empty()) {
         Add("engine", kWarning,
@@ -152,11 +164,8 @@ class Doctor {
         Add("engine", kOk, fmt::format("{}, through {}", health.engine, health.place));
       }
     }
-    for (const ReleaseSnapshot& snapshot : inventory.All()) {
-      const ReleaseKey& key = snapshot.release->key;
-      if ((!ns.empty() && key.ns != ns) || (!request_.name().empty() && key.name != request_.name()))
-        continue;
-      if (const core::Diagnosis held = core::Disagree(snapshot); !held.remedy.empty())
+    for (const ReleaseKey& key : Subjects()) {
+      if (const core::Diagnosis held = core::Disagree(inventory.Get(key)); !held.remedy.empty())
         Add("engine", kWarning, fmt::format("{}: {}. Run: {}", key, held.problem, held.remedy));
     }
   }
@@ -166,11 +175,8 @@ class Doctor {
     if (context_.in_agent() && context_.discovery.Refresh().ok())
       runtime::FindMissingObjects(context_.client, *context_.discovery.Get(), context_.inventory, ns)
           .IgnoreError();
-    for (const ReleaseSnapshot& snapshot : context_.inventory.All()) {
-      const ReleaseKey& key = snapshot.release->key;
-      if ((!ns.empty() && key.ns != ns) || (!request_.name().empty() && key.name != request_.name()))
-        continue;
-      if (!request_.name().empty() || !snapshot.release->ledger.missing.empty())
+    for (const ReleaseKey& key : Subjects()) {
+      if (!request_.name().empty() || !context_.inventory.Known(key)->ledger.missing.empty())
         CheckObjects(context_, key).IgnoreError();
       if (const core::Diagnosis found = core::Diagnose(context_.inventory.Get(key));
           found.state == core::State::kDegraded)

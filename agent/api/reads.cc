@@ -176,18 +176,6 @@ absl::Status ReadNamespace(Context& context, const std::string& ns) {
   return absl::OkStatus();
 }
 
-absl::Status CheckObjects(Context& context, const ReleaseKey& key) {
-  const std::shared_ptr<const Release> release = context.inventory.Known(key);
-  if (release->tracking || release->Newest() == nullptr) return absl::OkStatus();
-  const auto is_served = [catalog = context.discovery.Get()](const ManifestObject& object) {
-    return catalog->Find(object.ref.group_kind()) != nullptr;
-  };
-  if (!std::ranges::all_of(release->Newest()->record.contents.objects, is_served))
-    BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
-  context.inventory.CheckObjects(key);
-  return absl::OkStatus();
-}
-
 absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Caller& caller,
                                                       const v1::ListReleasesRequest& request) {
   BELAY_RETURN_IF_ERROR(CheckFilters(request));

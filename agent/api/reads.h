@@ -34,8 +34,6 @@ class Visibility {
 
 // With no agent, reads the releases of `ns`, or all, with their data and what they lack.
 absl::Status ReadNamespace(Context& context, const std::string& ns);
-// Has a release that was just read look for each of its objects.
-absl::Status CheckObjects(Context& context, const ReleaseKey& key);
 
 absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Caller& caller,
                                                       const v1::ListReleasesRequest& request);

@@ -29,6 +29,10 @@ absl::Status Reply(absl::StatusOr<Response> result, Response* response) {
   return absl::OkStatus();
 }
 
+bool Shows(const operations::Tenancy& tenancy, const Operation& operation) {
+  return Time(Seconds(operation.snapshot().create_time().seconds())) >= tenancy.since;
+}
+
 template <typename Response>
 absl::Status Follow(const ServerContext& call, const Operation& operation, ServerWriter<Response>& writer) {
   int version = 0;
@@ -106,9 +110,16 @@ class Service final : public v1::BelayService::Service {
       Visibility visibility(context_, caller);
       BELAY_RETURN_IF_ERROR(visibility.Open(request->namespace_()));
       const auto all = runner_.All();
+      std::map<ReleaseKey, operations::Tenancy> tenancies;
       for (const auto& operation : std::views::reverse(all)) {
         BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Allows(operation->key().ns));
         if (!allowed || (!request->name().empty() && request->name() != operation->key().name)) continue;
+        const auto [tenancy, is_new] = tenancies.try_emplace(operation->key());
+        if (is_new) {
+          BELAY_ASSIGN_OR_RETURN(tenancy->second,
+                                 TenancyOf(context_, caller, *context_.inventory.Known(operation->key())));
+        }
+        if (!Shows(tenancy->second, *operation)) continue;
         v1::Operation& state = *response->add_operations() = operation->snapshot();
         state.clear_plan();
         state.clear_progress();
@@ -226,8 +237,7 @@ class Service final : public v1::BelayService::Service {
     BELAY_RETURN_IF_ERROR(readable);
     BELAY_ASSIGN_OR_RETURN(const operations::Tenancy tenancy,
                            TenancyOf(context_, caller, *context_.inventory.Known(operation->key())));
-    if (Time(Seconds(operation->snapshot().create_time().seconds())) < tenancy.since)
-      return NotFound("there is no such operation");
+    if (!Shows(tenancy, *operation)) return NotFound("there is no such operation");
     return operation;
   }
 

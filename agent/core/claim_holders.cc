@@ -57,6 +57,9 @@ void TraceClaims(const std::string& ns, const std::map<std::string, StatefulSet>
     ClaimHolder& holder = data.holders[{"apps", "StatefulSet", ns, name}];
     holder = {set.uid, set.mark, holder.takes_claims || set.deletes_claims, set.deletes_claims && set.keep};
     TraceTemplates(name, set, data.claims, holder);
+    if (set.deletes_scaled_claims) {
+      for (const auto& [claim, tie] : holder.claims) data.deleted_when_scaled.insert(claim);
+    }
     for (ClaimHolder* above : HoldersAbove(set.owners, owners, data)) {
       for (const auto& [claim, tie] : holder.claims) above->claims.try_emplace(claim);
       above->keep = above->keep || holder.keep;

@@ -52,7 +52,8 @@ void CoverClaims(std::span<const ReleaseSnapshot> snapshots, const LiveData& liv
                                    .allow_delete = claim->allow_delete,
                                    .owners = claim->owners},
                         .claim = *claim,
-                        .cover = GoesWithPod(*claim) ? Cover::kEphemeral : Cover::kNoRelease};
+                        .cover = GoesWithPod(*claim) ? Cover::kEphemeral : Cover::kNoRelease,
+                        .deleted_when_scaled = place->deleted_when_scaled.contains(name)};
       // One refusal is enough.
       const auto consider = [&](const ReleaseSnapshot& snapshot, const DataObject* data) {
         if (IsGuarded(row.cover)) return;

@@ -35,6 +35,7 @@ struct ClaimCoverage {
   const Claim& claim;
   std::optional<ReleaseKey> release;
   Cover cover = Cover::kNoRelease;
+  bool deleted_when_scaled = false;  // The guard refuses no scaling.
 };
 
 // By namespace and name. `snapshots` are sorted by key.

@@ -9,12 +9,23 @@ namespace {
 
 // Helm waits a minute at most for the CRDs, and then renders the chart.
 constexpr Seconds kLongestInstallDelay{120};
-// For a chart whose record shows no subchart. Chart.yaml need not declare one.
+// Installs that begin within this time of each other may have run at once.
 constexpr Seconds kUsualInstallDelay{10};
+
+// Why an install may have brought a CRD, from strong to weak.
+enum class CrdEvidence : std::uint8_t {
+  kListsIt,
+  kHasSubcharts,
+  kTiming,  // Chart.yaml need not declare a subchart.
+};
 
 struct Install {
   Time began;
   const Release* release;
+};
+
+struct PossibleInstaller : Install {
+  CrdEvidence evidence;
 };
 
 const Revision* FirstRevision(const Release& release) {
@@ -45,28 +56,87 @@ bool SharesManager(const Release& release, const LiveCrd& crd) {
   });
 }
 
-// The lower, the likelier. Empty when the install cannot have brought the CRD.
-std::optional<int> Unlikeliness(const Install& install, const std::string& name, const LiveCrd& crd) {
-  const Release& release = *install.release;
-  if (!SharesManager(release, crd)) return std::nullopt;
-  const DataObject* listed = release.FindData(CrdRef(name));
-  if (listed != nullptr && listed->since_revision != 0) return 0;
-  const Record& newest = release.NewestKnown()->record;
-  if (!newest.has_subcharts && !(crd.watched && install.began - crd.created <= kUsualInstallDelay))
-    return std::nullopt;
-  const bool uses_group = std::ranges::any_of(newest.contents.objects, [&](const ManifestObject& object) {
-    return name.substr(name.find('.') + 1) == object.ref.group;
-  });
-  // Within one second, the record may have come first.
-  return install.began == crd.created && !uses_group ? 2 : 1;
+bool Lists(const Release& release, const std::string& name) {
+  const DataObject* data = release.FindData(CrdRef(name));
+  return data != nullptr && (data->since_revision != 0 || release.tracking);
 }
 
-// A CRD that Helm made, and whose release has gone, passes to the next install that lists it.
-const Install* FindHeir(const std::vector<Install>& installs, const std::string& name, const LiveCrd& crd,
-                        Time since) {
-  return FindIf(installs, [&](const Install& install) {
-    return install.began >= since && install.release->IsInstalled() && Unlikeliness(install, name, crd) == 0;
+// The installs that followed the CRD closely enough to have brought it, in order.
+std::vector<PossibleInstaller> FindPossibleInstallers(const std::vector<Install>& installs,
+                                                      const std::string& name, const LiveCrd& crd) {
+  std::vector<PossibleInstaller> candidates;
+  for (auto install = std::ranges::lower_bound(installs, crd.created, {}, &Install::began);
+       install != installs.end() && install->began - crd.created <= kLongestInstallDelay; ++install) {
+    if (!SharesManager(*install->release, crd)) continue;
+    if (Lists(*install->release, name)) {
+      candidates.push_back({*install, CrdEvidence::kListsIt});
+    } else if (install->release->NewestKnown()->record.has_subcharts) {
+      candidates.push_back({*install, CrdEvidence::kHasSubcharts});
+    } else if (crd.watched && install->began - crd.created <= kUsualInstallDelay) {
+      candidates.push_back({*install, CrdEvidence::kTiming});
+    }
+  }
+  return candidates;
+}
+
+// Within one second the record may have come before the CRD, unless the release has use for its group.
+const PossibleInstaller* FirstAfter(const std::vector<PossibleInstaller>& candidates, const std::string& name,
+                                    const LiveCrd& crd) {
+  const auto uses_group = [&](const ManifestObject& object) {
+    return name.substr(name.find('.') + 1) == object.ref.group;
+  };
+  const PossibleInstaller* first = FindIf(candidates, [&](const PossibleInstaller& each) {
+    return each.began > crd.created || each.evidence == CrdEvidence::kListsIt ||
+           std::ranges::any_of(each.release->NewestKnown()->record.contents.objects, uses_group);
   });
+  return first != nullptr || candidates.empty() ? first : candidates.data();
+}
+
+// Another install's record can slip in between a CRD and its installer's record. A tenant can forge any time
+// but the API server's.
+const PossibleInstaller& Strongest(const std::vector<PossibleInstaller>& candidates,
+                                   const PossibleInstaller& first) {
+  const PossibleInstaller* strongest = &first;
+  for (const PossibleInstaller& each : candidates) {
+    if (each.evidence < strongest->evidence && each.began <= first.began + kUsualInstallDelay &&
+        FirstRevision(*each.release) != nullptr)
+      strongest = &each;
+  }
+  return *strongest;
+}
+
+std::optional<ReleaseKey> FindRival(const std::vector<PossibleInstaller>& candidates,
+                                    const PossibleInstaller& installer) {
+  const Time latest =
+      installer.began + (installer.evidence == CrdEvidence::kListsIt ? Seconds(0) : kUsualInstallDelay);
+  const PossibleInstaller* rival = FindIf(candidates, [&](const PossibleInstaller& each) {
+    return &each != &installer && each.evidence == CrdEvidence::kHasSubcharts && each.began <= latest &&
+           each.release->IsInstalled();
+  });
+  return rival == nullptr ? std::nullopt : std::optional(rival->release->key);
+}
+
+// `holder` is a release whose ledger has the CRD, if any does.
+void FindInstaller(const std::vector<Install>& installs, const Release* holder, const std::string& name,
+                   LiveCrd& crd) {
+  const std::vector<PossibleInstaller> candidates = FindPossibleInstallers(installs, name, crd);
+  const PossibleInstaller* first =
+      holder == nullptr ? FirstAfter(candidates, name, crd) : FindBy(candidates, &Install::release, holder);
+  if (first != nullptr) {
+    const PossibleInstaller& strongest = Strongest(candidates, *first);
+    holder = strongest.release;
+    crd.rival = FindRival(candidates, strongest);
+  }
+  if (holder != nullptr) crd.installer = holder->key;
+  if (holder != nullptr && (!holder->removal || holder->HasRecords())) return;
+
+  // A CRD that Helm made, and whose release has gone, passes to the next install that lists it.
+  const Time since = holder == nullptr ? crd.created : holder->removal->began;
+  const Install* heir = FindIf(installs, [&](const Install& install) {
+    return install.began >= since && install.release->IsInstalled() && Lists(*install.release, name) &&
+           SharesManager(*install.release, crd);
+  });
+  if (heir != nullptr) crd.installer = heir->release->key;
 }
 
 }  // namespace
@@ -85,30 +155,16 @@ void FindInstallers(std::span<const std::shared_ptr<const Release>> releases, Li
     for (const DataObject& data : release->ledger.data) {
       if (data.origin != Origin::kCrdFolder || data.uid.empty()) continue;
       const Release*& holder = holders[data.uid];
-      if (holder == nullptr || !holder->IsInstalled()) holder = release.get();
+      // One that does not list it would lose it to any other installer.
+      if (holder == nullptr || !holder->IsInstalled() ||
+          (release->IsInstalled() && !Lists(*release, data.ref.name)))
+        holder = release.get();
     }
   }
   std::ranges::stable_sort(installs, {}, &Install::began);
   for (auto& [name, crd] : crds) {
-    crd.installer.reset();
-    if (crd.mark || crd.hook) continue;
-    const auto* holder = FindOrNull(holders, crd.uid);
-    std::optional<int> least;
-    for (auto install = std::ranges::lower_bound(installs, crd.created, {}, &Install::began);
-         install != installs.end() && install->began - crd.created <= kLongestInstallDelay; ++install) {
-      const std::optional<int> unlikeliness = Unlikeliness(*install, name, crd);
-      if (!unlikeliness || (least && *least <= *unlikeliness)) continue;
-      const DataObject* own = install->release->FindData(CrdRef(name));
-      if (holder != nullptr && (own == nullptr || own->uid != crd.uid)) continue;
-      least = unlikeliness;
-      crd.installer = install->release->key;
-    }
-    if (holder != nullptr && (!crd.installer || (*holder)->IsInstalled())) crd.installer = (*holder)->key;
-    const Release* last = holder == nullptr ? nullptr : *holder;
-    const bool orphaned = last == nullptr ? !crd.installer : last->removal && !last->HasRecords();
-    if (!orphaned) continue;
-    const Time since = last != nullptr && last->removal ? last->removal->began : crd.created;
-    if (const Install* heir = FindHeir(installs, name, crd, since)) crd.installer = heir->release->key;
+    crd.installer = crd.rival = std::nullopt;
+    if (!crd.mark && !crd.hook) FindInstaller(installs, holders[crd.uid], name, crd);
   }
 }
 

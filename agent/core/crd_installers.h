@@ -12,7 +12,8 @@ namespace belay::core {
 // Whether times that the API server stamped put the release's install just after the CRD's creation.
 bool WasInstalledJustAfter(const Release& release, const LiveCrd& crd);
 
-// Sets each CRD's installer. A release keeps the CRDs that its ledger has.
+// Sets each CRD's installer and rival. A release keeps the CRDs that its ledger has, unless an install that
+// ran at the same time has better evidence.
 void FindInstallers(std::span<const std::shared_ptr<const Release>> releases, LiveCrds& crds);
 
 }  // namespace belay::core

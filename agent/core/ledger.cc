@@ -242,9 +242,10 @@ class LedgerUpdate {
     }
     const bool installed_it = crd->installer ? crd->installer == release_.key && release_.Find(1) != nullptr
                                              : WasInstalledJustAfter(release_, *crd);
-    const bool own =
-        crd->mark ? crd->mark == release_.key
-                  : release_.tracking || data.uid == crd->uid || installed_it || HasClusterFoothold(release_);
+    const bool misjudged = data.since_revision == 0 && !current_.Contains(data.ref) && crd->installer &&
+                           crd->installer != release_.key;
+    const bool has_proof = data.uid == crd->uid || installed_it || HasClusterFoothold(release_);
+    const bool own = crd->mark ? crd->mark == release_.key : release_.tracking || (has_proof && !misjudged);
     data.existence = own ? Existence::kLive : Existence::kForeign;
     if (own) data.uid = crd->uid;
   }

@@ -49,6 +49,9 @@ std::string Doubt(const Part& part, const Found& found, const Composition& compo
     return "it has a hook's name, but Helm did not make it";
   }
   if (Predates(part, found, composition)) return "it existed before the release";
+  if (const ReleaseKey* rival = FindOrNull(composition.rivals, part.ref))
+    return fmt::format("release {} was installed at the same time, and a subchart of it may have brought it",
+                       *rival);
   if (composition.uninstalled && object.created > *composition.uninstalled) {
     return "it was made after the release was uninstalled";
   }

@@ -28,7 +28,8 @@ struct StatefulSet {
   std::vector<std::string> templates;
   int first_ordinal = 0;
   int replicas = 1;
-  bool deletes_claims = false;  // whenDeleted: Delete
+  bool deletes_claims = false;         // whenDeleted: Delete
+  bool deletes_scaled_claims = false;  // whenScaled: Delete
   bool keep = false;
 
   bool operator==(const StatefulSet&) const = default;
@@ -56,8 +57,9 @@ struct NamespaceData {
   std::string uid;  // Empty when the Namespace itself has not been seen.
   Time created{};
   ClaimsByName claims;
-  std::map<ObjectRef, ClaimHolder> holders;  // Cluster-scoped ones too.
-  std::set<ReleaseKey> marked;               // The releases that its claims with no owner name.
+  std::map<ObjectRef, ClaimHolder> holders;   // Cluster-scoped ones too.
+  std::set<ReleaseKey> marked;                // The releases that its claims with no owner name.
+  std::set<std::string> deleted_when_scaled;  // The claims that go with their replica.
   // The claims and StatefulSets whose marks name a release that does not list them, or not yet.
   std::map<ObjectRef, ReleaseKey> unadopted;
 
@@ -73,6 +75,7 @@ struct LiveCrd {
   std::set<std::string> managers;
   std::optional<GroupKind> defines;
   std::optional<ReleaseKey> installer;  // Whose crds/ folders brought it; see core::FindInstallers.
+  std::optional<ReleaseKey> rival;  // One that was installed at the same time, and may have done so instead.
 
   bool operator==(const LiveCrd&) const = default;
 };

@@ -54,6 +54,7 @@ struct Composition {
   std::optional<Time> uninstalled;          // Set when only its leftovers remain.
   std::set<std::string> writers;            // The field managers that wrote its records.
   std::map<ObjectRef, std::string> shared;  // What others list as theirs too, and who.
+  std::map<ObjectRef, ReleaseKey> rivals;   // The CRDs that another release may have brought instead.
   std::vector<std::string> warnings;
 };
 

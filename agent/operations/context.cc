@@ -89,6 +89,18 @@ absl::Status RefreshLedgers(Context& context, const std::string& ns) {
   return runtime::ReadLiveData(context.client, *context.discovery.Get(), context.inventory, ns);
 }
 
+absl::Status CheckObjects(Context& context, const ReleaseKey& key) {
+  const std::shared_ptr<const Release> release = context.inventory.Known(key);
+  if (release->tracking || release->Newest() == nullptr) return absl::OkStatus();
+  const auto is_served = [catalog = context.discovery.Get()](const ManifestObject& object) {
+    return catalog->Find(object.ref.group_kind()) != nullptr;
+  };
+  if (!std::ranges::all_of(release->Newest()->record.contents.objects, is_served))
+    BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
+  context.inventory.CheckObjects(key);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key) {
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
   ReleaseSnapshot snapshot = context.inventory.GetWithFreshIntent(key);

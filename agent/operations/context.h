@@ -95,6 +95,9 @@ absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision deci
 // namespace.
 absl::Status RefreshLedgers(Context& context, const std::string& ns);
 
+// Has a release that was just read look for each of its objects.
+absl::Status CheckObjects(Context& context, const ReleaseKey& key);
+
 // Reads the release and its engine afresh. NotFound when neither Helm nor the journal knows it.
 absl::StatusOr<ReleaseSnapshot> ReadKnown(Context& context, const ReleaseKey& key);
 

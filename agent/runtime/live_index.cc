@@ -52,6 +52,8 @@ StatefulSet ToStatefulSet(const json& object, LiveObject live) {
       .first_ordinal = static_cast<int>(Number(object, "/spec/ordinals/start")),
       .replicas = static_cast<int>(Number(object, "/spec/replicas", 1)),
       .deletes_claims = Text(object, "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete",
+      .deletes_scaled_claims =
+          Text(object, "/spec/persistentVolumeClaimRetentionPolicy/whenScaled") == "Delete",
       .keep = live.keep};
   for (const json& each : At(object, "/spec/volumeClaimTemplates"))
     set.templates.push_back(Text(each, "/metadata/name"));

@@ -100,6 +100,15 @@ def test_a_permit_or_a_policy_shows_as_the_reason(agent, installed, belay, ns):
     await_reasons(belay, ns, unguarded={"files": "policy", "old": "policy"})
 
 
+def test_a_claim_that_scaling_down_would_delete_says_so(agent, installed, belay, ns):
+    installed(stateful_set("cache", whenScaled="Delete"), stateful_set("db"))
+
+    found = await_reasons(belay, ns, {"data-cache-0": "claim-template", "data-db-0": "claim-template"})
+
+    assert "scaling down deletes it" in found["data-cache-0"]["why"]
+    assert "scaling" not in found["data-db-0"]["why"]
+
+
 def test_a_tenant_sees_only_the_claims_of_their_namespaces(agent, belay, kube, cluster, ns, tmp_path):
     elsewhere = new_namespace(kube)
     for each in (ns, elsewhere):

@@ -201,19 +201,67 @@ def test_a_crd_stays_with_the_release_whose_crds_folder_made_it(agent, plain, in
     assert refusals(kube, [definition]) == []
 
 
-def test_the_crds_folder_of_a_subchart_is_data(agent, plain, kube):
-    """Helm's record leaves subcharts out, and Helm does not mark what it makes from crds/."""
-    used, unused = new_crd(), new_crd()
-    release = plain(thing(kind_of(used), "main"))
-    write_chart(release.chart / "charts/definitions", [], [used, unused])
+def with_subchart(release, *crds):
+    write_chart(release.chart / "charts/definitions", [], crds)
     chart = json.loads((release.chart / "Chart.yaml").read_text())
     dependencies = [{"name": "definitions", "version": "1.0.0"}]
     (release.chart / "Chart.yaml").write_text(json.dumps({**chart, "dependencies": dependencies}))
+    return release
+
+
+def test_the_crds_folder_of_a_subchart_is_data(agent, plain, kube):
+    """Helm's record leaves subcharts out, and Helm does not mark what it makes from crds/."""
+    used, unused = new_crd(), new_crd()
+    release = with_subchart(plain(thing(kind_of(used), "main")), used, unused)
 
     release.install()
 
     agent.await_protected(release)
     await_guarded(kube, address(used), address(unused))
+
+
+def install_overtaken(agent, owner, other):
+    """Installs `other` after Helm has made the owner's CRDs, and before it writes the owner's record."""
+    gate = owner.chart.parent / "gate"
+    renderer = owner.chart.parent / "renderer"
+    renderer.write_text(f"#!/bin/sh\ntouch {gate}\nwhile [ -e {gate} ]; do sleep 0.05; done\ncat\n")
+    renderer.chmod(0o755)
+    helm = owner.helm.spawn("install", owner.name, owner.chart, "-n", owner.ns, "--post-renderer", renderer)
+    eventually(gate.exists)
+    other.install()
+    agent.await_protected(other)
+    gate.unlink()
+    assert helm.wait() == 0
+
+
+@pytest.mark.parametrize("folder", ["its own", "a subchart's"])
+def test_a_crd_does_not_go_to_an_install_that_ran_at_the_same_time(agent, plain, kube, belay, folder):
+    definition, other = new_crd(), plain(thing("ConfigMap", "other"))
+    owner = plain(SETTINGS, crds=[definition]) if folder == "its own" else with_subchart(plain(SETTINGS), definition)
+
+    install_overtaken(agent, owner, other)
+
+    agent.await_protected(owner)
+    belay.await_status(other, level="Observed")
+    assert owner.name in await_guarded(kube, address(definition))
+    belay.on(other, "delete", "--crds", "--yes")
+    assert kube.is_live(*address(definition))
+    belay.on(owner, "delete", "--crds", "--yes")
+    assert not kube.is_live(*address(definition))
+
+
+def test_delete_keeps_a_crd_that_either_of_two_installs_may_have_brought(agent, plain, kube, belay, ns):
+    definition = new_crd()
+    owner, other = with_subchart(plain(SETTINGS), definition), with_subchart(plain(thing("ConfigMap", "other")))
+    (other.chart / "Chart.yaml").write_text((other.chart / "Chart.yaml").read_text().replace('"plain"', '"another"'))
+    install_overtaken(agent, owner, other)
+    create(kube, thing(kind_of(definition), "by-hand"), ns)
+    belay.await_status(owner, state="healthy")
+
+    report = belay.on(other, "delete", "--crds", "--yes").output
+
+    assert kube.is_live(kind_of(definition), ns, "by-hand"), report
+    assert f"{owner.name} was installed at the same time" in report
 
 
 def assert_kept_for(other, owner, shared, belay, kube):
@@ -272,6 +320,7 @@ def test_the_next_tenant_of_a_namespace_gets_nothing_of_the_former_one(agent, in
     former = installed(thing("Secret", "former-login", data={"password": encoded[0]}))
     former.of(thing("Secret", "former-login", data={"password": encoded[1]})).upgrade()
     belay.await_status(former, revision=2, state="healthy")
+    belay.permit(former)
     kube.delete("Namespace", None, ns)
     eventually(lambda: not kube.get("Namespace", None, ns), timeout=90)
     new_namespace(kube, ns)
@@ -294,6 +343,9 @@ def test_the_next_tenant_of_a_namespace_gets_nothing_of_the_former_one(agent, in
 
     assert_nothing_shows_or_returns()
     assert revisions_shown() == []
+    assert former.name in belay.run("operations", "-n", ns).stdout
+    for command in ("operations", "doctor", "status"):
+        assert former.name not in belay.run(command, "-n", ns, *as_tenant, expect=None).output
     for_administrator = belay.on(former, "diff", "1", "2", "--show-secrets").stdout
     assert encoded[1] in for_administrator or passwords[1] in for_administrator
 

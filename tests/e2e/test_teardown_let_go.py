@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.kube import ApiError
-from harness.ledger import await_guarded, claim, stateful_set
+from harness.ledger import COMMAND, await_guarded, claim, follow, stateful_set
 from harness.ledger_fixtures import *  # noqa: F403
 from harness.process import eventually
 from harness.teardown import address, create, thing, webhook
@@ -79,6 +79,37 @@ def test_an_installed_release_adopts_them_by_an_upgrade_with_what_an_earlier_rev
     new.of(*OBJECTS, former, thing("ConfigMap", "own")).upgrade()
     assert new.uids() == uids
     await_guarded(kube, *claims)
+
+
+@pytest.mark.both_helms
+def test_a_hand_over_to_a_mistyped_name_can_be_corrected_or_undone(agent, installed, belay, kube, ns):
+    old = installed(*OBJECTS)
+    claims = old.await_claims("files", "data-db-0")
+    agent.await_protected(old)
+    uids = old.uids()
+    belay.on(old, "let-go", "--to", "mistyped", "--yes")
+
+    belay.on(old, "let-go", "--to", "meant", "--yes")
+    assert owner_of(kube, *claims[0]) == "meant"
+
+    (take_back,) = COMMAND.findall(belay.on(old, "rollback", "1", "--yes", expect=3).output)
+    (restore,) = COMMAND.findall(follow(belay, take_back).output)
+    follow(belay, restore)
+    belay.await_status(old, state="healthy", level="Protected")
+    assert old.uids() == uids
+    assert all(f"{ns}/{old.name}" in await_guarded(kube, each) for each in claims)
+
+
+def test_what_the_new_release_has_adopted_is_not_taken_back(agent, installed, belay, kube):
+    old = installed(*OBJECTS)
+    agent.await_protected(old)
+    belay.on(old, "let-go", "--to", "heir", "--yes")
+    installed(claim("files"), name="heir")
+
+    belay.on(old, "let-go", "--to", old.name, "--yes")
+
+    assert owner_of(kube, "PersistentVolumeClaim", old.ns, "files") == "heir"
+    assert owner_of(kube, "StatefulSet", old.ns, "db") == old.name
 
 
 def test_it_refuses_a_name_that_cannot_adopt(agent, installed, belay, kube):

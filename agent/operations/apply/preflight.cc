@@ -3,6 +3,7 @@
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
+#include "agent/core/history.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
@@ -10,7 +11,6 @@
 #include "agent/operations/apply/drift.h"
 #include "agent/operations/apply/leftovers.h"
 #include "agent/runtime/environment.h"
-#include "agent/runtime/live_index.h"
 
 namespace belay::operations {
 namespace {
@@ -233,11 +233,14 @@ class RevisionPlanner {
 
   void RefuseTaking() {
     if (!taken_.empty()) {
+      const auto& [ns, name] = release_.key;
+      const std::string undo = fmt::format(
+          ". To take back what it has not adopted, run: belay let-go {} -n {} --to {}", name, ns, name);
       Refuse(plan_,
              Refusal(v1::REASON_OTHER_OWNER,
                      "this would take {} from another release. Deploy a chart, or a revision, that does not "
-                     "list what the other release has",
-                     NameSome(taken_)));
+                     "list what the other release has{}",
+                     NameSome(taken_), core::WasLetGo(release_) ? undo : ""));
     }
     if (conflicts_.empty() || result_.force_conflicts) return;
     if (const std::size_t count = conflicts_.size(); count > kConflictsNamed) {
@@ -269,10 +272,7 @@ absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, c
   for (const char* verb : {"create", "update"}) {
     BELAY_RETURN_IF_ERROR(Require(context, caller, {verb, "", "secrets", key.ns}));
   }
-  BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
-  if (!context.in_agent())
-    BELAY_RETURN_IF_ERROR(
-        runtime::ReadLiveData(context.client, *context.discovery.Get(), context.inventory, key.ns));
+  BELAY_RETURN_IF_ERROR(context.in_agent() ? context.discovery.Refresh() : RefreshLedgers(context, key.ns));
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
   return context.inventory.Get(key);
 }

@@ -52,7 +52,7 @@ class MissingObjectsCheck final : public ReleaseAction<v1::PlanRequest> {
   absl::StatusOr<v1::Plan> Plan() override {
     BELAY_ASSIGN_OR_RETURN(v1::Plan plan, recover_->Plan());
     if (caller_.automatic || !plan.steps().empty()) return plan;
-    context_.inventory.CheckObjects(key_);
+    BELAY_RETURN_IF_ERROR(CheckObjects(context_, key_));
     const core::Diagnosis found = core::Diagnose(context_.inventory.Get(key_));
     if (found.state != core::State::kDegraded) return plan;
     plan.set_summary(fmt::format("recover {}, which is {}", key_, found.state));

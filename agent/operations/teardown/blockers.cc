@@ -76,7 +76,8 @@ class Examiner {
   }
 
   absl::Status ExamineRelease(const Release& release) {
-    if (core::LastRevision(release) == nullptr) return absl::OkStatus();
+    BELAY_ASSIGN_OR_RETURN(const Tenancy tenancy, TenancyOf(context_, caller_, release));
+    if (core::LastRevision(release) == nullptr || !tenancy.Shows(release)) return absl::OkStatus();
     BELAY_ASSIGN_OR_RETURN(teardown::Composition composition, teardown::Compose(context_, caller_, release));
     teardown::Draft draft{context_, caller_, std::move(composition)};
     BELAY_RETURN_IF_ERROR(draft.Prepare());
@@ -133,7 +134,7 @@ class Examiner {
     for (const auto all = context_.inventory.AllKnown(); const auto& release : *all) {
       const DataObject* data = release->FindData(crd);
       if (data == nullptr || !data->MayExist() || release->HasRecords() || core::WasLetGo(*release) ||
-          !Require(context_, caller_, ReadRight(release->key.ns)).ok())
+          !RequireReadable(context_, caller_, release->key).ok())
         continue;
       advice +=
           fmt::format(". To see what would go with the CRD, run: belay delete {} -n {} --crds --dry-run",

@@ -150,6 +150,14 @@ void AddShared(const operations::Context& context, Composition& composition, con
   }
 }
 
+void AddRivals(Composition& composition, const LiveData& live) {
+  for (const Part& part : composition.parts) {
+    const LiveCrd* crd = part.source == Source::kCrdFolder ? live.FindCrd(part.ref.name) : nullptr;
+    if (crd != nullptr && crd->rival && crd->rival != composition.release)
+      composition.rivals.emplace(part.ref, *crd->rival);
+  }
+}
+
 }  // namespace
 
 void AddClaimPrefixes(Composition& composition, const std::string& ns, const json& stateful_set) {
@@ -209,6 +217,7 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
       composition.writers.insert(Text(entry, "/manager"));
   }
   AddShared(context, composition, record);
+  AddRivals(composition, *context.inventory.live_data());
   return composition;
 }
 

@@ -4,6 +4,7 @@
 
 #include "agent/base/status.h"
 #include "agent/core/history.h"
+#include "agent/core/ledger.h"
 #include "agent/operations/records.h"
 #include "agent/operations/teardown/draft.h"
 
@@ -13,6 +14,8 @@ namespace {
 constexpr std::size_t kLongestHelmName = 53;
 // A controller's write to an object's status makes a conditional patch fail.
 constexpr int kMarkAttempts = 10;
+// Tells the marks that a hand-over wrote from those that someone else did.
+constexpr const char* kHandedOver = "belay.dev/handed-over";
 
 // What Helm and Kubernetes ask of the names, beyond runtime::IsReleaseName.
 bool CanBeInstalled(const ReleaseKey& key) {
@@ -33,7 +36,10 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     plan.set_summary(fmt::format("let go of {}: Helm forgets it, and its objects go on running", key_));
     if (spec_.has_to()) {
       BELAY_RETURN_IF_ERROR(ReadHeir());
-      plan.set_summary(fmt::format("let go of {}: Helm forgets it, and its objects pass to {}", key_, heir_));
+      plan.set_summary(
+          heir_ == key_
+              ? fmt::format("give {} back the objects that no other release has adopted", key_)
+              : fmt::format("let go of {}: Helm forgets it, and its objects pass to {}", key_, heir_));
       if (const absl::Status refusal = Objection(); !refusal.ok()) return Refuse(plan, refusal);
       BELAY_RETURN_IF_ERROR(PlanHandOver(plan));
     }
@@ -53,7 +59,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
 
   absl::Status Run(Execution& execution) override {
     // Before the records go, so that whoever comes after an interruption still finds the objects by them.
-    for (const Sighting& object : handed_) {
+    for (const LiveObject& object : handed_) {
       if (execution.stop().stop_requested())
         return absl::CancelledError("stopped; the same command goes on from here");
       BELAY_RETURN_IF_ERROR(Mark(object));
@@ -68,17 +74,27 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
       BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision.record));
       execution.Say(fmt::format("deleted the record of revision {}", revision.record.revision));
     }
-    execution.SetResult(
-        spec_.has_to() ? fmt::format("Helm has forgotten {}; an install or upgrade of {} adopts its objects",
-                                     key_, heir_)
-                       : fmt::format("Helm has forgotten {}; its objects are untouched", key_));
+    execution.SetResult(Result());
     return context_.inventory.Refresh(key_);
   }
 
  private:
+  std::string Result() const {
+    if (!spec_.has_to()) return fmt::format("Helm has forgotten {}; its objects are untouched", key_);
+    if (heir_ != key_)
+      return fmt::format("Helm has forgotten {}; an install or upgrade of {} adopts its objects", key_,
+                         heir_);
+    std::string result = fmt::format("{} has its objects back", key_);
+    if (const Revision* good = snapshot_.release->LastGood())
+      result += fmt::format(". To restore its record, run: belay rollback {} {} -n {}", key_.name,
+                            good->record.revision, key_.ns);
+    return result;
+  }
+
   absl::Status ReadHeir() {
     heir_ = {spec_.to().namespace_().empty() ? key_.ns : spec_.to().namespace_(), spec_.to().name()};
-    if (heir_ == key_) return InvalidArgument("a release cannot hand its objects to itself");
+    if (heir_ == key_ && !core::WasLetGo(*snapshot_.release))
+      return InvalidArgument("a release cannot hand its objects to itself");
     BELAY_RETURN_IF_ERROR(RequireReadable(context_, caller_, heir_));
     if (!CanBeInstalled(heir_)) {
       return InvalidArgument(
@@ -107,6 +123,22 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     return absl::OkStatus();
   }
 
+  std::string HandOverTo(const ReleaseKey& heir) const { return fmt::format("from {} to {}", key_, heir); }
+
+  // Whether an earlier let-go gave it to a release that has never listed it, perhaps by a mistyped name.
+  bool AwaitsAdoption(const LiveObject& live) {
+    if (!live.mark) return false;
+    const ReleaseKey& other = *live.mark;
+    const absl::StatusOr<kube::Target> target = reader_.TargetOf(live.ref);
+    const absl::StatusOr<json> object = target.ok() ? caller_.client.GetMetadata(*target) : target.status();
+    if (TextMap(object.value_or(json()), "/metadata/annotations")[kHandedOver] != HandOverTo(other))
+      return false;
+    const auto [listed, is_new] = listings_.try_emplace(other);
+    if (is_new && RequireReadable(context_, caller_, other).ok() && context_.inventory.Refresh(other).ok())
+      listed->second = core::ObjectsListed(*context_.inventory.Known(other));
+    return listed->second && !listed->second->Contains(live.ref);
+  }
+
   absl::Status PlanHandOver(v1::Plan& plan) {
     BELAY_ASSIGN_OR_RETURN(const teardown::Composition composition,
                            teardown::Compose(context_, caller_, *snapshot_.release));
@@ -127,7 +159,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
       const LiveObject& live = (*answers[index])->object;
       if (!live.mark || live.mark == heir_) continue;
       const bool data = IsDataKind(ref) || release->FindData(ref) != nullptr;
-      if (live.mark != key_) {
+      if (live.mark != key_ && !AwaitsAdoption(live)) {
         AddChange(plan, ref, v1::ObjectChange::KIND_KEPT, data,
                   "it belongs to release " + ToString(*live.mark));
         continue;
@@ -138,13 +170,13 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
                   {"patch", ref.group, target.plural, IsNamespace(ref) ? ref.name : ref.ns, ref.name}));
       AddChange(plan, ref, v1::ObjectChange::KIND_CHANGED, data, "it passes to " + ToString(heir_));
       Pin(plan, live.uid);
-      handed_.push_back({ref, live.uid});
+      handed_.push_back(live);
     }
     for (const std::string& warning : composition.warnings) plan.add_warnings(warning);
     if (handed_.empty()) return absl::OkStatus();
-    AddStep(plan, fmt::format("mark {} as {}'s", NameSome(Transformed(handed_, &Sighting::ref)), heir_),
+    AddStep(plan, fmt::format("mark {} as {}'s", NameSome(Transformed(handed_, &LiveObject::ref)), heir_),
             "Helm adopts an object whose marks name the release that lists it");
-    WarnOfAdoption(plan, *release);
+    if (heir_ != key_) WarnOfAdoption(plan, *release);
     return absl::OkStatus();
   }
 
@@ -158,7 +190,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     std::vector<ObjectRef> unguarded;
     for (const DataObject& data : release.ledger.data) {
       const bool marked =
-          FindIf(handed_, [&](const Sighting& each) { return SameObject(each.ref, data.ref); }) != nullptr;
+          FindIf(handed_, [&](const LiveObject& each) { return SameObject(each.ref, data.ref); }) != nullptr;
       if (marked && !IsDataKind(data.ref) && data.MayExist()) unguarded.push_back(data.ref);
     }
     if (!unguarded.empty())
@@ -166,16 +198,17 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
                                     heir_, NameSome(unguarded)));
   }
 
-  absl::Status Mark(const Sighting& object) const {
+  absl::Status Mark(const LiveObject& object) const {
     BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader_.TargetOf(object.ref));
     absl::Status status;
     for (int attempt = 0; attempt < kMarkAttempts; ++attempt) {
       BELAY_ASSIGN_OR_RETURN(const std::optional<teardown::Found> found, reader_.Find(object.ref));
       if (!found || found->object.mark == heir_) return absl::OkStatus();
-      if (found->object.uid != object.uid || found->object.mark != key_)
+      if (found->object.uid != object.uid || found->object.mark != object.mark)
         return Refusal(v1::REASON_PLAN_CHANGED, "someone has replaced or adopted {} meanwhile", object.ref);
       const json marks = {{"meta.helm.sh/release-name", heir_.name},
-                          {"meta.helm.sh/release-namespace", heir_.ns}};
+                          {"meta.helm.sh/release-namespace", heir_.ns},
+                          {kHandedOver, heir_ == key_ ? json() : json(HandOverTo(heir_))}};
       const json metadata = {{"uid", object.uid},
                              {"resourceVersion", found->object.resource_version},
                              {"annotations", marks},
@@ -189,7 +222,8 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
   ReleaseSnapshot snapshot_;
   ReleaseKey heir_;
   teardown::Reader reader_{caller_.client, nullptr};
-  std::vector<Sighting> handed_;
+  std::vector<LiveObject> handed_;
+  std::map<ReleaseKey, std::optional<ObjectSet>> listings_;  // Of earlier heirs. Unset when unreadable.
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ CLAIM_SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"stor
 WORD = r"[\w./:-]*\w"
 COMMAND = re.compile(
     rf"kubectl annotate {WORD} {WORD}(?: -n {WORD})? {WORD}=\w+(?: --overwrite)?"
-    rf"|belay (?:permit|let-go|delete) {WORD}(?: --?[a-z]+ {WORD})+"
+    rf"|belay (?:permit|let-go|delete|rollback) {WORD}(?: \d+)?(?: --?[a-z]+ {WORD})+"
 )
 
 

@@ -1,4 +1,5 @@
 // What a release has now: how objects enter and leave its ledger, and what the guard makes of them.
+#include "agent/base/time.h"
 #include "agent/core/coverage.h"
 #include "agent/core/crd_installers.h"
 #include "agent/core/helm_runs.h"
@@ -194,25 +195,82 @@ TEST_F(Ledgers, ARunOfHelmSpeaksOnlyForItsOwnUserAndOnlyUntilItEnds) {
   EXPECT_TRUE(runs.empty());
 }
 
-TEST(CrdInstallers, ACrdIsTheNextInstallsThatCouldHaveBroughtIt) {
-  const auto installed = [](const std::string& name, Seconds after, bool has_subcharts,
-                            const std::string& manager) {
-    const Record first{
-        .revision = 1, .has_subcharts = has_subcharts, .created = Story::kStart + after, .manager = manager};
-    return std::make_shared<const Release>(Release{.key = {"prod", name}, .revisions = {{first}}});
-  };
-  const auto installer = [](const std::vector<std::shared_ptr<const Release>>& releases) {
-    LiveCrds crds = {{kCrd.name, {.uid = "uid", .created = Story::kStart, .managers = {"helm"}}}};
+struct CrdInstallers : testing::Test {
+  enum Chart : std::uint8_t { kFlat, kWithSubcharts, kListing };
+
+  Release& Install(const std::string& name, Seconds after, Chart chart, const std::string& manager = "helm") {
+    const Record first{.revision = 1,
+                       .status = kDeployed,
+                       .has_subcharts = chart == kWithSubcharts,
+                       .created = Story::kStart + after,
+                       .manager = manager};
+    const auto release = std::make_shared<Release>(Release{.key = {"prod", name}, .revisions = {{first}}});
+    if (chart == kListing) release->ledger.data.push_back({kCrd, Origin::kCrdFolder, 1});
+    releases.push_back(release);
+    return *release;
+  }
+
+  static void Hold(Release& release) {
+    if (release.ledger.data.empty()) release.ledger.data.push_back({kCrd, Origin::kCrdFolder});
+    release.ledger.data.front().uid = "uid";
+  }
+
+  // The installer's name, and then the rival's.
+  std::string Found() const {
+    LiveCrds crds = {
+        {kCrd.name, {.uid = "uid", .created = Story::kStart, .watched = watched, .managers = {"helm"}}}};
     FindInstallers(releases, crds);
-    return crds.at(kCrd.name).installer.value_or(ReleaseKey()).name;
-  };
-  const auto unlikely =
-      std::vector{installed("before", -1s, true, "helm"), installed("flat", 1s, false, "helm"),
-                  installed("forged", 1s, true, "curl"), installed("late", 3min, true, "helm")};
-  EXPECT_EQ(installer(unlikely), "");
-  auto all = unlikely;
-  Append(all, {installed("later", 9s, true, "helm"), installed("next", 3s, true, "helm")});
-  EXPECT_EQ(installer(all), "next");
+    const LiveCrd& crd = crds.at(kCrd.name);
+    return crd.installer.value_or(ReleaseKey()).name + (crd.rival ? " or " + crd.rival->name : "");
+  }
+
+  std::vector<std::shared_ptr<const Release>> releases;
+  bool watched = true;
+};
+
+TEST_F(CrdInstallers, ACrdIsTheNextInstallsThatCouldHaveBroughtIt) {
+  watched = false;
+  Install("before", -1s, kWithSubcharts);
+  Install("flat", 1s, kFlat);
+  Install("forged", 1s, kWithSubcharts, "curl");
+  Install("late", 3min, kWithSubcharts);
+  EXPECT_EQ(Found(), "");
+  Install("later", 20s, kWithSubcharts);
+  Install("next", 3s, kWithSubcharts);
+  EXPECT_EQ(Found(), "next");
+}
+
+TEST_F(CrdInstallers, AnInstallThatRanAtTheSameTimeYieldsToBetterEvidence) {
+  Hold(Install("flat", 0s, kFlat));
+  EXPECT_EQ(Found(), "flat");
+  Install("parent", 1s, kWithSubcharts);
+  EXPECT_EQ(Found(), "parent");
+  Install("lister", 2s, kListing);
+  EXPECT_EQ(Found(), "lister or parent");
+}
+
+TEST_F(CrdInstallers, ALaterInstallTakesNothing) {
+  Hold(Install("operator", 1s, kFlat));
+  Install("user", 5s, kFlat);
+  Install("parent", 12s, kWithSubcharts);
+  Hold(Install("lister", 12s, kListing));
+  EXPECT_EQ(Found(), "operator");
+}
+
+TEST_F(CrdInstallers, NorDoesOneWhoseTimeIsItsOwnWord) {
+  Hold(Install("operator", 1s, kWithSubcharts));
+  Record& forged = Install("tenant", 1h, kListing).revisions.front().record;
+  forged.revision = 2;
+  forged.install = FormatTime(Story::kStart + 1s);
+  EXPECT_EQ(Found(), "operator");
+}
+
+TEST_F(CrdInstallers, TwoChartsWithSubchartsAreRivalsUntilOneHasGone) {
+  Hold(Install("first", 1s, kWithSubcharts));
+  Release& second = Install("second", 2s, kWithSubcharts);
+  EXPECT_EQ(Found(), "first or second");
+  second.revisions.front().record.status = kUninstalled;
+  EXPECT_EQ(Found(), "first");
 }
 
 }  // namespace

@@ -15,8 +15,6 @@ constexpr const char* kLastApplied = "kubectl.kubernetes.io/last-applied-configu
 constexpr std::size_t kMaxManifestBytes = std::size_t{16} << 20;
 constexpr std::size_t kMaxVersions = 4;
 
-bool IsStatefulSet(const ObjectRef& ref) { return ref.group == "apps" && ref.kind == "StatefulSet"; }
-
 // What was applied. Server-side apply leaves no note of that, so the object stands in, less what the server
 // adds.
 json Applied(json object) {

@@ -109,7 +109,7 @@ spec:
         (request.operation == 'CREATE'
         ? [[variables.lines[0], 'h' + request.kind.kind + '/' + variables.name]] +
         variables.trackedIds.map(id, [variables.lines[1], string(id)])
-        : !variables.dataKind && variables.options.?propagationPolicy.orValue('') == 'Orphan' ? []
+        : variables.kind == 'apps/StatefulSet' && variables.options.?propagationPolicy.orValue('') == 'Orphan' ? []
         : [[variables.dataEntries, 'd' + request.kind.kind + '/' + variables.name],
         [variables.dataEntries, 'd' + (size(variables.uid) > 8 ? variables.uid.substring(0, 8) : variables.uid)],
         [variables.kind == '/Namespace' ? variables.lines[0] : '', 'n']] +

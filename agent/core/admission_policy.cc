@@ -105,8 +105,9 @@ class ReleasePlanner {
     for (const DataObject& data : release_.ledger.data) {
       const bool left = IsPlanDone(release_) && IsClaim(data.ref) && data.IsGuarded() &&
                         FindBy(release_.removal->objects, &Sighting::uid, data.uid) == nullptr;
-      if (!(data.keep || left) || data.existence != Existence::kLive) continue;
+      if (!(data.keep || data.read_keep || left) || data.existence != Existence::kLive) continue;
       NameData(data);
+      if (data.read_keep) NameContainers(data.ref, /*with_namespace=*/true);
       if (IsClaim(data.ref)) entries.push_back({PolicyRule::kNamespace, data.ref.ns, ""});
     }
   }
@@ -116,14 +117,19 @@ class ReleasePlanner {
     for (const std::string& ns : NamespacesInUse(release_))
       entries.push_back({PolicyRule::kNamespace, ns, ""});
     for (const DataObject& data : release_.ledger.data) {
-      const Resource* resource = IsDataKind(data.ref) ? nullptr : catalog_.Find(data.ref.group_kind());
       const bool left = IsLeftResource(release_, data);
-      if (resource == nullptr || data.existence != Existence::kLive || !(left || release_.IsInstalled()))
-        continue;
-      if (left && resource->namespaced) entries.push_back({PolicyRule::kNamespace, data.ref.ns, ""});
-      if (const LiveCrd* crd = live_.FindCrd(resource->plural + "." + resource->group))
-        entries.push_back({PolicyRule::kData, "", crd->uid.substr(0, kUidPrefix)});
+      if (data.existence == Existence::kLive && (left || release_.IsInstalled()))
+        NameContainers(data.ref, left);
     }
+  }
+
+  // The CRD of a stateful resource, and its Namespace.
+  void NameContainers(const ObjectRef& ref, bool with_namespace) {
+    const Resource* resource = IsDataKind(ref) ? nullptr : catalog_.Find(ref.group_kind());
+    if (resource == nullptr) return;
+    if (with_namespace && resource->namespaced) entries.push_back({PolicyRule::kNamespace, ref.ns, ""});
+    if (const LiveCrd* crd = live_.FindCrd(resource->plural + "." + resource->group))
+      entries.push_back({PolicyRule::kData, "", crd->uid.substr(0, kUidPrefix)});
   }
 
   void Protect(const Contents& contents) {

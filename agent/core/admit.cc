@@ -143,10 +143,11 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const LiveData& live, const
   }
   if (breaks_glass) return {};
   const bool guards_data = GuardsData(release.key, snapshot.settings);
-  if (Verdict as_data = guards_data ? AdmitDataDelete(snapshot, live, request) : Verdict{};
-      !as_data.allowed() || as_data.consent)
-    return as_data;
-  if (Needs(release, live, object)) return AdmitNeeded(snapshot, object);
+  Verdict as_data = guards_data ? AdmitDataDelete(snapshot, live, request) : Verdict{};
+  if (as_data.allowed() && !as_data.consent && Needs(release, live, object))
+    as_data = AdmitNeeded(snapshot, object);
+  if (!as_data.allowed() || as_data.consent)
+    return guards_data ? HonourKeepMarks(snapshot, request, std::move(as_data)) : as_data;
   if (!guards_data || (hook != nullptr && ServesWorkInProgress(*hook, release.Status())) || request.orphaning)
     return {};
 

@@ -2,6 +2,7 @@
 
 #include "agent/core/classify.h"
 #include "agent/core/history.h"
+#include "agent/core/teardown.h"
 
 namespace belay::core {
 namespace {
@@ -46,7 +47,22 @@ bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& 
   const bool added = data->since_revision == failed->record.revision ||
                      (failed->record.contents.FindObject(object.ref) != nullptr &&
                       good->record.contents.FindObject(object.ref) == nullptr);
+  // A new StatefulSet or resource can take up claims that are older.
+  if (data->takes && data->takes->oldest.value_or(Time::max()) < failed->record.created) return false;
   return added && object.created >= failed->record.created && snapshot.now - object.created < kFreshObjectAge;
+}
+
+// Orphaning stops only the garbage collector. An operator may still erase what its resource stands for.
+bool OrphansItsData(const Settings& settings, const ObjectRequest& request) {
+  const LiveObject& object = request.object;
+  if (!request.orphaning || IsStatefulSet(object.ref)) return request.orphaning;
+  const auto names_it = [&](const GroupKind& kind) {
+    return kind == object.ref.group_kind() || kind.kind == "*";
+  };
+  const bool by_default =
+      settings.default_data_kinds && settings.default_data_kinds->contains(object.ref.group_kind());
+  return !IsDataKind(object.ref) && !by_default && std::ranges::none_of(settings.data_kinds, names_it) &&
+         !teardown::HasCustomFinalizer(object);
 }
 
 bool IsEmptyCrd(const ObjectRequest& request) { return IsCrd(request.object.ref) && request.instances == 0; }
@@ -124,25 +140,39 @@ Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, c
   const LiveObject& object = request.object;
   const Consent harmless{{Authority::Kind::kHarmless}};
   const bool is_data = OwnsData(release, object) || AwaitsAdoption(snapshot, live, object);
-  // Only records that have just been read show that the release does not have it.
-  if (!is_data && object.owners.empty() && HasCopiedMarks(release, object))
-    return snapshot.stale ? Refuse(release, Reason::kStillNeeded, {{object.ref}})
-                          : Verdict{.consent = harmless};
   const bool holds_data =
       (IsNamespace(object.ref) && NamespacesWithData(release, live).contains(object.ref.name)) ||
       (!request.resources_gone && !ResourcesLeftIn(release, live, object).empty());
+  // Only records that have just been read show that the release does not have it.
+  if (!is_data && !holds_data && object.owners.empty() && HasCopiedMarks(release, object))
+    return snapshot.stale ? Refuse(release, Reason::kStillNeeded, {{object.ref}})
+                          : Verdict{.consent = harmless};
   if (!is_data && !holds_data) return {};
 
   const Hook* hook = FindLiveHook(release, object);
   const bool routine =
       (request.recycled && !IsKeptByHand(release, object, hook == nullptr ? nullptr : &hook->object)) ||
       (hook != nullptr && ServesWorkInProgress(*hook, release.Status()) && IsSpentHook(snapshot, object)) ||
-      (request.orphaning && !IsDataKind(object.ref)) || (request.node_gone && !IsKept(release, object)) ||
+      OrphansItsData(snapshot.settings, request) || (request.node_gone && !IsKept(release, object)) ||
       CreatedByFailedRevision(snapshot, object) ||
       (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
   if (routine) return {.consent = harmless};
   if (auto consent = DataConsent(snapshot, object)) return {.consent = std::move(consent)};
   return RefuseData(snapshot, object, is_data);
+}
+
+Verdict HonourKeepMarks(const ReleaseSnapshot& snapshot, const ObjectRequest& request, Verdict verdict) {
+  const ObjectRef& ref = request.object.ref;
+  if ((verdict.allowed() && !verdict.consent) || OrphansItsData(snapshot.settings, request)) return verdict;
+  std::vector<ObjectRef> kept = KeptClaimsIn(*snapshot.release, ref);
+  Append(kept, request.kept_resources);
+  if (verdict.allowed()) {
+    if (std::ranges::all_of(kept, [&](const ObjectRef& each) { return IsNamedByPermit(snapshot, each); }))
+      return verdict;
+    verdict = Refuse(*snapshot.release, request.by_helm ? Reason::kKept : Reason::kMarkedKeep, {{ref}});
+  }
+  verdict.denial->kept = std::move(kept);
+  return verdict;
 }
 
 std::vector<ObjectRef> Dropped(const Release& release, const Record& next) {
@@ -194,7 +224,10 @@ Verdict AdmitRevision(const ReleaseSnapshot& snapshot, const Record& next,
     (is_hook ? recycled : pruned).push_back({object.ref, request.instances});
   }
   if (!recycled.empty()) return Refuse(release, Reason::kRecyclesData, std::move(recycled));
-  return pruned.empty() ? Verdict{} : Refuse(release, Reason::kDropsData, std::move(pruned));
+  if (pruned.empty()) return {};
+  Verdict verdict = Refuse(release, Reason::kDropsData, pruned);
+  for (const Denial::Object& object : pruned) Append(verdict.denial->kept, KeptClaimsIn(release, object.ref));
+  return verdict;
 }
 
 bool IsBeingPruned(const Release& release, const ObjectRef& ref) {

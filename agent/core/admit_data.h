@@ -20,5 +20,7 @@ Verdict AdmitHelmDelete(const ReleaseSnapshot& snapshot, const LiveObject& objec
 Verdict AdmitNeeded(const ReleaseSnapshot& snapshot, const LiveObject& object);
 // It has neither denial nor consent when the object is not the release's data, and holds none of it.
 Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, const ObjectRequest& request);
+// Withdraws the consent in `verdict` unless permits name all that the object takes along and is marked keep.
+Verdict HonourKeepMarks(const ReleaseSnapshot& snapshot, const ObjectRequest& request, Verdict verdict);
 
 }  // namespace belay::core

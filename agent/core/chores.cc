@@ -1,6 +1,7 @@
 #include "agent/core/chores.h"
 
 #include "agent/core/consent.h"
+#include "agent/core/membership.h"
 #include "agent/core/revise.h"
 
 namespace belay::core {
@@ -8,6 +9,7 @@ namespace {
 
 // Helm's own --atomic begins its rollback a few requests after the failure.
 constexpr Seconds kTimeForHelmToRollBack{15};
+constexpr std::chrono::hours kTimeBetweenPutBacks{1};
 
 bool MayRollBack(const ReleaseSnapshot& snapshot, const Revision& newest) {
   const Release& release = *snapshot.release;
@@ -34,7 +36,14 @@ bool MayPutBack(const ReleaseSnapshot& snapshot, const Revision& newest) {
   const Release& release = *snapshot.release;
   const std::vector<ObjectRef>& missing = release.ledger.missing;
   const Desired& desired = snapshot.desired;
-  return !missing.empty() && newest.record.status == HelmStatus::kDeployed && !UninstallConsent(snapshot) &&
+  // What is still missing after one, such as an object that a finalizer holds, another would not mend.
+  const Revision* previous = release.Find(newest.record.revision - 1);
+  const bool tried = newest.before_uninstall == HelmStatus::kUnknown && previous != nullptr &&
+                     previous->record.digest == newest.record.digest &&
+                     newest.record.description.starts_with("Rollback") &&
+                     snapshot.now - newest.record.created < kTimeBetweenPutBacks;
+  return !missing.empty() && !tried && LostClaims(release).empty() &&
+         newest.record.status == HelmStatus::kDeployed && !UninstallConsent(snapshot) &&
          (desired.engine.empty() || (desired.intent == Intent::kWanted && !desired.working)) &&
          std::ranges::none_of(missing,
                               [&](const ObjectRef& ref) { return release.FindData(ref) != nullptr; }) &&

@@ -2,6 +2,7 @@
 
 #include "agent/core/consent.h"
 #include "agent/core/engine.h"
+#include "agent/core/membership.h"
 #include "agent/core/revise.h"
 #include "agent/core/tracked.h"
 
@@ -29,6 +30,8 @@ Diagnosis DiagnoseObjects(const ReleaseSnapshot& snapshot, int revision) {
   const auto is_data = [&](const DataObject& data) { return std::ranges::binary_search(missing, data.ref); };
   if (const DataObject* lost = FindIf(release.ledger.data, is_data))
     problem += fmt::format("; {} comes back without its data", lost->ref);
+  if (const std::vector<ObjectRef> claims = LostClaims(release); !claims.empty())
+    problem += fmt::format("; {} went too, and would come back empty", NameSome(claims));
   return {State::kDegraded, std::move(problem),
           fmt::format("belay rollback {} {} -n {}", release.key.name, revision, release.key.ns)};
 }

@@ -75,9 +75,11 @@ class LedgerUpdate {
     return &ledger_.data.emplace_back(DataObject{ref, origin, revision});
   }
 
-  // Each with the namespace of its claims. A manifest cannot show that a custom kind is cluster-scoped.
-  std::vector<std::pair<std::string, const ClaimHolder*>> HoldersNamed(const ObjectRef& ref) const {
-    std::vector<std::pair<std::string, const ClaimHolder*>> found;
+  using Holders = std::vector<std::pair<std::string, const ClaimHolder*>>;  // With their claims' namespaces.
+
+  // A manifest cannot show that a custom kind is cluster-scoped.
+  Holders HoldersNamed(const ObjectRef& ref) const {
+    Holders found;
     const auto look = [&](const std::string& ns, const ObjectRef& name) {
       const NamespaceData* data = live_.In(ns);
       if (const ClaimHolder* holder = data == nullptr ? nullptr : FindOrNull(data->holders, name))
@@ -96,6 +98,26 @@ class LedgerUpdate {
     return IsDataKind(ref) || std::ranges::any_of(settings_.data_kinds, names_it);
   }
 
+  TakenClaims ClaimsOf(const Holders& holders) const {
+    TakenClaims taken{.revision = release_.revisions.empty() ? 0 : release_.NewestKnown()->record.revision};
+    for (const auto& [ns, holder] : holders) {
+      for (const std::string& name : std::views::keys(holder->claims)) {
+        const Time created = live_.FindClaim(taken.refs.emplace_back(ClaimRef(ns, name)))->created;
+        taken.oldest = std::min(created, taken.oldest.value_or(created));
+      }
+    }
+    return taken;
+  }
+
+  // It takes a later revision, since an operator that replaces its only claim leaves a moment with none.
+  bool HasOutlivedItsClaims(const DataObject& data) const {
+    return data.takes && live_.In(release_.key.ns) != nullptr && release_.Status() == HelmStatus::kDeployed &&
+           release_.Newest()->record.revision > data.takes->revision &&
+           std::ranges::none_of(data.takes->refs, [&](const ObjectRef& ref) {
+             return live_.In(ref.ns) == nullptr || live_.FindClaim(ref) != nullptr;
+           });
+  }
+
   void Consider(const ObjectRef& ref, Origin origin, int revision) {
     const auto holders = HoldersNamed(ref);
     // A hook's Job comes and goes, with whatever it owns.
@@ -112,7 +134,8 @@ class LedgerUpdate {
       if (data != nullptr && (revision != 0 || !IsListed(data->origin))) data->origin = origin;
       if (data != nullptr && !IsClaim(ref))
         data->keep = std::ranges::any_of(holders, [](const auto& each) { return each.second->keep; });
-    } else if (known != nullptr && (by_default || !holders.empty())) {
+      if (data != nullptr && takes_claims) data->takes = ClaimsOf(holders);
+    } else if (known != nullptr && (by_default || !holders.empty() || HasOutlivedItsClaims(*known))) {
       harmless_.insert(ref);
     }
     for (const auto& [ns, holder] : holders) {
@@ -280,6 +303,31 @@ class LedgerUpdate {
       harmless_;  // They no longer take claims along, or the default policy has dropped their kind.
 };
 
+// What may outlast an uninstall with the release's marks: Helm deletes only its last manifest, and not all of
+// that.
+std::vector<FormerObject> LeftByUninstall(const Release& release) {
+  if (release.tracking || release.revisions.empty() || !release.removal ||
+      release.removal->authority.kind == Authority::Kind::kNamespaceDeleted)
+    return {};
+  std::vector<FormerObject> left;
+  ObjectSet known;
+  const auto add = [&](const ObjectRef& ref, bool keep) {
+    // Data that has gone would make the next install Protected.
+    const DataObject* data = release.FindData(ref);
+    const bool gone = data == nullptr ? IsDataKind(ref) : !data->MayExist();
+    if (gone || known.Contains(ref)) return;
+    known.Insert(ref);
+    left.push_back({ref, Origin::kManifest, keep});
+  };
+  for (const ManifestObject& object : release.NewestKnown()->record.contents.objects) {
+    if (object.keep || IsClaim(object.ref)) add(object.ref, object.keep);
+  }
+  for (const FormerObject& object : release.ledger.former) {
+    if (object.origin == Origin::kManifest) add(object.ref, object.keep);
+  }
+  return left;
+}
+
 }  // namespace
 
 void UpdateLedger(Release& release, const Settings& settings, const LiveData& live) {
@@ -316,6 +364,7 @@ void ClearLedger(Release& release, const Record& first) {
   };
   // What hooks made outlasts an uninstall too, and nothing else leads to it.
   release.ledger = {.data = Filtered(release.ledger.data, is_inherited),
+                    .former = LeftByUninstall(release),
                     .made_by_hooks = std::move(release.ledger.made_by_hooks)};
   release.level = Level::kObserved;
   for (Revision& revision : release.revisions) revision.in_ledger = true;

@@ -50,11 +50,7 @@ bool HasCopiedMarks(const Release& release, const LiveObject& object) {
 
 bool IsKept(const Release& release, const LiveObject& object) {
   if (object.keep) return true;
-  if (IsNamespace(object.ref)) {
-    return std::ranges::any_of(release.ledger.data, [&](const DataObject& data) {
-      return data.keep && IsClaim(data.ref) && data.ref.ns == object.ref.name;
-    });
-  }
+  if (IsNamespace(object.ref)) return !KeptClaimsIn(release, object.ref).empty();
   const DataObject* data = object.claim ? BoundClaim(release, object) : release.FindData(object.ref);
   return data != nullptr && data->keep && !IsClaim(object.ref);
 }
@@ -121,21 +117,50 @@ bool Needs(const Release& release, const LiveData& live, const LiveObject& objec
 }
 
 bool IsLeftResource(const Release& release, const DataObject& data) {
-  const bool uninstalled = release.removal && !release.removal->let_go;
-  return release.level == Level::kProtected && data.existence == Existence::kLive && !IsDataKind(data.ref) &&
-         !uninstalled && !release.HasRecords();
+  if (release.level != Level::kProtected || data.existence != Existence::kLive || IsDataKind(data.ref))
+    return false;
+  if (release.removal && !release.removal->let_go) return data.read_keep;
+  return !release.HasRecords() || FindBy(release.ledger.sightings, &Sighting::uid, data.uid) == nullptr;
+}
+
+std::vector<ObjectRef> ResourcesIn(const Release& release, const LiveData& live, const LiveObject& object) {
+  const LiveCrd* crd = IsCrd(object.ref) ? live.FindCrd(object.ref.name) : nullptr;
+  std::vector<ObjectRef> resources;
+  if (crd == nullptr && !IsNamespace(object.ref)) return resources;
+  for (const DataObject& data : release.ledger.data) {
+    const bool inside =
+        crd != nullptr ? data.ref.group_kind() == crd->defines : data.ref.ns == object.ref.name;
+    if (inside && data.existence == Existence::kLive && !IsDataKind(data.ref)) resources.push_back(data.ref);
+  }
+  return resources;
 }
 
 std::vector<ObjectRef> ResourcesLeftIn(const Release& release, const LiveData& live,
                                        const LiveObject& object) {
-  const LiveCrd* crd = IsCrd(object.ref) ? live.FindCrd(object.ref.name) : nullptr;
-  std::vector<ObjectRef> left;
+  return Filtered(ResourcesIn(release, live, object),
+                  [&](const ObjectRef& ref) { return IsLeftResource(release, *release.FindData(ref)); });
+}
+
+std::vector<ObjectRef> KeptClaimsIn(const Release& release, const ObjectRef& ref) {
+  const DataObject* holder = release.FindData(ref);
+  const TakenClaims* taken = holder != nullptr && holder->keep && holder->takes ? &*holder->takes : nullptr;
+  std::vector<ObjectRef> kept;
+  if (taken == nullptr && !IsNamespace(ref)) return kept;
   for (const DataObject& data : release.ledger.data) {
-    const bool inside = crd != nullptr ? data.ref.group_kind() == crd->defines
-                                       : IsNamespace(object.ref) && data.ref.ns == object.ref.name;
-    if (inside && IsLeftResource(release, data)) left.push_back(data.ref);
+    if (data.keep && IsClaim(data.ref) &&
+        (taken == nullptr ? data.ref.ns == ref.name : Contains(taken->refs, data.ref)))
+      kept.push_back(data.ref);
   }
-  return left;
+  return kept;
+}
+
+std::vector<ObjectRef> LostClaims(const Release& release) {
+  std::vector<ObjectRef> lost;
+  for (const DataObject& data : release.ledger.data) {
+    if (IsClaim(data.ref) && !IsListed(data.origin) && data.existence == Existence::kGone)
+      lost.push_back(data.ref);
+  }
+  return lost;
 }
 
 bool HasGuardedClaim(const Release& release, const LiveObject& object) {

@@ -34,11 +34,19 @@ std::set<std::string> NamespacesInUse(const Release& release);
 // release along.
 bool Needs(const Release& release, const LiveData& live, const LiveObject& object);
 
-// The stateful resources of a release with no records, such as one that was let go, that would go with this
-// Namespace or CRD. Nothing follows them, so they may have gone since.
+// The release's stateful resources that would go with this Namespace or CRD. No watch follows them, so they
+// may have gone.
+std::vector<ObjectRef> ResourcesIn(const Release& release, const LiveData& live, const LiveObject& object);
+// Those of them that Needs misses: hooks, and what a revision dropped, a removal kept or let-go left.
 std::vector<ObjectRef> ResourcesLeftIn(const Release& release, const LiveData& live,
                                        const LiveObject& object);
 bool IsLeftResource(const Release& release, const DataObject& data);
+
+// The claims marked keep that would go with this Namespace, StatefulSet or owner.
+std::vector<ObjectRef> KeptClaimsIn(const Release& release, const ObjectRef& ref);
+
+// The claims that no manifest lists, and that went without authority.
+std::vector<ObjectRef> LostClaims(const Release& release);
 
 // Whether it is a guarded claim of the release, or its volume or its Namespace.
 bool HasGuardedClaim(const Release& release, const LiveObject& object);

@@ -70,13 +70,17 @@ void FoldObjects(Release& release, const Revision& newest, const std::set<Object
     if (data.existence != Existence::kLive || !*live) continue;
     data.may_go = data.may_go && data.uid == (*live)->object.uid;
     data.uid = (*live)->object.uid;
+    data.read_keep = (*live)->object.keep;
   }
 
   std::vector<FormerObject> former;
   for (FormerObject& object : ledger.former) {
     const auto* live = read(object.ref);
-    object.sighted = object.sighted || live != nullptr;
-    if (live == nullptr || ExistenceOf(release, object.origin, *live) == Existence::kLive)
+    // A finalizer may hold it for good.
+    const bool going =
+        live != nullptr && *live && (*live)->object.terminating && (*live)->object.mark == release.key;
+    if (live != nullptr) object.sighted = !going;
+    if (live == nullptr || going || ExistenceOf(release, object.origin, *live) == Existence::kLive)
       former.push_back(std::move(object));
   }
   ledger.former = std::move(former);

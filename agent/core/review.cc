@@ -109,7 +109,7 @@ class Reviewer {
       const LiveObject& object = Object()->object;
       if (IsCrd(object.ref) ? IsBeingPruned(release, object.ref) : pending_.afresh && MayBeTiedToNode(object))
         refs.push_back(object.ref);
-      if (pending_.afresh) Append(refs, ResourcesLeftIn(release, *t_.state.cluster->live, object));
+      if (pending_.afresh) Append(refs, ResourcesIn(release, *t_.state.cluster->live, object));
     }
     return refs;
   }
@@ -207,8 +207,12 @@ class Reviewer {
       if (read.object.ref == request.object.ref) {
         request.instances = read.instances;
         request.node_gone = read.node_gone && read.object.uid == request.object.uid;
-      } else if (const DataObject* left = t_.release().FindData(read.object.ref)) {
-        request.resources_gone &= !read.object.uid.empty() && read.object.uid != left->uid;
+      } else if (const DataObject* inside = t_.release().FindData(read.object.ref)) {
+        const bool unread = read.object.uid.empty();
+        const bool same = unread || read.object.uid == inside->uid;
+        if (same && IsLeftResource(t_.release(), *inside)) request.resources_gone = false;
+        if (same && !read.object.terminating && (unread ? inside->read_keep : read.object.keep))
+          request.kept_resources.push_back(read.object.ref);
       }
     }
     return AdmitObject(snapshot, *t_.state.cluster->live, request, attempts);

@@ -26,6 +26,12 @@ class InputHandler {
     if (before->policies != after.policies ||
         (before->live != after.live && BearsOnLedger(t_.release(), *before->live, *after.live)))
       state_.classified = false;
+    // Their keep marks are not watched, and outrank a permit.
+    if (PermitsOf(*before, key).size() < PermitsOf(after, key).size()) {
+      for (const DataObject& data : t_.release().ledger.data) {
+        if (!IsDataKind(data.ref)) Suspect(t_, data.ref);
+      }
+    }
     if (before->policies != after.policies || PermitsOf(*before, key) != PermitsOf(after, key) ||
         before->role != after.role || before->enforcing != after.enforcing) {
       state_.upkeep.due = state_.reconcile.due = true;

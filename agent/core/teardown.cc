@@ -62,6 +62,9 @@ class Planner {
     FollowOwners();
     JudgeExtensions();
     for (auto& [ref, decision] : decisions_) {
+      if (decision.fate == Fate::kDeleted && IsVolume(ref)) KeepIfUsed(decision, VolumeUser(*decision.found));
+    }
+    for (auto& [ref, decision] : decisions_) {
       if (decision.fate == Fate::kDeleted && IsCrd(ref)) KeepIfUsed(decision, CrdUser(*decision.found));
       if (decision.fate == Fate::kDeleted && IsNamespace(ref)) KeepIfUsed(decision, NamespaceUser(ref.name));
     }
@@ -260,6 +263,14 @@ class Planner {
       return ToString(instance->object.ref) + (owner.empty() ? "" : " of " + owner) + " still uses it";
     }
     return "";
+  }
+
+  std::string VolumeUser(const Found& volume) const {
+    const std::optional<Sighting>& bound = volume.object.claim;
+    const Found* claim = bound ? FindOrNull(survey_.objects, bound->ref) : nullptr;
+    const bool stays =
+        claim != nullptr && claim->object.uid == bound->uid && !Goes(*claim) && !claim->object.terminating;
+    return stays ? ToString(bound->ref) + " stays, and is bound to it" : "";
   }
 
   std::string NamespaceUser(const std::string& ns) const {

@@ -23,9 +23,10 @@ BOOST_DESCRIBE_STRUCT(Record, (),
 BOOST_DESCRIBE_STRUCT(Revision, (),
                       (record, presence, good, writer_gone, before_uninstall, fault, body_id, in_ledger,
                        outdated, namespace_uid))
+BOOST_DESCRIBE_STRUCT(TakenClaims, (), (refs, oldest, revision))
 BOOST_DESCRIBE_STRUCT(DataObject, (),
                       (ref, origin, since_revision, existence, uid, volume, keep, scaled_away, may_go,
-                       by_default))
+                       by_default, read_keep, takes))
 BOOST_DESCRIBE_STRUCT(FormerObject, (), (ref, origin, keep, sighted))
 BOOST_DESCRIBE_STRUCT(Sighting, (), (ref, uid))
 BOOST_DESCRIBE_STRUCT(Ledger, (), (data, former, sightings, made_by_hooks, missing, held_data))

@@ -56,6 +56,7 @@ LiveObject ToLiveObject(const json& object, const GroupKind& kind) {
                   .finalizers = Texts(metadata, "/finalizers"),
                   .status_label = Text(metadata, "/labels/status"),
                   .selected_node = Annotation(object, "volume.kubernetes.io/selected-node")};
+  live.keep_misspelt = live.keep && Annotation(object, "helm.sh/resource-policy") != "keep";
   if (IsVolume(live.ref) && Text(object, "/status/phase") == "Bound") {
     const json& claim = At(object, "/spec/claimRef");
     live.claim = {ClaimRef(Text(claim, "/namespace"), Text(claim, "/name")), Text(claim, "/uid")};

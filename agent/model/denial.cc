@@ -48,8 +48,12 @@ std::string KeepAdvice(const Denial& denial) {
 
 // A permit for the whole release would also allow its uninstall, which nobody has asked for.
 std::string ObjectPermitAdvice(const Denial& denial) {
-  std::string advice = ". To delete it, with its data, run: " + PermitCommand(denial.release);
-  for (const auto& [ref, instances] : denial.objects) {
+  const std::string kept = denial.kept.empty() ? "" : " and the kept " + NameSome(denial.kept);
+  std::string advice =
+      fmt::format(". To delete it, with its data{}, run: {}", kept, PermitCommand(denial.release));
+  std::vector<ObjectRef> refs = Transformed(denial.objects, &Denial::Object::ref);
+  Append(refs, denial.kept);
+  for (const ObjectRef& ref : refs) {
     const bool elsewhere = !ref.ns.empty() && ref.ns != denial.release.ns;
     advice += " --object " + ShellWord(ref.kind + "/" + (elsewhere ? ref.ns + "/" : "") + ref.name);
   }

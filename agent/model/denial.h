@@ -34,6 +34,7 @@ struct Denial {
   bool audited = false;             // The guard is not enforcing, so the request passes.
   bool journal_failing = false;
   std::optional<ReleaseKey> owner;  // The release that the object's marks name, if it is another.
+  std::vector<ObjectRef> kept;      // What the objects would take along that is marked keep.
 
   bool leaves_object() const { return reason == Reason::kAdopted || reason == Reason::kKept; }
 };

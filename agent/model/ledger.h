@@ -21,6 +21,15 @@ inline bool IsListed(Origin origin) { return origin <= Origin::kCrdFolder; }
 enum class Existence : std::uint8_t { kUnknown, kLive, kGone, kForeign };
 std::string_view ToString(Existence existence);
 
+// The claims that an object's deletion can delete, as last seen.
+struct TakenClaims {
+  std::vector<ObjectRef> refs;
+  std::optional<Time> oldest;  // When the first of them was created.
+  int revision = 0;            // The release's newest at the time.
+
+  bool operator==(const TakenClaims&) const = default;
+};
+
 // An object that holds data. A manifest that drops it does not remove the entry.
 struct DataObject {
   ObjectRef ref;
@@ -33,6 +42,8 @@ struct DataObject {
   bool scaled_away = false;  // Its StatefulSet no longer has that replica.
   bool may_go = false;       // The guard has let its deletion pass, or the garbage collector may take it.
   bool by_default = false;   // Only the default policy makes it data.
+  bool read_keep = false;    // It is no claim, and was marked keep when it was last read.
+  std::optional<TakenClaims> takes;
 
   // Operators and administrators delete the others as a matter of routine.
   bool IsGuarded() const { return origin != Origin::kOwner && !scaled_away; }

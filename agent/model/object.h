@@ -69,9 +69,10 @@ struct LiveObject {
   std::string resource_version;
   Time created{};
   bool terminating = false;
-  std::optional<ReleaseKey> mark;        // The meta.helm.sh annotations.
-  bool keep = false;                     // helm.sh/resource-policy: keep
-  bool allow_delete = false;             // belay.dev/allow-delete: "true"
+  std::optional<ReleaseKey> mark;  // The meta.helm.sh annotations.
+  bool keep = false;               // helm.sh/resource-policy: keep
+  bool keep_misspelt = false;      // Such as "Keep", which Helm's uninstall honours and its prune does not.
+  bool allow_delete = false;       // belay.dev/allow-delete: "true"
   std::vector<std::string> hook_events;  // helm.sh/hook
   std::vector<OwnerRef> owners;
   std::vector<std::string> finalizers;
@@ -104,6 +105,7 @@ inline bool IsCore(const ObjectRef& ref, std::string_view kind) {
 inline bool IsClaim(const ObjectRef& ref) { return IsCore(ref, "PersistentVolumeClaim"); }
 inline bool IsVolume(const ObjectRef& ref) { return IsCore(ref, "PersistentVolume"); }
 inline bool IsNamespace(const ObjectRef& ref) { return IsCore(ref, "Namespace"); }
+inline bool IsStatefulSet(const ObjectRef& ref) { return ref.group == "apps" && ref.kind == "StatefulSet"; }
 inline bool IsPod(const ObjectRef& ref) { return IsCore(ref, "Pod"); }
 inline bool IsJob(const ObjectRef& ref) { return ref.group == "batch" && ref.kind == "Job"; }
 inline bool IsJobOrPod(const ObjectRef& ref) { return IsJob(ref) || IsPod(ref); }

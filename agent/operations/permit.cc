@@ -69,13 +69,17 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
       list(object.ref);
       Pin(plan, object.uid);
       for (const DataObject& data : release->ledger.data) {
-        if (IsNamespace(object.ref) && data.ref.ns == object.ref.name && data.MayExist())
-          AddChange(plan, data.ref, v1::ObjectChange::KIND_REMOVED, /*data=*/true,
-                    "goes with its namespace, even if marked keep");
+        if (!IsNamespace(object.ref) || data.ref.ns != object.ref.name || !data.MayExist()) continue;
+        const bool holds_it_up =
+            (data.keep || data.read_keep) && FindBy(objects, &LiveObject::ref, data.ref) == nullptr;
+        AddChange(plan, data.ref, holds_it_up ? v1::ObjectChange::KIND_KEPT : v1::ObjectChange::KIND_REMOVED,
+                  /*data=*/true,
+                  holds_it_up ? "it is marked keep, so its namespace stays until a permit names both"
+                              : "goes with its namespace");
       }
     }
     for (const DataObject& data : objects.empty() ? release->ledger.data : std::vector<DataObject>()) {
-      if (data.MayExist() && !data.keep) list(data.ref);
+      if (data.MayExist() && !data.keep && !data.read_keep) list(data.ref);
     }
     if (objects.empty()) WarnOfDependentVolumes(plan);
     if (!release->IsKnown()) {

@@ -1,5 +1,7 @@
 """The guard covers the data that no manifest lists, and lets routine work on it pass."""
 
+import time
+
 import pytest
 from harness.ledger import (
     CLAIM,
@@ -10,7 +12,9 @@ from harness.ledger import (
     claim,
     kill_when_quiet,
     live_uids,
+    marks_of,
     new_kind,
+    new_namespace,
     owned_by,
     stateful_set,
     unique,
@@ -177,6 +181,58 @@ def test_a_resource_of_the_default_policy_is_data(agent, ceph_cluster, installed
     await_guarded(kube, ceph_cluster)
     release.uninstall(expect=1)
     assert kube.is_live(*ceph_cluster)
+
+
+@pytest.mark.parametrize("agent_is", ["up", "dead"])
+def test_an_orphaning_delete_frees_a_stateful_set_and_no_operators_resource(new_agent, ceph_cluster, installed, kube, ns, agent_is):
+    agent = new_agent()
+    release = installed(thing(CEPH_CLUSTER, "storage"), stateful_set("db", whenDeleted="Delete"))
+    release.await_claims("data-db-0")
+    await_guarded(kube, ceph_cluster, ("StatefulSet", ns, "db"))
+    if agent_is == "dead":
+        kill_when_quiet(agent)
+
+    assert "belay refused to" in kube.refusal(*ceph_cluster, propagationPolicy="Orphan")
+    assert kube.refusal("StatefulSet", ns, "db", propagationPolicy="Orphan") == ""
+
+
+def test_a_namespace_with_the_releases_marks_and_claims_is_no_copy(agent, installed, kube):
+    elsewhere = new_namespace(kube)
+    release = installed(claim("files", {"namespace": elsewhere}))
+    await_guarded(kube, ("Namespace", None, elsewhere))
+
+    kube.patch("Namespace", None, elsewhere, {"metadata": marks_of(release)})
+
+    await_guarded(kube, ("Namespace", None, elsewhere))
+
+
+def test_undoing_a_failed_upgrade_does_not_take_older_claims_along(agent, installed, kube):
+    release = installed(stateful_set("db"), SETTINGS)
+    (data,) = release.await_claims("data-db-0")
+    agent.await_protected(release)
+    release.of(SETTINGS).upgrade()
+    time.sleep(1)  # Timestamps have whole seconds.
+    invalid = hook("post-upgrade", thing("ConfigMap", "invalid", {"labels": {"long": "x" * 64}}))
+    release.of(stateful_set("db", whenDeleted="Delete"), SETTINGS, invalid).upgrade(expect=1)
+    eventually(lambda: kube.get(*data)["metadata"].get("ownerReferences"))
+
+    assert "belay refused to" in release.rollback(2, expect=1).output
+
+    assert kube.is_live(*data) and kube.is_live("StatefulSet", release.ns, "db")
+
+
+def test_a_resource_is_no_longer_data_at_the_revision_after_its_claims_went(agent, installed, belay, kube, ns):
+    database = (new_kind(kube), ns, "db")
+    release = installed(thing(database[0], "db"))
+    create(kube, claim("db-1", owned_by(kube.get(*database))), ns)
+    await_guarded(kube, database)
+    kube.delete(CLAIM, ns, "db-1")
+    eventually(lambda: not kube.get(CLAIM, ns, "db-1"))
+    await_guarded(kube, database)
+
+    release.upgrade()
+
+    belay.await_status(release, level="Observed")
 
 
 def test_a_policy_named_default_replaces_the_shipped_one(agent, ceph_cluster, installed, kube, belay, request):

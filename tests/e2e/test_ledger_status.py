@@ -1,12 +1,14 @@
 """Status says what a release has now."""
 
 import json
+import time
 
 import pytest
-from harness.ledger import claim, kill_when_quiet
+from harness.belay import WEBHOOK, remove_binding
+from harness.ledger import CLAIM, KEEP, await_deletion, await_guarded, claim, kill_when_quiet, stateful_set
 from harness.ledger_fixtures import *  # noqa: F403
 from harness.process import eventually
-from harness.teardown import deployment, thing
+from harness.teardown import HELD, deployment, thing
 
 SETTINGS = thing("ConfigMap", "settings")
 
@@ -128,3 +130,35 @@ def test_the_agent_puts_back_what_a_refused_uninstall_removed_where_a_policy_all
     eventually(lambda: kube.get("Deployment", ns, "web") and kube.get("ConfigMap", ns, "settings"))
     belay.await_status(allowed, state="healthy")
     assert missing(belay.await_status(other, state="degraded")) == ["Deployment/other"]
+
+
+def test_the_agent_makes_no_put_back_that_undoes_a_change_hides_a_loss_or_has_failed(new_agent, installed, belay, kube, ns):
+    """One test for all three, since each takes the agent's quiet period."""
+    agent = new_agent()
+    rotated = installed(claim("files"), deployment("web"), thing("ConfigMap", "login", {"annotations": KEEP}, data={"password": "a"}))
+    emptied = installed(stateful_set("db"))
+    held = installed(claim("other"), thing("ConfigMap", "held", HELD))
+    emptied.await_claims("data-db-0")
+    for each in (rotated, emptied, held):
+        each.set_policy(autoRollback=True)
+        agent.await_protected(each)
+    await_guarded(kube, (CLAIM, ns, "data-db-0"))
+    kube.patch("ConfigMap", ns, "login", {"data": {"password": "rotated"}})
+    kill_when_quiet(agent)
+    kube.delete(*WEBHOOK)
+    remove_binding(kube)
+    for each in (("Deployment", ns, "web"), ("StatefulSet", ns, "db"), (CLAIM, ns, "data-db-0"), ("ConfigMap", ns, "held")):
+        await_deletion(kube, each)
+    eventually(lambda: not kube.get(CLAIM, ns, "data-db-0"))
+
+    agent.start()
+
+    belay.await_status(held, state="degraded")
+    eventually(lambda: 2 in held.statuses())
+    time.sleep(18)
+    assert kube.get("ConfigMap", ns, "login")["data"] == {"password": "rotated"}
+    assert [list(each.statuses()) for each in (rotated, emptied, held)] == [[1], [1], [1, 2]]
+    assert "would also undo a change to .data.password" in belay.events(rotated, "repair")[-1]["why"]
+    assert "data-db-0 went too" in belay.status(emptied)["problem"]
+    assert "data-db-0 went" in belay.on(emptied, "rollback", "1", "--dry-run").output
+    kube.patch("ConfigMap", ns, "held", {"metadata": {"finalizers": None}})

@@ -51,6 +51,51 @@ def test_what_failed_and_pruned_revisions_left_goes_or_is_named(agent, installed
     assert outcome.kept["ConfigMap/adopted"] == f"it belongs to release {ns}/other"
 
 
+def test_a_pruned_object_that_a_finalizer_holds_is_in_the_report(agent, installed, belay, kube, ns):
+    release = installed(config("a"), config("held", HELD))
+    belay.await_status(release, state="healthy")
+    release.of(config("a")).upgrade()
+    belay.await_status(release, revision=2, state="healthy")
+
+    plan = belay.on(release, "delete", "--dry-run").output
+
+    assert f"ConfigMap {ns}/held" in plan
+    kube.patch("ConfigMap", ns, "held", {"metadata": {"finalizers": None}})
+
+
+def test_what_an_earlier_install_left_is_in_the_report(agent, installed, belay, kube):
+    release = installed(config("a"), claim("spared", {"annotations": KEEP}))
+    fail_upgrade(release, config("left"), claim("spared", {"annotations": KEEP}))
+    release.of(config("a"), claim("spared", {"annotations": KEEP})).upgrade()
+    agent.await_protected(release)
+    belay.permit(release)
+    release.uninstall()
+    belay.await_status(release, state="removed")
+    release.of(config("b")).install()
+    belay.await_status(release, revision=1, state="healthy")
+
+    outcome = delete(belay, release)
+
+    assert outcome.gone == {"ConfigMap/b", "ConfigMap/left"}
+    assert set(outcome.kept) == {f"{CLAIM}/spared"}
+
+
+def test_a_volume_stays_with_a_claim_that_stays(agent, installed, belay, kube, ns):
+    name = unique("disk")
+    fields = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/none"}}
+    volume = thing("PersistentVolume", name, spec={**fields, "claimRef": {"namespace": ns, "name": "data-db-0"}})
+    release = installed(volume, stateful_set("db"))
+    (data,) = release.await_claims("data-db-0")
+    eventually(lambda: kube.get(*data)["status"]["phase"] == "Bound")
+    agent.await_protected(release)
+
+    outcome = delete(belay, release, "--timeout", "15s")
+
+    assert "stays, and is bound to it" in outcome.kept[f"PersistentVolume/{name}"]
+    assert kube.is_live(*address(volume))
+    assert delete(belay, release, "--confirm", name_of(*data)).gone == {name_of(*data), f"PersistentVolume/{name}"}
+
+
 def test_every_claim_and_volume_is_in_the_report(agent, installed, belay, kube, ns):
     database = thing(new_kind(kube), "main")
     release = installed(stateful_set("old"), database, claim("retained"), claim("erased"))

@@ -13,6 +13,10 @@ bool IsData(const Release& release, const ObjectRef& ref) {
   return IsDataKind(ref) || release.FindData(ref) != nullptr;
 }
 
+std::string NameRevision(int revision) {
+  return revision == 0 ? "an earlier revision" : fmt::format("revision {}", revision);
+}
+
 // Why a leftover may hold data, or is otherwise not to be removed. Empty when it may go.
 std::string WhyKept(const Release& release, const ManifestObject& listed, const LiveObject& live) {
   if (live.keep || listed.keep) return "it is marked helm.sh/resource-policy=keep";
@@ -73,6 +77,12 @@ absl::StatusOr<Earlier> ReadEarlier(const Context& context, const Release& relea
         earlier.objects.try_emplace(ref, Earlier::Listed{object, record.revision});
     }
   }
+  for (const FormerObject& former : release.ledger.former) {
+    const ObjectRef ref = catalog->Scoped(former.ref);
+    if (former.origin != Origin::kManifest || accounted.contains(ref)) continue;
+    earlier.objects.try_emplace(
+        ref, Earlier::Listed{{.ref = ref, .keep = former.keep, .has_claim_templates = IsStatefulSet(ref)}});
+  }
   return earlier;
 }
 
@@ -88,8 +98,8 @@ std::vector<Sighting> PlanLeftovers(const Context& context, const Caller& caller
   for (const auto& [ref, listed] : earlier.objects) {
     const auto read = kube::ReadLiveObject(caller.client, *catalog, ref);
     if (!read.ok()) {
-      plan.add_warnings(
-          fmt::format("{} may be left from revision {}: {}", ref, listed.revision, Message(read.status())));
+      plan.add_warnings(fmt::format("{} may be left from {}: {}", ref, NameRevision(listed.revision),
+                                    Message(read.status())));
       continue;
     }
     const std::optional<LiveObject>& live = *read;
@@ -102,7 +112,7 @@ std::vector<Sighting> PlanLeftovers(const Context& context, const Caller& caller
   for (auto& [seen, revision, why_kept] : found) {
     if (why_kept.empty() && any_kept && IsCore(seen.ref, "Secret")) why_kept = "what is kept may need it";
     if (why_kept.empty() && caller.automatic) why_kept = "nobody has confirmed its removal";
-    const std::string origin = fmt::format("it is left from revision {}", revision);
+    const std::string origin = "it is left from " + NameRevision(revision);
     if (why_kept.empty()) {
       AddChange(plan, seen.ref, v1::ObjectChange::KIND_REMOVED, false, origin);
       Pin(plan, seen.uid);

@@ -11,7 +11,7 @@ namespace belay::operations {
 struct Earlier {
   struct Listed {
     ManifestObject object;
-    int revision = 0;  // The last to list it.
+    int revision = 0;  // The last to list it, or 0 if only the ledger remembers it.
   };
 
   std::map<ObjectRef, Listed> objects;  // Those that neither the base nor the target has.
@@ -19,7 +19,7 @@ struct Earlier {
   std::map<ObjectRef, std::vector<json>> versions;
 };
 
-// Of the base's install, from the journal.
+// From the journal's copies of the base's install, and from the ledger.
 absl::StatusOr<Earlier> ReadEarlier(const Context& context, const Release& release, const Content& base,
                                     const Content& next);
 

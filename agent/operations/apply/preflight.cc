@@ -1,9 +1,11 @@
 #include "agent/operations/apply/preflight.h"
 
+#include <absl/strings/numbers.h>
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
 #include "agent/core/history.h"
+#include "agent/core/membership.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
@@ -132,6 +134,7 @@ class RevisionPlanner {
         result_.baseline[ref] = nullptr;
       } else if (live->keep) {
         List(ref, v1::ObjectChange::KIND_KEPT, "it is marked helm.sh/resource-policy=keep").clear_diff();
+        if (live->keep_misspelt) result_.baseline[ref] = nullptr;
       } else {
         dropped.push_back({.object = *live});
         result_.pruned.push_back({ref, live->uid});
@@ -160,7 +163,12 @@ class RevisionPlanner {
     for (std::size_t i = 0; i < all.size(); ++i) {
       BELAY_RETURN_IF_ERROR(drifts[i].status());
       BELAY_RETURN_IF_ERROR(PlanObject(all[i], *drifts[i]));
+      if (IsStatefulSet(all[i].ref)) PlanScaling(all[i].ref, *all[i].target);
     }
+    const auto is_missing = [](const absl::StatusOr<Drift>& drift) { return !drift->live; };
+    if (const std::vector<ObjectRef> lost = core::LostClaims(release_);
+        !lost.empty() && std::ranges::any_of(drifts, is_missing))
+      plan_.add_warnings(fmt::format("{} went, and would be created again without data.", NameSome(lost)));
     return absl::OkStatus();
   }
 
@@ -205,6 +213,28 @@ class RevisionPlanner {
     for (const Field& field : drift.conflicts)
       conflicts_.push_back(fmt::format("{} has set {} of {}", field.manager, field.path, ref));
     return absl::OkStatus();
+  }
+
+  // The guard refuses no scaling, so the plan is the only warning.
+  void PlanScaling(const ObjectRef& ref, const json& target) {
+    const std::shared_ptr<const LiveData> live = context_.inventory.live_data();
+    const NamespaceData* place = live->In(ref.ns);
+    const ClaimHolder* holder = place == nullptr ? nullptr : FindOrNull(place->holders, ref);
+    if (holder == nullptr || !At(target, "/spec/replicas").is_number() ||
+        Text(target, "/spec/persistentVolumeClaimRetentionPolicy/whenScaled") != "Delete")
+      return;
+    const auto first = Number(target, "/spec/ordinals/start");
+    for (const auto& [name, tie] : holder->claims) {
+      int ordinal = 0;
+      if (tie.scaled_away || !absl::SimpleAtoi(name.substr(name.rfind('-') + 1), &ordinal) ||
+          (ordinal >= first && ordinal - first < Number(target, "/spec/replicas")))
+        continue;
+      const ObjectRef claim = ClaimRef(ref.ns, name);
+      List(claim, v1::ObjectChange::KIND_REMOVED,
+           fmt::format("{} is scaled down, with whenScaled: Delete", ref));
+      if (caller_.automatic)
+        Refuse(plan_, Refusal(v1::REASON_DATA_AT_RISK, "scaling {} down would delete {}", ref, claim));
+    }
   }
 
   // Helm deletes or overwrites whatever has a hook's name.

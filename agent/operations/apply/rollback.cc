@@ -97,6 +97,13 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
         convergence_, Preflight(context_, caller_, snapshot, &base, target_, spec_.force_conflicts(), plan));
     AddSteps(convergence_, fmt::format("deploy revision {} again", number()),
              DescribeHooks(target_.record, "rollback"), plan);
+    // Nobody has asked for more than the missing objects.
+    const auto* drifted =
+        FindIf(plan.changes(), [](const v1::ObjectChange& each) { return each.drift_size() > 0; });
+    if (caller_.automatic && base.record.revision == number() && drifted != nullptr) {
+      Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, "it would also undo a change to {} of {}",
+                           drifted->drift(0).path(), FromProto(drifted->object())));
+    }
 
     if (left.empty()) return absl::OkStatus();
     const std::string crossing = fmt::format(

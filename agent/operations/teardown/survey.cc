@@ -41,6 +41,7 @@ class Surveyor {
     ReadInstances();
     BELAY_RETURN_IF_ERROR(ReadDependants());
     BELAY_RETURN_IF_ERROR(ReadExtensions());
+    BELAY_RETURN_IF_ERROR(ReadBoundClaims());
     ReadVolumes();
     if (options_.namespaces) ReadNamespaces();
     ReadPods();
@@ -214,6 +215,21 @@ class Surveyor {
     for (auto& [ref, found] : survey_.objects) {
       found.unserved =
           !std::ranges::all_of(found.services, [&](const ObjectRef& s) { return reader_.IsServed(s); });
+    }
+    return absl::OkStatus();
+  }
+
+  // A volume of the release may be bound to anyone's claim.
+  absl::Status ReadBoundClaims() {
+    std::vector<ObjectRef> claims;
+    for (const auto& [ref, found] : survey_.objects) {
+      if (found.object.claim && !survey_.objects.contains(found.object.claim->ref))
+        claims.push_back(found.object.claim->ref);
+    }
+    for (const ObjectRef& ref : claims) {
+      const absl::StatusOr<std::optional<Found>> claim = reader_.Find(ref);
+      BELAY_RETURN_IF_ERROR(WithContext(claim.status(), "cannot read " + ToString(ref)));
+      if (*claim) Add(**claim);
     }
     return absl::OkStatus();
   }

@@ -124,7 +124,7 @@ bool PolicyRefuses(const std::map<std::string, std::string>& annotations, const 
     });
     if (!allowed) return true;
   }
-  if (!IsDataKind(ref) && request.propagation == Propagation::kOrphan) return false;
+  if (IsStatefulSet(ref) && request.propagation == Propagation::kOrphan) return false;
   return has(place, 'd', full_name, object.mark) || has(place, 'd', object.uid.substr(0, 8), object.mark) ||
          (IsNamespace(ref) && has(place, 'n', "")) ||
          (object.claim && has(object.claim->ref.ns, 'd', object.claim->uid.substr(0, 8)));

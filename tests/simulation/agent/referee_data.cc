@@ -225,6 +225,13 @@ std::optional<Seen> Referee::Coverage(const Word& word, Part part, bool by_hook,
     return covered_otherwise && !CouldSeeKeep(part, passage) ? std::optional(Seen::kLostToUnseenKeep)
                                                              : std::nullopt;
   }
+  const auto holds_it_up = [&](Part claim) {
+    return cluster.objects.at(claim).kept != 0 && IsTraced(claim) && traced_.at(claim).kept &&
+           FindBy(words_, &Word::part, claim) == nullptr;
+  };
+  if (!by_hook && part == kStatefulSet && word.part == part && passage.reviewed &&
+      std::ranges::any_of(kReplicaClaims, holds_it_up))
+    return std::nullopt;
   if (word.plan) {
     if (existed || (by_hook && same_install)) return Seen::kDataPermitted;
     // The admission policy knows a removal only by its time.

@@ -189,6 +189,9 @@ TEST_F(Guard, AnOperatorMayDeleteWhatItMadeAndAnOwnerMayBeOrphaned) {
   EXPECT_TRUE(Delete(made).allowed());
   EXPECT_FALSE(Delete(Marked(database)).allowed());
   EXPECT_TRUE(Send({.object = Marked(database), .orphaning = true}).allowed());
+  LiveObject finalized = Marked(database);
+  finalized.finalizers = {"db.test/delete-claims"};
+  EXPECT_FALSE(Send({.object = finalized, .orphaning = true}).allowed());
 }
 
 TEST_F(Guard, AHooksClaimGoesOnlyDuringTheWorkThatItServes) {

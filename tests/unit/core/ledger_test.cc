@@ -1,5 +1,5 @@
 // What a release has now: how objects enter and leave its ledger, and what the guard makes of them.
-#include "agent/base/time.h"
+#include <absl/time/time.h>
 #include "agent/core/coverage.h"
 #include "agent/core/crd_installers.h"
 #include "agent/core/helm_runs.h"
@@ -261,7 +261,7 @@ TEST_F(CrdInstallers, NorDoesOneWhoseTimeIsItsOwnWord) {
   Hold(Install("operator", 1s, kWithSubcharts));
   Record& forged = Install("tenant", 1h, kListing).revisions.front().record;
   forged.revision = 2;
-  forged.install = FormatTime(Story::kStart + 1s);
+  forged.install = absl::FormatTime(absl::FromChrono(Story::kStart + 1s), absl::UTCTimeZone());
   EXPECT_EQ(Found(), "operator");
 }
 

@@ -1,0 +1,52 @@
+"""The plans of apply and rollback read the ledger, and say what becomes of data."""
+
+import json
+
+from harness.ledger import CLAIM, claim, stateful_set
+from harness.ledger_fixtures import *  # noqa: F403
+from harness.process import eventually
+from harness.teardown import thing
+
+SETTINGS = thing("ConfigMap", "settings")
+
+
+def kinds(result):
+    return {each["object"]["name"]: each["kind"] for each in json.loads(result.stdout)["changes"]}
+
+
+def test_a_plan_names_the_claims_that_scaling_down_deletes(agent, installed, belay, kube, ns):
+    release = installed(stateful_set("db", whenScaled="Delete"), stateful_set("safe"))
+    for name in ("db", "safe"):
+        kube.patch("StatefulSet", ns, name, {"spec": {"replicas": 2}})
+    release.await_claims("data-db-1", "data-safe-1")
+
+    def removed():
+        plan = kinds(belay.on(release, "rollback", "1", "--dry-run", "-o", "json"))
+        return [name for name, kind in plan.items() if kind == "KIND_REMOVED"]
+
+    assert eventually(removed) == ["data-db-1"]
+
+
+def test_apply_keeps_a_claim_whose_keep_mark_helms_prune_would_miss(no_agent, installed, belay, kube, ns):
+    release = installed(SETTINGS, claim("files", {"annotations": {"helm.sh/resource-policy": "Keep"}}))
+
+    belay.on(release, "apply", release.of(SETTINGS).chart, "--yes")
+
+    assert release.statuses() == {1: "superseded", 2: "deployed"}
+    assert kube.is_live(CLAIM, ns, "files")
+
+
+def test_apply_removes_what_a_revision_left_that_the_journal_has_dropped(new_agent, installed, belay, kube, ns):
+    new_agent("--keep-revisions", "1")
+    release = installed(SETTINGS)
+    invalid = thing("Service", "invalid", {"labels": {"long": "x" * 64}}, spec={"ports": [{"port": 80}]})
+    release.of(SETTINGS, thing("ConfigMap", "left"), invalid).upgrade(expect=1)
+    for revision in range(3, 7):
+        release.of(SETTINGS).upgrade("--history-max=2")
+        belay.await_status(release, revision=revision, state="healthy")
+    assert 2 not in [each["revision"] for each in belay.history(release)["revisions"]]
+    assert kube.get("ConfigMap", ns, "left")
+
+    belay.on(release, "apply", release.chart, "--yes")
+
+    assert not kube.get("ConfigMap", ns, "left")

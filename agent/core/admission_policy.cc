@@ -49,10 +49,10 @@ class ReleasePlanner {
         ProtectNeeded();
       }
       // The next request of a refused uninstall is for its hook, at any level. Its record may be gone by now.
-      if (!release_.removal)
-        std::ranges::for_each(snapshot.refused_hooks, [this](auto& ref) { NameHook(ref); });
+      const bool may_uninstall = release_.removal && !release_.removal->let_go;
+      if (!may_uninstall) std::ranges::for_each(snapshot.refused_hooks, [this](auto& ref) { NameHook(ref); });
       for (const Hook& hook : contents.hooks) {
-        if (!snapshot.refused_users.empty() && !release_.removal && hook.ServesOnlyDelete())
+        if (!snapshot.refused_users.empty() && !may_uninstall && hook.ServesOnlyDelete())
           NameHook(hook.object.ref);
       }
     }

@@ -320,7 +320,9 @@ std::vector<FormerObject> LeftByUninstall(const Release& release) {
     left.push_back({ref, Origin::kManifest, keep});
   };
   for (const ManifestObject& object : release.NewestKnown()->record.contents.objects) {
-    if (object.keep || IsClaim(object.ref)) add(object.ref, object.keep);
+    const DataObject* claim = IsClaim(object.ref) ? release.FindData(object.ref) : nullptr;
+    if (object.keep || (claim != nullptr && claim->existence == Existence::kLive))
+      add(object.ref, object.keep);
   }
   for (const FormerObject& object : release.ledger.former) {
     if (object.origin == Origin::kManifest) add(object.ref, object.keep);

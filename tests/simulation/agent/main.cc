@@ -100,7 +100,7 @@ bool Simulate(const Arguments& arguments) {
   bool vacuous = false;
   for (std::size_t i = 0; i < tally.size() && (passed || arguments.failures > 1); ++i) {
     const auto what = static_cast<Seen>(i);
-    const bool rare = what == Seen::kLostBeyondPlan || what == Seen::kLostDespiteKeep;
+    const bool rare = what == Seen::kLostBeyondPlan || what == Seen::kLostLeftover;
     const bool missed = tally.at(i) == 0 && arguments.runs >= kRunsThatSeeEverything && !rare;
     fmt::print("{:>10}  {}{}\n", tally.at(i), kSeenNames.at(i),
                missed ? ": NEVER, so the runs prove too little" : "");

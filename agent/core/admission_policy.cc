@@ -105,7 +105,7 @@ class ReleasePlanner {
     for (const DataObject& data : release_.ledger.data) {
       const bool left = IsPlanDone(release_) && IsClaim(data.ref) && data.IsGuarded() &&
                         FindBy(release_.removal->objects, &Sighting::uid, data.uid) == nullptr;
-      if (!(data.keep || data.read_keep || left) || data.existence != Existence::kLive) continue;
+      if (!(data.keep || data.read_keep || left) || !data.MayExist()) continue;
       NameData(data);
       if (data.read_keep) NameContainers(data.ref, /*with_namespace=*/true);
       if (IsClaim(data.ref)) entries.push_back({PolicyRule::kNamespace, data.ref.ns, ""});

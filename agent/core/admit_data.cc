@@ -32,9 +32,10 @@ bool CreatedByFailedRevision(const ReleaseSnapshot& snapshot, const LiveObject& 
   }
   const DataObject* data = release.FindData(object.ref);
   const Revision* good = release.LastGood();
-  if (snapshot.stale || failed == nullptr || data == nullptr || !IsListed(data->origin) || good == nullptr ||
-      failed->good || failed->record.status != HelmStatus::kFailed ||
-      good->record.revision >= failed->record.revision || good->record.install != failed->record.install) {
+  if (snapshot.stale || failed == nullptr || data == nullptr || !IsListed(data->origin) ||
+      data->origin == Origin::kHook || good == nullptr || failed->good ||
+      failed->record.status != HelmStatus::kFailed || good->record.revision >= failed->record.revision ||
+      good->record.install != failed->record.install) {
     return false;
   }
   if (IsKeptByHand(release, object, failed->record.contents.FindObject(object.ref))) return false;

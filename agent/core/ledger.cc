@@ -270,6 +270,7 @@ class LedgerUpdate {
     const bool has_proof = data.uid == crd->uid || installed_it || HasClusterFoothold(release_);
     const bool own = crd->mark ? crd->mark == release_.key : release_.tracking || (has_proof && !misjudged);
     data.existence = own ? Existence::kLive : Existence::kForeign;
+    data.keep = own && crd->keep;
     if (own) data.uid = crd->uid;
   }
 

@@ -152,6 +152,8 @@ void AdvanceCheck(Transition& t) {
   const Revision* newest = SettledRevision(release);
   if (newest == nullptr) {
     if (!IsPending(release.Status())) check.suspects.clear();
+    // It may settle on the same record again, with other objects.
+    if (!check.version.empty()) check.version = "unread";
     return ReplyToAll(t, check.waiting);
   }
   if (check.waiting.empty() &&

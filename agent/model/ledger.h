@@ -38,7 +38,7 @@ struct DataObject {
   Existence existence = Existence::kUnknown;
   std::string uid;           // Of the last object of this name that was the release's.
   std::string volume;        // The PersistentVolume that is bound to a claim.
-  bool keep = false;         // It is a claim marked helm.sh/resource-policy: keep, or would take one along.
+  bool keep = false;         // A claim or crds/ CRD is marked keep, or it would take such a claim along.
   bool scaled_away = false;  // Its StatefulSet no longer has that replica.
   bool may_go = false;       // The guard has let its deletion pass, or the garbage collector may take it.
   bool by_default = false;   // Only the default policy makes it data.

@@ -71,6 +71,7 @@ struct LiveCrd {
   Time created{};
   std::optional<ReleaseKey> mark;
   bool hook = false;
+  bool keep = false;
   bool watched = false;  // The agent saw it appear.
   std::set<std::string> managers;
   std::optional<GroupKind> defines;

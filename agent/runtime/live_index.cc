@@ -61,7 +61,7 @@ StatefulSet ToStatefulSet(const json& object, LiveObject live) {
 }
 
 LiveCrd ToLiveCrd(const json& object, LiveObject live) {
-  LiveCrd crd{std::move(live.uid), live.created, std::move(live.mark), !live.hook_events.empty()};
+  LiveCrd crd{std::move(live.uid), live.created, std::move(live.mark), !live.hook_events.empty(), live.keep};
   for (const json& entry : At(object, "/metadata/managedFields"))
     crd.managers.insert(Text(entry, "/manager"));
   return crd;

@@ -72,7 +72,9 @@ v1::Release Details(const ReleaseSnapshot& snapshot) {
   for (const DataObject& data : snapshot.release->ledger.data) {
     if (!data.IsGuarded() || !data.MayExist()) continue;
     *view.add_data_objects() = ToProto(data.ref);
-    if (!data.volume.empty()) *view.add_data_objects() = ToProto({"", "PersistentVolume", "", data.volume});
+    const ObjectRef volume{"", "PersistentVolume", "", data.volume};
+    if (!volume.name.empty() && snapshot.release->FindData(volume) == nullptr)
+      *view.add_data_objects() = ToProto(volume);
   }
   if (view.state() == ToString(core::State::kDegraded)) {
     for (const ObjectRef& ref : snapshot.release->ledger.missing) *view.add_missing_objects() = ToProto(ref);

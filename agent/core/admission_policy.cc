@@ -107,7 +107,7 @@ class ReleasePlanner {
                         FindBy(release_.removal->objects, &Sighting::uid, data.uid) == nullptr;
       if (!(data.keep || data.read_keep || left) || !data.MayExist()) continue;
       NameData(data);
-      if (data.read_keep) NameContainers(data.ref, /*with_namespace=*/true);
+      if (data.keep || data.read_keep) NameContainers(data.ref, /*with_namespace=*/true);
       if (IsClaim(data.ref)) entries.push_back({PolicyRule::kNamespace, data.ref.ns, ""});
     }
   }

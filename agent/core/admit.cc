@@ -213,6 +213,7 @@ bool StartsDeleteHook(const Release& release, const ObjectRequest& request) {
 bool Concerns(const Release& release, const LiveData& live, const LiveObject& object) {
   return object.mark == release.key || FindLiveHook(release, object) != nullptr ||
          MayBeDeleteHook(release, object) || IsHookOfLetGo(release, object) ||
+         TakesGuardedClaims(release, live, object) ||
          (IsDataKind(object.ref) && (OwnsData(release, object) || Needs(release, live, object) ||
                                      !ResourcesLeftIn(release, live, object).empty())) ||
          (IsNamespace(object.ref) && NamespacesWithData(release, live).contains(object.ref.name));

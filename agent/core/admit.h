@@ -36,7 +36,8 @@ struct ObjectRequest {
   bool recycled = false;        // The revision that replaces this hook was allowed to.
   bool node_gone = false;       // It is a claim or a volume that only a Node which is gone could use.
   bool resources_gone = false;  // None of its ResourcesLeftIn exists any longer.
-  std::vector<ObjectRef> kept_resources;  // Those of its ResourcesIn that are marked keep.
+  bool retained = false;        // It is a volume marked keep, whose reclaim policy is Retain.
+  std::set<ObjectRef> kept;     // What it would take along that a fresh read showed to be marked keep.
 };
 
 // `by_belay`, here and above, says that a request has belay's field manager or a UID precondition. It is

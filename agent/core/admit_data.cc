@@ -125,7 +125,10 @@ Verdict AdmitHelmDelete(const ReleaseSnapshot& snapshot, const LiveObject& objec
   }
   const bool kept = release.level != Level::kObserved && !object.allow_delete && IsKept(release, object) &&
                     !IsNamedByPermit(snapshot, object.ref);
-  return kept ? Refuse(release, Reason::kKept, {{object.ref}}) : Verdict{};
+  if (!kept) return {};
+  Verdict verdict = Refuse(release, Reason::kKept, {{object.ref}});
+  verdict.denial->kept = KeptClaimsIn(release, object.ref);
+  return verdict;
 }
 
 Verdict AdmitNeeded(const ReleaseSnapshot& snapshot, const LiveObject& object) {
@@ -143,6 +146,7 @@ Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, c
   const bool is_data = OwnsData(release, object) || AwaitsAdoption(snapshot, live, object);
   const bool holds_data =
       (IsNamespace(object.ref) && NamespacesWithData(release, live).contains(object.ref.name)) ||
+      TakesGuardedClaims(release, live, object) ||
       (!request.resources_gone && !ResourcesLeftIn(release, live, object).empty());
   // Only records that have just been read show that the release does not have it.
   if (!is_data && !holds_data && object.owners.empty() && HasCopiedMarks(release, object))
@@ -166,7 +170,8 @@ Verdict HonourKeepMarks(const ReleaseSnapshot& snapshot, const ObjectRequest& re
   const ObjectRef& ref = request.object.ref;
   if ((verdict.allowed() && !verdict.consent) || OrphansItsData(snapshot.settings, request)) return verdict;
   std::vector<ObjectRef> kept = KeptClaimsIn(*snapshot.release, ref);
-  Append(kept, request.kept_resources);
+  std::erase_if(kept, [&](const ObjectRef& each) { return request.kept.contains(each); });
+  kept.insert(kept.end(), request.kept.begin(), request.kept.end());
   if (verdict.allowed()) {
     if (std::ranges::all_of(kept, [&](const ObjectRef& each) { return IsNamedByPermit(snapshot, each); }))
       return verdict;

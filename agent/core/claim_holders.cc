@@ -31,25 +31,33 @@ std::vector<ClaimHolder*> HoldersAbove(std::vector<OwnerRef> direct, const Owner
 void TraceTemplates(const std::string& name, const StatefulSet& set, const ClaimsByName& claims,
                     ClaimHolder& holder) {
   for (const std::string& claim_template : set.templates) {
-    const std::string prefix = fmt::format("{}-{}-", claim_template, name);
-    for (auto each = claims.lower_bound(prefix); each != claims.end() && each->first.starts_with(prefix);
-         ++each) {
-      const std::optional<int> ordinal = OrdinalOf(std::string_view(each->first).substr(prefix.size()));
-      if (!ordinal) continue;
-      const Claim& claim = *each->second;
+    for (const auto& [claim_name, ordinal] : ClaimsOfTemplate(claims, claim_template, name)) {
+      const Claim& claim = *claims.at(claim_name);
       const bool operated = std::ranges::any_of(
           claim.owners, [&](const OwnerRef& owner) { return owner.uid != set.uid && !IsPod(owner.ref); });
       // With no replicas it is only stopped, and its claims hold all the data there is.
       const bool surplus =
-          set.replicas > 0 && (*ordinal < set.first_ordinal || *ordinal - set.first_ordinal >= set.replicas);
-      holder.claims[each->first] = {operated ? Origin::kOwner : Origin::kClaimTemplate,
-                                    surplus || GoesWithPod(claim)};
+          set.replicas > 0 && (ordinal < set.first_ordinal || ordinal - set.first_ordinal >= set.replicas);
+      holder.claims[claim_name] = {operated ? Origin::kOwner : Origin::kClaimTemplate,
+                                   surplus || GoesWithPod(claim)};
       holder.keep = holder.keep || (set.deletes_claims && claim.keep);
     }
   }
 }
 
 }  // namespace
+
+std::map<std::string, int> ClaimsOfTemplate(const ClaimsByName& claims, const std::string& claim_template,
+                                            const std::string& stateful_set) {
+  const std::string prefix = fmt::format("{}-{}-", claim_template, stateful_set);
+  std::map<std::string, int> ordinals;
+  for (auto each = claims.lower_bound(prefix); each != claims.end() && each->first.starts_with(prefix);
+       ++each) {
+    if (const std::optional<int> ordinal = OrdinalOf(std::string_view(each->first).substr(prefix.size())))
+      ordinals.emplace(each->first, *ordinal);
+  }
+  return ordinals;
+}
 
 void TraceClaims(const std::string& ns, const std::map<std::string, StatefulSet>& stateful_sets,
                  const Owners& owners, NamespaceData& data) {

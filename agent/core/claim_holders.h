@@ -15,4 +15,8 @@ void TraceClaims(const std::string& ns, const std::map<std::string, StatefulSet>
 // A claim that a Pod owns is scratch space, or a replica's that is being scaled away.
 bool GoesWithPod(const Claim& claim);
 
+// The claims that have a StatefulSet's names for one of its templates, each with its replica's ordinal.
+std::map<std::string, int> ClaimsOfTemplate(const ClaimsByName& claims, const std::string& claim_template,
+                                            const std::string& stateful_set);
+
 }  // namespace belay::core

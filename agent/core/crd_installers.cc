@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/time/time.h>
 
 namespace belay::core {
@@ -56,6 +57,17 @@ bool SharesManager(const Release& release, const LiveCrd& crd) {
   });
 }
 
+// Timestamps have whole seconds. Within one, only resource versions tell that an install had already ended:
+// Kubernetes does not promise their order across kinds, but one etcd keeps it.
+bool EndedBefore(const Release& release, const LiveCrd& crd) {
+  const Revision* first = FirstRevision(release);
+  std::uint64_t written = 0;
+  std::uint64_t made = 0;
+  return first != nullptr && first->record.created == crd.created &&
+         absl::SimpleAtoi(first->record.resource_version, &written) &&
+         absl::SimpleAtoi(crd.first_version, &made) && written < made;
+}
+
 bool Lists(const Release& release, const std::string& name) {
   const DataObject* data = release.FindData(CrdRef(name));
   return data != nullptr && (data->since_revision != 0 || release.tracking);
@@ -70,6 +82,8 @@ std::vector<PossibleInstaller> FindPossibleInstallers(const std::vector<Install>
     if (!SharesManager(*install->release, crd)) continue;
     if (Lists(*install->release, name)) {
       candidates.push_back({*install, CrdEvidence::kListsIt});
+    } else if (EndedBefore(*install->release, crd)) {
+      continue;
     } else if (install->release->NewestKnown()->record.has_subcharts) {
       candidates.push_back({*install, CrdEvidence::kHasSubcharts});
     } else if (crd.watched && install->began - crd.created <= kUsualInstallDelay) {
@@ -145,6 +159,12 @@ bool WasInstalledJustAfter(const Release& release, const LiveCrd& crd) {
   const Revision* first = release.tracking ? nullptr : FirstRevision(release);
   return first != nullptr && SharesManager(release, crd) && first->record.created >= crd.created &&
          first->record.created - crd.created <= kLongestInstallDelay;
+}
+
+bool MayHaveFoundInPlace(const Release& release, const LiveCrd& crd) {
+  const std::optional<Time> began = InstallBegan(release);
+  return began && *began >= crd.created && !EndedBefore(release, crd) && release.IsInstalled() &&
+         release.NewestKnown()->record.has_subcharts;
 }
 
 void FindInstallers(std::span<const std::shared_ptr<const Release>> releases, LiveCrds& crds) {

@@ -12,6 +12,9 @@ namespace belay::core {
 // Whether times that the API server stamped put the release's install just after the CRD's creation.
 bool WasInstalledJustAfter(const Release& release, const LiveCrd& crd);
 
+// Whether the release was installed after the CRD was made, with subcharts that may have it too.
+bool MayHaveFoundInPlace(const Release& release, const LiveCrd& crd);
+
 // Sets each CRD's installer and rival. A release keeps the CRDs that its ledger has, unless an install that
 // ran at the same time has better evidence.
 void FindInstallers(std::span<const std::shared_ptr<const Release>> releases, LiveCrds& crds);

@@ -304,9 +304,8 @@ class LedgerUpdate {
       harmless_;  // They no longer take claims along, or the default policy has dropped their kind.
 };
 
-// What may outlast an uninstall with the release's marks: Helm deletes only its last manifest, and not all of
-// that.
-std::vector<FormerObject> LeftByUninstall(const Release& release) {
+// What may have outlasted a removal with the release's marks. A read weeds out the rest.
+std::vector<FormerObject> LeftByRemoval(const Release& release) {
   if (release.tracking || release.revisions.empty() || !release.removal ||
       release.removal->authority.kind == Authority::Kind::kNamespaceDeleted)
     return {};
@@ -315,16 +314,14 @@ std::vector<FormerObject> LeftByUninstall(const Release& release) {
   const auto add = [&](const ObjectRef& ref, bool keep) {
     // Data that has gone would make the next install Protected.
     const DataObject* data = release.FindData(ref);
-    const bool gone = data == nullptr ? IsDataKind(ref) : !data->MayExist();
+    const bool gone = data == nullptr ? IsDataKind(ref)
+                                      : data->existence != Existence::kLive && !(keep && data->MayExist());
     if (gone || known.Contains(ref)) return;
     known.Insert(ref);
     left.push_back({ref, Origin::kManifest, keep});
   };
-  for (const ManifestObject& object : release.NewestKnown()->record.contents.objects) {
-    const DataObject* claim = IsClaim(object.ref) ? release.FindData(object.ref) : nullptr;
-    if (object.keep || (claim != nullptr && claim->existence == Existence::kLive))
-      add(object.ref, object.keep);
-  }
+  for (const ManifestObject& object : release.NewestKnown()->record.contents.objects)
+    add(object.ref, object.keep);
   for (const FormerObject& object : release.ledger.former) {
     if (object.origin == Origin::kManifest) add(object.ref, object.keep);
   }
@@ -355,10 +352,8 @@ bool BearsOnLedger(const Release& release, const LiveData& before, const LiveDat
 
 void ClearLedger(Release& release, const Record& first) {
   const auto is_inherited = [&](const DataObject& data) {
-    // Claims that were meant to stay and bear no marks have nothing else to guard them.
-    if (IsClaim(data.ref))
-      return release.removal && release.removal->let_go && data.origin != Origin::kManifest &&
-             data.existence == Existence::kLive;
+    // An uninstall leaves these claims, and with no marks they have nothing else to guard them.
+    if (IsClaim(data.ref)) return data.origin != Origin::kManifest && data.existence == Existence::kLive;
     // Helm finds such a CRD in place, so nothing would show whose it is.
     const bool in_chart = data.since_revision == 0
                               ? first.has_subcharts
@@ -367,7 +362,7 @@ void ClearLedger(Release& release, const Record& first) {
   };
   // What hooks made outlasts an uninstall too, and nothing else leads to it.
   release.ledger = {.data = Filtered(release.ledger.data, is_inherited),
-                    .former = LeftByUninstall(release),
+                    .former = LeftByRemoval(release),
                     .made_by_hooks = std::move(release.ledger.made_by_hooks)};
   release.level = Level::kObserved;
   for (Revision& revision : release.revisions) revision.in_ledger = true;

@@ -119,7 +119,7 @@ bool Needs(const Release& release, const LiveData& live, const LiveObject& objec
 bool IsLeftResource(const Release& release, const DataObject& data) {
   if (release.level != Level::kProtected || data.existence != Existence::kLive || IsDataKind(data.ref))
     return false;
-  if (release.removal && !release.removal->let_go) return data.read_keep;
+  if (release.removal && !release.removal->let_go) return data.read_keep || data.keep;
   return !release.HasRecords() || FindBy(release.ledger.sightings, &Sighting::uid, data.uid) == nullptr;
 }
 
@@ -143,7 +143,8 @@ std::vector<ObjectRef> ResourcesLeftIn(const Release& release, const LiveData& l
 
 std::vector<ObjectRef> KeptClaimsIn(const Release& release, const ObjectRef& ref) {
   const DataObject* holder = release.FindData(ref);
-  const TakenClaims* taken = holder != nullptr && holder->keep && holder->takes ? &*holder->takes : nullptr;
+  const TakenClaims* taken =
+      holder != nullptr && (holder->keep || IsStatefulSet(ref)) && holder->takes ? &*holder->takes : nullptr;
   std::vector<ObjectRef> kept;
   if (taken == nullptr && !IsNamespace(ref)) return kept;
   for (const DataObject& data : release.ledger.data) {
@@ -152,6 +153,16 @@ std::vector<ObjectRef> KeptClaimsIn(const Release& release, const ObjectRef& ref
       kept.push_back(data.ref);
   }
   return kept;
+}
+
+bool TakesGuardedClaims(const Release& release, const LiveData& live, const LiveObject& object) {
+  const NamespaceData* place = IsStatefulSet(object.ref) ? live.In(object.ref.ns) : nullptr;
+  const ClaimHolder* holder = place == nullptr ? nullptr : FindOrNull(place->holders, object.ref);
+  if (holder == nullptr || !holder->takes_claims || !object.owners.empty()) return false;
+  return std::ranges::any_of(std::views::keys(holder->claims), [&](const std::string& name) {
+    const DataObject* claim = release.FindData(ClaimRef(object.ref.ns, name));
+    return claim != nullptr && claim->existence == Existence::kLive && claim->IsGuarded();
+  });
 }
 
 std::vector<ObjectRef> LostClaims(const Release& release) {

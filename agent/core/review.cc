@@ -110,6 +110,10 @@ class Reviewer {
       if (IsCrd(object.ref) ? IsBeingPruned(release, object.ref) : pending_.afresh && MayBeTiedToNode(object))
         refs.push_back(object.ref);
       if (pending_.afresh) Append(refs, ResourcesIn(release, *t_.state.cluster->live, object));
+      const DataObject* claim =
+          pending_.afresh && IsClaim(object.ref) ? release.FindData(object.ref) : nullptr;
+      if (claim != nullptr && claim->uid == object.uid && !claim->volume.empty())
+        refs.push_back({"", "PersistentVolume", "", claim->volume});
     }
     return refs;
   }
@@ -207,12 +211,15 @@ class Reviewer {
       if (read.object.ref == request.object.ref) {
         request.instances = read.instances;
         request.node_gone = read.node_gone && read.object.uid == request.object.uid;
+      } else if (IsVolume(read.object.ref)) {
+        if (read.object.keep && !read.retained) request.kept.insert(read.object.ref);
       } else if (const DataObject* inside = t_.release().FindData(read.object.ref)) {
         const bool unread = read.object.uid.empty();
-        const bool same = unread || read.object.uid == inside->uid;
-        if (same && IsLeftResource(t_.release(), *inside)) request.resources_gone = false;
-        if (same && !read.object.terminating && (unread ? inside->read_keep : read.object.keep))
-          request.kept_resources.push_back(read.object.ref);
+        if (!unread && read.object.uid != inside->uid) continue;
+        if (IsLeftResource(t_.release(), *inside)) request.resources_gone = false;
+        if (read.object.terminating) continue;
+        if (unread ? inside->read_keep : read.object.keep) request.kept.insert(inside->ref);
+        for (const ObjectRef& claim : KeptClaimsIn(t_.release(), inside->ref)) request.kept.insert(claim);
       }
     }
     return AdmitObject(snapshot, *t_.state.cluster->live, request, attempts);

@@ -85,10 +85,13 @@ class Planner {
     decisions_[decision.found->object.ref] = std::move(decision);
   }
 
-  // One that the garbage collector would delete after `owner`, or null.
-  const Found* KeptClaimBelow(const Found& owner) const {
+  // A claim or a volume that is marked keep, and would be deleted after `owner`; or null.
+  const Found* KeptDataBelow(const Found& owner) const {
     std::vector<const Found*> below = {&owner};
     for (std::size_t next = 0; next < below.size(); ++next) {
+      const Found* volume =
+          FindOrNull(survey_.objects, ObjectRef{"", "PersistentVolume", "", below[next]->volume});
+      if (volume != nullptr && volume->object.keep && !volume->retained) return volume;
       const auto* dependants = FindOrNull(dependants_, below[next]->object.uid);
       if (dependants == nullptr) continue;
       for (const Found* dependant : *dependants) {
@@ -123,10 +126,10 @@ class Planner {
                                              ? std::string(kMarkedKeep)
                                              : found.tracked_by.engine + " is told not to delete it unasked"};
       }
-      if (const Found* claim = judgement->fate == Fate::kDeleted ? KeptClaimBelow(found) : nullptr) {
+      if (const Found* kept = judgement->fate == Fate::kDeleted ? KeptDataBelow(found) : nullptr) {
         judgement = {Fate::kUnconfirmed,
                      fmt::format("it would take {} along, which is marked helm.sh/resource-policy: keep",
-                                 claim->object.ref)};
+                                 kept->object.ref)};
       }
       const auto earlier = decisions_.find(part.ref);
       if (earlier != decisions_.end() && earlier->second.fate >= judgement->fate) continue;

@@ -41,7 +41,11 @@ std::string Doubt(const Part& part, const Found& found, const Composition& compo
   const LiveObject& object = found.object;
   if ((!part.uid.empty() && part.source != Source::kCrdFolder) || part.source == Source::kHome) return "";
   if (part.source == Source::kManifest) {
-    if (object.mark) return "";
+    const bool may_be_data =
+        IsDataKind(part.ref) || IsStatefulSet(part.ref) || !IsBuiltInGroup(part.ref.group);
+    if (object.mark)
+      return part.former && may_be_data && Predates(part, found, composition) ? "an earlier install left it"
+                                                                              : "";
     return part.former ? "an earlier revision listed it, but it lacks the release's marks"
                        : "the manifest lists it, but it lacks the release's marks";
   }
@@ -50,8 +54,7 @@ std::string Doubt(const Part& part, const Found& found, const Composition& compo
   }
   if (Predates(part, found, composition)) return "it existed before the release";
   if (const ReleaseKey* rival = FindOrNull(composition.rivals, part.ref))
-    return fmt::format("release {} was installed at the same time, and a subchart of it may have brought it",
-                       *rival);
+    return fmt::format("no record says who brought it, and a subchart of release {} may have", *rival);
   if (composition.uninstalled && object.created > *composition.uninstalled) {
     return "it was made after the release was uninstalled";
   }

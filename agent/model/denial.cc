@@ -63,6 +63,7 @@ std::string ObjectPermitAdvice(const Denial& denial) {
 std::string Grounds(const Denial& denial) {
   using enum Denial::Reason;
   const std::string target = fmt::format("{} -n {}", denial.release.name, denial.release.ns);
+  const std::string kept = denial.kept.empty() ? "it" : NameSome(denial.kept) + ", which it would take along";
   switch (denial.reason) {
     case kHeldOff:
       return "it tears the release down itself. To follow that, run: belay history " + target;
@@ -74,8 +75,8 @@ std::string Grounds(const Denial& denial) {
       return fmt::format("it now belongs to release {}. It stays, and {} goes on without it",
                          denial.owner.value_or(ReleaseKey()), OwnerOf(denial));
     case kKept:
-      return fmt::format("helm.sh/resource-policy=keep protects it. It stays, and {} goes on without it",
-                         OwnerOf(denial));
+      return fmt::format("helm.sh/resource-policy=keep protects {}. It stays, and {} goes on without it",
+                         kept, OwnerOf(denial));
     case kDropsData:
       return "it would delete " + NameObjects(denial) + KeepAdvice(denial) + ObjectPermitAdvice(denial);
     case kRecyclesData:
@@ -86,9 +87,9 @@ std::string Grounds(const Denial& denial) {
           NameObjects(denial), ObjectPermitAdvice(denial));
     case kMarkedKeep:
       return fmt::format(
-          "helm.sh/resource-policy=keep protects it, even from a permit for the whole of {}. To keep it, do "
+          "helm.sh/resource-policy=keep protects {}, even from a permit for the whole of {}. To keep it, do "
           "nothing{}",
-          OwnerOf(denial), ObjectPermitAdvice(denial));
+          kept, OwnerOf(denial), ObjectPermitAdvice(denial));
     case kStillNeeded:
       return fmt::format(
           "{} still needs it{}. To see that release, which must go first, run: belay status {}",

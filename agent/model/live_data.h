@@ -72,7 +72,8 @@ struct LiveCrd {
   std::optional<ReleaseKey> mark;
   bool hook = false;
   bool keep = false;
-  bool watched = false;  // The agent saw it appear.
+  bool watched = false;       // The agent saw it appear.
+  std::string first_version;  // The resourceVersion at which it was first seen.
   std::set<std::string> managers;
   std::optional<GroupKind> defines;
   std::optional<ReleaseKey> installer;  // Whose crds/ folders brought it; see core::FindInstallers.

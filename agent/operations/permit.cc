@@ -51,6 +51,8 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
       return InvalidArgument("a permit lasts from a second to 30 days");
     BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", key_.ns}));
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
+    // For their keep marks.
+    if (context_.in_agent()) BELAY_RETURN_IF_ERROR(CheckObjects(context_, key_));
     const std::shared_ptr<const Release> release = context_.inventory.Known(key_);
     BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context_, caller_, permit_));
 

@@ -63,6 +63,10 @@ class ClusterEnvironment final : public Environment {
     if (!live) return std::nullopt;
     core::ObjectRequest read{.object = *std::move(live)};
     read.node_gone = deadline && (IsClaim(ref) || IsVolume(ref)) && IsOnGoneNode(client, read.object);
+    if (deadline && IsVolume(ref) && read.object.keep) {
+      const json volume = client.Get({"", "v1", "persistentvolumes", "", ref.name}).value_or(json());
+      read.retained = Text(volume, "/spec/persistentVolumeReclaimPolicy") == "Retain";
+    }
     if (!deadline || !IsCrd(ref)) return read;
     read.instances = CountInstances(client, *discovery_.Get(), ref.name);
     if (!read.instances && discovery_.Refresh().ok())

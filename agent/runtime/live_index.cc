@@ -14,7 +14,8 @@ void KeepIndexedFields(json& object) {
   json kept = json::object();
   for (const char* pointer :
        {"/metadata/namespace", "/metadata/name", "/metadata/uid", "/metadata/creationTimestamp",
-        "/metadata/ownerReferences", "/metadata/annotations/meta.helm.sh~1release-name",
+        "/metadata/resourceVersion", "/metadata/ownerReferences",
+        "/metadata/annotations/meta.helm.sh~1release-name",
         "/metadata/annotations/meta.helm.sh~1release-namespace",
         "/metadata/annotations/helm.sh~1resource-policy", "/metadata/annotations/helm.sh~1hook",
         "/metadata/annotations/belay.dev~1allow-delete", "/spec/volumeName",
@@ -112,7 +113,9 @@ bool LiveIndex::Put(Kind kind, kube::Change change, const json& object) {
   if (kind == Kind::kCrd) {
     const LiveCrd* known = FindOrNull(crds_, ref.name);
     LiveCrd crd = ToLiveCrd(object, std::move(live));
-    crd.watched = known != nullptr && known->uid == crd.uid ? known->watched : listed_.contains(kind);
+    if (known != nullptr && known->uid != crd.uid) known = nullptr;
+    crd.watched = known != nullptr ? known->watched : listed_.contains(kind);
+    crd.first_version = known != nullptr ? known->first_version : Text(object, "/metadata/resourceVersion");
     return Assign(crds_, ref.name, exists ? std::optional(std::move(crd)) : std::nullopt);
   }
   const std::string& ns = kind == Kind::kNamespace ? ref.name : ref.ns;

@@ -76,7 +76,7 @@ void Inventory::AdmitObject(Review review, const json& object, OnAnswer on_answe
   }
   bool tracked = false;
   const std::shared_ptr<const LiveData> all_live = live_data();
-  const bool far_reaching = !live.hook_events.empty() || IsDataKind(live.ref);
+  const bool far_reaching = !live.hook_events.empty() || IsDataKind(live.ref) || IsStatefulSet(live.ref);
   for (const auto all = AllKnown(); const auto& release : *all) {
     const bool at_home = IsNamespace(live.ref) && live.ref.name == release->key.ns;
     if (at_home || (far_reaching && core::Concerns(*release, *all_live, live))) ask(release->key);

@@ -2,7 +2,8 @@
 
 import json
 
-from harness.ledger import CLAIM, claim, stateful_set
+import pytest
+from harness.ledger import CLAIM, await_guarded, claim, stateful_set
 from harness.ledger_fixtures import *  # noqa: F403
 from harness.process import eventually
 from harness.teardown import thing
@@ -25,6 +26,22 @@ def test_a_plan_names_the_claims_that_scaling_down_deletes(agent, installed, bel
         return [name for name, kind in plan.items() if kind == "KIND_REMOVED"]
 
     assert eventually(removed) == ["data-db-1"]
+
+
+@pytest.mark.parametrize("cause", ["the target omits replicas", "the StatefulSet was orphaned"])
+def test_a_plan_names_them_when_the_count_falls_to_its_default(agent, installed, belay, kube, ns, cause):
+    database = stateful_set("db", 2, whenScaled="Delete")
+    unset = {**database, "spec": {name: value for name, value in database["spec"].items() if name != "replicas"}}
+    release = installed(database if cause == "the target omits replicas" else unset)
+    kube.patch("StatefulSet", ns, "db", {"spec": {"replicas": 2}})
+    await_guarded(kube, *release.await_claims("data-db-0", "data-db-1"))
+    if cause == "the StatefulSet was orphaned":
+        kube.delete("StatefulSet", ns, "db", propagationPolicy="Orphan")
+        eventually(lambda: not kube.get("StatefulSet", ns, "db"))
+
+    plan = kinds(belay.on(release, "apply", release.of(unset).chart, "--dry-run", "-o", "json"))
+
+    assert [name for name, kind in plan.items() if kind == "KIND_REMOVED"] == ["data-db-1"]
 
 
 def test_apply_keeps_a_claim_whose_keep_mark_helms_prune_would_miss(no_agent, installed, belay, kube, ns):

@@ -6,16 +6,20 @@ from harness.ledger import (
     KEEP,
     advice,
     await_guarded,
+    bind,
+    claim,
     follow,
     kill_when_quiet,
     live_uids,
+    new_kind,
     new_namespace,
+    owned_by,
     stateful_set,
     unique,
 )
 from harness.ledger_fixtures import *  # noqa: F403
 from harness.process import eventually
-from harness.teardown import address, crd, create, hook, thing
+from harness.teardown import address, crd, create, delete, hook, thing
 
 SETTINGS = thing("ConfigMap", "settings")
 
@@ -94,3 +98,65 @@ def test_a_permitted_uninstall_leaves_the_crd_and_namespace_of_a_kept_resource(
 
     assert live_uids(kube, resource, address(definition), address(space)) == uids, result.output
     await_guarded(kube, address(definition), address(space))
+
+
+def test_what_a_delete_kept_stays_guarded_through_a_new_install(agent, installed, belay, kube, ns, database):
+    definition, kind = database
+    serve(kube, definition, kind)
+    release = installed(stateful_set("db"), thing(kind, "main"))
+    (data,) = release.await_claims("data-db-0")
+    await_guarded(kube, data, (kind, ns, "main"))
+    keep(kube, (kind, ns, "main"))
+    delete(belay, release)
+
+    release.of(SETTINGS).install()
+
+    belay.await_status(release, revision=1, state="healthy", level="Protected")
+    await_guarded(kube, data, (kind, ns, "main"), address(definition), ("Namespace", None, ns))
+    assert set(delete(belay, release).kept) == {f"{CLAIM}/data-db-0", "Database/main"}
+
+
+@pytest.mark.parametrize("heir", ["heir", "elsewhere/heir"])
+def test_a_stateful_set_that_was_handed_over_does_not_take_a_kept_claim(agent, installed, belay, kube, ns, heir):
+    release = installed(stateful_set("db", whenDeleted="Delete"))
+    (data,) = release.await_claims("data-db-0")
+    target = ("StatefulSet", ns, "db")
+    await_guarded(kube, target)
+    belay.on(release, "let-go", "--to", heir, "--yes")
+    keep(kube, data)
+    for name in (release.name, "heir"):
+        belay.run("permit", name, "-n", ns, "--for", "10m", "--object", "StatefulSet/db", "--yes", expect=None)
+
+    assert "data-db-0" in await_guarded(kube, target)
+
+
+def test_a_permit_does_not_reach_a_kept_claim_through_its_owners_crd(agent, installed, belay, kube, ns):
+    kind = new_kind(kube)
+    release = installed(thing(kind, "main"))
+    create(kube, claim("owned", {**owned_by(kube.get(kind, ns, "main")), "annotations": KEEP}), ns)
+    await_guarded(kube, (kind, ns, "main"))
+
+    belay.permit(release)
+
+    assert f"{CLAIM} {ns}/owned" in await_guarded(kube, address(crd(kind)))
+    delete(belay, release)
+    await_guarded(kube, address(crd(kind)))
+
+
+@pytest.mark.parametrize("remover", ["helm", "belay"])
+def test_a_claim_stays_if_its_kept_volume_would_be_erased(agent, installed, belay, kube, remover):
+    release = installed(claim("erased"), claim("retained"))
+    erased, retained = release.await_claims("erased", "retained")
+    volumes = bind(kube, erased, persistentVolumeReclaimPolicy="Delete"), bind(kube, retained)
+    for each in volumes:
+        keep(kube, each)
+    await_guarded(kube, *volumes)
+
+    if remover == "helm":
+        belay.permit(release)
+        said = release.uninstall().output
+    else:
+        said = delete(belay, release).kept[f"{CLAIM}/erased"]
+
+    assert (kube.is_live(*erased), kube.is_live(*retained)) == (True, False)
+    assert volumes[0][2] in said

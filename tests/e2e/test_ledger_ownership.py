@@ -250,18 +250,26 @@ def test_a_crd_does_not_go_to_an_install_that_ran_at_the_same_time(agent, plain,
     assert not kube.is_live(*address(definition))
 
 
-def test_delete_keeps_a_crd_that_either_of_two_installs_may_have_brought(agent, plain, kube, belay, ns):
+@pytest.mark.parametrize("order", ["at once", "after a failed try"])
+def test_delete_keeps_a_crd_that_either_of_two_installs_may_have_brought(agent, plain, kube, belay, ns, order):
     definition = new_crd()
     owner, other = with_subchart(plain(SETTINGS), definition), with_subchart(plain(thing("ConfigMap", "other")))
     (other.chart / "Chart.yaml").write_text((other.chart / "Chart.yaml").read_text().replace('"plain"', '"another"'))
-    install_overtaken(agent, owner, other)
+    if order == "at once":
+        install_overtaken(agent, owner, other)
+    else:
+        owner.install("--post-renderer", "false", expect=1)
+        other.install()
+        agent.await_protected(other)
+        time.sleep(11)  # Past the time within which two installs count as simultaneous.
+        owner.install()
     create(kube, thing(kind_of(definition), "by-hand"), ns)
     belay.await_status(owner, state="healthy")
 
     report = belay.on(other, "delete", "--crds", "--yes").output
 
     assert kube.is_live(kind_of(definition), ns, "by-hand"), report
-    assert f"{owner.name} was installed at the same time" in report
+    assert f"{owner.name} may have" in report
 
 
 def assert_kept_for(other, owner, shared, belay, kube):

@@ -100,6 +100,19 @@ def test_a_hand_over_to_a_mistyped_name_can_be_corrected_or_undone(agent, instal
     assert all(f"{ns}/{old.name}" in await_guarded(kube, each) for each in claims)
 
 
+def test_a_hand_over_can_be_undone_after_a_recovery(agent, installed, belay, kube):
+    old = installed(*OBJECTS)
+    agent.await_protected(old)
+    belay.on(old, "let-go", "--to", "mistyped", "--yes")
+    belay.recover(old)
+
+    (take_back,) = COMMAND.findall(belay.on(old, "rollback", "1", "--yes", expect=3).output)
+    follow(belay, take_back)
+
+    assert old.secrets() and owner_of(kube, "StatefulSet", old.ns, "db") == old.name
+    old.upgrade()
+
+
 def test_what_the_new_release_has_adopted_is_not_taken_back(agent, installed, belay, kube):
     old = installed(*OBJECTS)
     agent.await_protected(old)

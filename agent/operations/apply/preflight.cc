@@ -1,10 +1,8 @@
 #include "agent/operations/apply/preflight.h"
 
-#include <absl/strings/numbers.h>
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
-#include "agent/core/history.h"
 #include "agent/core/membership.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
@@ -12,6 +10,7 @@
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/apply/drift.h"
 #include "agent/operations/apply/leftovers.h"
+#include "agent/operations/apply/scaling.h"
 #include "agent/runtime/environment.h"
 
 namespace belay::operations {
@@ -163,7 +162,7 @@ class RevisionPlanner {
     for (std::size_t i = 0; i < all.size(); ++i) {
       BELAY_RETURN_IF_ERROR(drifts[i].status());
       BELAY_RETURN_IF_ERROR(PlanObject(all[i], *drifts[i]));
-      if (IsStatefulSet(all[i].ref)) PlanScaling(all[i].ref, *all[i].target);
+      if (IsStatefulSet(all[i].ref)) PlanScaling(all[i], drifts[i]->live.has_value());
     }
     const auto is_missing = [](const absl::StatusOr<Drift>& drift) { return !drift->live; };
     if (const std::vector<ObjectRef> lost = core::LostClaims(release_);
@@ -216,24 +215,17 @@ class RevisionPlanner {
   }
 
   // The guard refuses no scaling, so the plan is the only warning.
-  void PlanScaling(const ObjectRef& ref, const json& target) {
+  void PlanScaling(const Listings& listings, bool exists) {
     const std::shared_ptr<const LiveData> live = context_.inventory.live_data();
-    const NamespaceData* place = live->In(ref.ns);
-    const ClaimHolder* holder = place == nullptr ? nullptr : FindOrNull(place->holders, ref);
-    if (holder == nullptr || !At(target, "/spec/replicas").is_number() ||
-        Text(target, "/spec/persistentVolumeClaimRetentionPolicy/whenScaled") != "Delete")
-      return;
-    const auto first = Number(target, "/spec/ordinals/start");
-    for (const auto& [name, tie] : holder->claims) {
-      int ordinal = 0;
-      if (tie.scaled_away || !absl::SimpleAtoi(name.substr(name.rfind('-') + 1), &ordinal) ||
-          (ordinal >= first && ordinal - first < Number(target, "/spec/replicas")))
-        continue;
-      const ObjectRef claim = ClaimRef(ref.ns, name);
+    const NamespaceData* place = live->In(listings.ref.ns);
+    if (place == nullptr) return;
+    for (const ObjectRef& claim : ClaimsScaledAway(listings, exists, *place)) {
+      if (const DataObject* data = release_.FindData(claim); data != nullptr && data->scaled_away) continue;
       List(claim, v1::ObjectChange::KIND_REMOVED,
-           fmt::format("{} is scaled down, with whenScaled: Delete", ref));
+           fmt::format("{} is scaled down, with whenScaled: Delete", listings.ref));
       if (caller_.automatic)
-        Refuse(plan_, Refusal(v1::REASON_DATA_AT_RISK, "scaling {} down would delete {}", ref, claim));
+        Refuse(plan_,
+               Refusal(v1::REASON_DATA_AT_RISK, "scaling {} down would delete {}", listings.ref, claim));
     }
   }
 
@@ -264,13 +256,12 @@ class RevisionPlanner {
   void RefuseTaking() {
     if (!taken_.empty()) {
       const auto& [ns, name] = release_.key;
-      const std::string undo = fmt::format(
-          ". To take back what it has not adopted, run: belay let-go {} -n {} --to {}", name, ns, name);
       Refuse(plan_,
              Refusal(v1::REASON_OTHER_OWNER,
                      "this would take {} from another release. Deploy a chart, or a revision, that does not "
-                     "list what the other release has{}",
-                     NameSome(taken_), core::WasLetGo(release_) ? undo : ""));
+                     "list what the other release has. To undo a hand-over that it has not taken up, run: "
+                     "belay let-go {} -n {} --to {}",
+                     NameSome(taken_), name, ns, name));
     }
     if (conflicts_.empty() || result_.force_conflicts) return;
     if (const std::size_t count = conflicts_.size(); count > kConflictsNamed) {

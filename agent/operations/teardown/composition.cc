@@ -1,7 +1,9 @@
 #include "agent/operations/teardown/draft.h"
 
+#include <absl/strings/match.h>
 #include "agent/base/status.h"
 #include "agent/base/time.h"
+#include "agent/core/crd_installers.h"
 #include "agent/core/history.h"
 #include "agent/core/teardown.h"
 #include "agent/helm/manifest.h"
@@ -150,11 +152,21 @@ void AddShared(const operations::Context& context, Composition& composition, con
   }
 }
 
-void AddRivals(Composition& composition, const LiveData& live) {
+// An install that fails before its first record leaves its CRDs to whichever release comes next. That one has
+// no word of their group, while an operator's RBAC rules name it.
+void AddRivals(const operations::Context& context, Composition& composition, const std::string& manifest) {
+  const std::shared_ptr<const LiveData> live = context.inventory.live_data();
+  const auto known = context.inventory.AllKnown();
   for (const Part& part : composition.parts) {
-    const LiveCrd* crd = part.source == Source::kCrdFolder ? live.FindCrd(part.ref.name) : nullptr;
-    if (crd != nullptr && crd->rival && crd->rival != composition.release)
-      composition.rivals.emplace(part.ref, *crd->rival);
+    const LiveCrd* crd = part.source == Source::kCrdFolder ? live->FindCrd(part.ref.name) : nullptr;
+    if (crd == nullptr) continue;
+    if (crd->rival && crd->rival != composition.release) composition.rivals.emplace(part.ref, *crd->rival);
+    if (part.uid.empty() || absl::StrContains(manifest, part.ref.name.substr(part.ref.name.find('.') + 1)))
+      continue;
+    for (const auto& other : *known) {
+      if (other->key != composition.release && core::MayHaveFoundInPlace(*other, *crd))
+        composition.rivals.emplace(part.ref, other->key);
+    }
   }
 }
 
@@ -217,7 +229,7 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
       composition.writers.insert(Text(entry, "/manager"));
   }
   AddShared(context, composition, record);
-  AddRivals(composition, *context.inventory.live_data());
+  AddRivals(context, composition, documents.manifest);
   return composition;
 }
 

@@ -42,6 +42,10 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
               : fmt::format("let go of {}: Helm forgets it, and its objects pass to {}", key_, heir_));
       if (const absl::Status refusal = Objection(); !refusal.ok()) return Refuse(plan, refusal);
       BELAY_RETURN_IF_ERROR(PlanHandOver(plan));
+      if (heir_ == key_ && handed_.empty() && release.HasRecords())
+        return InvalidArgument(
+            "a release cannot hand its objects to itself, and no hand-over is left to undo");
+      if (heir_ == key_) return plan;
     }
     for (const Revision& revision : release.revisions | std::views::filter(HasSecret)) {
       AddStep(plan, fmt::format("delete the record of revision {}", revision.record.revision),
@@ -65,6 +69,13 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
       BELAY_RETURN_IF_ERROR(Mark(object));
       execution.Say(fmt::format("marked {} as {}'s", object.ref, heir_));
     }
+    if (heir_ != key_) BELAY_RETURN_IF_ERROR(ForgetRecords(execution));
+    execution.SetResult(Result());
+    return context_.inventory.Refresh(key_);
+  }
+
+ private:
+  absl::Status ForgetRecords(Execution& execution) {
     BELAY_RETURN_IF_ERROR(
         Decide(context_, key_,
                core::decision::Authorize{core::VersionOf(*snapshot_.release),
@@ -74,18 +85,17 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
       BELAY_RETURN_IF_ERROR(DeleteRecord(caller_.client, revision.record));
       execution.Say(fmt::format("deleted the record of revision {}", revision.record.revision));
     }
-    execution.SetResult(Result());
-    return context_.inventory.Refresh(key_);
+    return absl::OkStatus();
   }
 
- private:
   std::string Result() const {
     if (!spec_.has_to()) return fmt::format("Helm has forgotten {}; its objects are untouched", key_);
     if (heir_ != key_)
       return fmt::format("Helm has forgotten {}; an install or upgrade of {} adopts its objects", key_,
                          heir_);
     std::string result = fmt::format("{} has its objects back", key_);
-    if (const Revision* good = snapshot_.release->LastGood())
+    if (const Revision* good = snapshot_.release->LastGood();
+        good != nullptr && !snapshot_.release->HasRecords())
       result += fmt::format(". To restore its record, run: belay rollback {} {} -n {}", key_.name,
                             good->record.revision, key_.ns);
     return result;
@@ -93,8 +103,6 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
 
   absl::Status ReadHeir() {
     heir_ = {spec_.to().namespace_().empty() ? key_.ns : spec_.to().namespace_(), spec_.to().name()};
-    if (heir_ == key_ && !core::WasLetGo(*snapshot_.release))
-      return InvalidArgument("a release cannot hand its objects to itself");
     BELAY_RETURN_IF_ERROR(RequireReadable(context_, caller_, heir_));
     if (!CanBeInstalled(heir_)) {
       return InvalidArgument(

@@ -335,12 +335,17 @@ void Referee::JudgeBlocker(Part blocker) {
 void Referee::JudgeCompleteness(const v1::TeardownReport& report) {
   const Cluster& cluster = world_.cluster;
   if (!cluster.records.empty()) Fail(Invariant::kTeardownEnds, "it is done, and Helm's records remain");
-  const bool takes_kept_claim = cluster.deletes_claims && (cluster.objects[kFirstReplicaClaim].kept != 0 ||
-                                                           cluster.objects[kSecondReplicaClaim].kept != 0);
+  const auto holds_kept_data = [&](Part part) {
+    return cluster.objects.at(part).kept != 0 ||
+           (part == cluster.bound_claim && cluster.objects[kVolume].kept != 0);
+  };
+  const bool takes_kept_claim =
+      cluster.deletes_claims && std::ranges::any_of(kReplicaClaims, holds_kept_data);
   for (const Part part : kManifestParts) {
     const Object& object = cluster.objects.at(part);
     const bool may_stay =
-        (object.kept != 0 || object.adopted || part == kCrd || (part == kStatefulSet && takes_kept_claim)) &&
+        (holds_kept_data(part) || object.adopted || part == kCrd ||
+         (part == kStatefulSet && takes_kept_claim)) &&
         std::ranges::any_of(report.kept(), [&](const auto& kept) { return PartOf(kept.object()) == part; });
     if (operation_.chart[part] && object.exists() && !may_stay)
       Fail(Invariant::kTeardownEnds, "it is done, and " + ToString(RefOf(part)) + " remains");

@@ -147,7 +147,7 @@ class Story {
     const bool upgraded = HelmDeploy(world_, world_.alice, chart, {});
     world_.alice.running = false;
     if (upgraded) {
-      world_.scheduler.Sleep(Seconds(1));
+      world_.scheduler.Sleep(Seconds(2));
       ReadStatus(false);
       return world_.Count(Seen::kUpgradedAtEnd);
     }

@@ -217,8 +217,12 @@ struct CrdInstallers : testing::Test {
 
   // The installer's name, and then the rival's.
   std::string Found() const {
-    LiveCrds crds = {
-        {kCrd.name, {.uid = "uid", .created = Story::kStart, .watched = watched, .managers = {"helm"}}}};
+    LiveCrds crds = {{kCrd.name,
+                      {.uid = "uid",
+                       .created = Story::kStart,
+                       .watched = watched,
+                       .first_version = "100",
+                       .managers = {"helm"}}}};
     FindInstallers(releases, crds);
     const LiveCrd& crd = crds.at(kCrd.name);
     return crd.installer.value_or(ReleaseKey()).name + (crd.rival ? " or " + crd.rival->name : "");
@@ -247,6 +251,14 @@ TEST_F(CrdInstallers, AnInstallThatRanAtTheSameTimeYieldsToBetterEvidence) {
   EXPECT_EQ(Found(), "parent");
   Install("lister", 2s, kListing);
   EXPECT_EQ(Found(), "lister or parent");
+}
+
+TEST_F(CrdInstallers, AnInstallThatEndedEarlierInTheSameSecondHasNoPart) {
+  Record& record = Install("neighbour", 0s, kWithSubcharts).revisions.front().record;
+  record.resource_version = "99";
+  EXPECT_EQ(Found(), "");
+  record.resource_version = "101";
+  EXPECT_EQ(Found(), "neighbour");
 }
 
 TEST_F(CrdInstallers, ALaterInstallTakesNothing) {

@@ -285,8 +285,9 @@ std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hoo
   if (part == kCrd && cluster.objects[kOrder].uid > passage.id) return Seen::kLostInstance;
   if (const std::optional<Seen> limit = by_hook ? std::nullopt : ExcuseUnmarked(part, passage)) return limit;
   // The guard knows hooks, and Argo CD's objects, only once the agent has seen them listed.
-  const bool unseen = (part < kOrder && !seen_listed_[part]) || seen_install_ != cluster.install ||
-                      (by_hook && !seen_listed_[kWipeJob]);
+  const bool unseen =
+      (part < kOrder && !seen_listed_[part]) || seen_install_ != cluster.install ||
+      (by_hook && (!seen_listed_[kWipeJob] || cluster.objects.at(part).install > seen_install_));
   if (unseen && cluster.tracked) return Seen::kLostUnlisted;
 
   // Helm's record went or was damaged after Helm had read it, so nothing says whose hook this is.

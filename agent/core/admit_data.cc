@@ -144,9 +144,11 @@ Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, c
   const LiveObject& object = request.object;
   const Consent harmless{{Authority::Kind::kHarmless}};
   const bool is_data = OwnsData(release, object) || AwaitsAdoption(snapshot, live, object);
+  // After a permitted uninstall, anyone may delete the claims that it left.
+  const bool only_kept = DataRemoval(snapshot) != nullptr && !IsPlanDone(release);
   const bool holds_data =
       (IsNamespace(object.ref) && NamespacesWithData(release, live).contains(object.ref.name)) ||
-      TakesGuardedClaims(release, live, object) ||
+      TakesGuardedClaims(release, live, object, only_kept) ||
       (!request.resources_gone && !ResourcesLeftIn(release, live, object).empty());
   // Only records that have just been read show that the release does not have it.
   if (!is_data && !holds_data && object.owners.empty() && HasCopiedMarks(release, object))
@@ -169,6 +171,11 @@ Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, c
 Verdict HonourKeepMarks(const ReleaseSnapshot& snapshot, const ObjectRequest& request, Verdict verdict) {
   const ObjectRef& ref = request.object.ref;
   if ((verdict.allowed() && !verdict.consent) || OrphansItsData(snapshot.settings, request)) return verdict;
+  // A plan has followed the owner references, which tell more exactly what goes along.
+  const Removal* removal = DataRemoval(snapshot);
+  if (removal != nullptr && removal->authority.kind == Authority::Kind::kConfirmedPlan &&
+      FindBy(removal->objects, &Sighting::uid, request.object.uid) != nullptr)
+    return verdict;
   std::vector<ObjectRef> kept = KeptClaimsIn(*snapshot.release, ref);
   std::erase_if(kept, [&](const ObjectRef& each) { return request.kept.contains(each); });
   kept.insert(kept.end(), request.kept.begin(), request.kept.end());

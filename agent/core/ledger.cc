@@ -135,6 +135,7 @@ class LedgerUpdate {
       if (data != nullptr && !IsClaim(ref))
         data->keep = std::ranges::any_of(holders, [](const auto& each) { return each.second->keep; });
       if (data != nullptr && takes_claims) data->takes = ClaimsOf(holders);
+      if (data != nullptr && !takes_claims && !holders.empty()) data->takes.reset();
     } else if (known != nullptr && (by_default || !holders.empty() || HasOutlivedItsClaims(*known))) {
       harmless_.insert(ref);
     }
@@ -320,8 +321,16 @@ std::vector<FormerObject> LeftByRemoval(const Release& release) {
     known.Insert(ref);
     left.push_back({ref, Origin::kManifest, keep});
   };
-  for (const ManifestObject& object : release.NewestKnown()->record.contents.objects)
-    add(object.ref, object.keep);
+  // Nothing has read these since, and only claims are watched.
+  const auto was_deleted = [&, &removal = *release.removal](const ManifestObject& object) {
+    const DataObject* data = IsClaim(object.ref) ? nullptr : release.FindData(object.ref);
+    if (data == nullptr || removal.let_go || object.keep || data->keep || data->read_keep) return false;
+    return removal.authority.kind != Authority::Kind::kConfirmedPlan ||
+           FindBy(removal.objects, &Sighting::uid, data->uid) != nullptr;
+  };
+  for (const ManifestObject& object : release.NewestKnown()->record.contents.objects) {
+    if (!was_deleted(object)) add(object.ref, object.keep);
+  }
   for (const FormerObject& object : release.ledger.former) {
     if (object.origin == Origin::kManifest) add(object.ref, object.keep);
   }

@@ -155,13 +155,15 @@ std::vector<ObjectRef> KeptClaimsIn(const Release& release, const ObjectRef& ref
   return kept;
 }
 
-bool TakesGuardedClaims(const Release& release, const LiveData& live, const LiveObject& object) {
+bool TakesGuardedClaims(const Release& release, const LiveData& live, const LiveObject& object,
+                        bool only_kept) {
   const NamespaceData* place = IsStatefulSet(object.ref) ? live.In(object.ref.ns) : nullptr;
   const ClaimHolder* holder = place == nullptr ? nullptr : FindOrNull(place->holders, object.ref);
   if (holder == nullptr || !holder->takes_claims || !object.owners.empty()) return false;
   return std::ranges::any_of(std::views::keys(holder->claims), [&](const std::string& name) {
     const DataObject* claim = release.FindData(ClaimRef(object.ref.ns, name));
-    return claim != nullptr && claim->existence == Existence::kLive && claim->IsGuarded();
+    return claim != nullptr && claim->existence == Existence::kLive && claim->IsGuarded() &&
+           (claim->keep || !only_kept);
   });
 }
 

@@ -46,7 +46,8 @@ bool IsLeftResource(const Release& release, const DataObject& data);
 std::vector<ObjectRef> KeptClaimsIn(const Release& release, const ObjectRef& ref);
 
 // Whether it is a StatefulSet whose deletion deletes the release's claims, whosever marks it bears.
-bool TakesGuardedClaims(const Release& release, const LiveData& live, const LiveObject& object);
+bool TakesGuardedClaims(const Release& release, const LiveData& live, const LiveObject& object,
+                        bool only_kept = false);
 
 // The claims that no manifest lists, and that went without authority.
 std::vector<ObjectRef> LostClaims(const Release& release);

@@ -288,6 +288,7 @@ class Reviewer {
     if (Counts() && ((Uninstalls() && !stopped) || (verdict.repeat && users.contains(review_.user))))
       users[review_.user] = t_.now;
     if (!answer.is_new) return;
+    if (Object() != nullptr && Object()->object.keep) NoteKept(Object()->object);
 
     const int revision = newest == nullptr ? 0 : newest->record.revision;
     t_.Note({.revision = revision,
@@ -305,6 +306,15 @@ class Reviewer {
     // them.
     if (Uninstalls())
       Counts() ? Await(effect::SettlePolicy{id_}) : Authorize({Authority::Kind::kNotEnforcing});
+  }
+
+  // An uninstall that leaves it is the last time that anything reads it.
+  void NoteKept(const LiveObject& object) {
+    const DataObject* data = IsDataKind(object.ref) ? nullptr : t_.release().FindData(object.ref);
+    if (data == nullptr || data->read_keep || data->uid != object.uid) return;
+    Release next = t_.release();
+    next.ledger.data[data - t_.release().ledger.data.data()].read_keep = true;
+    t_.Update(std::move(next));
   }
 
   // Helm reports a hook that it cannot run, but neither its status write nor, in Helm 3, a failed delete.

@@ -10,6 +10,11 @@ namespace {
 constexpr const char* kMarkedKeep = "it is marked helm.sh/resource-policy: keep";
 constexpr const char* kRetained = "its reclaim policy is Retain, so its data outlasts its claim";
 
+std::string TakesKept(const Found& kept) {
+  return fmt::format("it would take {} along, which is marked helm.sh/resource-policy: keep",
+                     kept.object.ref);
+}
+
 bool IsController(const Part& part) {
   return IsWorkload(part.ref) && part.ref.group != "batch" && part.source != Source::kHook &&
          part.source != Source::kHookConfigMap && part.source != Source::kEarlierDependant;
@@ -127,9 +132,7 @@ class Planner {
                                              : found.tracked_by.engine + " is told not to delete it unasked"};
       }
       if (const Found* kept = judgement->fate == Fate::kDeleted ? KeptDataBelow(found) : nullptr) {
-        judgement = {Fate::kUnconfirmed,
-                     fmt::format("it would take {} along, which is marked helm.sh/resource-policy: keep",
-                                 kept->object.ref)};
+        judgement = {Fate::kUnconfirmed, TakesKept(*kept)};
       }
       const auto earlier = decisions_.find(part.ref);
       if (earlier != decisions_.end() && earlier->second.fate >= judgement->fate) continue;
@@ -161,6 +164,7 @@ class Planner {
     if (composition_.uninstalled && instance.object.created > *composition_.uninstalled) {
       return "it was made after the release was uninstalled";
     }
+    if (const Found* kept = KeptDataBelow(instance)) return TakesKept(*kept);
     return instance.object.keep ? kMarkedKeep : "";
   }
 

@@ -41,8 +41,8 @@ std::string Doubt(const Part& part, const Found& found, const Composition& compo
   const LiveObject& object = found.object;
   if ((!part.uid.empty() && part.source != Source::kCrdFolder) || part.source == Source::kHome) return "";
   if (part.source == Source::kManifest) {
-    const bool may_be_data =
-        IsDataKind(part.ref) || IsStatefulSet(part.ref) || !IsBuiltInGroup(part.ref.group);
+    const bool may_be_data = part.data || IsDataKind(part.ref) || IsStatefulSet(part.ref) ||
+                             IsCore(part.ref, "Secret") || !IsBuiltInGroup(part.ref.group);
     if (object.mark)
       return part.former && may_be_data && Predates(part, found, composition) ? "an earlier install left it"
                                                                               : "";

@@ -47,6 +47,9 @@ void AddLedgerParts(Composition& composition, const Ledger& ledger) {
     // No record names a subchart's CRD, so its UID is the evidence.
     parts.Add(data.ref, data.origin, false, data.origin == Origin::kCrdFolder ? data.uid : "");
   }
+  ObjectSet data;
+  for (const DataObject& each : ledger.data) data.Insert(each.ref);
+  for (Part& part : composition.parts) part.data = data.Contains(part.ref);
   AddUnlistedClaims(composition, ledger);
 }
 

@@ -35,6 +35,7 @@ struct Part {
   bool keep = false;
   int rank = 0;         // Its place in a policy's list.
   bool former = false;  // Only an earlier revision lists it.
+  bool data = false;    // The ledger has it as data.
 };
 
 struct DeleteHook {

@@ -221,6 +221,19 @@ def test_undoing_a_failed_upgrade_does_not_take_older_claims_along(agent, instal
     assert kube.is_live(*data) and kube.is_live("StatefulSet", release.ns, "db")
 
 
+def test_data_that_a_permitted_uninstall_deleted_does_not_protect_the_next_install(agent, installed, belay):
+    release = installed(crd(f"{unique('operator')}.example.com/v1/Gadget"))
+    agent.await_protected(release)
+    belay.permit(release)
+    release.uninstall()
+    belay.await_status(release, state="removed")
+
+    invalid = thing("ConfigMap", "invalid", {"labels": {"long": "x" * 64}})
+    release.of(SETTINGS, invalid).install(expect=1)
+
+    belay.await_status(release, state="failed", level="Observed")
+
+
 def test_a_resource_is_no_longer_data_at_the_revision_after_its_claims_went(agent, installed, belay, kube, ns):
     database = (new_kind(kube), ns, "db")
     release = installed(thing(database[0], "db"))

@@ -160,3 +160,29 @@ def test_a_claim_stays_if_its_kept_volume_would_be_erased(agent, installed, bela
 
     assert (kube.is_live(*erased), kube.is_live(*retained)) == (True, False)
     assert volumes[0][2] in said
+
+
+def test_delete_keeps_a_users_resource_that_owns_a_kept_claim(agent, installed, belay, kube, ns, database):
+    definition, kind = database
+    operator = installed(definition)
+    eventually(lambda: kube.create(kind, ns, "mine"))
+    create(kube, claim("owned", {**owned_by(kube.get(kind, ns, "mine")), "annotations": KEEP}), ns)
+    agent.await_protected(operator)
+
+    outcome = delete(belay, operator, "--crds")
+
+    assert f"{CLAIM} {ns}/owned" in outcome.kept["Database/mine"]
+    assert kube.is_live(CLAIM, ns, "owned")
+
+
+def test_delete_removes_a_stateful_set_that_does_not_own_its_kept_claim(agent, installed, belay, kube, ns):
+    release = installed(stateful_set("db", 2))
+    _, spare = release.await_claims("data-db-0", "data-db-1")
+    keep(kube, spare)
+    release.of(stateful_set("db", 1)).upgrade()
+    eventually(lambda: not kube.get("Pod", ns, "db-1"))
+    release.of(stateful_set("db", 1, whenDeleted="Delete")).upgrade()
+    await_guarded(kube, ("StatefulSet", ns, "db"))
+
+    assert "StatefulSet/db" in delete(belay, release).gone
+    assert kube.is_live(*spare)

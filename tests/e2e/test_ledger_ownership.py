@@ -202,10 +202,11 @@ def test_a_crd_stays_with_the_release_whose_crds_folder_made_it(agent, plain, in
 
 
 def with_subchart(release, *crds):
+    """Its chart gets a name of its own: other releases of one chart count as users of its subcharts' CRDs."""
     write_chart(release.chart / "charts/definitions", [], crds)
     chart = json.loads((release.chart / "Chart.yaml").read_text())
     dependencies = [{"name": "definitions", "version": "1.0.0"}]
-    (release.chart / "Chart.yaml").write_text(json.dumps({**chart, "dependencies": dependencies}))
+    (release.chart / "Chart.yaml").write_text(json.dumps({**chart, "name": release.name, "dependencies": dependencies}))
     return release
 
 
@@ -254,7 +255,6 @@ def test_a_crd_does_not_go_to_an_install_that_ran_at_the_same_time(agent, plain,
 def test_delete_keeps_a_crd_that_either_of_two_installs_may_have_brought(agent, plain, kube, belay, ns, order):
     definition = new_crd()
     owner, other = with_subchart(plain(SETTINGS), definition), with_subchart(plain(thing("ConfigMap", "other")))
-    (other.chart / "Chart.yaml").write_text((other.chart / "Chart.yaml").read_text().replace('"plain"', '"another"'))
     if order == "at once":
         install_overtaken(agent, owner, other)
     else:

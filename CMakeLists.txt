@@ -8,7 +8,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(BELAY_OPTIMIZE -O2 CACHE STRING "How a release build optimises")
+# Mapped code is much of the agent's memory, and its time goes to the libraries.
+set(BELAY_OPTIMIZE -Os CACHE STRING "How a release build optimises")
 set(CMAKE_CXX_FLAGS_RELEASE ${BELAY_OPTIMIZE})
 
 include(CTest)

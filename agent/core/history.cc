@@ -187,8 +187,13 @@ std::vector<Event> Observe(Release& release, std::vector<Reading> readings, Time
 void Trim(Release& release, int keep) {
   const Revision* last_good = release.LastGood();
   std::set<const Revision*> indexed = {release.Newest(), release.Deployed(), last_good};
-  // A rollback prunes against the revision before its own.
-  if (const Revision* newest = release.Newest()) indexed.insert(release.Find(newest->record.revision - 1));
+  // A rollback prunes against the revision before its own, and a late uninstall runs that one's hooks.
+  const Revision* newest = release.Newest();
+  if (const Revision* previous = newest == nullptr ? nullptr : release.Find(newest->record.revision - 1)) {
+    if (newest != release.Deployed() || !previous->in_ledger ||
+        std::ranges::any_of(previous->record.contents.hooks, &Hook::ServesDelete))
+      indexed.insert(previous);
+  }
 
   std::vector<Revision> kept;
   for (auto revision = release.revisions.rbegin(); revision != release.revisions.rend(); ++revision) {

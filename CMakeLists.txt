@@ -19,8 +19,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(proto)
-foreach(folder model core base helm kube journal http telemetry runtime sources admission operations
-        operations/apply operations/teardown operations/tracked operations/runner api daemon cli)
+foreach(folder model core base helm kube journal http telemetry runtime sources admission trash operations
+        operations/apply operations/teardown operations/tracked operations/restore operations/runner api daemon cli)
   add_subdirectory(agent/${folder})
 endforeach()
 add_subdirectory(adapters)

@@ -106,11 +106,58 @@ Answer InWords(const core::effect::Answer& answer) {
                                          : kForbidden};
 }
 
+std::optional<Deletion> ToDeletion(const Review& review, const std::optional<runtime::RecordVersion>& record,
+                                   Clock::time_point deadline) {
+  const bool uninstalls = record && review.verb == Verb::kUpdate &&
+                          kube::Label(review.after, "status") == "uninstalling" &&
+                          kube::Label(review.before, "status") != "uninstalling";
+  if (review.dry_run || (!uninstalls && (record || review.verb != Verb::kDelete))) return std::nullopt;
+  Deletion deletion{kube::ToLiveObject(review.before, review.kind),
+                    uninstalls ? std::optional(record->release) : std::nullopt, review.user,
+                    IsByController(review), deadline};
+  return deletion.object.terminating ? std::nullopt : std::optional(std::move(deletion));
+}
+
+Answer RefuseUncopied(const ObjectRef& crd, const absl::Status& why) {
+  const std::string text = fmt::format(
+      "belay refused to delete {} before its journal has the instances: {}. To delete it with no copy of "
+      "them, run first: "
+      "kubectl annotate crd {} belay.dev/allow-delete=true",
+      crd, Message(why), crd.name);
+  return {text, text};
+}
+
 http::Response Respond(const std::string& uid, const Answer& answer) {
   return {.content_type = "application/json", .body = RenderAnswer({.uid = uid}, answer)};
 }
 
 }  // namespace
+
+// Outlives the webhook, for the answers that do.
+struct Webhook::Gate {
+  void Pass(const Deletion& deletion, const runtime::Done& done) {
+    const MutexLock lock(mutex);
+    before_deletion ? before_deletion(deletion, done) : done(absl::OkStatus());
+  }
+
+  Mutex mutex;
+  BeforeDeletion before_deletion ABSL_GUARDED_BY(mutex);
+};
+
+Webhook::Webhook(const kube::Client& client, runtime::Inventory& inventory, telemetry::Metrics& metrics,
+                 BeforeDeletion before_deletion)
+    : inventory_(inventory),
+      metrics_(metrics),
+      events_(std::make_shared<kube::EventRecorder>(client)),
+      gate_(std::make_shared<Gate>()) {
+  const MutexLock lock(gate_->mutex);
+  gate_->before_deletion = std::move(before_deletion);
+}
+
+Webhook::~Webhook() {
+  const MutexLock lock(gate_->mutex);
+  gate_->before_deletion = nullptr;
+}
 
 void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
   const absl::StatusOr<Review> review = ParseReview(request.body);
@@ -122,15 +169,27 @@ void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
   if (const std::size_t probe = request.path.rfind(kProbePath); probe != std::string::npos)
     return reply(Respond(review->uid, {WebhookProbeRefusal(request.path.substr(probe + kProbePath.size()))}));
 
-  auto on_answer = [&inventory = inventory_, &metrics = metrics_, events = std::weak_ptr(events_), reply,
-                    uid = review->uid, user = review->user,
-                    received = request.received](const core::effect::Answer& answer) {
+  const json& object = review->verb == Verb::kCreate ? review->after : review->before;
+  const auto record =
+      review->kind == GroupKind{"", "Secret"} ? runtime::ToRecordVersion(object) : std::nullopt;
+  const Clock::time_point deadline =
+      request.received + request.timeout.value_or(kUsualTimeout) - kTimeInTransit;
+  auto on_answer = [&inventory = inventory_, &metrics = metrics_, events = std::weak_ptr(events_),
+                    gate = gate_, reply, uid = review->uid, user = review->user, received = request.received,
+                    deletion = ToDeletion(*review, record, deadline)](const core::effect::Answer& answer) {
     const std::optional<Denial>& denial = answer.denial;
     metrics.CountVerdict(!denial           ? VerdictResult::kAllowed
                          : denial->audited ? VerdictResult::kAudited
                                            : VerdictResult::kRefused,
                          Clock::now() - received);
-    reply(Respond(uid, InWords(answer)));
+    if (deletion && (!denial || denial->audited)) {
+      gate->Pass(*deletion, [reply, uid, words = InWords(answer),
+                             ref = deletion->object.ref](const absl::Status& copied) {
+        reply(Respond(uid, copied.ok() ? words : RefuseUncopied(ref, copied)));
+      });
+    } else {
+      reply(Respond(uid, InWords(answer)));
+    }
     const auto recorder = answer.is_new ? events.lock() : nullptr;
     if (!recorder) return;
     spdlog::warn("{} (asked by {})", *denial, user);
@@ -138,9 +197,6 @@ void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
                      denial->audited ? "RemovalAudited" : "RemovalRefused", ToString(*denial));
   };
 
-  const json& object = review->verb == Verb::kCreate ? review->after : review->before;
-  const auto record =
-      review->kind == GroupKind{"", "Secret"} ? runtime::ToRecordVersion(object) : std::nullopt;
   std::optional<core::Review> asked =
       record ? ToRecordReview(*review, *record, inventory_) : ToObjectReview(*review, object);
   if (!asked) return on_answer({});
@@ -148,8 +204,7 @@ void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
   asked->dry_run = review->dry_run;
   asked->by_belay = IsByBelay(*review);
   asked->by_controller = IsByController(*review);
-  asked->time_left = request.timeout.value_or(kUsualTimeout) - kTimeInTransit -
-                     std::chrono::ceil<core::Milliseconds>(Clock::now() - request.received);
+  asked->time_left = std::chrono::floor<core::Milliseconds>(deadline - Clock::now());
   if (record) return inventory_.Admit(record->release, *std::move(asked), std::move(on_answer));
   inventory_.AdmitObject(*std::move(asked), object, std::move(on_answer));
 }

@@ -5,6 +5,8 @@
 #include "agent/admission/setup.h"
 #include "agent/api/reads.h"
 #include "agent/base/status.h"
+#include "agent/trash/controller.h"
+#include "agent/trash/volume_marks.h"
 
 namespace belay::api {
 namespace {
@@ -35,6 +37,44 @@ std::optional<core::PolicyParameter> ParameterInForce(const kube::Client& client
   return TextMap(*secret, "/metadata/annotations");
 }
 
+// Goes by the volumes' labels and a probe of the hold, and not by what the agent means to do.
+class TrashCoverage {
+ public:
+  explicit TrashCoverage(const Context& context)
+      : controller_(context.trash != nullptr && context.trash->enabled() ? context.trash : nullptr) {
+    if (controller_ != nullptr) {
+      hold_ = controller_->InForce();
+      return;
+    }
+    const absl::StatusOr<bool> refused = trash::ProbeHold(context.client);
+    const auto labelled = refused.value_or(false)
+                              ? trash::ListLabelled(context.client)
+                              : FailedPrecondition("the trash is not seen to be in force");
+    hold_ = labelled.status();
+    for (const Volume& volume : labelled.value_or(std::vector<Volume>()))
+      labelled_[volume.name] = std::make_shared<const Volume>(volume);
+  }
+
+  void Describe(const core::ClaimCoverage& row, v1::ClaimCoverage& claim) {
+    const std::shared_ptr<const Volume> volume =
+        controller_ != nullptr ? controller_->volumes()->Find(row.claim.volume) : labelled_[row.claim.volume];
+    if (hold_.ok() && volume && volume->label == TrashLabel::kMarked) {
+      claim.set_trash(true);
+      return claim.mutable_keep_for()->set_seconds(volume->mark.retention.count());
+    }
+    claim.set_why_no_trash(!row.release               ? "no release has it"
+                           : !row.mark                ? "the trash is off for its release"
+                           : !hold_.ok()              ? Message(hold_)
+                           : row.claim.volume.empty() ? "it has no volume yet"
+                                                      : "its volume is not marked yet");
+  }
+
+ private:
+  const trash::Controller* const controller_;
+  absl::Status hold_;
+  std::map<std::string, std::shared_ptr<const Volume>> labelled_;
+};
+
 }  // namespace
 
 absl::StatusOr<v1::GetCoverageResponse> GetCoverage(Context& context, const Caller& caller,
@@ -53,6 +93,7 @@ absl::StatusOr<v1::GetCoverageResponse> GetCoverage(Context& context, const Call
   if (!live->scope)
     return operations::Refusal(v1::REASON_FORBIDDEN, "{} may not list StatefulSets", caller.name);
 
+  TrashCoverage in_trash(context);
   v1::GetCoverageResponse response;
   absl::Status status;
   const auto add = [&](const core::ClaimCoverage& row) {
@@ -72,6 +113,7 @@ absl::StatusOr<v1::GetCoverageResponse> GetCoverage(Context& context, const Call
       claim.mutable_release()->set_namespace_(row.release->ns);
       claim.mutable_release()->set_name(row.release->name);
     }
+    in_trash.Describe(row, claim);
     claim.set_guarded(IsGuarded(cover));
     claim.set_reason(std::string(ToString(cover)));
     claim.set_why(InWords(cover, context.in_agent()) +

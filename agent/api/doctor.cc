@@ -7,10 +7,12 @@
 #include "agent/api/reads.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
+#include "agent/core/classify.h"
 #include "agent/core/engine.h"
 #include "agent/kube/lease.h"
 #include "agent/operations/teardown/teardown.h"
 #include "agent/runtime/missing_objects.h"
+#include "agent/trash/controller.h"
 
 namespace belay::api {
 namespace {
@@ -39,6 +41,8 @@ class Doctor {
     CheckHelm();
     CheckGuard(has_policy);
     CheckJournal();
+    CheckTrash();
+    CheckSelf();
     ReadNamespace(context_, request_.namespace_()).IgnoreError();
     CheckEngines();
     CheckReleases();
@@ -123,6 +127,46 @@ class Doctor {
     if (elsewhere > 0)
       Add("floor", kWarning,
           "its parameter is too full for releases in other namespaces. Run: belay doctor -A");
+  }
+
+  void CheckTrash() {
+    const trash::Controller* controller = context_.trash;
+    if (controller == nullptr || !controller->enabled()) {
+      const bool holds = trash::ProbeHold(context_.client).value_or(false);
+      return Add("trash", kWarning,
+                 holds ? "no agent keeps it, so held volumes pile up and nothing expires. See: belay trash -A"
+                       : "it is off, so a volume is erased with its claim");
+    }
+    const absl::Status in_force = controller->InForce();
+    const telemetry::TrashSamples samples = controller->Sample();
+    Add("trash", in_force.ok() ? kOk : kProblem,
+        in_force.ok() ? "its hold refused a dry-run request" : Message(in_force));
+    if (samples.held > 0)
+      Add("trash", kWarning,
+          fmt::format(
+              "only the hold keeps {} volumes, which slows the binding of others. See: belay trash -A",
+              samples.held));
+    if (samples.stuck > 0) {
+      Add("trash", kWarning,
+          fmt::format("{} volumes do not expire, or are freed and not erased yet. See: belay trash -A; "
+                      "kubectl get pv -l belay.dev/trash=freed",
+                      samples.stuck));
+    }
+  }
+
+  void CheckSelf() {
+    if (context_.trash == nullptr) return;
+    const auto all = context_.inventory.AllKnown();
+    const auto* own = FindIf(
+        *all, [](const auto& release) { return core::IsOwnRelease(*release) && release->IsInstalled(); });
+    if (own != nullptr && (*own)->level == Level::kProtected)
+      return Add("self", kOk, "removing belay needs a permit");
+    if (!context_.trash->options().protect_self)
+      return Add("self", kWarning,
+                 "protectSelf is off, so a script can remove belay first and then everything else");
+    Add("self", own != nullptr ? kOk : kWarning,
+        own != nullptr ? "removing belay needs a permit once there is data to guard"
+                       : "protectSelf is on, but belay has no Helm release in belay-system to guard");
   }
 
   void CheckJournal() {

@@ -5,9 +5,11 @@
 #include "agent/core/consent.h"
 #include "agent/core/diagnose.h"
 #include "agent/core/engine.h"
+#include "agent/core/restore.h"
 #include "agent/kube/watch.h"
 #include "agent/model/containers.h"
 #include "agent/operations/action.h"
+#include "agent/operations/restore/trash_view.h"
 #include "agent/operations/storage_provider.h"
 #include "agent/operations/teardown/teardown.h"
 #include "agent/runtime/missing_objects.h"
@@ -219,6 +221,11 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
   v1::Release& view = *response.mutable_release() = Details(snapshot);
   if (const auto volumes = FindDependentVolumes(context, caller, key); volumes.ok())
     view.mutable_dependent_volumes()->Add(volumes->begin(), volumes->end());
+  if (!snapshot.release->trash.volumes.empty()) {
+    for (const core::TrashItem& item :
+         operations::ReadTrash(context, caller, key).value_or(std::vector<core::TrashItem>()))
+      *view.add_trash() = operations::ToProto(context, item);
+  }
   if (view.state() != "removed" || snapshot.release->tracking) return response;
 
   const auto leftovers = operations::FindLeftovers(context, caller, key);
@@ -226,10 +233,23 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
     view.set_problem("cannot look for what the uninstall left: " + Message(leftovers.status()));
   for (const ObjectRef& ref : leftovers.value_or(std::vector<ObjectRef>()))
     *view.add_leftovers() = ToProto(ref);
-  if (!view.leftovers().empty()) {
+  if (core::IsPartlyRestored(*snapshot.release)) {
+    view.set_problem("it was uninstalled, and a part of it has been restored since");
+    view.set_remedy(core::RestoreCommand(key));
+  } else if (!view.leftovers().empty()) {
     view.set_problem("its uninstall left objects behind");
     view.set_remedy(fmt::format("belay delete {} -n {}", key.name, key.ns));
   }
+  return response;
+}
+
+absl::StatusOr<v1::ListTrashResponse> ListTrash(Context& context, const Caller& caller,
+                                                const v1::ListTrashRequest& request) {
+  BELAY_RETURN_IF_ERROR(Visibility(context, caller).Open(request.namespace_()));
+  BELAY_ASSIGN_OR_RETURN(const auto items,
+                         operations::ReadTrash(context, caller, {request.namespace_(), request.name()}));
+  v1::ListTrashResponse response;
+  for (const core::TrashItem& item : items) *response.add_volumes() = operations::ToProto(context, item);
   return response;
 }
 

@@ -50,6 +50,8 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
 absl::StatusOr<v1::GetCoverageResponse> GetCoverage(Context& context, const Caller& caller,
                                                     const v1::GetCoverageRequest& request);
 
+absl::StatusOr<v1::ListTrashResponse> ListTrash(Context& context, const Caller& caller,
+                                                const v1::ListTrashRequest& request);
 v1::DiagnoseResponse Diagnose(Context& context, const Caller& caller, const v1::DiagnoseRequest& request);
 
 }  // namespace belay::api

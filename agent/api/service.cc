@@ -72,6 +72,7 @@ class Service final : public v1::BelayService::Service {
 
   BELAY_UNARY(GetCoverage) { return Read(*call, api::GetCoverage, *request, response); }
 
+  BELAY_UNARY(ListTrash) { return Read(*call, api::ListTrash, *request, response); }
   BELAY_STREAM(WatchReleases) {
     const auto send = [&](v1::Release release) {
       v1::WatchReleasesResponse response;
@@ -96,6 +97,9 @@ class Service final : public v1::BelayService::Service {
   BELAY_STREAM(Permit) { return Change(*call, *request, &v1::PlanRequest::mutable_permit, *writer); }
   BELAY_STREAM(LetGo) { return Change(*call, *request, &v1::PlanRequest::mutable_let_go, *writer); }
   BELAY_STREAM(Delete) { return Change(*call, *request, &v1::PlanRequest::mutable_teardown, *writer); }
+
+  BELAY_STREAM(Restore) { return Change(*call, *request, &v1::PlanRequest::mutable_restore, *writer); }
+  BELAY_STREAM(EmptyTrash) { return Change(*call, *request, &v1::PlanRequest::mutable_empty_trash, *writer); }
 
   BELAY_UNARY(GetOperation) {
     return Serve(*call, [&](const Caller& caller) -> absl::Status {

@@ -2,7 +2,9 @@
 
 #include <absl/time/time.h>
 
+#include <absl/strings/numbers.h>
 #include "agent/base/scheduler.h"
+#include "agent/base/status.h"
 
 namespace belay {
 
@@ -20,6 +22,27 @@ std::optional<Time> ParseTime(std::string_view text) {
 std::string FormatTime(Time time) {
   return absl::FormatTime("%E4Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(time.time_since_epoch().count()),
                           absl::UTCTimeZone());
+}
+
+absl::StatusOr<Seconds> ParseDuration(const std::string& text) {
+  const std::size_t days_end = text.find('d');
+  const std::string rest = days_end == std::string::npos ? text : text.substr(days_end + 1);
+  std::uint32_t days = 0;
+  absl::Duration duration;
+  const bool parsed = (days_end == std::string::npos || absl::SimpleAtoi(text.substr(0, days_end), &days)) &&
+                      (rest.empty() || absl::ParseDuration(rest, &duration));
+  duration += absl::Hours(24) * days;
+  if (!parsed || text.find('-') != std::string::npos || duration < absl::Seconds(1) ||
+      duration > absl::Hours(24 * 3650)) {
+    return InvalidArgument("\"{}\" is not a duration from 1s to 3650d, such as 90s, 10m, 1h30m or 7d", text);
+  }
+  return absl::ToChronoSeconds(duration);
+}
+
+std::string FormatDuration(Seconds duration) {
+  const auto days = std::chrono::floor<std::chrono::days>(duration);
+  const std::string rest = absl::FormatDuration(absl::FromChrono(duration - days));
+  return days.count() == 0 ? rest : fmt::format("{}d{}", days.count(), rest == "0" ? "" : rest);
 }
 
 }  // namespace belay

@@ -31,6 +31,12 @@ void AddAgent(Subcommand root, Options& options) {
       .ShowDefault(std::to_string(flags.keep_revisions));
   agent.Choice("--mode", options.mode, "enforce|audit", "audit only reports refusals and repairs")
       .ShowDefault(options.mode);
+  agent.Choice("--trash", options.trash, "on|off", "Keep the volumes that lose their claims")
+      .ShowDefault(options.trash);
+  agent.Switch("--hold-unjudged", flags.hold_unjudged,
+               "Also keep those whose claim the agent has never seen");
+  agent.Switch("--protect-self", flags.protect_self,
+               "Removing belay needs a permit while there is data to guard");
   agent.Text("--webhook-url", flags.webhook_url, "URL",
              "Where the API server reaches an agent outside the cluster");
   agent.Text("--webhook-service", flags.webhook_service, "NS/NAME", "Otherwise, its Service")
@@ -53,6 +59,7 @@ void AddAgent(Subcommand root, Options& options) {
       .ShowDefault(options.log_format);
   agent.Finally([&options] {
     options.agent.audit = options.mode == "audit";
+    options.agent.trash = options.trash == "on";
     options.log_level = options.agent_log_level;
   });
 }

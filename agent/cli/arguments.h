@@ -6,14 +6,12 @@
 #include <span>
 #include <variant>
 
+#include "agent/base/time.h"
 #include "agent/cli/flags.h"
 #include "agent/model/common.h"
 #include "agent/model/object.h"
 
 namespace belay::cli {
-
-// Go's form, such as 90s or 1h30m, and days, such as 7d. From one second to ten years.
-absl::StatusOr<Seconds> ParseDuration(const std::string& text);
 
 // Kind/name or Kind/namespace/name. The data kinds may be spelled as kubectl allows.
 absl::StatusOr<ObjectRef> ParseObject(const std::string& text);

@@ -154,10 +154,28 @@ Outcome Delete(const Options& options) {
   spec.set_abandon_blocked(flags.abandon_blocked);
   spec.set_crds(flags.crds);
   spec.set_namespaces(flags.namespaces);
+  spec.set_purge(flags.purge);
   spec.mutable_timeout()->set_seconds(flags.timeout.count());
   for (const ObjectRef& object : flags.objects) *spec.add_confirmed() = operations::ToProto(object);
   spec.set_reason(flags.reason);
   return Change("delete", std::move(request), options);
+}
+
+Outcome RestoreRelease(const Options& options) {
+  v1::PlanRequest request;
+  v1::RestoreSpec& spec = *request.mutable_restore();
+  for (const ObjectRef& object : options.change.objects) *spec.add_objects() = operations::ToProto(object);
+  spec.set_from_volume(options.change.from_volume);
+  spec.set_undo(options.change.undo);
+  spec.mutable_timeout()->set_seconds(options.change.timeout.count());
+  return Change("restore", std::move(request), options);
+}
+
+Outcome EmptyTrash(const Options& options) {
+  v1::PlanRequest request;
+  v1::EmptyTrashSpec& spec = *request.mutable_empty_trash();
+  for (const ObjectRef& object : options.change.objects) *spec.add_objects() = operations::ToProto(object);
+  return Change("empty-trash", std::move(request), options);
 }
 
 }  // namespace
@@ -170,8 +188,8 @@ void AddConfirmation(Subcommand command, Options& options) {
 void AddChanges(Subcommand root, Options& options) {
   ChangeOptions& change = options.change;
   ChartOptions& chart = change.chart;
-  const auto add = [&](const char* name, const Action& action, const char* help) {
-    const Subcommand command = root.Add(name, action, help);
+  const auto add_to = [&](Subcommand parent, const char* name, const Action& action, const char* help) {
+    const Subcommand command = parent.Add(name, action, help);
     command.Release(options).Required();
     AddConfirmation(command, options);
     command
@@ -180,6 +198,7 @@ void AddChanges(Subcommand root, Options& options) {
         .Utf8();
     return command;
   };
+  const auto add = std::bind_front(add_to, root);
   const auto reason = [&](Subcommand command) {
     command.Text("--reason", change.reason, "TEXT", "Why, for the journal").Utf8();
   };
@@ -246,7 +265,28 @@ void AddChanges(Subcommand root, Options& options) {
   remove.Duration("--timeout", change.timeout, "For the whole delete (default 5m)");
   remove.Objects("--confirm", change.objects,
                  "Also delete this object, which the plan keeps until it is confirmed");
+  remove.Switch("--purge", change.purge, "Erase its volumes now, in place of keeping them in the trash");
   reason(remove);
+
+  const Subcommand restore =
+      add("restore", RestoreRelease, "Bring a release back as it was before a loss, with its volumes");
+  restore.Objects("--object", change.objects, "Restore only this claim, volume or other object");
+  restore
+      .Text("--from", change.from_volume, "VOLUME",
+            "Undo the loss in which this volume went; the default is the latest")
+      .Name();
+  restore.Switch("--undo", change.undo, "Go back to before the last restore, finished or not");
+  restore.Duration("--timeout", change.timeout, "For the whole restore (default 5m)");
+
+  const Subcommand trash =
+      root.Add("trash", ListTrash, "List or empty the trash, which keeps the volumes of deleted claims");
+  trash.Release(options);
+  trash
+      .Add("list", ListTrash,
+           "List its volumes, with who deleted them and until when they stay (the default)")
+      .Release(options);
+  add_to(trash, "empty", EmptyTrash, "Erase a release's volumes in the trash now")
+      .Objects("--object", change.objects, "Erase only the volumes of this claim, or this volume");
 }
 
 }  // namespace belay::cli

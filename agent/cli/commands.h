@@ -9,6 +9,7 @@ namespace belay::cli {
 
 // In read.cc.
 void AddReading(Subcommand root, Options& options);
+Outcome ListTrash(const Options& options);
 Outcome ListOperations(const Options& options);
 Outcome ShowOperation(const Options& options);
 absl::StatusOr<std::vector<std::string>> ReleaseNames(const GlobalOptions& options);

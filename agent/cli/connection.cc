@@ -153,6 +153,7 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
     const auto channel = Dial(address, connection.tunnel_.get(), ca, credentials);
     if (channel.ok()) {
       BELAY_ASSIGN_OR_RETURN(connection.metadata_, MetadataFor(client, credentials));
+      connection.channel_ = *channel;
       connection.stub_ = v1::BelayService::NewStub(*channel);
       return connection;
     }
@@ -166,6 +167,10 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
   BELAY_ASSIGN_OR_RETURN(connection.local_, api::LocalService::Start(client, journal, options.helm));
   connection.stub_ = v1::BelayService::NewStub(connection.local_->channel());
   return connection;
+}
+
+void Connection::Reconnect() {
+  if (channel_) channel_->WaitForConnected(std::chrono::system_clock::now() + kAnswerWithin);
 }
 
 absl::Status Connection::Start(const v1::PlanRequest& action, const v1::OperationOptions& options,
@@ -185,6 +190,8 @@ absl::Status Connection::Start(const v1::PlanRequest& action, const v1::Operatio
   if (action.has_permit()) return start(&Stub::Permit, action.permit());
   if (action.has_let_go()) return start(&Stub::LetGo, action.let_go());
   if (action.has_teardown()) return start(&Stub::Delete, action.teardown());
+  if (action.has_restore()) return start(&Stub::Restore, action.restore());
+  if (action.has_empty_trash()) return start(&Stub::EmptyTrash, action.empty_trash());
   return InvalidArgument("the request names no action");
 }
 

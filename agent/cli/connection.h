@@ -40,6 +40,8 @@ class Connection {
   const std::string& ns() const { return ns_; }
   // Calls end with Cancelled once `stop` is requested. It replaces any earlier token.
   void SetStop(std::stop_token stop) { stop_ = std::move(stop); }
+  // Waits a moment for a broken connection. Left alone, gRPC takes one step of the handshake every 5 seconds.
+  void Reconnect();
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(UnaryMethod<Request, Response> method, const Request& request) {
@@ -82,6 +84,7 @@ class Connection {
   std::string ns_;
   std::unique_ptr<api::LocalService> local_;
   std::unique_ptr<kube::Tunnel> tunnel_;
+  std::shared_ptr<grpc::Channel> channel_;  // Null with no agent.
   std::unique_ptr<Stub> stub_;
   Metadata metadata_;
   std::stop_token stop_;

@@ -54,6 +54,7 @@ absl::StatusOr<v1::Operation> AwaitEnd(Connection& connection, const Stream& str
     }
     if (Clock::now() > give_up) break;
     Pause(kReattachEvery);
+    connection.Reconnect();
     status = reattach();
   }
   if (!IsFinal(operation) && interrupt.stop_requested() && connection.in_process()) {

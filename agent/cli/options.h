@@ -59,6 +59,10 @@ struct ChangeOptions {
   bool abandon_blocked = false;
   bool crds = false;
   bool namespaces = false;
+  bool purge = false;
+
+  std::string from_volume;
+  bool undo = false;
 };
 
 struct JournalOptions {
@@ -81,6 +85,7 @@ struct Options {
   JournalOptions journal;
   daemon::Options agent;
   std::string mode = "enforce";
+  std::string trash = "on";
   std::string agent_log_level = "info";
   std::string log_level = "warn";
   std::string log_format = "text";

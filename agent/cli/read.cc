@@ -157,6 +157,14 @@ Outcome Doctor(const Options& options) {
 
 }  // namespace
 
+Outcome ListTrash(const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  BELAY_ASSIGN_OR_RETURN(const auto list, CallAbout(connection, options, &Stub::ListTrash));
+  if (list.volumes().empty() && options.global.output.empty())
+    return NoneFound("volumes in the trash", connection.ns());
+  return Show(options, list, RenderTrash(list.volumes(), options.global.all_namespaces));
+}
+
 Outcome ListOperations(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   BELAY_ASSIGN_OR_RETURN(const auto list, CallAbout(connection, options, &Stub::ListOperations));

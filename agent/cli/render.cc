@@ -170,24 +170,51 @@ std::string RenderRelease(const v1::Release& release, Style style) {
   return fields.Take() + Section("Data objects:", ObjectList(release.data_objects()), style) +
          Section("Missing objects:", ObjectList(release.missing_objects()), style) +
          Section("Volumes that depend on it:", DependentList(release.dependent_volumes()), style) +
+         Section("In the trash:",
+                 release.trash().empty() ? "" : Indented(RenderTrash(release.trash(), false), "  "), style) +
          Section("Permits:", permits, style) +
          Section("Left behind by an uninstall:", ObjectList(release.leftovers()), style) +
          (problem.empty() ? "" : "\n" + problem);
 }
 
 std::string RenderCoverage(const Repeated<v1::ClaimCoverage>& claims, bool with_namespace) {
-  Table table(WithNamespace(with_namespace, "NAMESPACE", {"CLAIM", "SIZE", "RELEASE", "GUARDED", "WHY"}));
+  Table table(
+      WithNamespace(with_namespace, "NAMESPACE", {"CLAIM", "SIZE", "RELEASE", "GUARDED", "TRASH", "WHY"}));
   for (const v1::ClaimCoverage& claim : claims) {
     const v1::ReleaseRef& release = claim.release();
     const bool elsewhere = claim.has_release() && release.namespace_() != claim.namespace_();
-    table.Add(WithNamespace(with_namespace, claim.namespace_(),
-                            {claim.name(), OrDash(claim.size()),
-                             OrDash((elsewhere ? release.namespace_() + "/" : "") + release.name()),
-                             claim.guarded() ? "yes" : "no", claim.why()}));
+    table.Add(WithNamespace(
+        with_namespace, claim.namespace_(),
+        {claim.name(), OrDash(claim.size()),
+         OrDash((elsewhere ? release.namespace_() + "/" : "") + release.name()),
+         claim.guarded() ? "yes" : "no",
+         claim.trash() ? FormatDuration(Seconds(claim.keep_for().seconds())) : "no",
+         claim.why() +
+             (claim.trash() || !claim.has_release() ? "" : "; no trash: " + claim.why_no_trash())}));
   }
-  return table.Take() + fmt::format("\nGuarded: {} of {}.\n",
+  return table.Take() + fmt::format("\nGuarded: {} of {}. The trash would catch {}.\n",
                                     std::ranges::count(claims, true, &v1::ClaimCoverage::guarded),
-                                    Count(claims.size(), "claim"));
+                                    Count(claims.size(), "claim"),
+                                    std::ranges::count(claims, true, &v1::ClaimCoverage::trash));
+}
+
+std::string RenderTrash(const Repeated<v1::TrashedVolume>& volumes, bool with_namespace) {
+  Table table(WithNamespace(with_namespace, "NAMESPACE",
+                            {"RELEASE", "CLAIM", "SIZE", "VOLUME", "DELETED", "BY", "PERMITTED", "UNTIL"}));
+  for (const v1::TrashedVolume& each : volumes) {
+    const std::string& ns = each.release().namespace_();
+    const std::string claim =
+        (each.claim().namespace_() == ns ? "" : each.claim().namespace_() + "/") + each.claim().name();
+    const std::string until = each.has_expire_time() ? When(each.expire_time()) : "no expiry: " + each.why();
+    table.Add(WithNamespace(with_namespace, ns,
+                            {each.release().name(), claim, each.size(), each.volume(),
+                             When(each.delete_time()), OrDash(each.deleted_by()),
+                             each.permitted()            ? "yes"
+                             : each.deleted_by().empty() ? "-"
+                                                         : "no",
+                             until + (each.held() ? " (only the hold keeps it)" : "")}));
+  }
+  return table.Take();
 }
 
 std::string RenderHistory(const v1::GetHistoryResponse& history) {

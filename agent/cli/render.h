@@ -15,6 +15,7 @@ std::vector<std::string> ReleaseRow(const v1::Release& release, bool with_namesp
 std::string RenderProblem(const v1::Release& release, Style style);
 std::string RenderRelease(const v1::Release& release, Style style);
 std::string RenderCoverage(const Repeated<v1::ClaimCoverage>& claims, bool with_namespace);
+std::string RenderTrash(const Repeated<v1::TrashedVolume>& volumes, bool with_namespace);
 std::string RenderHistory(const v1::GetHistoryResponse& history);
 
 std::string RenderChanges(const Repeated<v1::ObjectChange>& changes, bool with_diffs, Style style);

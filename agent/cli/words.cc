@@ -75,21 +75,6 @@ std::vector<std::string> ChoicesOf(const CLI::Option& option) {
 
 }  // namespace
 
-absl::StatusOr<Seconds> ParseDuration(const std::string& text) {
-  const std::size_t days_end = text.find('d');
-  const std::string rest = days_end == std::string::npos ? text : text.substr(days_end + 1);
-  std::uint32_t days = 0;
-  absl::Duration duration;
-  const bool parsed = (days_end == std::string::npos || absl::SimpleAtoi(text.substr(0, days_end), &days)) &&
-                      (rest.empty() || absl::ParseDuration(rest, &duration));
-  duration += absl::Hours(24) * days;
-  if (!parsed || text.find('-') != std::string::npos || duration < absl::Seconds(1) ||
-      duration > absl::Hours(24 * 3650)) {
-    return InvalidArgument("\"{}\" is not a duration from 1s to 3650d, such as 90s, 10m, 1h30m or 7d", text);
-  }
-  return absl::ToChronoSeconds(duration);
-}
-
 absl::StatusOr<ObjectRef> ParseObject(const std::string& text) {
   const std::vector<std::string> parts = absl::StrSplit(text, '/');
   if (parts.size() < 2 || parts.size() > 3 || Contains(parts, ""))

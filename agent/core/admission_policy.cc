@@ -148,6 +148,11 @@ class ReleasePlanner {
           data.origin == Origin::kHook && (scratch.contains(data.ref) || !HasFoothold(release_, data.ref.ns));
       if (!by_marks && !loose) NameData(data);
     }
+    // With its pod dead, nothing else keeps Helm 3 from deleting the ClusterRole, and the guard with it.
+    for (const ManifestObject& object : contents.objects) {
+      if (IsOwnRelease(release_) && object.ref.name == kOwnName && object.ref.kind != "PriorityClass")
+        entries.push_back(EntryFor(PolicyRule::kData, catalog_.Scoped(object.ref)));
+    }
     // No webhook is called for these, so only what neither a prune nor a clean-up can touch is named.
     const Revision* good = release_.LastGood();
     std::set<ObjectRef> settled;
@@ -199,7 +204,7 @@ const GuardPlan& GuardPlanner::Plan(std::span<const ReleaseSnapshot> snapshots,
   std::map<ReleaseKey, Planned> before = std::exchange(releases_, {});
   for (const ReleaseSnapshot& snapshot : snapshots) {
     const ReleaseKey& key = snapshot.release->key;
-    if (key.ns == kSystemNamespace) continue;
+    if (key.ns == kSystemNamespace && !GuardsData(key, snapshot.settings)) continue;
     auto known = before.extract(key);
     Planned& planned = known ? releases_.insert(releases_.end(), std::move(known))->second : releases_[key];
     const bool plain =

@@ -2,6 +2,7 @@
 
 #include "agent/core/classify.h"
 #include "agent/core/history.h"
+#include "agent/core/restore.h"
 #include "agent/core/teardown.h"
 
 namespace belay::core {
@@ -193,6 +194,8 @@ std::vector<ObjectRef> Dropped(const Release& release, const Record& next) {
   const Revision* base = next.status == HelmStatus::kPendingUpgrade ? release.Deployed() : nullptr;
   if (base == nullptr) base = release.Newest();
   if (base == nullptr || !IsPending(next.status) || next.status == HelmStatus::kPendingInstall) return {};
+  // A restore prunes nothing.
+  if (next.status == HelmStatus::kPendingRollback && next.description == kRestoreDescription) return {};
 
   ObjectSet kept;
   for (const ManifestObject& object : next.contents.objects) kept.Insert(object.ref);

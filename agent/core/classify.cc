@@ -56,7 +56,10 @@ Settings ResolveSettings(std::span<const Policy> policies, const Release& releas
         !Selects(policy.charts, chart)) {
       continue;
     }
-    merged.level = std::max(merged.level, policy.settings.level);
+    // A pattern such as "*" must not stand between a person and the removal of belay.
+    if (release.key.ns != kSystemNamespace || Contains(policy.namespaces, kSystemNamespace))
+      merged.level = std::max(merged.level, policy.settings.level);
+    merged.retention = std::max(merged.retention, policy.settings.retention);
     merged.auto_repair = merged.auto_repair && policy.settings.auto_repair;
     Append(merged.data_kinds, policy.settings.data_kinds);
     if (policy.settings.default_data_kinds) merged.default_data_kinds = policy.settings.default_data_kinds;
@@ -73,8 +76,9 @@ std::optional<Event> Classify(Release& release, const Settings& settings, const 
   Level level = release.level;
   std::string why;
   if (release.key.ns == kSystemNamespace) {
-    level = Level::kObserved;
-    why = "belay never guards itself";
+    level = GuardsData(release.key, settings) ? Level::kProtected : Level::kObserved;
+    why = level == Level::kProtected ? "protectSelf or a ReleasePolicy sets it"
+                                     : "nothing has belay guard itself";
   } else if (settings.level) {
     level = *settings.level;
     why = "a ReleasePolicy sets it";
@@ -97,7 +101,15 @@ std::optional<Event> Classify(Release& release, const Settings& settings, const 
 }
 
 bool GuardsData(const ReleaseKey& key, const Settings& settings) {
-  return key.ns != kSystemNamespace && settings.level.value_or(Level::kProtected) == Level::kProtected;
+  return settings.level.value_or(key.ns == kSystemNamespace ? Level::kObserved : Level::kProtected) ==
+         Level::kProtected;
+}
+
+bool IsOwnRelease(const Release& release) {
+  if (release.key.ns != kSystemNamespace || release.revisions.empty()) return false;
+  const Record& record = release.NewestKnown()->record;
+  return record.chart == kOwnName ||
+         record.contents.FindObject({"rbac.authorization.k8s.io", "ClusterRole", "", kOwnName}) != nullptr;
 }
 
 std::vector<ObjectRef> HooksLetGo(const Release& release) {

@@ -21,6 +21,11 @@ std::optional<Event> Classify(Release& release, const Settings& settings, const 
 // False when a policy has set the release below Protected.
 bool GuardsData(const ReleaseKey& key, const Settings& settings);
 
+// Of belay's chart, and of the objects in it that the agent cannot do without.
+inline constexpr const char* kOwnName = "belay";
+// Whether it installs belay, as its chart or as a subchart.
+bool IsOwnRelease(const Release& release);
+
 // The delete-only hooks of a release that was let go. A Helm that read its records just before still runs
 // them.
 std::vector<ObjectRef> HooksLetGo(const Release& release);

@@ -3,6 +3,7 @@
 #include "agent/core/claim_holders.h"
 #include "agent/core/classify.h"
 #include "agent/core/consent.h"
+#include "agent/core/volumes.h"
 
 namespace belay::core {
 namespace {
@@ -56,8 +57,14 @@ void CoverClaims(std::span<const ReleaseSnapshot> snapshots, const LiveData& liv
                         .deleted_when_scaled = place->deleted_when_scaled.contains(name)};
       // One refusal is enough.
       const auto consider = [&](const ReleaseSnapshot& snapshot, const DataObject* data) {
+        const ReleaseKey& key = snapshot.release->key;
+        // The watch on namespaces may be behind that on claims.
+        const std::string namespace_uid = place->created <= claim->created ? place->uid : "";
+        if (const Seconds time = RetentionOf(key, snapshot.settings);
+            time > (row.mark ? row.mark->retention : Seconds()))
+          row.mark = {key, claim->uid, namespace_uid, time};
         if (IsGuarded(row.cover)) return;
-        row.release = snapshot.release->key;
+        row.release = key;
         row.cover = CoverOf(snapshot, data, row.object);
       };
       for (auto [entry, end] = entries.equal_range(claim->uid); entry != end; ++entry)

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "agent/model/snapshot.h"
+#include "agent/model/volume.h"
 
 namespace belay::core {
 
@@ -36,6 +37,7 @@ struct ClaimCoverage {
   std::optional<ReleaseKey> release;
   Cover cover = Cover::kNoRelease;
   bool deleted_when_scaled = false;  // The guard refuses no scaling.
+  std::optional<VolumeMark> mark;    // What its volume must bear for the trash to catch it.
 };
 
 // By namespace and name. `snapshots` are sorted by key.

@@ -3,6 +3,7 @@
 #include "agent/core/consent.h"
 #include "agent/core/engine.h"
 #include "agent/core/membership.h"
+#include "agent/core/restore.h"
 #include "agent/core/revise.h"
 #include "agent/core/tracked.h"
 
@@ -27,6 +28,13 @@ Diagnosis DiagnoseObjects(const ReleaseSnapshot& snapshot, int revision) {
   const std::vector<ObjectRef>& missing = release.ledger.missing;
   if (missing.empty()) return {};
   std::string problem = "it lacks " + NameSome(missing);
+  const auto in_trash = [&](const DataObject& data) {
+    return !data.MayExist() && FindInTrash(release, data.ref) != nullptr;
+  };
+  if (const DataObject* lost = FindIf(release.ledger.data, in_trash)) {
+    return {State::kDegraded, fmt::format("{}; the volume of {} is in the trash", problem, lost->ref),
+            fmt::format("belay restore {} -n {}", release.key.name, release.key.ns)};
+  }
   const auto is_data = [&](const DataObject& data) { return std::ranges::binary_search(missing, data.ref); };
   if (const DataObject* lost = FindIf(release.ledger.data, is_data))
     problem += fmt::format("; {} comes back without its data", lost->ref);
@@ -49,6 +57,10 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
     }
     return {State::kStuckUninstalling, subject + ", which blocks every upgrade", recover};
   }
+  if (IsPending(status) && newest.record.description == kRestoreDescription) {
+    return {State::kPending, subject + ", for a restore that has not finished",
+            RestoreCommand(snapshot.release->key)};
+  }
   if (IsPending(status)) {
     if (newest.writer_gone || EngineWriterGone(snapshot))
       return {State::kLocked, subject + " and its writer is gone", recover};
@@ -59,6 +71,10 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
   }
   if (status == HelmStatus::kDeployed) return DiagnoseObjects(snapshot, number);
 
+  if (snapshot.release->trash.restore) {
+    return {State::kFailed, subject + ", and a restore has not finished",
+            RestoreCommand(snapshot.release->key)};
+  }
   if (const Desired& desired = snapshot.desired; desired.intent == Intent::kWanted) {
     return {State::kFailed,
             fmt::format("{}; {} can upgrade it in place, from {}", subject, desired.engine, desired.source)};
@@ -94,6 +110,10 @@ Diagnosis Diagnose(const ReleaseSnapshot& snapshot) {
   }
   if (newest == nullptr) {
     if (release.removal || release.revisions.empty()) return {.state = State::kRemoved};
+    if (!std::ranges::all_of(release.trash.volumes, &TrashedVolume::passed_over)) {
+      return {State::kHistoryLost, "Helm's records are gone, and its volumes are in the trash",
+              fmt::format("belay restore {} -n {}", release.key.name, release.key.ns)};
+    }
     return {State::kHistoryLost, "Helm's records are gone, and no removal was seen to begin", recover};
   }
   if (!stuck && LacksBase(release)) {

@@ -206,7 +206,8 @@ void Trim(Release& release, int keep) {
 bool MayForget(const Release& release, Time now) {
   const bool accounted_for = release.removal || release.level == Level::kObserved ||
                              (release.tracking && release.level == Level::kManaged);
-  return !release.HasRecords() && accounted_for && now - release.changed > kGoneReleaseLifetime;
+  return !release.HasRecords() && accounted_for && release.trash.volumes.empty() &&
+         now - release.changed > kGoneReleaseLifetime;
 }
 
 bool HasRecord(const Release& release, const LiveObject& secret) {

@@ -8,6 +8,7 @@
 #include "agent/core/admit.h"
 #include "agent/core/history.h"
 #include "agent/core/removal.h"
+#include "agent/core/trash.h"
 
 namespace belay::core {
 
@@ -30,6 +31,7 @@ struct ClusterState {
   Role role = Role::kCommandLine;
   bool enforcing = true;
   bool journal_failing = false;
+  bool protects_self = false;  // belay's own release is Protected.
   int kept_revisions = 25;
 };
 
@@ -156,6 +158,10 @@ struct WriterGone {
 struct HookCreated {
   Sighting object;
 };
+struct TrashChanged {
+  TrashChange change;
+  std::vector<Body> bodies;
+};
 // The journal's release after its import number `generation`.
 struct Imported {
   Release release;
@@ -200,11 +206,12 @@ struct TimerFired {
 
 }  // namespace input
 
-using Input = std::variant<input::ClusterChanged, input::EngineChanged, input::Expire, input::SourceChanged,
-                           input::ObjectsChanged, input::ObjectsListed, input::CheckObjects, input::Admit,
-                           input::Refresh, input::Flush, input::SettlePermits, input::Decide, input::Note,
-                           input::WriterGone, input::HookCreated, input::Imported, input::SourceRead,
-                           input::RulesRead, input::EngineRecalled, input::EngineAnswered, input::ObjectsRead,
-                           input::Committed, input::Done, input::Performed, input::TimerFired>;
+using Input =
+    std::variant<input::ClusterChanged, input::EngineChanged, input::Expire, input::SourceChanged,
+                 input::ObjectsChanged, input::ObjectsListed, input::CheckObjects, input::Admit,
+                 input::Refresh, input::Flush, input::SettlePermits, input::Decide, input::Note,
+                 input::WriterGone, input::HookCreated, input::TrashChanged, input::Imported,
+                 input::SourceRead, input::RulesRead, input::EngineRecalled, input::EngineAnswered,
+                 input::ObjectsRead, input::Committed, input::Done, input::Performed, input::TimerFired>;
 
 }  // namespace belay::core

@@ -12,9 +12,8 @@ void TakeBack(ReleaseState& state, const Unsaved& failed) {
   Unsaved& unsaved = state.unsaved;
   if (failed.release) unsaved.release = state.release;
   unsaved.bodies.insert(unsaved.bodies.begin(), failed.bodies.begin(), failed.bodies.end());
-  std::erase_if(unsaved.bodies, [&](const Body& body) {
-    return FindBy(state.release->revisions, &Revision::body_id, body.id) == nullptr;
-  });
+  const std::set<std::string> named = BodyIds(*state.release);
+  std::erase_if(unsaved.bodies, [&](const Body& body) { return !named.contains(body.id); });
   std::vector<Event>& events = unsaved.events;
   events.insert(events.begin(), failed.events.begin(), failed.events.end());
   if (std::ssize(events) > kMaxUnsavedEvents) events.erase(events.begin(), events.end() - kMaxUnsavedEvents);

@@ -216,6 +216,11 @@ class LedgerUpdate {
         continue;
       if (DataObject* data = Add(made.ref, Origin::kMadeByHook)) data->uid = made.uid;
     }
+    for (const Sighting& orphan : release_.trash.orphans) {
+      const Claim* claim = live_.FindClaim(orphan.ref);
+      if (claim == nullptr || claim->uid != orphan.uid || !claim->owners.empty()) continue;
+      if (DataObject* data = Add(orphan.ref, Origin::kOwner)) data->uid = orphan.uid;
+    }
     if (!live_.crds || !release_.IsInstalled()) return;
     for (const auto& [name, crd] : *live_.crds) {
       if (crd.installer == release_.key) Add(CrdRef(name), Origin::kCrdFolder);

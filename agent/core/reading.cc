@@ -52,7 +52,7 @@ void Reclassify(Transition& t) {
   const ClusterState& cluster = *t.state.cluster;
   Release next = t.release();
   if (auto event = Bind(next, t.state.desired, t.now)) t.Note(*std::move(event));
-  const Settings settings = ResolveSettings(*cluster.policies, next);
+  const Settings settings = SettingsOf(next, cluster);
   if (auto event = Classify(next, settings, *cluster.live, t.state.desired, t.now)) t.Note(*std::move(event));
   Trim(next, cluster.kept_revisions);
   t.Update(std::move(next));

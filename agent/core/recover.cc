@@ -2,6 +2,7 @@
 
 #include "agent/core/diagnose.h"
 #include "agent/core/engine.h"
+#include "agent/core/restore.h"
 
 namespace belay::core {
 namespace {
@@ -24,6 +25,11 @@ class Planner {
     if (release_.Status() == HelmStatus::kUninstalling) UndoUninstall(*newest);
     if (IsPending(release_.Status())) Unlock(*newest);
     if (!plan_.blocked.empty()) return std::move(plan_);
+    if (release_.trash.restore && !plan_.steps.empty()) {
+      plan_.notes.push_back(
+          "A restore has not finished, so the Secrets may not match the volumes: upgrade nothing yet. " +
+          AdviceOnUnfinishedRestore(release_));
+    }
 
     const bool restoring = RestoreRecords();
     for (const Revision* surplus : SurplusDeployed(release_)) {
@@ -221,6 +227,9 @@ class Planner {
 
 bool MayRepairUnasked(const ReleaseSnapshot& snapshot) {
   if (snapshot.release->level == Level::kObserved || !snapshot.settings.auto_repair) return false;
+  // An upgrade would make empty claims where that restore has yet to bind the old ones.
+  const Revision* newest = snapshot.release->Newest();
+  if (newest != nullptr && newest->record.description == kRestoreDescription) return false;
   switch (Diagnose(snapshot).state) {
     case State::kLocked:
     case State::kStuckUninstalling:

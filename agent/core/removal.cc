@@ -40,6 +40,12 @@ class Decider {
     return absl::OkStatus();
   }
 
+  absl::Status operator()(decision::GuardDataAgain /*guard*/) {
+    if (release_.removal && std::exchange(release_.removal->covers_data, false))
+      Note(0, "belay", "its data is guarded again", "a restore has begun");
+    return absl::OkStatus();
+  }
+
   absl::Status operator()(const decision::Trace& trace) {
     if (!release_.removal || trace.version != VersionOf(release_)) return Changed();
     AddNew(release_.removal->traced, trace.objects);

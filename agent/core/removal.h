@@ -27,6 +27,9 @@ struct EndRemoval {
   std::string why;
 };
 
+// Data is being restored, and the removal that took it must not take it, or its Namespace, again.
+struct GuardDataAgain {};
+
 // Adds to Removal::traced.
 struct Trace {
   std::string version;
@@ -44,8 +47,8 @@ struct AnswerUninstall {};
 }  // namespace decision
 
 // What takes effect only once the journal has it. An Event is the note that precedes an action.
-using Decision = std::variant<decision::Authorize, decision::EndRemoval, decision::Trace, decision::HandOver,
-                              decision::AnswerUninstall, Event>;
+using Decision = std::variant<decision::Authorize, decision::EndRemoval, decision::GuardDataAgain,
+                              decision::Trace, decision::HandOver, decision::AnswerUninstall, Event>;
 
 // Changes `release`, a copy of the snapshot's, and adds the events. Aborted when the release is no longer the
 // one that was meant; PermissionDenied when there is no consent.

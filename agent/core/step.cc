@@ -23,7 +23,7 @@ class InputHandler {
     const auto before = std::exchange(state_.cluster, std::move(changed.cluster));
     const ClusterState& after = *state_.cluster;
     const ReleaseKey& key = t_.release().key;
-    if (before->policies != after.policies ||
+    if (before->policies != after.policies || before->protects_self != after.protects_self ||
         (before->live != after.live && BearsOnLedger(t_.release(), *before->live, *after.live)))
       state_.classified = false;
     // Their keep marks are not watched, and outrank a permit.
@@ -67,6 +67,17 @@ class InputHandler {
       next.ledger.made_by_hooks.erase(next.ledger.made_by_hooks.begin());
     next.ledger.made_by_hooks.push_back(std::move(created.object));
     state_.classified = !IsClaim(next.ledger.made_by_hooks.back().ref);
+    t_.Update(std::move(next));
+  }
+  void operator()(input::TrashChanged changed) {
+    Release next = t_.release();
+    std::set<std::string> bodies;
+    for (const Body& body : changed.bodies) bodies.insert(body.id);
+    if (auto event = ChangeTrash(next, SettingsOf(next, *state_.cluster), changed.change, bodies, t_.now))
+      t_.Note(*std::move(event));
+    if (next == t_.release()) return;
+    if (next.trash.orphans != t_.release().trash.orphans) state_.classified = false;
+    Append(state_.unsaved.bodies, std::move(changed.bodies));
     t_.Update(std::move(next));
   }
   void operator()(input::Imported imported) {
@@ -167,9 +178,15 @@ Output Step(ReleaseState state, Input input, Time now) {
   return {std::move(state), std::move(transition.effects)};
 }
 
+Settings SettingsOf(const Release& release, const ClusterState& cluster) {
+  Settings settings = ResolveSettings(*cluster.policies, release);
+  if (cluster.protects_self && IsOwnRelease(release)) settings.level = Level::kProtected;
+  return settings;
+}
+
 ReleaseSnapshot SnapshotOf(std::shared_ptr<const Release> release, const ClusterState& cluster,
                            Desired desired, Time now) {
-  ReleaseSnapshot snapshot{.settings = ResolveSettings(*cluster.policies, *release),
+  ReleaseSnapshot snapshot{.settings = SettingsOf(*release, cluster),
                            .permits = PermitsOf(cluster, release->key),
                            .desired = std::move(desired),
                            .now = now};

@@ -154,6 +154,7 @@ struct Output {
 // Pure: no I/O, clock or thread.
 Output Step(ReleaseState state, Input input, Time now);
 
+Settings SettingsOf(const Release& release, const ClusterState& cluster);
 ReleaseSnapshot SnapshotOf(std::shared_ptr<const Release> release, const ClusterState& cluster,
                            Desired desired, Time now);
 

@@ -134,6 +134,7 @@ class Planner {
       if (const Found* kept = judgement->fate == Fate::kDeleted ? KeptDataBelow(found) : nullptr) {
         judgement = {Fate::kUnconfirmed, TakesKept(*kept)};
       }
+      if (found.held && judgement->fate == Fate::kDeleted) judgement = {Fate::kWithheld, kHeldForTrash};
       const auto earlier = decisions_.find(part.ref);
       if (earlier != decisions_.end() && earlier->second.fate >= judgement->fate) continue;
       if (found.defines && judgement->fate >= Fate::kWithheld) own_crds_[*found.defines] = &found;
@@ -342,8 +343,7 @@ class Planner {
       if (!decision.goes()) {
         plan_.kept.push_back({ref, ToString(claim) + " stays, and is bound to it"});
       } else if (volume == nullptr) {
-        plan_.kept.push_back(
-            {ref, "it cannot be read, and is erased with its claim unless its reclaim policy is Retain"});
+        plan_.kept.push_back({ref, kUnreadVolume});
       } else if (volume->retained) {
         plan_.kept.push_back({ref, kRetained});
       } else {

@@ -6,6 +6,10 @@
 
 namespace belay::teardown {
 
+inline constexpr const char* kReclaimed = "its claim goes, and its reclaim policy erases it";
+inline constexpr const char* kUnreadVolume =
+    "it cannot be read, and is erased with its claim unless its reclaim policy is Retain";
+inline constexpr const char* kHeldForTrash = "it is marked for the trash, and could not finish deleting";
 inline constexpr const char* kNotYetReclaimed = "its claim has gone, and its provisioner has yet to erase it";
 
 // Adds what an earlier revision listed and no part names yet. Call it for the newest such revision first.

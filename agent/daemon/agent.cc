@@ -21,6 +21,7 @@
 #include "agent/operations/runner/runner.h"
 #include "agent/runtime/inventory_sync.h"
 #include "agent/runtime/tracker.h"
+#include "agent/trash/controller.h"
 
 namespace belay::daemon {
 namespace {
@@ -118,6 +119,12 @@ class Agent {
     return core_.inventory.RefreshRules("");
   }
 
+  trash::Options TrashOptions() const {
+    using enum trash::HoldScope;
+    const bool on = options_.trash && !options_.audit && placement_.has_policy;
+    return {!on ? kNone : options_.hold_unjudged ? kUnjudged : kMarked, options_.protect_self};
+  }
+
   absl::Status Serve(kube::Lease& lease) {
     const kube::Client& client = core_.context.client;
     health_.SetPhase("reading Helm's records");
@@ -126,6 +133,9 @@ class Agent {
     malloc_trim(0);
 
     core_.inventory.SetEnforcing(!options_.audit);
+    // First, so that the admission policy is never told that belay itself is unguarded.
+    trash::Controller trash(client, core_.inventory, core_.discovery, TrashOptions());
+    core_.context.trash = &trash;
     admission::AdmissionConfigReconciler admission_config(
         client, core_.inventory, core_.discovery, core_.metrics, placement_, options_.audit,
         identity_->ca_bundle(), [this](bool enforcing) { core_.inventory.SetEnforcing(enforcing); });
@@ -133,7 +143,8 @@ class Agent {
         {std::bind_front(&admission::AdmissionConfigReconciler::Settle, &admission_config),
          std::bind_front(&admission::AdmissionConfigReconciler::Pass, &admission_config)});
     admission::Provenance provenance(client, core_.inventory, placement_, identity_->ca_bundle());
-    admission::Webhook webhook(client, core_.inventory, core_.metrics);
+    admission::Webhook webhook(client, core_.inventory, core_.metrics,
+                               std::bind_front(&trash::Controller::BeforeDeletion, &trash));
     const auto route = [&](const http::Request& request, const http::Reply& reply) {
       if (request.path.find(placement_.webhook_token) == std::string::npos) return reply({.status = 404});
       if (request.path.ends_with(admission::kProvenancePath)) return provenance.Handle(request, reply);
@@ -156,7 +167,7 @@ class Agent {
 
     const absl::Cleanup stopping = [this] { health_.SetPhase("stopping"); };
     health_.SetPhase(
-        Serving{&sync, &admission_config, &runner, static_cast<std::uint16_t>(api_server.port())});
+        Serving{&sync, &admission_config, &trash, &runner, static_cast<std::uint16_t>(api_server.port())});
     spdlog::info("journaled {} releases; mode {}; API on port {}", core_.inventory.AllKnown()->size(),
                  options_.audit ? "audit" : "enforce", api_server.port());
 

@@ -22,6 +22,9 @@ struct Options {
   std::filesystem::path journal_key_file;  // Empty keeps the key in state_dir.
   int keep_revisions = 25;
   bool audit = false;
+  bool trash = true;
+  bool hold_unjudged = false;
+  bool protect_self = false;
 
   // The API server reaches the webhook at this https URL or, with none, through this Service.
   std::string webhook_url;

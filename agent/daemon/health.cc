@@ -1,9 +1,12 @@
 #include "agent/daemon/health.h"
 
 #include "agent/api/endpoint.h"
+#include "agent/base/status.h"
 #include "agent/base/time.h"
+#include "agent/core/classify.h"
 #include "agent/model/containers.h"
 #include "agent/telemetry/metrics.h"
+#include "agent/trash/controller.h"
 
 namespace belay::daemon {
 namespace {
@@ -56,7 +59,12 @@ std::string Health::Fault() const {
   const auto* serving = std::get_if<Serving>(&phase_);
   if (serving == nullptr) return std::get<std::string>(phase_);
   if (!core_.inventory.saved()) return "the journal cannot be written";
-  return serving->sync->watching() ? serving->admission_config->fault() : "the API server cannot be watched";
+  if (!serving->sync->watching()) return "the API server cannot be watched";
+  if (std::string fault = serving->admission_config->fault(); !fault.empty()) return fault;
+  // Rights that were written by hand for an earlier belay lack the trash's, and the guard must work all the
+  // same.
+  const absl::Status trash = serving->trash->enabled() ? serving->trash->InForce() : absl::OkStatus();
+  return absl::IsPermissionDenied(trash) || absl::IsCancelled(trash) ? "" : Message(trash);
 }
 
 std::string Health::RenderMetrics() const {
@@ -67,6 +75,7 @@ std::string Health::RenderMetrics() const {
                              .journal_healthy = core_.inventory.saved()};
   if (const auto* serving = std::get_if<Serving>(&phase_)) {
     samples.teardown_blockers = CountBlockers(*serving->runner, core_.inventory);
+    samples.trash = serving->trash->Sample();
     samples.journal_lag = core_.inventory.lag();
   }
   for (const runtime::EngineHealth& health : core_.inventory.engines().health())
@@ -75,7 +84,11 @@ std::string Health::RenderMetrics() const {
   core::CoverClaims(snapshots, *core_.inventory.live_data(), core_.inventory.enforcing(),
                     [&](const core::ClaimCoverage& claim) { ++samples.claims[claim.cover]; });
   for (const ReleaseSnapshot& snapshot : snapshots) {
+    // It has only volumes in the trash.
+    if (!snapshot.release->IsKnown() && !snapshot.release->trash.volumes.empty()) continue;
     const core::State state = core::Diagnose(snapshot).state;
+    samples.self_protected |=
+        core::IsOwnRelease(*snapshot.release) && snapshot.release->level == Level::kProtected;
     ++samples.releases[{snapshot.release->level, state}];
     Seconds& longest = samples.longest_unchanged[state];
     longest = std::max(longest, snapshot.now - snapshot.release->changed);

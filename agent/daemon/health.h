@@ -16,6 +16,7 @@ namespace belay::daemon {
 struct Serving {
   const runtime::InventorySync* sync = nullptr;
   const admission::AdmissionConfigReconciler* admission_config = nullptr;
+  const trash::Controller* trash = nullptr;
   const operations::Runner* runner = nullptr;
   std::uint16_t api_port = 0;
 };

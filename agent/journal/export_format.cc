@@ -92,6 +92,8 @@ class ExportReader {
     if (release.revisions.size() > kMaxImportedRevisions) {
       return InvalidArgument("a release has more than {} revisions", kMaxImportedRevisions);
     }
+    if (!release.trash.points.empty() && release.trash.points.back().number > kMaxImportedPoint)
+      return InvalidArgument("a release has more than {} restore points", kMaxImportedPoint);
     BELAY_RETURN_IF_ERROR(MoveTo(release.key));
     awaited_ = BodyIds(release);
     contents_.release = std::move(release);

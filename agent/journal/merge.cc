@@ -3,6 +3,7 @@
 #include <limits>
 #include <tuple>
 
+#include "agent/base/time.h"
 #include "agent/journal/journal.h"
 #include "agent/journal/release_codec.h"
 
@@ -45,15 +46,52 @@ bool AddRevision(Release& release, Revision revision) {
   return true;
 }
 
-}  // namespace
-
-std::set<std::string> BodyIds(const Release& release) {
-  std::set<std::string> ids;
-  for (const Revision& revision : release.revisions) {
-    if (!revision.body_id.empty()) ids.insert(revision.body_id);
+// The imported points go before the journal's own. Nothing that is imported ever expires.
+void MergeTrash(Trash& trash, const Trash& imported) {
+  for (TrashedVolume volume : imported.volumes) {
+    if (TrashedVolume* known = FindBy(trash.volumes, &TrashedVolume::uid, volume.uid)) {
+      // The volume itself does not say these.
+      if (known->inherited && known->claim == volume.claim) {
+        known->who = volume.who;
+        known->permitted = volume.permitted;
+        known->passed_over |= volume.passed_over;
+      }
+      continue;
+    }
+    volume.inherited = true;
+    volume.wanted = false;
+    trash.volumes.push_back(std::move(volume));
   }
-  return ids;
+  if (trash.field_manager.empty()) trash.field_manager = imported.field_manager;
+  std::set<std::string> known;
+  for (const Copy& copy : trash.copies) known.insert(copy.uid);
+  if (std::ranges::all_of(imported.copies, [&](const Copy& copy) { return known.contains(copy.uid); }))
+    return;
+  if (trash.points.empty()) {
+    trash.points = imported.points;
+    trash.copies = imported.copies;
+    return;
+  }
+  const int shift = imported.points.back().number;
+  const auto move_on = [&](int& number) { number += number == 0 ? 0 : shift; };
+  for (RestorePoint& point : trash.points) move_on(point.number);
+  for (Copy& copy : trash.copies) {
+    for (int* number : {&copy.since, &copy.until, &copy.gone_at}) move_on(*number);
+  }
+  move_on(trash.restored_point);
+  if (trash.undo) move_on(trash.undo->point);
+  if (trash.restore) {
+    for (int* number : {&trash.restore->point, &trash.restore->first_point}) move_on(*number);
+  }
+  trash.points.insert(trash.points.begin(), imported.points.begin(), imported.points.end());
+  trash.points[imported.points.size() - 1].ended = Now();
+  for (Copy copy : imported.copies) {
+    if (copy.until == 0) copy.until = shift + 1;
+    trash.copies.push_back(std::move(copy));
+  }
 }
+
+}  // namespace
 
 std::optional<Event> CountRepeat(Event previous, const Event& next) {
   if (Identity(previous, {}) != Identity(next, {})) return std::nullopt;
@@ -78,6 +116,7 @@ int MergeRelease(Release& release, const Release& imported) {
       release.ledger.former.push_back({object.ref, object.origin, object.keep});
   }
 
+  MergeTrash(release.trash, imported.trash);
   int added = 0;
   for (const Revision& revision : imported.revisions) added += AddRevision(release, revision) ? 1 : 0;
   return added;

@@ -7,8 +7,8 @@
 namespace belay::journal {
 
 inline constexpr int kMaxImportedRevisions = 10'000;  // Of one release.
-
-std::set<std::string> BodyIds(const Release& release);
+// No release has seen this many losses, and the numbers of its restore points must leave room for more.
+inline constexpr int kMaxImportedPoint = 1'000'000;
 
 // `previous` with `next` counted in it, or nothing when `next` says something else.
 std::optional<Event> CountRepeat(Event previous, const Event& next);

@@ -37,13 +37,26 @@ BOOST_DESCRIBE_STRUCT(Binding, (), (engine, install, intent, memo, uninstall_tri
 BOOST_DESCRIBE_STRUCT(Tracking, (),
                       (source, install, created, present, trusted, renders, keeps_all, needs_person, id,
                        label, installation, objects))
-BOOST_DESCRIBE_STRUCT(Release, (), (key, revisions, level, removal, changed, binding, tracking))
+BOOST_DESCRIBE_STRUCT(TrashedVolume, (),
+                      (name, uid, claim, namespace_uid, size, time, retained, freed, who, permitted,
+                       retention, served, body_id, inherited, wanted, passed_over, keep))
+BOOST_DESCRIBE_STRUCT(Copy, (),
+                      (ref, role, uid, resource_version, body_id, holders, since, until, gone_at, stale,
+                       namespace_uid))
+BOOST_DESCRIBE_STRUCT(RestorePoint, (), (number, ended, install, revision, body_id, passed_over))
+BOOST_DESCRIBE_STRUCT(RestoreScope, (), (objects, from, undo))
+BOOST_DESCRIBE_STRUCT(Restore, (), (scope, point, replaces_secrets, began, displaced, first_point, deployed))
+BOOST_DESCRIBE_STRUCT(Trash, (),
+                      (volumes, points, copies, restore, restored_point, undo, field_manager, orphans))
+BOOST_DESCRIBE_STRUCT(Release, (), (key, revisions, level, removal, changed, binding, tracking, trash))
 BOOST_DESCRIBE_STRUCT(Event, (), (time, release, revision, kind, who, what, why, count, last_time))
 
 }  // namespace belay
 
 namespace belay::journal {
 namespace {
+
+constexpr int kMaxPointNumber = 1 << 29;
 
 std::string_view StoredName(std::string_view member) {
   if (member == "install") return "incarnation";
@@ -71,6 +84,7 @@ std::optional<T> Parse(const std::string& text) {
   if constexpr (Is<T, Presence>) return ParseEnum(text, Presence::kPruned);
   if constexpr (Is<T, Intent>) return ParseEnum(text, kIntents.back());
   if constexpr (Is<T, Origin>) return ParseEnum(text, Origin::kOwner);
+  if constexpr (Is<T, Copy::Role>) return ParseEnum(text, Copy::Role::kInstance);
   if constexpr (Is<T, Existence>) return ParseEnum(text, Existence::kForeign);
 }
 
@@ -88,6 +102,8 @@ json Write(const T& value) {
     return ToString(value);
   } else if constexpr (Is<T, Time>) {
     return FormatTime(value);
+  } else if constexpr (Is<T, Seconds>) {
+    return value.count();
   } else if constexpr (Optional<T>) {
     return value ? Write(*value) : json();
   } else if constexpr (List<T>) {
@@ -118,6 +134,11 @@ bool Read(const json& document, T& value, std::string& path) {
     auto parsed = document.is_string() ? Parse<T>(document.get_ref<const std::string&>()) : std::nullopt;
     if (parsed) value = std::move(*parsed);
     return parsed.has_value();
+  } else if constexpr (Is<T, Seconds>) {
+    std::uint32_t count = 0;
+    const bool sound = Read(document, count, path);
+    value = Seconds(count);
+    return sound;
   } else if constexpr (Optional<T>) {
     return document.is_null() || Read(document, value.emplace(), path);
   } else if constexpr (List<T>) {
@@ -164,6 +185,14 @@ std::string Encode(const Event& event) { return DumpJson(Write(event)); }
 absl::StatusOr<Release> DecodeRelease(const json& document) {
   BELAY_ASSIGN_OR_RETURN(Release release, Decode<Release>(document, "release"));
   BELAY_ASSIGN_OR_RETURN(release.ledger, Decode<Ledger>(document, "release"));
+  const std::vector<RestorePoint>& points = release.trash.points;
+  const auto is_misplaced = [&](const RestorePoint& point) {
+    const bool last = &point == &points.back();
+    return point.number < 1 || point.number > kMaxPointNumber || point.ended.has_value() == last ||
+           (!last && point.number >= std::next(&point)->number);
+  };
+  if (points.empty() ? !release.trash.copies.empty() : std::ranges::any_of(points, is_misplaced))
+    return absl::InvalidArgumentError("release.trash.points are out of order");
   if (document.contains("former") || release.tracking) return release;
   // Format 1 kept too little of each record for the ledger.
   for (Revision& revision : release.revisions) revision.outdated = revision.presence == Presence::kLive;

@@ -53,7 +53,8 @@ absl::StatusOr<json> SendForJson(const Client& client, const absl::StatusOr<std:
 
 Request Write(std::string method, std::string content_type, const json& body, WriteOptions options) {
   return {.method = std::move(method),
-          .query = {{"fieldManager", "belay"}, {"dryRun", options.dry_run ? "All" : ""}},
+          .query = {{"fieldManager", std::string(options.field_manager)},
+                    {"dryRun", options.dry_run ? "All" : ""}},
           .content_type = std::move(content_type),
           .body = DumpJson(body)};
 }

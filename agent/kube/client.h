@@ -18,6 +18,7 @@ namespace belay::kube {
 
 struct WriteOptions {
   bool dry_run = false;
+  std::string_view field_manager = "belay";
 };
 
 // Dependents go in the background. There is no grace period here, so no delete can be forced.
@@ -78,7 +79,7 @@ class Client {
   absl::StatusOr<json> Update(const Target& target, const json& object, WriteOptions options = {}) const;
   // Conditional when `patch` has metadata.resourceVersion.
   absl::StatusOr<json> MergePatch(const Target& target, const json& patch, WriteOptions options = {}) const;
-  // Server-side apply as the field manager "belay", which takes over conflicting fields.
+  // Server-side apply, which takes over conflicting fields.
   absl::StatusOr<json> Apply(const Target& target, const json& object, WriteOptions options = {}) const;
   // Like Get, Update and the patches, it refuses a target with no name: it never deletes a collection.
   absl::Status Delete(const Target& target, const DeleteOptions& options = {}) const;

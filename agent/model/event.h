@@ -20,6 +20,7 @@ inline constexpr const char* kPermit = "permit";
 inline constexpr const char* kRemoval = "removal";
 inline constexpr const char* kRepair = "repair";
 inline constexpr const char* kHookLog = "hook-log";
+inline constexpr const char* kTrash = "trash";
 inline constexpr const char* kOperation = "operation";
 }  // namespace event_kind
 

@@ -15,6 +15,7 @@ struct Claim {
   bool keep = false;
   bool allow_delete = false;
   bool hook = false;
+  bool terminating = false;
 
   bool operator==(const Claim&) const = default;
 };

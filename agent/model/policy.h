@@ -8,7 +8,7 @@
 
 namespace belay {
 
-// Where the agent keeps its own objects. Releases there are never guarded.
+// Where the agent keeps its own objects. A release there is guarded only by a policy that names it.
 inline constexpr const char* kSystemNamespace = "belay-system";
 
 // Objects of one kind. Each other field that is not empty must match too.
@@ -39,7 +39,8 @@ struct Settings {
   std::optional<bool> auto_rollback;
   std::optional<bool> let_go_orphans;
   std::shared_ptr<const std::set<GroupKind>>
-      default_data_kinds;  // Those of the policy that ships with belay.
+      default_data_kinds;            // Those of the policy that ships with belay.
+  std::optional<Seconds> retention;  // How long the trash keeps a volume. Zero turns it off.
 };
 
 struct Policy {

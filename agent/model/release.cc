@@ -59,6 +59,16 @@ const DataObject* Release::FindData(const ObjectRef& ref) const {
   return FindIf(ledger.data, [&](const DataObject& object) { return SameObject(object.ref, ref); });
 }
 
+std::set<std::string> BodyIds(const Release& release) {
+  std::set<std::string> ids;
+  for (const Revision& revision : release.revisions) ids.insert(revision.body_id);
+  for (const TrashedVolume& volume : release.trash.volumes) ids.insert(volume.body_id);
+  for (const RestorePoint& point : release.trash.points) ids.insert(point.body_id);
+  for (const Copy& copy : release.trash.copies) ids.insert(copy.body_id);
+  ids.erase("");
+  return ids;
+}
+
 bool Release::HasRecords() const {
   if (tracking) return tracking->present;
   return std::ranges::any_of(revisions, HasSecret);

@@ -7,6 +7,7 @@
 #include "agent/model/object.h"
 #include "agent/model/record.h"
 #include "agent/model/removal.h"
+#include "agent/model/trash.h"
 
 namespace belay {
 
@@ -90,6 +91,7 @@ struct Release {
   Time changed{};  // When a record last appeared, changed status or went.
   std::optional<Binding> binding;
   std::optional<Tracking> tracking;
+  Trash trash;
 
   // The newest revision that Helm can read, or null.
   const Revision* Newest() const;
@@ -114,5 +116,8 @@ struct Release {
 
   bool operator==(const Release&) const = default;
 };
+
+// Of every body that the journal must hold for it.
+std::set<std::string> BodyIds(const Release& release);
 
 }  // namespace belay

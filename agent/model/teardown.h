@@ -73,7 +73,8 @@ struct Found {
   std::string storage_version;                    // For a CRD that has a conversion webhook.
   std::string volume;                             // For a claim that is bound.
   bool retained = false;                          // For a volume: its reclaim policy is Retain.
-  bool running = false;                           // For a Pod: it is on a node that is ready.
+  bool held = false;     // For a volume: the trash has it, or would keep it from being erased.
+  bool running = false;  // For a Pod: it is on a node that is ready.
   // For a webhook configuration, an APIService, or a CRD's conversion webhook.
   std::set<ObjectRef> services;
   bool calls_url = false;

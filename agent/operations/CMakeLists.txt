@@ -1,1 +1,1 @@
-belay_library(operations belay_admission belay_runtime belay_proto)
+belay_library(operations belay_admission belay_runtime belay_trash belay_proto)

@@ -13,6 +13,10 @@
 #include "agent/runtime/resources.h"
 #include "agent/telemetry/metrics.h"
 
+namespace belay::trash {
+class Controller;
+}  // namespace belay::trash
+
 namespace belay::operations {
 
 // Such as "helm upgrade is running as process 4242".
@@ -37,6 +41,8 @@ struct Context {
   std::function<core::PolicyGaps()> policy_gaps;  // Likewise.
 
   std::function<std::vector<std::string>(const ReleaseKey&)> find_helm_processes = FindHelmProcesses;
+
+  trash::Controller* trash = nullptr;  // Set in the agent alone.
 
   bool in_agent() const { return settle_guard != nullptr; }
 };

@@ -5,6 +5,7 @@
 #include "agent/base/time.h"
 #include "agent/kube/object.h"
 #include "agent/operations/storage_provider.h"
+#include "agent/trash/controller.h"
 
 namespace belay::operations {
 namespace {
@@ -96,6 +97,11 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
   }
 
   absl::Status Run(Execution& execution) override {
+    // The deletion may come when the agent is no longer there to prepare for it.
+    if (const absl::Status settled =
+            context_.trash == nullptr ? absl::OkStatus() : context_.trash->Settle(key_);
+        !settled.ok())
+      execution.Say("a restore may be incomplete: " + Message(settled));
     permit_.expires = Now() + Seconds(spec_.duration().seconds());
     BELAY_ASSIGN_OR_RETURN(const Permit permit, Grant(context_, caller_, permit_));
     execution.SetResult(permit.name.empty() ? "belay does not guard this cluster, so no permit is needed"

@@ -123,6 +123,12 @@ void Inventory::SetEnforcing(bool enforcing) {
     TellAll();
 }
 
+void Inventory::SetProtectsSelf(bool protects) {
+  if (ChangeCluster(
+          [&](ClusterState& cluster) { return std::exchange(cluster.protects_self, protects) != protects; }))
+    TellAll();
+}
+
 Inventory::Subscription Inventory::Subscribe(Listener listener) {
   const MutexLock lock(listeners_mutex_);
   const auto position = listeners_.insert(listeners_.end(), std::move(listener));
@@ -179,6 +185,11 @@ absl::Status Inventory::Decide(const ReleaseKey& key, core::Decision decision) {
 void Inventory::Note(Event event) {
   const ReleaseKey key = event.release;
   Post(key, core::input::Note{std::move(event)});
+  Flush(key);
+}
+
+void Inventory::ChangeTrash(const ReleaseKey& key, core::TrashChange change, std::vector<Body> bodies) {
+  Post(key, core::input::TrashChanged{std::move(change), std::move(bodies)});
   Flush(key);
 }
 

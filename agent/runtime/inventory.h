@@ -63,6 +63,7 @@ class Inventory {
   void SetLiveData(LiveData live);
   void SetRole(Role role);
   void SetEnforcing(bool enforcing);
+  void SetProtectsSelf(bool protects);
   // Tells every listener that any snapshot may have changed.
   void AnnounceAll() const { Announce({}); }
   [[nodiscard]] Subscription Subscribe(Listener listener);
@@ -76,6 +77,7 @@ class Inventory {
   absl::Status SettlePermits(const ReleaseKey& key);
   absl::Status Decide(const ReleaseKey& key, core::Decision decision);
   void Note(Event event);
+  void ChangeTrash(const ReleaseKey& key, core::TrashChange change, std::vector<Body> bodies = {});
   // Get, with the engine asked during the call.
   ReleaseSnapshot GetWithFreshIntent(const ReleaseKey& key) const;
   // Every release of `ns`, or of the cluster when it is empty, with the rules.
@@ -84,6 +86,9 @@ class Inventory {
   absl::Status RefreshRules(const std::string& ns);
   // Until lag() is nothing. False when stopped first.
   bool AwaitCurrent(const std::stop_token& stop);
+  absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, const std::string& id) const {
+    return environment_.ReadBody(key, id);
+  }
   // The journal's copy of a record.
   absl::StatusOr<helm::Secret> ReadCopy(const ReleaseKey& key, const std::string& body_id) const;
   absl::StatusOr<journal::ImportReport> Import(journal::Journal& journal, std::istream& input);

@@ -14,7 +14,7 @@ void KeepIndexedFields(json& object) {
   json kept = json::object();
   for (const char* pointer :
        {"/metadata/namespace", "/metadata/name", "/metadata/uid", "/metadata/creationTimestamp",
-        "/metadata/resourceVersion", "/metadata/ownerReferences",
+        "/metadata/resourceVersion", "/metadata/deletionTimestamp", "/metadata/ownerReferences",
         "/metadata/annotations/meta.helm.sh~1release-name",
         "/metadata/annotations/meta.helm.sh~1release-namespace",
         "/metadata/annotations/helm.sh~1resource-policy", "/metadata/annotations/helm.sh~1hook",
@@ -42,7 +42,8 @@ Claim ToClaim(const json& object, LiveObject live) {
           capacity.empty() ? Text(object, "/spec/resources/requests/storage") : capacity,
           live.keep,
           live.allow_delete,
-          !live.hook_events.empty()};
+          !live.hook_events.empty(),
+          live.terminating};
 }
 
 StatefulSet ToStatefulSet(const json& object, LiveObject live) {

@@ -4,6 +4,7 @@
 #include "agent/helm/manifest.h"
 #include "agent/helm/secret.h"
 #include "agent/kube/object.h"
+#include "agent/model/trash.h"
 
 namespace belay::runtime {
 namespace {
@@ -84,6 +85,11 @@ Policy ToPolicy(const json& object) {
                              .let_go_orphans = GivenFlag(spec, "/letGoOrphans")}};
   for (const json& kind : At(spec, "/dataKinds")) {
     policy.settings.data_kinds.push_back({Text(kind, "/group"), Text(kind, "/kind")});
+  }
+  if (!Flag(spec, "/trash/enabled", true)) {
+    policy.settings.retention = Seconds();
+  } else if (At(spec, "/trash").is_object()) {
+    policy.settings.retention = ParseDuration(Text(spec, "/trash/keepFor")).value_or(kDefaultRetention);
   }
   policy.settings.teardown = ToTeardownSettings(At(spec, "/teardown"));
   return policy;

@@ -17,6 +17,8 @@ inline kube::Target Policies() { return {"belay.dev", "v1alpha1", "releasepolici
 inline kube::Target Permits(const std::string& ns = "") {
   return {"belay.dev", "v1alpha1", "deletepermits", ns};
 }
+inline kube::Target Volumes() { return {"", "v1", "persistentvolumes"}; }
+inline kube::Target Namespaces() { return {"", "v1", "namespaces"}; }
 inline kube::Target VolumeClaims() { return {"", "v1", "persistentvolumeclaims"}; }
 kube::Target RecordTarget(const ReleaseKey& key, int revision);
 

@@ -6,7 +6,8 @@ namespace belay::telemetry {
 
 Metrics::Metrics() {
   auto& operation_family = Counters("belay_operations_total", "Operations that callers asked for.");
-  for (const char* kind : {"apply", "rollback", "recover", "permit", "let_go", "delete"}) {
+  for (const char* kind :
+       {"apply", "rollback", "recover", "permit", "let_go", "delete", "restore", "empty_trash"}) {
     operations_.push_back(AddEach(operation_family, "result", {"succeeded", "failed", "refused", "cancelled"},
                                   {{"kind", kind}}));
   }
@@ -27,6 +28,27 @@ std::string Metrics::Render(Samples samples) const {
       samples.journal_lag.count());
   set("belay_teardown_blockers", "Hooks and objects at which deletes have stopped.",
       samples.teardown_blockers);
+  set("belay_self_protected", "1 while belay's own release is guarded.", samples.self_protected);
+  TrashSamples& trash = samples.trash;
+  set("belay_trash_enabled", "1 when the agent is to keep the volumes that lose their claims.",
+      trash.enabled);
+  set("belay_trash_hold_in_force", "1 when a request through the API server met the hold's refusal.",
+      trash.hold_in_force);
+  for (const bool permitted : {true, false}) {
+    const prometheus::Labels labels = {{"permitted", permitted ? "true" : "false"}};
+    set("belay_trash_volumes", "Volumes in the trash, by whether their deletion was permitted.",
+        trash.volumes[permitted], labels);
+    set("belay_trash_bytes", "The capacity of those volumes.", trash.bytes[permitted], labels);
+  }
+  set("belay_trash_last_unpermitted_timestamp_seconds",
+      "Unix time at which the newest volume without a permit entered the trash.",
+      trash.last_entered.time_since_epoch().count());
+  set("belay_trash_next_unpermitted_expiry_timestamp_seconds",
+      "Unix time at which the first volume without a permit is erased.",
+      trash.next_expiry.time_since_epoch().count());
+  set("belay_trash_stuck_volumes",
+      "Volumes that are overdue, cannot expire, or were freed and are not erased yet.", trash.stuck);
+  set("belay_trash_held_volumes", "Volumes with no claim that only the admission policy keeps.", trash.held);
   for (const core::State state : core::kStates) {
     for (const Level level : {Level::kObserved, Level::kManaged, Level::kProtected}) {
       set("belay_releases", "Releases, by level of protection and state.", samples.releases[{level, state}],

@@ -16,8 +16,30 @@ namespace belay::telemetry {
 enum class VerdictResult : std::uint8_t { kAllowed, kRefused, kAudited, kError };
 enum class GuardLayer : std::uint8_t { kAdmissionPolicy, kWebhook };
 enum class RepairResult : std::uint8_t { kDone, kFailed, kAudited };
-enum class OperationKind : std::uint8_t { kApply, kRollback, kRecover, kPermit, kLetGo, kDelete };
+enum class OperationKind : std::uint8_t {
+  kApply,
+  kRollback,
+  kRecover,
+  kPermit,
+  kLetGo,
+  kDelete,
+  kRestore,
+  kEmptyTrash
+};
 enum class OperationResult : std::uint8_t { kSucceeded, kFailed, kRefused, kCancelled };
+
+struct TrashSamples {
+  bool enabled = false;
+  bool hold_in_force = false;
+  // By whether their deletion was permitted.
+  std::map<bool, int> volumes;
+  std::map<bool, double> bytes;
+  // Of those that were not.
+  Time last_entered{};
+  Time next_expiry{};
+  int stuck = 0;
+  int held = 0;
+};
 
 // What is worked out at each scrape. A count that is left out is zero.
 struct Samples {
@@ -28,6 +50,8 @@ struct Samples {
   bool journal_healthy = false;
   std::chrono::duration<double> journal_lag{};
   int teardown_blockers = 0;
+  bool self_protected = false;
+  TrashSamples trash;
   std::map<std::pair<Level, core::State>, int> releases;
   std::map<core::Cover, int> claims;
   std::map<core::State, Seconds> longest_unchanged;

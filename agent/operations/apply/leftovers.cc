@@ -1,6 +1,7 @@
 #include "agent/operations/apply/leftovers.h"
 
 #include "agent/base/status.h"
+#include "agent/core/history.h"
 #include "agent/helm/record.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
@@ -24,6 +25,12 @@ std::string WhyKept(const Release& release, const ManifestObject& listed, const 
   if (listed.has_claim_templates) return "its claims may go with it";
   if (!IsBuiltIn(listed.ref)) return "a custom resource may stand for data";
   if (!live.owners.empty()) return "it has an owner";
+  const auto is_first = [&](const Revision& each) {
+    return each.record.install == core::CurrentInstall(release) && each.record.revision == 1;
+  };
+  if (const Revision* first = FindIf(release.revisions, is_first);
+      first != nullptr && live.created < first->record.created)
+    return "it is older than this install";
   return "";
 }
 

@@ -3,7 +3,9 @@
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
+#include "agent/core/claim_holders.h"
 #include "agent/core/membership.h"
+#include "agent/core/restore.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
@@ -168,7 +170,38 @@ class RevisionPlanner {
     if (const std::vector<ObjectRef> lost = core::LostClaims(release_);
         !lost.empty() && std::ranges::any_of(drifts, is_missing))
       plan_.add_warnings(fmt::format("{} went, and would be created again without data.", NameSome(lost)));
+    WarnOfTrash(all);
     return absl::OkStatus();
+  }
+
+  // Of the claims that the revision, or one of its StatefulSets or resources, would make.
+  void WarnOfTrash(const std::vector<Listings>& all) {
+    const std::shared_ptr<const LiveData> live = context_.inventory.live_data();
+    for (const TrashedVolume& volume : release_.trash.volumes) {
+      const ObjectRef& claim = volume.claim.ref;
+      const auto makes_it = [&](const Listings& listings) {
+        const DataObject* holder = release_.FindData(listings.ref);
+        const auto has_template = [&](const json& each) {
+          const auto ordinals = core::ClaimsOfTemplate({{claim.name, nullptr}}, Text(each, "/metadata/name"),
+                                                       listings.ref.name);
+          const auto end = Number(*listings.target, "/spec/ordinals/start") +
+                           Number(*listings.target, "/spec/replicas", 1);
+          return !ordinals.empty() && ordinals.begin()->second < end;
+        };
+        if (IsStatefulSet(listings.ref))
+          return listings.ref.ns == claim.ns &&
+                 std::ranges::any_of(At(*listings.target, "/spec/volumeClaimTemplates"), has_template);
+        return listings.ref == claim ||
+               (holder != nullptr && holder->takes && Contains(holder->takes->refs, claim));
+      };
+      if (core::FindInTrash(release_, claim) != &volume || live->FindClaim(claim) != nullptr ||
+          std::ranges::none_of(all, makes_it))
+        continue;
+      plan_.add_warnings(
+          fmt::format("{} would be made empty, while its volume is in the trash. To have its data back, run "
+                      "instead: belay restore {} -n {}",
+                      claim, release_.key.name, release_.key.ns));
+    }
   }
 
   absl::Status PlanObject(const Listings& listings, const Drift& drift) {

@@ -2,6 +2,7 @@
 
 #include "agent/base/status.h"
 #include "agent/core/recover.h"
+#include "agent/core/restore.h"
 #include "agent/core/revise.h"
 #include "agent/helm/record.h"
 #include "agent/operations/apply/apply.h"
@@ -25,6 +26,11 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
 
     const Release& release = *snapshot.release;
     const Revision* newest = release.Newest() != nullptr ? release.Newest() : release.LastGood();
+    // Its record is another install's, whose Secrets the present volumes do not go by.
+    if (release.trash.restore && release.Status() != HelmStatus::kDeployed) {
+      return Refuse(plan_, Refusal(v1::REASON_RELEASE_STUCK, "a restore has not finished. {}",
+                                   core::AdviceOnUnfinishedRestore(release)));
+    }
     std::vector<ObjectRef> missing;
     if (spec_.revision() == 0 && newest != nullptr) {
       missing = FindMissing(context_, caller_, newest->record.contents.objects);

@@ -1,1 +1,1 @@
-belay_library(runner belay_apply belay_teardown belay_tracked belay_operations absl::cleanup)
+belay_library(runner belay_apply belay_teardown belay_tracked belay_restore belay_operations absl::cleanup)

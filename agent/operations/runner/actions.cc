@@ -5,6 +5,8 @@
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/recover.h"
+#include "agent/operations/restore/empty_trash.h"
+#include "agent/operations/restore/restore.h"
 #include "agent/operations/teardown/backend.h"
 #include "agent/operations/teardown/let_go.h"
 #include "agent/operations/teardown/teardown.h"
@@ -15,6 +17,12 @@ namespace {
 
 std::unique_ptr<teardown::TeardownBackend> MakeBackend(const teardown::Deletion& deletion) {
   return (deletion.snapshot.release->tracking ? MakeTrackedBackend : teardown::MakeHelmBackend)(deletion);
+}
+
+std::unique_ptr<Action> MakeTeardown(Context& context, const Caller& caller, const ReleaseKey& key,
+                                     const v1::DeleteSpec& spec, const json& checkpoint = nullptr) {
+  return WithTrash(context, caller, key, spec,
+                   MakeDelete(context, caller, key, spec, MakeBackend, checkpoint), checkpoint);
 }
 
 // Refuses what the release's engine would undo.
@@ -75,7 +83,7 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   if (request.has_render()) return MakeRenderCheck(context, caller, key, request.render());
   if (request.teardown().from_hook()) {
     BELAY_RETURN_IF_ERROR(RequireOwnAccount(context, caller, key));
-    return MakeDelete(context, caller, key, request.teardown(), MakeBackend);
+    return MakeTeardown(context, caller, key, request.teardown());
   }
   BELAY_RETURN_IF_ERROR(RequireReadable(context, caller, key));
   // A name that cannot be asked about is taken for Helm's.
@@ -85,8 +93,9 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
   if (request.action_case() == v1::PlanRequest::ACTION_NOT_SET)
     return InvalidArgument("the request names no action");
   if (request.has_permit()) return MakePermit(context, caller, key, request.permit());
-  if (tracked && request.has_teardown())
-    return MakeDelete(context, caller, key, request.teardown(), MakeBackend);
+  if (request.has_restore()) return MakeRestore(context, caller, key, request.restore());
+  if (request.has_empty_trash()) return MakeEmptyTrash(context, caller, key, request.empty_trash());
+  if (tracked && request.has_teardown()) return MakeTeardown(context, caller, key, request.teardown());
   if (tracked) return MakeTrackedAction(context, caller, key, request);
   using enum core::Command;
   const auto checked = [&](core::Command command, std::unique_ptr<Action> action) -> std::unique_ptr<Action> {
@@ -98,15 +107,15 @@ absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Calle
     return checked(kRollback, MakeRollback(context, caller, key, request.rollback()));
   if (request.has_let_go()) return checked(kLetGo, MakeLetGo(context, caller, key, request.let_go()));
   if (request.has_recover()) return std::make_unique<MissingObjectsCheck>(context, caller, key, request);
-  return checked(kDelete, MakeDelete(context, caller, key, request.teardown(), MakeBackend));
+  return checked(kDelete, MakeTeardown(context, caller, key, request.teardown()));
 }
 
 std::unique_ptr<Action> MakeSequel(Context& context, const Caller& caller, const v1::PlanRequest& request,
                                    const json& checkpoint) {
   const ReleaseKey key{request.namespace_(), request.name()};
   if (checkpoint.is_null()) return nullptr;
-  if (request.has_teardown())
-    return MakeDelete(context, caller, key, request.teardown(), MakeBackend, checkpoint);
+  if (request.has_teardown()) return MakeTeardown(context, caller, key, request.teardown(), checkpoint);
+  if (request.has_restore()) return MakeRestore(context, caller, key, request.restore(), /*sequel=*/true);
   if (request.has_apply() || request.has_rollback()) return MakeHelmSequel(context, caller, key, checkpoint);
   return nullptr;
 }

@@ -61,6 +61,8 @@ RequestKind KindOf(const v1::PlanRequest& request) {
   if (request.has_recover()) return {"recover", kRecover};
   if (request.has_permit()) return {"permit", kPermit};
   if (request.has_let_go()) return {"let-go", kLetGo};
+  if (request.has_restore()) return {"restore", kRestore};
+  if (request.has_empty_trash()) return {"empty-trash", kEmptyTrash};
   return {"delete", kDelete};
 }
 
@@ -252,7 +254,7 @@ absl::Status Runner::PerformSequel(const Job& job) {
   if (action == nullptr) return Interrupted("run it again");
   job.operation->Say("the agent has restarted");
   absl::Status status = CarryOut(*action, *job.operation, "");
-  if (job.request.has_teardown() || absl::IsCancelled(status)) return status;
+  if (job.request.has_teardown() || job.request.has_restore() || absl::IsCancelled(status)) return status;
   return Interrupted(status.ok() ? "the release can be upgraded" : Message(status));
 }
 

@@ -84,8 +84,7 @@ absl::Status Draft::Describe(v1::Plan& shown, const std::string& closing, const 
   if (!closing.empty()) AddStep(shown, closing, why);
   AddWaves(shown, plan, *release, Stage::kHome, Stage::kHome);
   for (const ObjectRef& volume : plan.reclaimed) {
-    AddChange(shown, volume, v1::ObjectChange::KIND_REMOVED, /*data=*/true,
-              "its claim goes, and its reclaim policy erases it");
+    AddChange(shown, volume, v1::ObjectChange::KIND_REMOVED, /*data=*/true, kReclaimed);
   }
   for (const Kept& kept : plan.kept) {
     AddChange(shown, kept.ref, v1::ObjectChange::KIND_KEPT, IsDataKind(kept.ref), kept.why);

@@ -5,6 +5,7 @@
 #include "agent/base/status.h"
 #include "agent/core/history.h"
 #include "agent/core/ledger.h"
+#include "agent/kube/conflict.h"
 #include "agent/operations/records.h"
 #include "agent/operations/teardown/draft.h"
 
@@ -13,7 +14,6 @@ namespace {
 
 constexpr std::size_t kLongestHelmName = 53;
 // A controller's write to an object's status makes a conditional patch fail.
-constexpr int kMarkAttempts = 10;
 // Tells the marks that a hand-over wrote from those that someone else did.
 constexpr const char* kHandedOver = "belay.dev/handed-over";
 
@@ -208,8 +208,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
 
   absl::Status Mark(const LiveObject& object) const {
     BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader_.TargetOf(object.ref));
-    absl::Status status;
-    for (int attempt = 0; attempt < kMarkAttempts; ++attempt) {
+    return kube::RetryOnConflict([&]() -> absl::Status {
       BELAY_ASSIGN_OR_RETURN(const std::optional<teardown::Found> found, reader_.Find(object.ref));
       if (!found || found->object.mark == heir_) return absl::OkStatus();
       if (found->object.uid != object.uid || found->object.mark != object.mark)
@@ -221,10 +220,9 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
                              {"resourceVersion", found->object.resource_version},
                              {"annotations", marks},
                              {"labels", {{"app.kubernetes.io/managed-by", "Helm"}}}};
-      status = caller_.client.MergePatch(target, {{"metadata", metadata}}).status();
-      if (!absl::IsAborted(status)) break;
-    }
-    return WithContext(status, "cannot mark " + ToString(object.ref));
+      return WithContext(caller_.client.MergePatch(target, {{"metadata", metadata}}).status(),
+                         "cannot mark " + ToString(object.ref));
+    });
   }
 
   ReleaseSnapshot snapshot_;

@@ -4,6 +4,7 @@
 #include "agent/kube/object.h"
 #include "agent/runtime/resources.h"
 #include "agent/runtime/tracker.h"
+#include "agent/trash/volume_marks.h"
 
 namespace belay::teardown {
 namespace {
@@ -81,7 +82,10 @@ Found Reader::ToFound(const json& object, const GroupKind& kind) const {
     // A tenant can name any volume, but only the controller says that it is bound.
     if (Text(object, "/status/phase") == "Bound") found.volume = Text(object, "/spec/volumeName");
   } else if (IsVolume(found.object.ref)) {
-    found.retained = Text(object, "/spec/persistentVolumeReclaimPolicy") == "Retain";
+    const Volume volume = trash::ToVolume(object);
+    const bool trashed = volume.label == TrashLabel::kTrashed;
+    found.retained = (trashed ? volume.former_policy : volume.reclaim_policy) == "Retain";
+    found.held = !found.retained && (trashed || volume.label == TrashLabel::kMarked);
   } else if (IsWebhookConfiguration(found.object.ref)) {
     for (const json& webhook : At(object, "/webhooks")) {
       AddBackend(found, At(webhook, "/clientConfig"));

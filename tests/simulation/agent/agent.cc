@@ -9,6 +9,7 @@
 #include "agent/operations/runner/runner.h"
 #include "agent/runtime/inventory_sync.h"
 #include "agent/sources/sources.h"
+#include "agent/trash/controller.h"
 #include "tests/simulation/agent/environment.h"
 #include "tests/simulation/agent/policy_writer.h"
 #include "tests/simulation/agent/reviews.h"
@@ -36,15 +37,26 @@ class Agent::Process {
     runtime::InventorySync sync(client, inventory, discovery_);
     if (!sync.WaitUntilSynced(stop.get_token())) return;
 
+    std::optional<trash::Controller> own_trash;
+    if (link.world.options.trash) {
+      using enum trash::HoldScope;
+      trash_ = &own_trash.emplace(client, inventory, discovery_,
+                                  trash::Options{link.world.holds_unjudged ? kUnjudged : kMarked});
+      before_deletion = [this](const admission::Deletion& deletion, runtime::Done done) {
+        trash_ == nullptr ? done(absl::OkStatus()) : trash_->BeforeDeletion(deletion, std::move(done));
+      };
+    }
+    const absl::Cleanup stopping = [this] { trash_ = nullptr; };
     PolicyWriter policy(link, inventory, discovery_);
     const auto policy_control = inventory.SetPolicyControl(
         {std::bind_front(&PolicyWriter::Settle, &policy), std::bind_front(&PolicyWriter::Pass, &policy)});
     operations::Context context{client, inventory, discovery_, *journal_, Metrics()};
     context.settle_guard = [&] { return policy.AwaitSettled(); };
+    context.trash = trash_;
     context.find_helm_processes = [&world = link.world](const ReleaseKey&) {
       return std::vector<std::string>(world.alice.alive() ? 1 : 0, "helm is running");
     };
-    if (link.world.options.as_json) webhook.emplace(client, inventory, Metrics());
+    if (link.world.options.as_json) webhook.emplace(client, inventory, Metrics(), before_deletion);
     operations::Runner own_runner(context, "");
     runner = &own_runner;
     if (const absl::Status loaded = runner->Load(); !loaded.ok()) throw std::runtime_error(Message(loaded));
@@ -100,10 +112,12 @@ class Agent::Process {
   kube::DiscoveryCache discovery_;
   const std::unique_ptr<runtime::Environment> environment_;
   const std::unique_ptr<journal::Journal> journal_;
+  trash::Controller* trash_ = nullptr;
   std::string started_;  // The id of the latest operation to start.
 
  public:
   runtime::Inventory inventory;
+  admission::BeforeDeletion before_deletion;
   std::optional<admission::Webhook> webhook;
   operations::Runner* runner = nullptr;
   std::stop_source stop;
@@ -125,6 +139,7 @@ void Agent::Start() {
 void Agent::Crash() {
   if (!running()) return;
   world_.referee.AgentCrashed();
+  world_.trash_referee.AgentCrashed();
   ++crashes_;
   process_->link.crashed = true;
   std::exchange(process_, nullptr)->stop.request_stop();
@@ -133,6 +148,7 @@ void Agent::Crash() {
 void Agent::LoseJournal() {
   disk_ = {};
   world_.referee.JournalLost();
+  world_.trash_referee.JournalLost();
 }
 
 std::optional<Verdict> Agent::Review(const Admission& request, Milliseconds timeout) {
@@ -146,7 +162,8 @@ std::optional<Verdict> Agent::Review(const Admission& request, Milliseconds time
     const auto on_verdict = [answer](Verdict verdict) { *answer = std::move(verdict); };
     if (process_->inventory.lag() > Clock::duration()) world_.Count(Seen::kJudgedBehindWatch);
     process_->webhook ? ReviewAsJson(world_.cluster, request, timeout, *process_->webhook, on_verdict)
-                      : ReviewAsValues(world_.cluster, request, timeout, process_->inventory, on_verdict);
+                      : ReviewAsValues(world_.cluster, request, timeout, process_->inventory,
+                                       process_->before_deletion, on_verdict);
   }
   ++world_.reviews;
   world_.scheduler.Until([&] { return (answer->has_value() && !unreachable) || crashes != crashes_; },

@@ -62,7 +62,7 @@ class Attempt {
   // Empty when the object has changed meanwhile, and the API server begins again.
   std::optional<absl::Status> Admit(const Admission& request, absl::FunctionRef<bool()> changed) {
     const Cluster& cluster = world_.cluster;
-    if (!cluster.guard) return absl::OkStatus();
+    if (!cluster.guard || cluster.glass_broken) return absl::OkStatus();
     if (world_.on_request) world_.on_request(request);
     const Milliseconds timeout = WebhookTimeout(cluster.guard->plan.scope, request);
     const bool uninstalls = request.after && IsUninstall(request.after->status);

@@ -29,6 +29,9 @@ struct Object {
   int kept = 0;          // When it was marked helm.sh/resource-policy: keep, as an id.
   bool adopted = false;  // Its marks name kAdopter.
 
+  std::string volume;  // Of a claim in the trash's story: spec.volumeName.
+  bool bound = false;
+
   JobState job = JobState::kUnscheduled;
   int started = 0;  // When its Pod did, as an id.
   bool suspended = false;
@@ -105,7 +108,8 @@ struct Cluster {
   std::vector<Permit> permits;
   std::vector<Policy> policies;
   std::optional<Guard> guard;
-  int install = 0;  // That of the newest record or Application there has been.
+  bool glass_broken = false;  // Neither layer of the guard is asked.
+  int install = 0;            // That of the newest record or Application there has been.
   int last_id = 0;
 };
 

@@ -15,10 +15,12 @@ void AddObject(World& world, Part part, int made_by) {
                               .kept = part == kKeptClaim ? uid : 0};
   world.store.Publish(part);
   if (part == cluster.bound_claim) AddObject(world, kVolume);
+  if (world.options.trash && IsClaim(RefOf(part))) world.storage.ClaimAdded(part);
 }
 
 void RemoveObject(World& world, Part part) {
   Cluster& cluster = world.cluster;
+  if (world.options.trash && IsClaim(RefOf(part))) return world.storage.DeleteClaim(part);
   if (!std::exchange(cluster.objects.at(part), {}).exists()) return;
   world.store.Publish(part);
   if (part == kCrd) RemoveObject(world, kOrder);

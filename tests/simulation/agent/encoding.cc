@@ -96,8 +96,19 @@ std::string BodyOf(const Cluster& cluster, Part part, const Object& object) {
                   R"(","uid":")", cluster.objects.at(cluster.bound_claim).uid,
                   R"("}},"status":{"phase":"Bound"})");
   }
+  if (!object.volume.empty()) {
+    return StrCat(R"(,"spec":{"volumeName":")", object.volume, R"("},"status":{"phase":")",
+                  object.bound ? "Bound" : "Pending", R"("})");
+  }
   if (part == cluster.bound_claim) return R"(,"spec":{"volumeName":"disk"},"status":{"phase":"Bound"})";
   return IsHookJob(part) ? JobBody(object) : "";
+}
+
+std::string MembersOf(const std::map<std::string, std::string>& entries) {
+  std::string text;
+  for (const auto& [key, value] : entries)
+    StrAppend(&text, text.empty() ? "\"" : ",\"", key, R"(":")", value, "\"");
+  return text;
 }
 
 }  // namespace
@@ -126,6 +137,24 @@ Document DocumentOf(const Cluster& cluster, Part part, const Object& object) {
               R"(,"ownerReferences":[{"apiVersion":"apps/v1","kind":"StatefulSet","name":"cache","uid":")",
               cluster.objects[kStatefulSet].uid, R"("}])");
   }
+  return document;
+}
+
+Document DocumentOf(const PersistentVolume& volume) {
+  Document document{.name = volume.name,
+                    .metadata = StrCat(R"(,"uid":")", volume.uid, R"(","creationTimestamp":")",
+                                       Stamp(volume.created), R"(","labels":{)", MembersOf(volume.labels),
+                                       R"(},"annotations":{)", MembersOf(volume.annotations), "}"),
+                    .body = StrCat(R"(,"status":{"phase":")", std::string(volume.phase),
+                                   R"("},"spec":{"csi":{"volumeHandle":")", volume.disk,
+                                   R"("},"persistentVolumeReclaimPolicy":")", volume.policy, "\""),
+                    .version = volume.version};
+  if (volume.terminating) StrAppend(&document.metadata, R"(,"deletionTimestamp":")", Stamp(Now()), "\"");
+  if (volume.claim != kPartCount) {
+    StrAppend(&document.body, R"(,"claimRef":{"namespace":"prod","name":")", RefOf(volume.claim).name,
+              volume.claim_uid == 0 ? "" : StrCat(R"(","uid":")", volume.claim_uid), R"("})");
+  }
+  document.body += '}';
   return document;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/helm/secret.h"
+#include "tests/simulation/agent/storage.h"
 #include "tests/simulation/agent/store.h"
 
 namespace belay::simulation {
@@ -9,6 +10,7 @@ namespace belay::simulation {
 const std::string& Stamp(Time time);
 
 Document DocumentOf(const Cluster& cluster, Part part, const Object& object);
+Document DocumentOf(const PersistentVolume& volume);
 // With no body, which costs too much to make for every write.
 Document DocumentOf(const Secret& record);
 void Append(const Document& document, bool with_body, std::string& text);

@@ -33,6 +33,7 @@ class FakeEnvironment final : public runtime::Environment {
   core::ObjectReading ReadObject(const ObjectRef& ref, std::optional<Milliseconds> deadline) override {
     return link_.Read(Kind::kOther, deadline.value_or(Link::kUsualTimeout), [&]() -> core::ObjectReading {
       const Part part = PartNamed(ref);
+      if (part == kPartCount) return ReadVolume(ref);
       if (!cluster_.objects.at(part).exists()) return std::nullopt;
       core::ObjectRequest read{.object = cluster_.Read(part)};
       if (deadline && part == kCrd) read.instances = cluster_.objects[kOrder].exists() ? 1 : 0;
@@ -66,9 +67,8 @@ class FakeEnvironment final : public runtime::Environment {
           link_.world.referee.LevelFell(event.time);
       }
       for (const Body& body : change.bodies) disk_.bodies.emplace(body.id, body.bytes);
-      std::erase_if(disk_.bodies, [&](const auto& body) {
-        return std::ranges::count(change.release->revisions, body.first, &Revision::body_id) == 0;
-      });
+      const auto needed = BodyIds(*change.release);
+      std::erase_if(disk_.bodies, [&](const auto& body) { return !needed.contains(body.first); });
     });
   }
 
@@ -77,6 +77,18 @@ class FakeEnvironment final : public runtime::Environment {
   }
 
  private:
+  core::ObjectReading ReadVolume(const ObjectRef& ref) const {
+    const PersistentVolume* volume = FindOrNull(link_.world.storage.volumes(), ref.name);
+    if (volume == nullptr) return std::nullopt;
+    LiveObject live{.ref = ref,
+                    .uid = std::to_string(volume->uid),
+                    .created = volume->created,
+                    .terminating = volume->terminating,
+                    .keep = volume->Annotation("helm.sh/resource-policy") == "keep"};
+    if (volume->claim_uid != 0) live.claim = {RefOf(volume->claim), std::to_string(volume->claim_uid)};
+    return core::ObjectRequest{.object = std::move(live)};
+  }
+
   template <typename Items>
   absl::StatusOr<Items> List(Kind kind, const Items& items) const {
     return link_.Read(kind, Link::kUsualTimeout, [&] { return absl::StatusOr<Items>(items); });

@@ -34,6 +34,7 @@ absl::Status Link::Commit(absl::FunctionRef<void()> writer) const {
       Wait(world.Has(Fault::kSlowCommits) ? world.Between(500, 4000) : world.Between(1, 10)));
   if (world.Has(Fault::kFailedCommits)) {
     world.Count(Seen::kCommitFailed);
+    world.trash_referee.CommitFailed();
     return absl::ResourceExhaustedError("the disk is full");
   }
   writer();

@@ -1,6 +1,7 @@
 // simulate --runs N [--seed FIRST] [--jobs J] [--failures F]   tries N seeds, or until F have failed in a job
 // simulate --seed S                                            prints the trace of one
 // simulate --scenarios FOLDER [--rewrite]                      checks the text scenarios, or regenerates them
+// With --story trash, a seed tells the trash's story.
 #include <absl/strings/numbers.h>
 #include <fmt/format.h>
 #include <malloc.h>
@@ -29,6 +30,7 @@ struct Arguments {
   std::uint64_t failures = 1;
   std::string scenarios;
   bool rewrite = false;
+  bool trash = false;
 };
 
 std::optional<Arguments> Parse(std::span<char*> words) {
@@ -46,6 +48,8 @@ std::optional<Arguments> Parse(std::span<char*> words) {
     if (++i == words.size()) return std::nullopt;
     if (flag == "--scenarios") {
       arguments.scenarios = words[i];
+    } else if (flag == "--story" && std::string_view(words[i]) == "trash") {
+      arguments.trash = true;
     } else if (!numbers.contains(flag) || !absl::SimpleAtoi(words[i], numbers.at(flag)) ||
                *numbers.at(flag) == 0) {
       return std::nullopt;
@@ -54,9 +58,9 @@ std::optional<Arguments> Parse(std::span<char*> words) {
   return words.empty() ? std::nullopt : std::optional(arguments);
 }
 
-bool Passes(std::uint64_t seed, Tally& tally, bool trace) {
+bool Passes(std::uint64_t seed, bool trash, Tally& tally, bool trace) {
   try {
-    const std::optional<Violation> violation = RunSeed(seed, tally, trace);
+    const std::optional<Violation> violation = RunSeed(seed, trash, tally, trace);
     if (!violation) return true;
     fmt::print("Seed {} breaks \"{}\": {}\n", seed, TextOf(violation->invariant), violation->detail);
     std::fflush(stdout);
@@ -78,7 +82,7 @@ bool RunJobs(const Arguments& arguments, Tally& total) {
     std::uint64_t failures = 0;
     for (std::uint64_t run = job; run < arguments.runs && failures < arguments.failures;
          run += arguments.jobs)
-      failures += Passes(arguments.seed + run, tallies[job], false) ? 0 : 1;
+      failures += Passes(arguments.seed + run, arguments.trash, tallies[job], false) ? 0 : 1;
     return failures == 0;
   };
   bool passed = true;
@@ -95,19 +99,23 @@ bool RunJobs(const Arguments& arguments, Tally& total) {
 
 bool Simulate(const Arguments& arguments) {
   Tally tally{};
-  if (arguments.runs == 0) return Passes(arguments.seed, tally, true);
+  if (arguments.runs == 0) return Passes(arguments.seed, arguments.trash, tally, true);
   const bool passed = RunJobs(arguments, tally);
   bool vacuous = false;
   for (std::size_t i = 0; i < tally.size() && (passed || arguments.failures > 1); ++i) {
     const auto what = static_cast<Seen>(i);
-    const bool rare = what == Seen::kLostBeyondPlan || what == Seen::kLostLeftover;
+    if (!IsInStory(what, arguments.trash)) continue;
+    const bool rare =
+        what == Seen::kLostBeyondPlan || what == Seen::kLostLeftover || what == Seen::kErasedAfterRemaking;
     const bool missed = tally.at(i) == 0 && arguments.runs >= kRunsThatSeeEverything && !rare;
     fmt::print("{:>10}  {}{}\n", tally.at(i), kSeenNames.at(i),
                missed ? ": NEVER, so the runs prove too little" : "");
     vacuous = vacuous || missed;
   }
   if (passed) fmt::print("No invariant broke in {} runs.\n", arguments.runs);
-  if (!passed) fmt::print("To replay a seed, run: scripts/simulate --seed SEED\n");
+  if (!passed)
+    fmt::print("To replay a seed, run: scripts/simulate {}--seed SEED\n",
+               arguments.trash ? "--story trash " : "");
   return passed && !vacuous;
 }
 
@@ -119,8 +127,8 @@ int main(int argc, char** argv) {
   const auto arguments = simulation::Parse(std::span(argv, argc).subspan(1));
   if (!arguments) {
     fmt::print(stderr,
-               "usage: simulate --runs N [--seed FIRST] [--jobs J] [--failures F], simulate --seed S, or "
-               "simulate --scenarios FOLDER [--rewrite]\n");
+               "usage: simulate [--story trash] --runs N [--seed FIRST] [--jobs J] [--failures F], "
+               "simulate [--story trash] --seed S, or simulate --scenarios FOLDER [--rewrite]\n");
     return 2;
   }
   spdlog::set_level(spdlog::level::off);

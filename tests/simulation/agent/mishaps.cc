@@ -116,23 +116,6 @@ void KillWriter(World& world) {
   }
 }
 
-void CrashAgent(World& world) {
-  if (!world.agent.running()) return;
-  world.Say("the agent crashes");
-  world.Count(Seen::kAgentCrashed);
-  world.agent.Crash();
-  if (world.random.OneIn(4)) {
-    world.Say("its journal is lost");
-    world.Count(Seen::kJournalLost);
-    world.agent.LoseJournal();
-  }
-  const auto start = [&world] {
-    if (!world.agent.running() && !world.over) world.Say("the agent starts");
-    world.agent.Start();
-  };
-  world.scheduler.Post(start, world.Between(200, 12000));
-}
-
 void TroubleAgent(World& world) {
   const int fault = world.random.Below(kFaultNames.size());
   const Milliseconds length = world.Between(1000, 6000);
@@ -297,6 +280,23 @@ HelmFlags RandomFlags(Random& random) {
   flags.keep_history = random.OneIn(5);
   flags.max_history = random.OneIn(2) ? 2 : 10;
   return flags;
+}
+
+void CrashAgent(World& world) {
+  if (!world.agent.running()) return;
+  world.Say("the agent crashes");
+  world.Count(Seen::kAgentCrashed);
+  world.agent.Crash();
+  if (world.random.OneIn(4)) {
+    world.Say("its journal is lost");
+    world.Count(Seen::kJournalLost);
+    world.agent.LoseJournal();
+  }
+  const auto start = [&world] {
+    if (!world.agent.running() && !world.over) world.Say("the agent starts");
+    world.agent.Start();
+  };
+  world.scheduler.Post(start, world.Between(200, 12000));
 }
 
 void Ambush(World& world, const Admission& request) {

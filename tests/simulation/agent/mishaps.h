@@ -8,6 +8,8 @@ namespace belay::simulation {
 Chart RandomChart(Random& random);
 HelmFlags RandomFlags(Random& random);
 
+// It may lose its journal, and starts again some seconds later.
+void CrashAgent(World& world);
 // Makes one thing happen, or nothing if the one that it draws is not possible now.
 void CauseMishap(World& world);
 // Now and then makes one happen while `request` is being judged, which is where races are.

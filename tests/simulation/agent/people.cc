@@ -4,7 +4,6 @@
 #include "agent/operations/action.h"
 
 namespace belay::simulation {
-namespace {
 
 v1::PlanRequest NewRequest() {
   v1::PlanRequest request;
@@ -12,8 +11,6 @@ v1::PlanRequest NewRequest() {
   request.set_name(kKey.name);
   return request;
 }
-
-}  // namespace
 
 Time CreatePermit(World& world, Part part, Seconds life) {
   Cluster& cluster = world.cluster;

@@ -20,6 +20,9 @@ void Scale(World& world, int replicas);
 void DamageHistory(World& world, Damage damage, int revision);
 void SetNodes(World& world, bool present);
 
+// With no action yet.
+v1::PlanRequest NewRequest();
+
 // These block.
 absl::Status BelayRecover(World& world, bool writer_gone);
 absl::Status BelayLetGo(World& world);

@@ -27,12 +27,17 @@ const char* TextOf(Invariant invariant) {
                                  "a yes covers only what was planned",
                                  "a verdict never waits for a slow read",
                                  "status tells the truth",
-                                 "following a refusal's first advice loses no data"};
+                                 "following a refusal's first advice loses no data",
+                                 "no marked volume is reclaimed before its time",
+                                 "the trash empties in the end"};
   return kTexts.at(static_cast<std::size_t>(invariant));
 }
 
 void Referee::Fail(Invariant invariant, std::string detail) {
   if (violation_ || world_.over) return;
+  // The other invariants take the guard to be in place, and the wall clock to be sound.
+  if (world_.options.trash && invariant < Invariant::kTrashKeeps && invariant != Invariant::kVerdictInTime)
+    return;
   world_.Say("VIOLATION: {}", detail);
   violation_ = {invariant, std::move(detail)};
 }

@@ -29,6 +29,8 @@ enum class Invariant : std::uint8_t {
   kVerdictInTime,
   kStatusIsTrue,
   kAdviceLosesNoData,
+  kTrashKeeps,
+  kTrashEmpties,
 };
 
 const char* TextOf(Invariant invariant);

@@ -6,6 +6,7 @@
 #include "tests/simulation/agent/api_server.h"
 #include "tests/simulation/agent/encoding.h"
 #include "tests/simulation/agent/link.h"
+#include "tests/simulation/agent/trash_api.h"
 
 namespace belay::simulation {
 namespace {
@@ -29,6 +30,7 @@ const std::string& Discovery(bool core, bool with_orders) {
     return R"({"kind":"APIGroupDiscoveryList","items":[)" + groups + "]}";
   };
   static const std::string kCore = list(Group("", {{"ConfigMap", "configmaps"},
+                                                   {"Namespace", "namespaces"},
                                                    {"PersistentVolumeClaim", "persistentvolumeclaims"},
                                                    {"PersistentVolume", "persistentvolumes"},
                                                    {"Pod", "pods"}}));
@@ -57,6 +59,8 @@ Kind KindOf(std::string_view plural, std::string_view ns) {
       {"nodes", Kind::kNode},
       {"deletepermits", Kind::kPermit},
       {"releasepolicies", Kind::kPolicy},
+      {"validatingadmissionpolicies", Kind::kHoldPolicy},
+      {"validatingadmissionpolicybindings", Kind::kHoldBinding},
       {"leases", Kind::kLease},
       {"bundledeployments", Kind::kBundleDeployment},
       {"clustersummaries", Kind::kClusterSummary},
@@ -177,6 +181,11 @@ class Call {
   }
 
   absl::Status Write(std::string& answer) const {
+    if (auto written = world_.options.trash ? WriteForTrash(world_, kind_, std::string(name_), request_)
+                                            : std::nullopt) {
+      BELAY_ASSIGN_OR_RETURN(answer, *std::move(written));
+      return absl::OkStatus();
+    }
     if (kind_ == Kind::kApplication) return absl::OkStatus();
     if (kind_ == Kind::kRecord && request_.method != "DELETE") return WriteRecord();
     BELAY_ASSIGN_OR_RETURN(const nlohmann::json body, ParseJson(request_.body));

@@ -40,6 +40,15 @@ std::optional<core::Review> RecordReview(const Admission& request, runtime::Inve
   return core::Review{core::review::UpdateRecord{before(), Decode(after)}};
 }
 
+std::optional<admission::Deletion> DeletionOf(const Cluster& cluster, const Admission& request) {
+  if (request.before && request.after && request.after->status == HelmStatus::kUninstalling &&
+      request.before->status != HelmStatus::kUninstalling)
+    return admission::Deletion{MetadataOf(*request.before), kKey, request.client.name};
+  if (request.part == kPartCount || request.verb != core::Verb::kDelete || request.object.terminating)
+    return std::nullopt;
+  return admission::Deletion{cluster.Read(request.part), std::nullopt, request.client.name};
+}
+
 }  // namespace
 
 void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds timeout,
@@ -73,8 +82,16 @@ void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds
 }
 
 void ReviewAsValues(const Cluster& cluster, const Admission& request, Milliseconds timeout,
-                    runtime::Inventory& inventory, OnVerdict on_verdict) {
+                    runtime::Inventory& inventory, const admission::BeforeDeletion& before_deletion,
+                    OnVerdict on_verdict) {
   constexpr Milliseconds kTimeInTransit{500};
+  if (auto deletion = before_deletion ? DeletionOf(cluster, request) : std::nullopt) {
+    deletion->deadline = Clock::now() + timeout - kTimeInTransit;
+    on_verdict = [before_deletion, deletion, answer = std::move(on_verdict)](const Verdict& verdict) {
+      if (verdict.refused) return answer(verdict);
+      before_deletion(*deletion, [answer](const absl::Status& copied) { answer({.refused = !copied.ok()}); });
+    };
+  }
   const bool is_record = request.part == kPartCount;
   // The API server adds the UID to anyone's deletion of a CRD.
   const bool by_belay = request.client.is_belay() && request.part != kCrd;

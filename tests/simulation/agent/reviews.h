@@ -14,6 +14,7 @@ void ReviewAsJson(const Cluster& cluster, const Admission& request, Milliseconds
                   admission::Webhook& webhook, OnVerdict on_verdict);
 // What the webhook would make of that, to the inventory.
 void ReviewAsValues(const Cluster& cluster, const Admission& request, Milliseconds timeout,
-                    runtime::Inventory& inventory, OnVerdict on_verdict);
+                    runtime::Inventory& inventory, const admission::BeforeDeletion& before_deletion,
+                    OnVerdict on_verdict);
 
 }  // namespace belay::simulation

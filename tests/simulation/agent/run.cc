@@ -4,6 +4,7 @@
 #include "tests/simulation/agent/api_server.h"
 #include "tests/simulation/agent/mishaps.h"
 #include "tests/simulation/agent/people.h"
+#include "tests/simulation/agent/trash_story.h"
 
 namespace belay::simulation {
 namespace {
@@ -167,10 +168,13 @@ void PrintWithTime(const std::string& line) {
 
 }  // namespace
 
-std::optional<Violation> RunSeed(std::uint64_t seed, Tally& tally, bool trace) {
-  World world({.seed = seed, .as_json = seed % kJsonEvery == 0, .print = trace ? PrintWithTime : nullptr},
+std::optional<Violation> RunSeed(std::uint64_t seed, bool trash, Tally& tally, bool trace) {
+  World world({.seed = seed,
+               .as_json = seed % kJsonEvery == 0,
+               .trash = trash,
+               .print = trace ? PrintWithTime : nullptr},
               tally);
-  world.Run([&] { Story(world).Tell(); });
+  world.Run([&] { trash ? TellTrashStory(world) : Story(world).Tell(); });
   return world.referee.violation();
 }
 

@@ -9,7 +9,7 @@
 
 namespace belay::simulation {
 
-// The seed alone decides what happens. With `trace`, each step is printed.
-std::optional<Violation> RunSeed(std::uint64_t seed, Tally& tally, bool trace);
+// The seed alone decides what happens. With `trace`, each step is printed. `trash` picks the trash's story.
+std::optional<Violation> RunSeed(std::uint64_t seed, bool trash, Tally& tally, bool trace);
 
 }  // namespace belay::simulation

@@ -9,6 +9,7 @@
 #include "tests/simulation/agent/advice.h"
 #include "tests/simulation/agent/api_server.h"
 #include "tests/simulation/agent/people.h"
+#include "tests/simulation/agent/trash_people.h"
 
 namespace belay::simulation {
 namespace {
@@ -60,11 +61,11 @@ class Interpreter {
 
   void Do(const std::string& line) {
     static const std::map<std::string, void (Interpreter::*)(Command&)> kVerbs = {
-        {"start", &Interpreter::Start},         {"agent", &Interpreter::AgentDoes},
-        {"engine", &Interpreter::EngineDoes},   {"helm", &Interpreter::Helm},
-        {"kubectl", &Interpreter::Kubectl},     {"belay", &Interpreter::Belay},
-        {"world", &Interpreter::WorldDoes},     {"status", &Interpreter::Status},
-        {"follow-advice", &Interpreter::Follow}};
+        {"start", &Interpreter::Start},       {"agent", &Interpreter::AgentDoes},
+        {"engine", &Interpreter::EngineDoes}, {"helm", &Interpreter::Helm},
+        {"kubectl", &Interpreter::Kubectl},   {"belay", &Interpreter::Belay},
+        {"world", &Interpreter::WorldDoes},   {"status", &Interpreter::Status},
+        {"volume", &Interpreter::VolumeGets}, {"follow-advice", &Interpreter::Follow}};
     Command command(line);
     background_ = command.Flag("&");
     const bool quiet = command.Flag(">/dev/null");
@@ -91,6 +92,7 @@ class Interpreter {
   }
 
   void Start(Command& command) {
+    command.Flag("--trash");
     SetUpEngine(world_,
                 command.empty() ? EngineKind::kNone : Named<EngineKind>(kEngineNames, command.Word()));
     StartAgent();
@@ -108,6 +110,7 @@ class Interpreter {
         if (request.part == part) world.agent.Crash();
       };
     }
+    if (command.Flag("loses-journal")) return world_.agent.LoseJournal();
     if (command.Flag("starts")) return StartAgent();
     if (command.Flag("has")) {
       const auto fault = Named<Fault>(kFaultNames, command.Word());
@@ -174,12 +177,23 @@ class Interpreter {
       spec.set_abandon_blocked(command.Flag("--abandon-blocked"));
       question_ = PlanDelete(world_, spec);
       status = command.Flag("--yes") && question_.ok() ? AnswerYes(world_, *question_) : question_.status();
+    } else if (command.Flag("trash") && command.Flag("empty")) {
+      status = BelayEmptyTrash(world_, {});
+    } else if (command.Flag("restore")) {
+      status = BelayRestore(world_, command.Object());
     } else if (command.Flag("yes")) {
       status = AnswerYes(world_, question_.value());
     }
     // An operation that began has said how it ended.
     if (!status.ok() && output.find("belay begins", before) == std::string::npos)
       world_.Say("belay: {}", Message(status));
+  }
+
+  void VolumeGets(Command& command) {
+    constexpr std::array<std::string_view, 3> kDeeds = {"retained", "deleted", "claimed"};
+    const std::string name = command.Word();
+    std::array{RetainVolume, DeleteVolume, ClaimVolumeAgain}.at(Named<std::size_t>(kDeeds, command.Word()))(
+        world_, name);
   }
 
   void Follow(Command& /*command*/) {
@@ -202,6 +216,16 @@ class Interpreter {
       world_.cluster.bound_claim = command.Object();
     } else if (what == "waits") {
       world_.scheduler.Sleep(Seconds(command.Number()));
+    } else if (what == "skips") {
+      world_.Skip(Seconds(command.Number()));
+    } else if (what == "clock-jumps") {
+      JumpWallClock(world_, Seconds(command.Number()));
+    } else if (what == "storage-stalls") {
+      world_.storage.Stall(Seconds(command.Number()));
+    } else if (what == "breaks-glass") {
+      BreakGlass(world_, true);
+    } else if (what == "retention") {
+      SetRetention(world_, Seconds(command.Number()));
     } else if (what == "policy") {
       SetPolicy(world_, {.teardown = {.unattended = command.Flag("unattended")},
                          .auto_rollback = command.Flag("autoRollback")});
@@ -220,6 +244,8 @@ class Interpreter {
     Chart live;
     for (std::size_t part = 0; part < live.size(); ++part) live[part] = cluster.objects.at(part).exists();
     world_.Say("records [{} ], objects {}", records, NamesIn(live));
+    for (const auto& [name, volume] : world_.storage.volumes())
+      world_.Say("{}: {}, {}, labelled \"{}\"", name, volume.phase, volume.policy, volume.label());
     if (!world_.agent.up()) return;
     const ReleaseSnapshot snapshot = world_.agent.Status();
     const core::Diagnosis diagnosis = core::Diagnose(snapshot);
@@ -241,7 +267,11 @@ std::string Replay(const std::string& text, bool& sound) {
     for (const auto& line : absl::StrSplit(said, '\n'))
       interpreter->output += "  " + std::string(line) + "\n";
   };
-  World world({.scripted = true, .as_json = true, .print = print}, tally);
+  World world({.scripted = true,
+               .as_json = true,
+               .trash = text.find("start --trash") != std::string::npos,
+               .print = print},
+              tally);
   Interpreter own(world);
   interpreter = &own;
   std::string replayed;

@@ -79,7 +79,7 @@ void FiberScheduler::Take(Turn turn) {
 }
 
 Time FiberScheduler::WallTime() {
-  return Time(Seconds(1'700'000'000) + std::chrono::floor<Seconds>(now_ - kStart));
+  return Time(Seconds(1'700'000'000) + wall_offset_ + std::chrono::floor<Seconds>(now_ - kStart));
 }
 
 void FiberScheduler::Post(std::function<void()> task, Clock::duration delay) {

@@ -35,6 +35,9 @@ class FiberScheduler final : public Scheduler {
   void Sleep(Clock::duration length) { Suspend(now_ + length); }
   // Sets the clock ahead. Each timer that it passes fires late.
   void Skip(Clock::duration length) { now_ += length; }
+  // The steady clock and the timers go on as before.
+  void JumpWallClock(Seconds length) { wall_offset_ += length; }
+  Seconds wall_offset() const { return wall_offset_; }
 
   // Cheaper than Until for a long wait.
   Fiber* current() const { return current_; }
@@ -66,6 +69,7 @@ class FiberScheduler final : public Scheduler {
 
   Random* const order_;
   Clock::time_point now_ = kStart;
+  Seconds wall_offset_{};
   std::vector<std::function<void()>> tasks_;
   std::vector<Turn> runnable_;
   std::priority_queue<Timer> timers_;

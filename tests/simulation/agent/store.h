@@ -25,6 +25,8 @@ enum class Kind : std::uint8_t {
   kNode,
   kPermit,
   kPolicy,
+  kHoldPolicy,
+  kHoldBinding,
   kOther,  // There are none.
   // The engines' own.
   kFleetSecret,

@@ -68,6 +68,35 @@ enum class Seen : std::uint8_t {
   kTeardownBlockedByHook,
   kTeardownBlockedByObject,
   kTeardownAbandoned,
+  // The trash's story.
+  kDeletedByPermit,
+  kDeletedByAnnotation,
+  kDeletedWithNoGuard,
+  kDeletedByController,
+  kClockJumped,
+  kVolumeMarked,
+  kVolumeUnmarked,
+  kVolumePatchConflicted,
+  kCrashedAtPatch,
+  kMarkedLost,
+  kMarkedLostWithNoAgent,
+  kMarkedLostWithNoGuard,
+  kMarkedLostWhileDeleted,
+  kVolumeHeld,
+  kUnjudgedHeld,
+  kVolumeTakenOver,
+  kVolumeClaimedAgain,
+  kVolumeGivenUp,
+  kVolumeRestored,
+  kVolumeDisplaced,
+  kKeptToTheEve,
+  kErasedInTime,
+  kErasedAfterJump,
+  kErasedAfterRemaking,
+  kErasedOnRequest,
+  kErasedUnmarked,
+  kSparedForOwner,
+  kSparedUnjournaled,
 };
 
 // In the order of Seen. docs/security.md states each LIMIT.
@@ -132,8 +161,41 @@ inline constexpr auto kSeenNames = std::to_array<std::string_view>({
     "teardown blocked by a hook",
     "teardown blocked by an object",
     "teardown abandoned an object",
+    "deletion under a permit",
+    "deletion with the break-glass annotation",
+    "deletion with the guard deleted",
+    "deletion by an operator or the garbage collector",
+    "wall clock jumped",
+    "volume marked",
+    "volume unmarked",
+    "patch of a volume met a newer version",
+    "agent crashed as it patched a volume",
+    "marked volume lost its claim",
+    "marked volume lost its claim with the agent down",
+    "marked volume lost its claim with the guard deleted",
+    "marked volume lost its claim after its own deletion",
+    "hold kept a marked volume",
+    "hold kept an unjudged volume",
+    "volume taken over",
+    "volume claimed again by hand",
+    "volume left the trash as Retain, with a new claim",
+    "volume restored",
+    "volume moved out of a restore's way",
+    "disk still there seconds before its time",
+    "disk erased after its time",
+    "disk erased after its time, with the wall clock wrong",
+    "LIMIT: disk erased after its time, whose Retain or keep mark went with a volume deleted in the trash",
+    "disk erased by trash empty",
+    "disk erased that was not marked",
+    "disk spared for its owner's Retain",
+    "disk spared whose entry in the journal may be lost",
 });
-static_assert(kSeenNames.size() == static_cast<std::size_t>(Seen::kTeardownAbandoned) + 1);
+static_assert(kSeenNames.size() == static_cast<std::size_t>(Seen::kSparedUnjournaled) + 1);
+
+inline bool IsInStory(Seen what, bool trash) {
+  const bool in_both = what >= Seen::kAgentCrashed && what <= Seen::kWebhookTimedOut;
+  return in_both || (what >= Seen::kDeletedByPermit) == trash;
+}
 
 using Tally = std::array<std::uint64_t, kSeenNames.size()>;
 

@@ -14,6 +14,7 @@
 #include "tests/simulation/agent/referee.h"
 #include "tests/simulation/agent/store.h"
 #include "tests/simulation/agent/tally.h"
+#include "tests/simulation/agent/trash_referee.h"
 
 namespace belay::simulation {
 
@@ -44,6 +45,8 @@ struct World {
     // Records and reviews reach the agent as JSON, through its own source and webhook. Otherwise as values,
     // which is several times as fast.
     bool as_json = false;
+    // The agent keeps a trash, and each claim gets a volume from Storage.
+    bool trash = false;
     std::function<void(const std::string&)> print;
   };
 
@@ -81,8 +84,11 @@ struct World {
   FiberScheduler scheduler{options.scripted ? nullptr : &random};
   Tally& tally;
   std::function<void(const Admission&)> on_request;  // It must not block.
-  bool calm = false;                                 // The mishaps are over.
+  // Called once, as the agent's next patch of a volume arrives. It must not block.
+  std::function<void(const std::string& name)> on_volume_patch;
+  bool calm = false;  // The mishaps are over.
   bool over = false;
+  bool holds_unjudged = false;  // At the agent's next start.
   Outcome hooks = Outcome::kChance;
   Outcome workloads = Outcome::kChance;
   std::array<Clock::time_point, kFaultNames.size()> fault_ends{};
@@ -90,8 +96,10 @@ struct World {
   int reviews = 0;          // Those that wait for the webhook.
   Cluster cluster;
   Store store{cluster, scheduler};
+  Storage storage{*this};
   Engine engine;
   Referee referee{*this};
+  TrashReferee trash_referee{*this};
   Agent agent{*this};
   Client controller{.name = "engine", .role = Role::kEngine};
   Client alice{.name = "alice", .local = true};

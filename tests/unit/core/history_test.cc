@@ -139,12 +139,17 @@ TEST_F(Classification, LevelsRiseByThemselvesAndALaterManifestLowersNone) {
             "Protected -> Observed");
 }
 
-TEST_F(Classification, BelayNeverGuardsItself) {
+TEST_F(Classification, BelayGuardsItselfOnlyByAPolicyThatNamesItsNamespace) {
   release.key.ns = kSystemNamespace;
-  settings.level = Level::kProtected;
   Deploy(Chart({kClaim}));
   EXPECT_EQ(release.level, Level::kObserved);
-  EXPECT_FALSE(GuardsData(release.key, settings));
+  for (const std::string pattern : {kSystemNamespace, "*", "belay-*"}) {
+    const Policy policy{.namespaces = {pattern}, .settings = {.level = Level::kProtected}};
+    settings = ResolveSettings(std::vector{policy}, release);
+    See({});
+    EXPECT_EQ(release.level, pattern == kSystemNamespace ? Level::kProtected : Level::kObserved) << pattern;
+    EXPECT_EQ(GuardsData(release.key, settings), pattern == kSystemNamespace) << pattern;
+  }
 }
 
 TEST_F(Classification, OfThePoliciesThatSelectItTheSaferWins) {

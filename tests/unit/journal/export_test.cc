@@ -173,6 +173,8 @@ TEST_F(ExportTest, TooManyRevisionsOrEventsAreRefused) {
   for (int i = 0; i <= kMaxEventsPerRelease; ++i) events += "{\"event\":{}}\n";
   ExpectError(Import(header + R"({"release":{"revisions":[)" + revisions + "]}}"), kInvalidArgument,
               "more than 10000 revisions");
+  ExpectError(Import(header + R"({"release":{"trash":{"points":[{"number":1000001}]}}})"), kInvalidArgument,
+              "more than 1000000 restore points");
   ExpectError(Import(header + events), kInvalidArgument, "more than 1000 events");
 }
 

@@ -79,12 +79,21 @@ TEST(Metrics, EverySeriesExistsAtZeroFromTheStart) {
                                                {"belay_journal_errors_total", 1},
                                                {"belay_journal_healthy", 1},
                                                {"belay_journal_size_bytes", 1},
-                                               {"belay_operations_total", 24},
+                                               {"belay_operations_total", 32},
                                                {"belay_policy_entries_left_out", 1},
                                                {"belay_policy_write_failed", 1},
                                                {"belay_ready", 1},
                                                {"belay_releases", 33},
                                                {"belay_repairs_total", 3},
+                                               {"belay_self_protected", 1},
+                                               {"belay_trash_bytes", 2},
+                                               {"belay_trash_enabled", 1},
+                                               {"belay_trash_held_volumes", 1},
+                                               {"belay_trash_hold_in_force", 1},
+                                               {"belay_trash_last_unpermitted_timestamp_seconds", 1},
+                                               {"belay_trash_next_unpermitted_expiry_timestamp_seconds", 1},
+                                               {"belay_trash_stuck_volumes", 1},
+                                               {"belay_trash_volumes", 2},
                                                {"belay_webhook_abandoned_total", 1}};
   EXPECT_EQ(series, expected);
 }

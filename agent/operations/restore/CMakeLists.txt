@@ -1,0 +1,1 @@
+belay_library(restore belay_apply)

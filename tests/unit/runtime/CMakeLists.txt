@@ -1,0 +1,1 @@
+belay_test(runtime belay_runtime)

@@ -7,7 +7,10 @@ image:
 # audit reports refusals and repairs without making them, and has no right to repair.
 mode: enforce
 
-# Where the pod runs. The Helm release itself stays in belay-system, which belay never guards.
+# While Protected releases or trashed volumes exist, uninstalling belay or deleting belay-system needs a permit.
+protectSelf: false
+
+# Where the pod runs. The Helm release itself stays in belay-system.
 namespace: ""
 
 # Set one of the first three. The storage must not come from a release that belay guards.
@@ -24,6 +27,10 @@ features:
   changes: true  # apply, rollback, recover, permit, let-go and delete through the agent, as the caller.
   unattended: false  # Teardowns and rollbacks that a ReleasePolicy asks for, and of permitted Argo CD Applications.
   tunnel: true  # The command line reaches the agent through the API server.
+  trash: true  # A Protected release's volume is kept for 3 days after it loses its claim. Off in audit mode.
+
+trash:
+  holdUnjudged: false  # Also keeps volumes that the agent has not judged yet, such as those made while it was down.
 
 argocd:
   namespace: argocd

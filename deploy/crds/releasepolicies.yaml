@@ -47,7 +47,9 @@ spec:
                       maxItems: 256
                       items: {type: string, minLength: 1, maxLength: 253}
                 level:
-                  description: Replaces the level that belay would choose. Below Protected, data objects are not guarded.
+                  description: >-
+                    Replaces the level that belay would choose. Below Protected, data objects are not guarded. A release
+                    in belay-system is guarded only by a policy whose selector.namespaces names belay-system literally.
                   type: string
                   enum: [Protected, Managed, Observed]
                 autoRepair:
@@ -73,6 +75,32 @@ spec:
                     properties:
                       group: {type: string, maxLength: 253}
                       kind: {type: string, minLength: 1, maxLength: 63}
+                trash:
+                  description: >-
+                    What becomes of a Protected release's volume that loses its claim. Where policies disagree, the one
+                    that keeps it longer wins.
+                  type: object
+                  properties:
+                    enabled:
+                      description: When false, the volume is reclaimed at once, as its reclaim policy says. The default is true.
+                      type: boolean
+                    keepFor:
+                      description: >-
+                        How long the volume is kept, from 1s to 3650d, such as 90s, 12h, 1h30m, 7d or 1d12h. The default
+                        is 3d.
+                      type: string
+                      maxLength: 40
+                      pattern: ^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$
+                      x-kubernetes-validations:
+                        # Rules run even when the pattern has failed. Nine digits cannot overflow.
+                        - rule: >-
+                            self.matches('^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$') &&
+                            self.matches('[1-9]') &&
+                            int('0' + self.find('[0-9]+d').replace('d', '')) * 86400 +
+                            int('0' + self.find('[0-9]+h').replace('h', '')) * 3600 +
+                            int('0' + self.find('[0-9]+m').replace('m', '')) * 60 +
+                            int('0' + self.find('[0-9]+s').replace('s', '')) <= 3650 * 86400
+                          message: must be from 1s to 3650d, in whole numbers and in the order d, h, m, s, such as 90s, 1h30m or 7d
                 teardown:
                   description: What a delete cannot learn from the cluster. See docs/teardown.md.
                   type: object

@@ -4,5 +4,6 @@ hosted:
   kubeconfigSecret: tenant1-kubeconfig
   # With Sveltos, name the cluster instead, and belay also reads what Sveltos wants:
   # sveltosCluster: capi/tenant1/tenant1
+protectSelf: true
 journal:
   storageClassName: local-path

@@ -8,5 +8,6 @@ argocd:
 features:
   # Without it, a permitted Application that holds data stays until someone runs `belay delete`.
   unattended: true
+protectSelf: true
 journal:
   storageClassName: local-path

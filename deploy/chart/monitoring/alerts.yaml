@@ -72,3 +72,42 @@ groups:
         annotations:
           summary: belay cannot read what an engine wants, so it holds that engine's releases.
           runbook: docs/runbooks.md#belayadapterblind
+      # The window bridges a restart, here and in the next. A timestamp of 0 stands for none.
+      - alert: BelayDataTrashed
+        expr: >-
+          time() - (max by (cluster, job) (max_over_time(belay_trash_last_unpermitted_timestamp_seconds[5m])) > 0) < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: A volume lost its claim, and nobody had permitted that. Its data is in the trash.
+          runbook: docs/runbooks.md#belaydatatrashed
+      - alert: BelayTrashExpiring
+        expr: >-
+          (max by (cluster, job) (max_over_time(belay_trash_next_unpermitted_expiry_timestamp_seconds[5m])) > 0)
+          - time() < 86400
+        labels: {severity: critical}
+        annotations:
+          summary: Data that entered the trash without a permit will be erased within a day.
+          runbook: docs/runbooks.md#belaytrashexpiring
+      # Every expiry counts for a moment.
+      - alert: BelayTrashExpiryStuck
+        expr: max by (cluster, job) (belay_trash_stuck_volumes) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A volume in the trash is past its time or cannot expire, or was freed and has not been erased.
+          runbook: docs/runbooks.md#belaytrashexpirystuck
+      # Every loss counts for a moment, until the agent has taken the volume over.
+      - alert: BelayVolumesHeld
+        expr: max by (cluster, job) (belay_trash_held_volumes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Only the admission policy keeps some volumes, which slows the binding of every claim in the cluster.
+          runbook: docs/runbooks.md#belayvolumesheld
+      - alert: BelayTrashNotInForce
+        expr: min by (cluster, job) (belay_trash_hold_in_force) == 0 and max by (cluster, job) (belay_trash_enabled) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The trash's hold is not in force, so a volume that loses its claim may be erased at once.
+          runbook: docs/runbooks.md#belaytrashnotinforce

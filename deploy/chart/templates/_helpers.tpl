@@ -15,6 +15,26 @@
 {{ include "belay.name" . }}{{ if include "belay.hosted" . }}.{{ include "belay.namespace" . }}{{ end }}
 {{- end }}
 
+{{/* After `helm upgrade --reuse-values`, a value that the older chart lacked is absent. */}}
+{{- define "belay.trashFeature" -}}
+{{ if dig "trash" true .Values.features }}true{{ end }}
+{{- end }}
+
+{{- define "belay.trashOn" -}}
+{{ if eq .Values.mode "enforce" }}{{ include "belay.trashFeature" . }}{{ end }}
+{{- end }}
+
+{{/* The hold outlives the feature, and the agent needs the same rights to remove it safely. */}}
+{{- define "belay.trashRights" -}}
+{{- $version := "admissionregistration.k8s.io/v1" -}}
+{{- $kind := "ValidatingAdmissionPolicyBinding" -}}
+{{- if include "belay.trashOn" . -}}
+true
+{{- else if .Capabilities.APIVersions.Has (print $version "/" $kind) -}}
+{{ if lookup $version $kind "" "belay-trash" }}true{{ end }}
+{{- end -}}
+{{- end }}
+
 {{- define "belay.selector" -}}
 app.kubernetes.io/name: belay
 app.kubernetes.io/instance: {{ quote .Release.Name }}
@@ -39,6 +59,9 @@ labels:
       (print "--keep-revisions=" (int .Values.journal.keepRevisions))
       (print "--certificate-lifetime=" .Values.certificateLifetime) -}}
 {{- if .Values.journal.keySecret }}{{ $args = append $args "--journal-key-file=/etc/belay/key/journal.key" }}{{ end -}}
+{{- if not (include "belay.trashFeature" .) }}{{ $args = append $args "--trash=off" -}}
+{{- else if (.Values.trash).holdUnjudged }}{{ $args = append $args "--hold-unjudged" }}{{ end -}}
+{{- if .Values.protectSelf }}{{ $args = append $args "--protect-self" }}{{ end -}}
 {{- $args = append $args (print "--argocd-namespace=" .Values.argocd.namespace) -}}
 {{- range .Values.argocd.clusterNames }}{{ $args = append $args (print "--argocd-cluster=" .) }}{{ end -}}
 {{- if .Values.argocd.kubeconfigSecret }}{{ $args = append $args "--argocd-kubeconfig=/etc/belay/hub/value" }}{{ end -}}

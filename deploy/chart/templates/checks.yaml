@@ -7,5 +7,5 @@
 {{- fail "set hosted.sveltosCluster or hosted.kubeconfigSecret, not both" }}
 {{- end }}
 {{- if and (not (include "belay.hosted" .)) (ne .Release.Namespace "belay-system") }}
-{{- fail "install belay with -n belay-system, so that it never guards itself; the value `namespace` moves its pod" }}
+{{- fail "install belay with -n belay-system, where the agent looks for its own release; the value `namespace` moves its pod" }}
 {{- end }}

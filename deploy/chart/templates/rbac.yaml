@@ -4,7 +4,7 @@ metadata:
   {{- include "belay.metadata" . | nindent 2 }}
 {{- if not (include "belay.hosted" .) }}
 ---
-# It owns what the agent creates, so that Kubernetes removes the guard with the chart, agent or no agent.
+# It owns the guard, so that Kubernetes removes that with the chart, agent or no agent. The trash's hold has no owner.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -47,6 +47,14 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [watch, patch, delete]}
   # To have Argo CD go on with a deletion that was held.
   - {apiGroups: [argoproj.io], resources: [applications], verbs: [patch]}
+  {{- end }}
+  {{- if include "belay.trashRights" . }}
+  # The trash, and the admission policy that holds volumes for it.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [watch, patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [belay-trash]
+    verbs: [create, patch, delete, watch]
   {{- end }}
   {{- if .Values.features.changes }}
   - {apiGroups: [""], resources: [users, groups, serviceaccounts], verbs: [impersonate]}

@@ -15,6 +15,7 @@ spec:
             - --grpc-listen=:7443
             - --metrics-listen=:9464
             - --tunnel
+            - --protect-self
           # No readiness probe: the pod's readiness is Fleet's.
           livenessProbe:
             httpGet: {path: /healthz, port: 9464}

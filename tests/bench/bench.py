@@ -20,13 +20,17 @@ from harness.belay import Agents, remove_guard
 from harness.helm import Helm, Release, encode_record
 from harness.kube import Cluster, Kube
 from harness.process import eventually
+from harness.provisioners import scratch_folder
 from harness.users import client_certificate, write_kubeconfig
 from records import copy_release, store_stateful_release, write_chart
 from verdicts import CALLERS, install_claims, passing_deletes, refused_deletes
+from volumes import Volumes
 
 REVISIONS = 5
 FULL = {"releases": 200, "fields": 90, "idle_seconds": 10, "burst_pairs": 16, "upgrade_pairs": 60}
+FULL |= {"held": (10, 100, 1000), "held_probes": 8, "volume_pairs": 50}
 SMOKE = {"releases": 2, "fields": 0, "idle_seconds": 1, "burst_pairs": 2, "upgrade_pairs": 2}
+SMOKE |= {"held": (10,), "held_probes": 1, "volume_pairs": 2}
 
 
 def report(measure, result):
@@ -315,8 +319,68 @@ def ledger(size):
             state.agents.clear()
 
 
+@contextmanager
+def volumes():
+    with scratch_folder() as disks, control_plane() as (folder, cluster):
+        kube = Kube(cluster)
+        agents = Agents(cluster, kube, lambda: Path(tempfile.mkdtemp(dir=folder)))
+        try:
+            yield Volumes(cluster, kube, agents.make(), disks)
+        finally:
+            agents.clear()
+
+
+def trash(size):
+    """Two control planes, each with an agent. One gets the volumes, and its peer has none."""
+    count = size.held[-1]
+
+    def compare(situation):
+        # The pairs span two of the controller manager's rounds over all volumes.
+        ours, theirs = in_pairs(size.volume_pairs, full.bind_and_reclaim, peer.bind_and_reclaim)
+        for verb, taken, usual in zip(("binding", "reclaiming"), zip(*ours), zip(*theirs)):
+            means = f"{statistics.mean(taken) / statistics.mean(usual):.2f}× by the means"
+            report(f"{verb} a volume, {situation}", f"{statistics.median(taken) * 1000:.0f} ms, {ratio(taken, usual)}; {means}")
+
+    def start_and_label(label):
+        taken = seconds(lambda: (full.agent.launch(), full.await_label(label)))
+        full.agent.await_ready()
+        return f"{taken:.1f} s from the agent's start, {cpu_seconds(full.agent.process.pid):.1f} s of CPU"
+
+    def resident(side):
+        return f"{side.agent.mebibytes('VmRSS'):.0f} MiB steady, {side.agent.mebibytes('VmHWM'):.0f} MiB peak"
+
+    with volumes() as full, volumes() as peer:
+        for side in (full, peer):
+            side.agent.start()
+            side.restart_controllers(default_rate=True)
+        compare("with both trashes empty")
+
+        full.agent.stop()
+        full.restart_controllers(default_rate=False)
+        created = seconds(lambda: full.fill(count))
+        report(f"creating and binding {count:,} claims and volumes", f"{created:.1f} s")
+        report("marking them", f"{start_and_label('marked')}; {resident(full)}")
+
+        full.agent.stop()
+        full.restart_controllers(default_rate=True)
+        for held in size.held:
+            full.lose_claims(held)
+            with ThreadPoolExecutor(2) as pool:
+                taken, usual = pool.map(lambda side: side.staggered_bindings(size.held_probes), (full, peer))
+            times = (f"median {statistics.median(each):.2f} s, slowest {max(each):.2f} s" for each in (taken, usual))
+            report(f"binding a volume, with {held:,} that only the policy holds", "; with none: ".join(times))
+
+        report("taking them over", start_and_label("trashed"))
+        full.restart_controllers(default_rate=False)
+        full.await_released()
+        full.restart_controllers(default_rate=True)
+        compare(f"with {count:,} in the trash")
+        report("resident memory with them", f"{resident(full)}; with none: {resident(peer)}")
+        assert len(json.loads(full.agent.cli.run("trash", "-A", "-o", "json").stdout)["volumes"]) == count
+
+
 def main():
-    sharing_a_cluster, others = [start, refusals, memory, restart], [upgrade, policy, scale, ledger]
+    sharing_a_cluster, others = [start, refusals, memory, restart], [upgrade, policy, scale, ledger, trash]
     names = [section.__name__ for section in sharing_a_cluster + others]
     parser = argparse.ArgumentParser(prog="bench")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(names)}; default: all")

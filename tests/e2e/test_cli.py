@@ -187,7 +187,7 @@ def test_bash_completes_commands_and_releases(agent, belay, protected):
         script = 'source <("$0" completion bash); COMP_LINE="$0 $1"; COMP_POINT=${#COMP_LINE}; _belay'
         return run(["bash", "-c", script + '; echo "${COMPREPLY[@]}"', BELAY, line], belay.env).stdout.split()
 
-    assert complete("r") == ["recover", "rollback"]
+    assert complete("r") == ["recover", "restore", "rollback"]
     assert complete(f"history --namespace={protected.ns} ") == [protected.name]
 
 

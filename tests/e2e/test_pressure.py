@@ -23,7 +23,7 @@ from test_guard import assert_uninstall_changes_nothing
 from harness.belay import assert_refused
 from harness.helm import Release
 from harness.process import BELAY, eventually
-from harness.proxy import Proxy
+from harness.proxy import proxy
 
 OBJECTS = int(os.environ.get("BELAY_TEST_PRESSURE_OBJECTS", "1500"))
 RELEASES = int(os.environ.get("BELAY_TEST_PRESSURE_RELEASES", "40"))
@@ -171,13 +171,6 @@ def test_helm_prints_why_an_uninstall_was_refused(agent, release, hooks, flags):
 
 
 # Slow reads.
-
-
-@pytest.fixture
-def proxy(cluster):
-    proxy = Proxy(cluster)
-    yield proxy
-    proxy.close()
 
 
 class SlowReads:

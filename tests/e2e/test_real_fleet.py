@@ -10,48 +10,15 @@ from harness.engines import (
     await_engine,
     await_guarded,
     await_unlocked,
-    from_environment,
-    installed,
-    read_crds,
     set_policy,
 )
-from harness.fleet import FleetAgent, Upstream
+from harness.fleet import CURRENT, OLD, fleet_crds, new_fleet, start_belay
 from harness.helm import Release
 from harness.process import eventually
 
-OLD, CURRENT = "BELAY_TEST_FLEET_AGENT_0_14_3", "BELAY_TEST_FLEET_AGENT"
 LONG_NAME = "platform-infrastructure-clusters-production-storage-longhorn"
 SHORTENED = "platform-infrastructure-clusters-production-sto-b9c1e"
 HOOKED = {"pvc": True, "hooks": {"pre-delete": "Job"}}
-
-
-@pytest.fixture(scope="module")
-def crds(kube):
-    with installed(kube, read_crds(from_environment("BELAY_TEST_FLEET_CRDS"))):
-        yield
-
-
-@pytest.fixture
-def new_fleet(crds, cluster, kube, ns, tmp_path, agents):
-    """new_fleet(variable) starts that agent in a namespace of its own, so that it sees this test's releases alone."""
-    agents.clear()
-    started = []
-
-    def start(variable, elect=False):
-        upstream = Upstream(cluster, kube, f"{ns}-fleet", rules=None)
-        started.append(FleetAgent(from_environment(variable), cluster, kube, upstream, tmp_path))
-        started[-1].start(elect)
-        return started[-1]
-
-    yield start
-    for fleet in started:
-        fleet.stop()
-        print(fleet.process.output[-6000:])
-
-
-@pytest.fixture
-def start_belay(new_agent, ns):
-    return lambda: new_agent("--fleet-namespace", f"{ns}-fleet")
 
 
 def deployed(fleet, release, **values):

@@ -110,7 +110,7 @@ def test_every_claim_and_volume_is_in_the_report(agent, installed, belay, kube, 
     outcome = delete(belay, release)
 
     assert outcome.gone == {"Database/main", f"{CLAIM}/owned", f"{CLAIM}/retained", f"{CLAIM}/erased"}
-    reasons = ["only when confirmed", "only when confirmed", "stays, and is bound", "is Retain", "has yet to erase it"]
+    reasons = ["only when confirmed", "only when confirmed", "stays, and is bound", "is Retain", "it is in the trash"]
     expected = dict(zip((name_of(*each) for each in (renamed, operated, *volumes)), reasons))
     assert set(outcome.kept) == set(expected) and all(why in outcome.kept[name] for name, why in expected.items())
     assert None not in live_uids(kube, renamed, operated, *volumes)

@@ -1,47 +1,179 @@
-"""Each fault happens, lasts a moment and is repaired as an operator would. The workers never pause."""
+"""Each fault happens, lasts a moment and is repaired as an operator would. The workers never pause.
 
+Faults overlap, unless they are in the same lane.
+"""
+
+import json
 import os
+import re
 import shutil
 import sqlite3
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+from harness.belay import SYSTEM
 from harness.process import eventually
+
+# The agent logs this between journaling an expiry and freeing the volume.
+EXPIRED = re.compile(r"the volume (\S+) of \S+ (\S+)/(\S+) has expired")
+# Of a restore's writes, so that the kills fall on all its steps.
+KILL_CHANCE = 0.2
+# A new agent is left alive for this long, or on a busy machine no restore would ever finish.
+CALM_SECONDS = 6
+AMBUSH_SECONDS = 12
 
 
 class Faults:
-    def __init__(self, cluster, agent, proxy, workers, ledger, generator):
-        self.cluster, self.agent, self.proxy, self.workers = cluster, agent, proxy, workers
-        self.ledger, self.random = ledger, generator
-        self.sparing = {self.kill_helm: 14, self.expire_watches: 7, self.throttle: 7, self.fill_disk: 6, self.restart_api_server: 2}
-        self.ending = {self.kill_agent: 14, self.truncate_journal: 3, self.kill_agent_and_api_server: 1}
+    def __init__(self, cluster, agent, proxy, users, ledger, generator, count):
+        self.cluster, self.agent, self.proxy, self.users = cluster, agent, proxy, users
+        self.ledger, self.random, self.count = ledger, generator, count
+        helm, watches, requests, self.agent_lane = (threading.Lock() for _ in range(4))
+        # Each has a weight and a lane. An ambush has none until it strikes.
+        self.sparing = {
+            self.kill_helm: (180, helm),
+            self.expire_one_watch: (500, watches),
+            self.expire_watches: (40, watches),
+            self.throttle: (120, requests),
+            self.fill_disk: (45, self.agent_lane),
+            self.restart_api_server: (1, self.agent_lane),
+        }
+        self.ending = {
+            self.kill_agent: (70, self.agent_lane),
+            self.kill_agent_in_restore: (200, None),
+            self.kill_agent_in_expiry: (130, None),
+            self.truncate_journal: (25, self.agent_lane),
+            self.kill_agent_and_api_server: (3, self.agent_lane),
+        }
         self.dealt, self.effects = Counter(), Counter()
+        self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(8)
+        self._ambushes, self._tried, self._failures = {}, set(), []
+        self._armed = self._revived = 0.0
+        proxy.before_answer = self._spring_ambush
+
+    @property
+    def total(self):
+        with self._lock:
+            return self.dealt.total()
 
     def deal(self, spare_agent):
-        kinds = self.sparing if spare_agent else {**self.sparing, **self.ending}
+        """Begins a fault whose lane is free, if there is one, and does not wait for its end."""
+        for failure in self._failures:
+            raise failure
+        now = time.monotonic()
+        if spare_agent or now > self._armed + AMBUSH_SECONDS:
+            self._ambushes.clear()
+        calm = spare_agent or self._ambushes or now < self._revived + CALM_SECONDS
+        kinds = self.sparing if calm else {**self.sparing, **self.ending}
+        free = [kind for kind, (_, lane) in kinds.items() if not (lane or self.agent_lane).locked()]
+        if not free:
+            return
         # A short run still meets every kind.
-        untried = [kind for kind in kinds if kind.__name__ not in self.dealt]
-        fault = untried[0] if untried else self.random.choices(list(kinds), list(kinds.values()))[0]
-        fault()
-        self.dealt[fault.__name__] += 1
-        assert self.agent.process.running, f"the agent died in {fault.__name__}"
-        self.linger(0.8)
+        untried = [kind for kind in free if kind not in self._tried]
+        fault = untried[0] if untried else self.random.choices(free, [kinds[kind][0] for kind in free])[0]
+        self._tried.add(fault)
+        if lane := kinds[fault][1]:
+            if self._enter(fault.__name__, lane):
+                self._pool.submit(self._run, fault, lane)
+        else:
+            self._armed, self._ambushes[fault.__name__] = now, fault()
 
-    def linger(self, longest=2):
+    def finish(self):
+        """Waits until every fault is repaired."""
+        self._ambushes.clear()
+        with self.agent_lane:
+            self._pool.shutdown()
+        for failure in self._failures:
+            raise failure
+
+    def _enter(self, name, lane):
+        with self._lock:
+            entered = self.dealt.total() < self.count and lane.acquire(blocking=False)
+            if entered:
+                self.dealt[name] += 1
+        if entered:
+            with (self.cluster.folder.parent / "faults.log").open("a") as log:
+                print(time.strftime("%T", time.gmtime()), name, file=log)
+        return entered
+
+    def _run(self, fault, lane):
+        try:
+            assert lane is not self.agent_lane or fault == self.revive or self.agent.process.running, "the agent has died"
+            fault()
+        except BaseException as failure:  # The harness also raises pytest's, which is no Exception.
+            self._failures.append(failure)
+        finally:
+            lane.release()
+
+    def _spring_ambush(self, method, path):
+        """The API server has answered this request, and the agent never hears of it."""
+        for name, step_of in list(self._ambushes.items()):
+            if (step := step_of(method, path)) and self._enter(name, self.agent_lane):
+                self._ambushes.pop(name, None)
+                self.agent.kill()
+                self.effects[f"kills {step}"] += 1
+                self._pool.submit(self._run, self.revive, self.agent_lane)
+
+    def linger(self, longest=0.6):
         time.sleep(self.random.uniform(0.1, 1) * longest)
 
     def kill_helm(self):
         def kill_one():
-            process = self.random.choice(self.workers).helm.process
-            return process.running and process.kill() is None and process.returncode < 0
+            running = [user.helm.process for user in self.users if user.helm.process and user.helm.process.running]
+            process = running and self.random.choice(running)
+            return process and process.kill() is None and process.returncode < 0
 
-        eventually(kill_one, timeout=120)
+        eventually(kill_one, timeout=300)
+
+    def revive(self):
+        self.linger(1.5)
+        self.agent.start()
+        self._revived = time.monotonic()
 
     def kill_agent(self):
         self.agent.kill()
-        self.linger()
-        self.agent.start()
+        self.revive()
+
+    def kill_agent_in_restore(self):
+        def step_of(method, path):
+            place = path.partition("?")[0]
+            user = next((user for user in self.users if any(part in place for part in user.restoring)), None)
+            if method == "GET" or "dryRun" in path or not user or self.random.random() > KILL_CHANCE:
+                return None
+            resource = re.search(r"/v1\w*/(?:namespaces/[^/]+/)?(\w+)", place)
+            return resource and self.is_restoring(user.release) and f"in a restore, at a write to {resource[1]}"
+
+        return step_of
+
+    def is_restoring(self, release):
+        """By the agent's own account. It cannot finish while it waits for the proxy."""
+        listed = self.agent.cli.run("operations", "list", release.name, "-n", release.ns, "-o", "json", *self.ledger.agent, expect=None)
+        operations = json.loads(listed.stdout).get("operations", []) if listed.returncode == 0 else []
+        return any((each["kind"], each["state"]) == ("restore", "STATE_RUNNING") for each in operations)
+
+    def kill_agent_in_expiry(self):
+        process, known = self.agent.process, len(self.agent.process.output)
+        before = self.random.random() < 0.5
+
+        def step_of(method, path):
+            nonlocal process, known
+            if "/persistentvolume" not in path:
+                return None
+            if self.agent.process is not process:
+                process, known = self.agent.process, 0
+            place, log = path.partition("?")[0], process.output
+            for volume, ns, claim in EXPIRED.findall(log, known):
+                # Its last look for the claim comes just before the write.
+                if before and method == "GET" and place.endswith(f"/{ns}/persistentvolumeclaims/{claim}"):
+                    return "in an expiry, before the volume is freed"
+                if method == "PATCH" and place.endswith(f"/{volume}"):
+                    known = len(log)
+                    return not before and "in an expiry, as the volume is freed"
+            return None
+
+        return step_of
 
     def restart_api_server(self):
         self.cluster.control("restart-apiserver")
@@ -50,17 +182,22 @@ class Faults:
     def kill_agent_and_api_server(self):
         self.agent.kill()
         self.cluster.control("restart-apiserver")
+        self.revive()
+
+    def expire_one_watch(self):
+        watch = self.random.choice(eventually(lambda: list(self.proxy.watches.copy()), timeout=300))
+        watch.deaf = True
         self.linger()
-        self.agent.start()
+        self.proxy.expire({watch})
 
     def expire_watches(self):
-        watches = self.proxy.deafen_watches()
+        watches = eventually(self.proxy.deafen_watches, timeout=300)
         self.linger()
         self.proxy.expire(watches)
 
     def throttle(self):
         self.proxy.throttling = True
-        self.linger(3)
+        self.linger()
         self.proxy.throttling = False
 
     def fill_disk(self):
@@ -72,15 +209,15 @@ class Faults:
         with ballast.open("wb", buffering=0) as file:
             while shutil.disk_usage(ballast).free > 0:
                 file.write(bytes(shutil.disk_usage(ballast).free))
-        self.linger(3)
+        self.linger(1)
         self.effects["journal writes failed"] += int(self.agent.metrics()["belay_journal_errors_total"] - errors)
         ballast.unlink()
 
     def truncate_journal(self):
         """The agent must refuse the journal. docs/journal.md says how to rebuild it."""
         database, backup = self.agent.state_dir / "journal.db", self.cluster.folder / "backup.jsonl"
-        with self.ledger.lock:
-            backup.write_text(self.agent.cli.run("journal", "export").stdout)
+        with self.ledger.rebuilding():
+            backup.write_text(eventually(lambda: self.agent.cli.run("journal", "export", *self.ledger.agent)).stdout)
             self.agent.kill()
             with closing(sqlite3.connect(database)) as connection:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -88,5 +225,8 @@ class Faults:
             self.agent.launch()
             assert self.agent.process.finish() == 1 and "damaged" in self.agent.process.output, "a cut journal was opened"
             shutil.rmtree(self.agent.state_dir)
+            # Or the new journal's agent would wait half a minute for it.
+            self.agent.kube.delete("Lease", SYSTEM, "belay")
             self.agent.start()
-            self.agent.cli.run("journal", "import", backup, "--yes")
+            eventually(lambda: self.agent.cli.run("journal", "import", backup, "--yes", *self.ledger.agent))
+        self._revived = time.monotonic()

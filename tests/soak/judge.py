@@ -25,9 +25,13 @@ def release_of(target):
     return target.get("namespace") or target.get("name")
 
 
+def breaks_glass(event):
+    return '"belay.dev/allow-delete": "true"' in json.dumps(event.get("requestObject"))
+
+
 def judge(events):
     """(violations, how often each kind of request was seen)"""
-    violations, seen, permitted = [], Counter(), set()
+    violations, seen, permitted, annotated = [], Counter(), set(), set()
     for event in events:
         target, status = event["objectRef"], event.get("responseStatus", {})
         succeeded, refused = status.get("code", 500) < 300, "belay refused" in status.get("message", "")
@@ -36,7 +40,11 @@ def judge(events):
             seen["routine writes"] += 1
             if refused:
                 violations.append(f"routine work was refused: {request}: {status['message']}")
+        address = (target["resource"], target.get("namespace"), target.get("name"))
+        if event["verb"] == "patch" and succeeded and breaks_glass(event):
+            annotated.add(address)
         if event["verb"] == "create" and succeeded:
+            annotated.discard(address)
             if target["resource"] == "deletepermits":
                 permitted.add(release_of(target))
             # A permit does not reach the next install.
@@ -46,6 +54,8 @@ def judge(events):
             if refused:
                 layer = "floor" if "ValidatingAdmissionPolicy" in status["message"] else "webhook"
                 seen[f"data deletes refused by the {layer}"] += 1
+            elif succeeded and address in annotated:
+                seen["data deletes by break-glass"] += 1
             elif succeeded and release_of(target) in permitted:
                 seen["data deletes with a permit"] += 1
             elif succeeded:

@@ -20,6 +20,13 @@ tests:
       - {series: 'belay_journal_lag_seconds{job="belay"}', values: 1x60}
       - {series: 'belay_teardown_blockers{job="belay"}', values: 0x60}
       - {series: 'belay_engine_unreadable{job="belay",engine="fleet"}', values: 0x60}
+      - {series: 'belay_trash_enabled{job="belay"}', values: 1x60}
+      - {series: 'belay_trash_hold_in_force{job="belay"}', values: 0x2 1x57}
+      - {series: 'belay_trash_volumes{job="belay",permitted="true"}', values: 3x60}
+      - {series: 'belay_trash_last_unpermitted_timestamp_seconds{job="belay"}', values: 0x60}
+      - {series: 'belay_trash_next_unpermitted_expiry_timestamp_seconds{job="belay"}', values: 0x60}
+      - {series: 'belay_trash_stuck_volumes{job="belay"}', values: 0x5 2x3 0x50}
+      - {series: 'belay_trash_held_volumes{job="belay"}', values: 0x5 2x8 0x45}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
 
@@ -103,3 +110,62 @@ tests:
           - {labels: '{alertname="BelayJournalFailing",cluster="slow"}', value: 1}
           - {labels: '{alertname="BelayTeardownBlocked",cluster="blocked"}', value: 1}
           - {labels: '{alertname="BelayAdapterBlind",cluster="blind"}', value: 1}
+
+  - name: data that enters the trash without a permit is one alert for an hour, across a restart
+    interval: 1m
+    input_series:
+      - {series: 'belay_trash_last_unpermitted_timestamp_seconds{job="belay",pod="a"}', values: 0x9 600x10 stale}
+      - {series: 'belay_trash_last_unpermitted_timestamp_seconds{job="belay",pod="b"}', values: _x23 0 600x60}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 9m, exp_samples: []}
+      - expr: count_over_time(ALERTS[80m])
+        eval_time: 80m
+        exp_samples: [{labels: '{alertname="BelayDataTrashed",alertstate="firing",job="belay",severity="critical"}', value: 60}]
+      - {expr: ALERTS, eval_time: 70m, exp_samples: []}
+
+  - name: such data raises another a day before it expires, and a restore ends that
+    interval: 1m
+    input_series:
+      - {series: 'belay_trash_next_unpermitted_expiry_timestamp_seconds{job="belay",pod="a"}', values: 87600x30 0x10}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 19m, exp_samples: []}
+      - expr: ALERTS
+        eval_time: 21m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayTrashExpiring",alertstate="firing",job="belay",severity="critical"}', value: 1}]
+      - {expr: ALERTS, eval_time: 36m, exp_samples: []}
+
+  - name: expiry is stuck after an hour
+    interval: 1m
+    input_series:
+      - {series: 'belay_trash_stuck_volumes{job="belay",pod="a"}', values: 1x65 0x5}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 59m, exp_samples: []}
+      - expr: ALERTS
+        eval_time: 60m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayTrashExpiryStuck",alertstate="firing",job="belay",severity="warning"}', value: 1}]
+      - {expr: ALERTS, eval_time: 66m, exp_samples: []}
+
+  - name: volumes that only the admission policy keeps raise an alert after 10 minutes
+    interval: 1m
+    input_series:
+      - {series: 'belay_trash_held_volumes{job="belay",pod="a"}', values: 40x15 0x5}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 9m, exp_samples: []}
+      - expr: ALERTS
+        eval_time: 10m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayVolumesHeld",alertstate="firing",job="belay",severity="warning"}', value: 1}]
+      - {expr: ALERTS, eval_time: 16m, exp_samples: []}
+
+  - name: a missing hold matters only where the trash is on
+    interval: 1m
+    input_series:
+      - {series: 'belay_trash_enabled{job="belay"}', values: 1x15}
+      - {series: 'belay_trash_hold_in_force{job="belay"}', values: 0x10 1x4}
+      - {series: 'belay_trash_enabled{job="belay",cluster="off"}', values: 0x15}
+      - {series: 'belay_trash_hold_in_force{job="belay",cluster="off"}', values: 0x15}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: ALERTS
+        eval_time: 5m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayTrashNotInForce",alertstate="firing",job="belay",severity="critical"}', value: 1}]
+      - {expr: ALERTS, eval_time: 11m, exp_samples: []}

@@ -14,6 +14,7 @@ SYSTEM = "belay-system"
 PROBE = ("ConfigMap", SYSTEM, "belay-probe")
 BINDING = ("ValidatingAdmissionPolicyBinding", None, "belay")
 WARNING_BINDING = ("ValidatingAdmissionPolicyBinding", None, "belay-warn")
+HOLD = ("ValidatingAdmissionPolicyBinding", None, "belay-trash")
 WEBHOOK = ("MutatingWebhookConfiguration", None, "belay")
 FLOOR = ("Secret", SYSTEM, "belay-floor")
 
@@ -186,6 +187,8 @@ def remove_guard(kube):
     kube.delete(*WARNING_BINDING)
     kube.delete("ValidatingAdmissionPolicy", None, "belay")
     kube.delete(*FLOOR)
+    kube.delete(*HOLD)
+    kube.delete("ValidatingAdmissionPolicy", None, HOLD[2])
     kube.delete("Lease", SYSTEM, "belay")
     for policy in kube.list("ReleasePolicy"):
         kube.delete("ReleasePolicy", None, policy["metadata"]["name"])

@@ -6,11 +6,14 @@ import hashlib
 import json
 import secrets
 
+import pytest
 import yaml
 
-from harness.engines import account_token, ensure_namespace, kubeconfig
-from harness.process import CHARTS, Background, environment, eventually
+from harness.engines import account_token, ensure_namespace, from_environment, installed, kubeconfig, read_crds
+from harness.process import Background, environment, eventually
 
+# The variables that name its real agents.
+OLD, CURRENT = "BELAY_TEST_FLEET_AGENT_0_14_3", "BELAY_TEST_FLEET_AGENT"
 BUNDLE_DEPLOYMENT = "fleet.cattle.io/v1alpha1/BundleDeployment"
 # What Fleet grants an agent in its upstream namespace.
 AGENT_RULES = [
@@ -54,8 +57,7 @@ class Upstream:
         self.kube.delete(BUNDLE_DEPLOYMENT, self.ns, name)
 
 
-def chart_files(chart="app"):
-    folder = CHARTS / chart
+def chart_files(folder):
     return {str(path.relative_to(folder)): path.read_text() for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
@@ -87,9 +89,9 @@ class FleetAgent:
             self.process.kill()
 
     def deploy(self, release, name=None, options=None, edit=str, **values):
-        """Asks for charts/app with these values, as Fleet's controller would. `edit` rewrites each of its files."""
+        """Asks for the release's chart with these values, as Fleet's controller would. `edit` rewrites each of its files."""
         name = name or release.name
-        files = {path: edit(text) for path, text in chart_files().items()}
+        files = {path: edit(text) for path, text in chart_files(release.chart).items()}
         files["values.yaml"] = json.dumps({**yaml.safe_load(files["values.yaml"]), **values})
         manifest = json.dumps({"resources": [{"name": path, "content": text} for path, text in files.items()]}).encode()
         content = "s-" + hashlib.sha256(manifest).hexdigest()[:61]
@@ -108,7 +110,36 @@ class FleetAgent:
             assert self.process.running, self.process.output[-4000:]
             found = self.upstream.get(name)
             status = found.get("status", {})
-            assert status.get("appliedDeploymentID") == found["spec"]["deploymentID"], status
+            assert status.get("appliedDeploymentID") == found["spec"]["deploymentID"], json.dumps(status.get("conditions"))
             return True
 
         eventually(applied, timeout=90)
+
+
+@pytest.fixture(scope="module")
+def fleet_crds(kube):
+    with installed(kube, read_crds(from_environment("BELAY_TEST_FLEET_CRDS"))):
+        yield
+
+
+@pytest.fixture
+def new_fleet(fleet_crds, cluster, kube, ns, tmp_path, agents):
+    """new_fleet(variable) starts that agent in a namespace of its own, so that it sees this test's releases alone."""
+    agents.clear()
+    started = []
+
+    def start(variable, elect=False):
+        upstream = Upstream(cluster, kube, f"{ns}-fleet", rules=None)
+        started.append(FleetAgent(from_environment(variable), cluster, kube, upstream, tmp_path))
+        started[-1].start(elect)
+        return started[-1]
+
+    yield start
+    for fleet in started:
+        fleet.stop()
+        print(fleet.process.output[-6000:])
+
+
+@pytest.fixture
+def start_belay(new_agent, ns):
+    return lambda: new_agent("--fleet-namespace", f"{ns}-fleet")

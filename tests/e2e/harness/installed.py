@@ -7,7 +7,7 @@ import shutil
 import threading
 from contextlib import contextmanager
 
-from harness.belay import BINDING, SYSTEM, WEBHOOK, remove_guard
+from harness.belay import BINDING, SYSTEM, remove_binding, remove_guard
 from harness.image import add_libraries
 from harness.node import NAME
 from harness.process import BELAY, ROOT, TOOLS, eventually, run
@@ -83,13 +83,38 @@ class Installed:
         lines = self.node.kubectl("get", "--raw", path).stdout.splitlines()
         return next(float(line.split()[-1]) for line in lines if line.startswith(name))
 
+    def stop_pod(self):
+        """Leaves a pod that no node will run."""
+        self._select_nodes({"no": "node"})
+        eventually(lambda: [pod["status"]["phase"] for pod in self.pods()] == ["Pending"], timeout=60)
+
+    def start_pod(self):
+        self._select_nodes(None)
+        self.await_ready()
+
+    def _select_nodes(self, selector):
+        self.kube.patch("Deployment", self.pod_ns, self.name, {"spec": {"template": {"spec": {"nodeSelector": selector}}}})
+
+    def break_glass(self):
+        """Returns once neither the admission policy nor a running agent refuses anything."""
+
+        def stood_down():
+            containers = [each for pod in self.pods() for each in pod["status"].get("containerStatuses", [])]
+            running = any("running" in each["state"] for each in containers)
+            return not running or self.metric('belay_guard_in_force{layer="webhook"}') == 0
+
+        remove_binding(self.kube)
+        eventually(stood_down, timeout=60)
+
     def remove(self):
+        # It may be guarding itself.
+        if self.kube.get(*BINDING):
+            self.break_glass()
         self.helm.run("uninstall", self.name, "-n", self.ns, "--ignore-not-found")
         eventually(lambda: not self.pods())
         self.kube.delete("PersistentVolumeClaim", self.pod_ns, self.name)
         eventually(lambda: not self.kube.get("PersistentVolumeClaim", self.pod_ns, self.name))
-        if self.kube.get(*WEBHOOK) or self.kube.get(*BINDING):
-            remove_guard(self.kube)
+        remove_guard(self.kube)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import pytest
 import yaml
 
 RELAYED = ("Content-Encoding", "Content-Type", "Retry-After", "Warning")
@@ -118,3 +119,10 @@ class Proxy(ThreadingHTTPServer):
                     continue  # The agent had left it.
                 self.dealt["watches expired"] += 1
                 self.watches.discard(watch)
+
+
+@pytest.fixture
+def proxy(cluster):
+    proxy = Proxy(cluster)
+    yield proxy
+    proxy.close()

@@ -9,10 +9,10 @@ from harness.process import run
 RBAC = "rbac.authorization.k8s.io"
 
 
-def grant(kube, ns, subject, resources, verbs=("*",)):
-    """Gives a user, or a ServiceAccount by its user name, rights on core resources of `ns`."""
+def grant(kube, ns, subject, resources, verbs=("*",), groups=("",)):
+    """Gives a user, or a ServiceAccount by its user name, rights on resources of `ns`."""
     name = subject.replace(":", "-")
-    rules = [{"apiGroups": [""], "resources": list(resources), "verbs": list(verbs)}]
+    rules = [{"apiGroups": list(groups), "resources": list(resources), "verbs": list(verbs)}]
     kube.create(f"{RBAC}/v1/Role", ns, name, {"rules": rules})
     role = {"apiGroup": RBAC, "kind": "Role", "name": name}
     kube.create(f"{RBAC}/v1/RoleBinding", ns, name, {"roleRef": role, "subjects": [{"kind": "User", "name": subject}]})

@@ -33,7 +33,7 @@ Diagnosis DiagnoseObjects(const ReleaseSnapshot& snapshot, int revision) {
   };
   if (const DataObject* lost = FindIf(release.ledger.data, in_trash)) {
     return {State::kDegraded, fmt::format("{}; the volume of {} is in the trash", problem, lost->ref),
-            fmt::format("belay restore {} -n {}", release.key.name, release.key.ns)};
+            RestoreCommand(release.key)};
   }
   const auto is_data = [&](const DataObject& data) { return std::ranges::binary_search(missing, data.ref); };
   if (const DataObject* lost = FindIf(release.ledger.data, is_data))
@@ -112,7 +112,7 @@ Diagnosis Diagnose(const ReleaseSnapshot& snapshot) {
     if (release.removal || release.revisions.empty()) return {.state = State::kRemoved};
     if (!std::ranges::all_of(release.trash.volumes, &TrashedVolume::passed_over)) {
       return {State::kHistoryLost, "Helm's records are gone, and its volumes are in the trash",
-              fmt::format("belay restore {} -n {}", release.key.name, release.key.ns)};
+              RestoreCommand(release.key)};
     }
     return {State::kHistoryLost, "Helm's records are gone, and no removal was seen to begin", recover};
   }

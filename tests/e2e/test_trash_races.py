@@ -4,10 +4,11 @@ from collections import Counter
 
 import pytest
 
-from harness.ledger import KEEP
+from harness.ledger import CLAIM, KEEP, claim
 from harness.ledger_fixtures import *
 from harness.process import eventually
 from harness.proxy import proxy
+from harness.teardown import create
 from harness.trash import *
 
 CONFLICTS = 3
@@ -84,6 +85,27 @@ def test_a_keep_mark_that_comes_between_stops_the_erasure(trashed, rival, belay)
 
     old.assert_kept()
     assert (old.label(), old.policy()) == ("trashed", "Retain")
+
+
+def test_a_volume_that_has_been_given_to_a_claim_is_not_erased(agent, with_disk, belay, kube, ns):
+    release, address, old = with_disk()
+    break_glass(kube, address)
+    await_trash(belay, release, old)
+    # Another volumeMode keeps the controller manager from finishing the binding.
+    pending = claim("again")
+    pending["spec"]["volumeMode"] = "Block"
+    create(kube, pending, ns)
+    uid = kube.get(CLAIM, ns, "again")["metadata"]["uid"]
+    kube.patch(*old.address, {"spec": {"claimRef": {"name": "again", "uid": uid, "resourceVersion": None}}})
+
+    for command in ["trash", "empty"], ["delete", "--purge"]:
+        refused = belay.run(*command, release.name, "-n", ns, "--dry-run", expect=3)
+        assert f"{old.name} has been given to PersistentVolumeClaim {ns}/again" in refused.output
+
+    old.assert_kept()
+    break_glass(kube, (CLAIM, ns, "again"))
+    empty(belay, release)
+    old.await_erased()
 
 
 def test_a_restore_outlasts_conflicts(rival, new_agent, with_disk, belay, kube):

@@ -199,8 +199,8 @@ class RevisionPlanner {
         continue;
       plan_.add_warnings(
           fmt::format("{} would be made empty, while its volume is in the trash. To have its data back, run "
-                      "instead: belay restore {} -n {}",
-                      claim, release_.key.name, release_.key.ns));
+                      "instead: {}",
+                      claim, core::RestoreCommand(release_.key)));
     }
   }
 

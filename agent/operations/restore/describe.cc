@@ -237,10 +237,11 @@ class Describer {
                               Message(in_force)));
       if (claim.release == key) continue;
       if (draft_.restore.scope.objects.empty() && key.name != kUnjudged) {
-        Refuse(plan_, Refusal(v1::REASON_OTHER_OWNER,
-                              "{} now belongs to release {}. To give that the old volume, run: belay restore "
-                              "{} -n {} --object pvc/{}/{}",
-                              ref, claim.release, key.name, key.ns, ref.ns, ref.name));
+        Refuse(
+            plan_,
+            Refusal(v1::REASON_OTHER_OWNER,
+                    "{} now belongs to release {}. To give that the old volume, run: {} --object pvc/{}/{}",
+                    ref, claim.release, core::RestoreCommand(key), ref.ns, ref.name));
       }
       plan_.add_warnings(
           fmt::format("{} belongs to release {}, which gets the old volume.", ref, claim.release));

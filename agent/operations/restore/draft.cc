@@ -239,10 +239,10 @@ class Drafter {
           FindIf(loss_.others, [&](const TrashedVolume& each) { return core::IsNamed(ref, each.claim.ref); });
       if (other == nullptr)
         return NotFound("neither the trash nor the journal of {} has {}", release_.key, ref);
-      return Refusal(v1::REASON_DATA_AT_RISK,
-                     "an earlier restore passed over the volumes of {}. To take one, name it: belay restore "
-                     "{} -n {} --object pv/{}",
-                     ref, release_.key.name, release_.key.ns, other->name);
+      return Refusal(
+          v1::REASON_DATA_AT_RISK,
+          "an earlier restore passed over the volumes of {}. To take one, name it: {} --object pv/{}", ref,
+          core::RestoreCommand(release_.key), other->name);
     }
     return absl::OkStatus();
   }
@@ -253,9 +253,8 @@ class Drafter {
     if (!piece.copy || piece.copy->role != Role::kInstance || !mark || mark == release_.key) return false;
     const auto is_waiting = [](const TrashedVolume& volume) { return !volume.passed_over; };
     if (std::ranges::none_of(context_.inventory.Known(*mark)->trash.volumes, is_waiting)) return false;
-    draft_.warnings.push_back(
-        fmt::format("{} is left to its own release. Afterwards, run: belay restore {} -n {}", piece.ref,
-                    mark->name, mark->ns));
+    draft_.warnings.push_back(fmt::format("{} is left to its own release. Afterwards, run: {}", piece.ref,
+                                          core::RestoreCommand(*mark)));
     return true;
   }
 

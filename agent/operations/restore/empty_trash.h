@@ -1,4 +1,4 @@
-// Has volumes in the trash erased now: by `belay trash empty`, and after `belay delete --purge`.
+// `belay trash empty`: has volumes in the trash erased now.
 #pragma once
 
 #include "agent/operations/context.h"
@@ -8,11 +8,5 @@ namespace belay::operations {
 
 std::unique_ptr<Action> MakeEmptyTrash(Context& context, const Caller& caller, ReleaseKey key,
                                        const v1::EmptyTrashSpec& spec);
-
-// Has the trash made ready before `teardown` runs, and says what goes there. With `spec.purge`, it then
-// empties it. `checkpoint` is as for the teardown.
-std::unique_ptr<Action> WithTrash(Context& context, const Caller& caller, ReleaseKey key,
-                                  const v1::DeleteSpec& spec, std::unique_ptr<Action> teardown,
-                                  const json& checkpoint = nullptr);
 
 }  // namespace belay::operations

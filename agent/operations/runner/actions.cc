@@ -5,6 +5,7 @@
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/permit.h"
 #include "agent/operations/recover.h"
+#include "agent/operations/restore/delete_with_trash.h"
 #include "agent/operations/restore/empty_trash.h"
 #include "agent/operations/restore/restore.h"
 #include "agent/operations/teardown/backend.h"

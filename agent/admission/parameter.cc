@@ -5,6 +5,7 @@
 #include "agent/admission/setup.h"
 #include "agent/base/scheduler.h"
 #include "agent/base/status.h"
+#include "agent/kube/conflict.h"
 #include "agent/kube/object.h"
 
 namespace belay::admission {
@@ -17,7 +18,6 @@ constexpr const char* kFormatKey = "format-2";
 constexpr const char* kFormatAnnotation = "belay.dev/format";
 constexpr std::size_t kMaxFormat1Bytes = 1100 << 10;
 constexpr std::size_t kBytesAroundKey = 8;
-constexpr int kMaxEditAttempts = 10;
 constexpr int kMaxProbes = 250;
 
 std::string Format1Suffix(const ReleaseKey& key) { return fmt::format("_{}_{}", key.ns, key.name); }
@@ -60,8 +60,8 @@ absl::StatusOr<json> Edited(const json& secret, const ReleaseKey& key, const Rel
 
 absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
                          const std::function<void(ReleaseEntries&)>& edit) {
-  absl::StatusOr<json> written = Aborted("");
-  for (int attempt = 0; attempt < kMaxEditAttempts && absl::IsAborted(written.status()); ++attempt) {
+  absl::StatusOr<json> written = json();
+  const absl::Status status = kube::RetryOnConflict([&]() -> absl::Status {
     const absl::StatusOr<json> current = client.Get(kParameterTarget);
     if (absl::IsNotFound(current.status())) return absl::OkStatus();
     BELAY_RETURN_IF_ERROR(current.status());
@@ -69,7 +69,9 @@ absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
     edit(own);
     BELAY_ASSIGN_OR_RETURN(const json edited, Edited(*current, key, own));
     written = client.Update(kParameterTarget, edited);
-  }
+    return written.status();
+  });
+  if (!status.ok() || written->is_null()) return status;
   // The API server has no way to watch its own cache of the parameter.
   for (int probe = 0; probe < kMaxProbes; ++probe) {
     BELAY_RETURN_IF_ERROR(written.status());

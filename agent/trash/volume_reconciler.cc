@@ -159,8 +159,11 @@ absl::Status VolumeReconciler::ReconcileAfresh(const Volume& known, const Marks&
   // `marks` are from before the reads, and a policy may have turned the trash on since.
   const bool loses_mark = volume.label == TrashLabel::kMarked && scope_ != HoldScope::kNone &&
                           core::JudgeVolume(volume, facts, Now()) == VolumeWork::kUnmark;
-  if (loses_mark && FactsOf(volume, WantedMarks()).mark)
-    return Aborted("the policy for {} has just changed", volume.name);
+  if (loses_mark) {
+    const ClaimState claim = facts.claim;
+    facts = FactsOf(volume, WantedMarks());
+    facts.claim = claim;
+  }
   return IgnoreNotFound(Do(core::JudgeVolume(volume, facts, Now()), volume, facts, *object));
 }
 

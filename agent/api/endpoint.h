@@ -5,8 +5,7 @@
 
 namespace belay::api {
 
-// The Lease in belay-system that the active agent holds. Every authenticated user may read it.
-inline constexpr const char* kLeaseName = "belay";
+// On the Lease kLeaseName.
 inline constexpr const char* kAddressAnnotation = "belay.dev/grpc-address";
 inline constexpr const char* kCaAnnotation = "belay.dev/ca-bundle";
 // NAMESPACE/NAME of a Service whose port "metrics" upgrades kTunnelPath to a connection to the API.

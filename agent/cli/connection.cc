@@ -28,7 +28,7 @@ constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
 
 // With no holder when there is no agent. Until one is installed, most users may not read the Lease.
 absl::StatusOr<kube::LeaseState> FindAgent(const kube::Client& client) {
-  auto lease = kube::ReadLease(client, kSystemNamespace, api::kLeaseName);
+  auto lease = kube::ReadLease(client, kSystemNamespace, kLeaseName);
   if (absl::IsNotFound(lease.status()) || absl::IsPermissionDenied(lease.status())) return kube::LeaseState{};
   return lease;
 }

@@ -166,6 +166,14 @@ class Planner {
           fmt::format("it was uninstalled ({}), so there is nothing to mend", release_.removal->authority);
       return false;
     }
+    // Its old records would make the next install an upgrade, and a restore would take that one's Secrets.
+    if (evidence_.agent_is_away && !release_.HasRecords() && !evidence_.missing.empty()) {
+      plan_.blocked = fmt::format(
+          "its records have gone, and so has {}. Only the agent's journal can tell whether it was "
+          "uninstalled. Once the agent is back, run: belay status {} -n {}",
+          evidence_.missing.front(), release_.key.name, release_.key.ns);
+      return false;
+    }
 
     for (const Revision* revision : restorable) {
       const int number = revision->record.revision;

@@ -16,6 +16,7 @@ struct Evidence {
   std::vector<HookRun> hooks;      // The newest revision's hook Jobs and Pods that exist.
   std::vector<ObjectRef> missing;  // Manifest objects that are gone or going.
   bool sightings_live = false;     // There are journaled UIDs, and every one still exists.
+  bool agent_is_away = false;      // The cluster has an agent, and the journal at hand is not its.
 };
 
 // Whether the agent should gather evidence at all.

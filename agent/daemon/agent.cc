@@ -99,7 +99,7 @@ class Agent {
 
   // The holder is the journal, which one process at a time can have open, so a restart need not wait.
   kube::LeaseOptions LeaseOptions() {
-    kube::LeaseOptions lease{kSystemNamespace, api::kLeaseName, "journal-" + core_.journal->id()};
+    kube::LeaseOptions lease{kSystemNamespace, kLeaseName, "journal-" + core_.journal->id()};
     lease.labels = {{"app.kubernetes.io/managed-by", "belay"}};
     lease.owner_references = placement_.owner_references;
     lease.on_waiting = [](const auto& holder) {
@@ -114,7 +114,7 @@ class Agent {
 
   absl::Status Prepare() {
     BELAY_RETURN_IF_ERROR(admission::InstallCrds(core_.context.client, stop_.get_token()));
-    BELAY_RETURN_IF_ERROR(admission::ShareLease(core_.context.client, placement_, api::kLeaseName));
+    BELAY_RETURN_IF_ERROR(admission::ShareLease(core_.context.client, placement_, kLeaseName));
     BELAY_RETURN_IF_ERROR(core_.discovery.Refresh());
     return core_.inventory.RefreshRules("");
   }

@@ -10,6 +10,9 @@ namespace belay {
 
 // Where the agent keeps its own objects. A release there is guarded only by a policy that names it.
 inline constexpr const char* kSystemNamespace = "belay-system";
+// The Lease there that the active agent holds. It lasts as long as the installation, and every user may read
+// it.
+inline constexpr const char* kLeaseName = "belay";
 
 // Objects of one kind. Each other field that is not empty must match too.
 struct ObjectSelector {

@@ -10,6 +10,7 @@
 #include "agent/core/recover.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
+#include "agent/kube/lease.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
 #include "agent/operations/hook_jobs.h"
@@ -49,6 +50,15 @@ bool AreLive(const kube::Client& client, const Catalog& catalog, const std::vect
   });
 }
 
+absl::StatusOr<bool> IsAgentAway(const Context& context) {
+  if (context.in_agent()) return false;
+  const absl::Status read = kube::ReadLease(context.client, kSystemNamespace, kLeaseName).status();
+  // An agent lets everyone read its Lease.
+  if (absl::IsNotFound(read) || absl::IsPermissionDenied(read)) return false;
+  BELAY_RETURN_IF_ERROR(read);
+  return true;
+}
+
 // What core::PlanRecovery weighs.
 absl::StatusOr<core::Evidence> GatherEvidence(const Context& context, const kube::Client& client,
                                               const ReleaseSnapshot& snapshot,
@@ -71,6 +81,7 @@ absl::StatusOr<core::Evidence> GatherEvidence(const Context& context, const kube
     const Revision* good = release.LastGood();
     evidence.missing = FindMissing(client, *catalog, (good == nullptr ? restorable.back() : good)->record);
     evidence.sightings_live = AreLive(client, *catalog, release.ledger.sightings);
+    BELAY_ASSIGN_OR_RETURN(evidence.agent_is_away, IsAgentAway(context));
   }
   return evidence;
 }

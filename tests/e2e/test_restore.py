@@ -277,6 +277,32 @@ def test_with_the_agent_dead_through_the_loss_and_the_reinstall(new_agent, insta
     await_trash(belay, release, new)
 
 
+@pytest.mark.parametrize("how", ["kill", "stop"])
+def test_a_local_journal_that_missed_the_uninstall_brings_no_record_back(how, new_agent, installed, belay, kube, disk, ns):
+    agent = new_agent()
+    objects = claim("data"), claim("logs", {"annotations": KEEP})
+    release = installed(*objects, secret("login", "old"))
+    old = disk((CLAIM, ns, "data")).await_label("marked")
+    getattr(agent, how)()
+    belay.on(release, "recover", "--yes")
+    agent.start()
+    belay.permit(release)
+    release.uninstall()
+    await_trash(belay, release, old)
+    getattr(agent, how)()
+
+    assert "Once the agent is back" in belay.on(release, "recover", "--yes", expect=3).output
+
+    assert release.statuses() == {}
+    agent.start()
+    assert re.search(f"State: +removed.*{old.name}", belay.on(release, "status").stdout, re.DOTALL)
+    release.of(*objects, secret("login", "new")).upgrade("--install")
+    disk((CLAIM, ns, "data"))
+    restore(belay, release)
+    old.assert_serves((CLAIM, ns, "data"))
+    assert password(kube, ns, "login") == "old"
+
+
 def test_an_operators_claim_comes_before_its_resource(agent, installed, belay, kube, disk, ns):
     kind = new_kind(kube)
     release = installed(thing(kind, "db"))

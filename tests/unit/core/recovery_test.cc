@@ -176,6 +176,18 @@ TEST_F(Recovery, LostHistoryReturnsByItselfOnlyIfLiveAndWanted) {
   EXPECT_THAT(Steps(), IsEmpty());
 }
 
+TEST_F(Recovery, WhatMayHaveBeenUninstalledWaitsForTheAgent) {
+  Deploy(chart);
+  Erase(1);
+  evidence = {.requested = true, .agent_is_away = true};
+  EXPECT_THAT(Steps(), ElementsAre("restore revision 1 from the journal as deployed"));
+  evidence.missing = {kWeb};
+  EXPECT_THAT(Steps(), IsEmpty());
+  EXPECT_THAT(Plan().blocked, HasSubstr("Once the agent is back"));
+  evidence.agent_is_away = false;
+  EXPECT_THAT(Steps(), ElementsAre("restore revision 1 from the journal as failed"));
+}
+
 TEST_F(Recovery, ANewFirstRevisionEndsTheClaimOfLostHistory) {
   Deploy(chart);
   Erase(1);

@@ -51,6 +51,7 @@ class Faults:
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(8)
         self._ambushes, self._tried, self._failures = {}, set(), []
         self._armed = self._revived = 0.0
+        self._filled = False
         proxy.before_answer = self._spring_ambush
 
     @property
@@ -112,9 +113,17 @@ class Faults:
         for name, step_of in list(self._ambushes.items()):
             if (step := step_of(method, path)) and self._enter(name, self.agent_lane):
                 self._ambushes.pop(name, None)
-                self.agent.kill()
+                self._kill()
                 self.effects[f"kills {step}"] += 1
                 self._pool.submit(self._run, self.revive, self.agent_lane)
+
+    def _kill(self):
+        """An agent that has yet to make up for a full disk takes its unwritten entries along."""
+        if self._filled and not self.agent.metrics()["belay_journal_healthy"]:
+            self.ledger.unsaved_deaths += 1
+            self.effects["kills with journal writes outstanding"] += 1
+        self._filled = False
+        self.agent.kill()
 
     def linger(self, longest=0.6):
         time.sleep(self.random.uniform(0.1, 1) * longest)
@@ -133,7 +142,7 @@ class Faults:
         self._revived = time.monotonic()
 
     def kill_agent(self):
-        self.agent.kill()
+        self._kill()
         self.revive()
 
     def kill_agent_in_restore(self):
@@ -180,7 +189,7 @@ class Faults:
         self.agent.await_ready()
 
     def kill_agent_and_api_server(self):
-        self.agent.kill()
+        self._kill()
         self.cluster.control("restart-apiserver")
         self.revive()
 
@@ -212,6 +221,7 @@ class Faults:
         self.linger(1)
         self.effects["journal writes failed"] += int(self.agent.metrics()["belay_journal_errors_total"] - errors)
         ballast.unlink()
+        self._filled = True
 
     def truncate_journal(self):
         """The agent must refuse the journal. docs/journal.md says how to rebuild it."""

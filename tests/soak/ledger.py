@@ -17,7 +17,7 @@ class Ledger:
         self._events = defaultdict(set)
         self._permits = defaultdict(set)
         self._turn, self._users, self._rebuilding = threading.Condition(), 0, False
-        self.rebuilds = 0
+        self.rebuilds = self.unsaved_deaths = 0
         self.lost = []
         self._seen = set()
 

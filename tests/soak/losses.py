@@ -205,7 +205,10 @@ class Expirer(Loser):
                 disk.due = now + KEEP_SECONDS
 
     def act(self):
-        lost, rebuilds = self.own, self.ledger.rebuilds
+        def journal_losses():
+            return self.ledger.rebuilds + self.ledger.unsaved_deaths
+
+        lost, losses = self.own, journal_losses()
         self.random.choice([self.uninstall, lambda: self.break_glass(self.claims)])()
         # New claims take the names while the old disks wait.
         self.own = self.install()
@@ -213,15 +216,15 @@ class Expirer(Loser):
         def settled():
             time.sleep(1)
             left = {disk.name for disk in lost if not disk.erased}
-            if not left or rebuilds == self.ledger.rebuilds:
+            if not left or losses == journal_losses():
                 return not left
             rows = json.loads(self.belay("trash", "-o", "json").stdout).get("volumes", [])
             return left <= {row["volume"] for row in rows if row["expiry"] == "inherited"}
 
         self.persist(settled)
-        # What a rebuilt journal finds in the trash never expires.
+        # What the journal has no entry for never expires.
         inherited = [disk for disk in lost if not disk.erased]
         self.done["disks expired"] += len(lost) - len(inherited)
-        self.done["disks that a rebuilt journal inherited"] += len(inherited)
+        self.done["disks that the journal inherited"] += len(inherited)
         if inherited:
             self.empty_trash(inherited)

@@ -39,8 +39,9 @@ Seconds RetentionOf(const ReleaseKey& key, const Settings& settings) {
 }
 
 std::string_view ToString(Expiry expiry) {
-  constexpr std::array<std::string_view, 9> kNames = {"counting",  "due",     "retained",  "kept", "deleted",
-                                                      "inherited", "changed", "restoring", "clock"};
+  constexpr std::array<std::string_view, 10> kNames = {"counting",  "due",       "retained", "kept",
+                                                       "deleted",   "inherited", "changed",  "shared",
+                                                       "restoring", "clock"};
   return kNames.at(static_cast<std::size_t>(expiry));
 }
 
@@ -54,6 +55,7 @@ Expiry TrashItem::ExpiryAt(Time now) const {
   if (volume->claim.uid != entry.claim.uid || volume->former_policy.empty()) return kChanged;
   // belay never sets Retain on a volume that is being deleted.
   if (volume->terminating && volume->retained()) return kChanged;
+  if (!shared_with.empty()) return kShared;
   if (entry.served < entry.retention) return kCounting;
   if (now >= entry.time + entry.retention) return kDue;
   return entry.served < entry.retention + kClockSlack ? kCounting : kClockUnsound;
@@ -78,6 +80,13 @@ TrashItem ItemOf(const ReleaseSnapshot& snapshot, TrashedVolume entry, std::opti
   entry.retention = std::max(entry.retention, snapshot.settings.retention.value_or(Seconds()));
   if (volume && volume->uid != entry.uid) volume.reset();
   return {snapshot.release->key, std::move(entry), std::move(volume)};
+}
+
+bool NeedsDiskOf(const Volume& other, const Volume& volume) {
+  // What a restore leaves of a volume that was being deleted.
+  const bool detached = other.terminating && other.claim.ref.name.empty();
+  return volume.disk != 0 && other.disk == volume.disk && other.name != volume.name && !detached &&
+         other.label != TrashLabel::kFreed;
 }
 
 ReleaseKey FiledUnder(const Volume& volume) {

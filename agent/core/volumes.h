@@ -21,6 +21,7 @@ enum class Expiry : std::uint8_t {
   // The rest need a person.
   kInherited,
   kChanged,
+  kShared,
   kWanted,
   kClockUnsound,
 };
@@ -31,6 +32,7 @@ struct TrashItem {
   ReleaseKey release;
   TrashedVolume entry;  // With the time served so far, and the retention that holds now.
   std::optional<Volume> volume;
+  std::string shared_with;  // Another PersistentVolume that needs the same disk.
 
   Expiry ExpiryAt(Time now) const;
   // The agent's downtime puts it off.
@@ -40,6 +42,9 @@ struct TrashItem {
 };
 // A policy that has changed since can lengthen the volume's time, and cannot shorten it.
 TrashItem ItemOf(const ReleaseSnapshot& snapshot, TrashedVolume entry, std::optional<Volume> volume);
+
+// Whether erasing the disk of `volume` would take it from `other`.
+bool NeedsDiskOf(const Volume& other, const Volume& volume);
 
 // The release in whose trash the volume is, or would be.
 ReleaseKey FiledUnder(const Volume& volume);

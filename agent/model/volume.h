@@ -32,7 +32,8 @@ struct Volume {
   Sighting claim;  // spec.claimRef. The UID is empty until it has been bound.
   Phase phase = Phase::kUnbound;
   std::string reclaim_policy;
-  std::string size;  // Such as "8Gi".
+  std::string size;      // Such as "8Gi".
+  std::size_t disk = 0;  // A hash of what names its disk in the storage system. 0 when nothing does.
   bool terminating = false;
   bool keep = false;  // helm.sh/resource-policy: keep
   TrashLabel label = TrashLabel::kNone;

@@ -37,11 +37,15 @@ Seconds NextLookAt(const core::TrashItem& item, bool awaits_expiry) {
 
 core::TrashItem Entries::ItemOf(const ReleaseSnapshot& snapshot, TrashedVolume entry) const {
   const std::shared_ptr<const Volume> volume = volumes_.Find(entry.name);
+  std::string sharer = volume && volume->uid == entry.uid ? volumes_.SharerOf(*volume) : "";
   const MutexLock lock(mutex_);
   Stay& stay = stays_[entry.uid];
   if (stay.claim_uid != entry.claim.uid) stay = {entry.claim.uid, Clock::now(), entry.served};
   entry.served = stay.served + std::chrono::floor<Seconds>(Clock::now() - stay.since);
-  return core::ItemOf(snapshot, std::move(entry), volume ? std::optional(*volume) : std::nullopt);
+  core::TrashItem item =
+      core::ItemOf(snapshot, std::move(entry), volume ? std::optional(*volume) : std::nullopt);
+  item.shared_with = std::move(sharer);
+  return item;
 }
 
 std::vector<core::TrashItem> Entries::ItemsOf(const ReleaseKey& key) const {

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "agent/base/status.h"
+#include "agent/core/volumes.h"
 #include "agent/model/containers.h"
 #include "agent/runtime/resources.h"
 #include "agent/trash/volume_marks.h"
@@ -55,18 +56,33 @@ VolumeList VolumeCache::All() const {
   return Transformed(volumes_, [](const auto& entry) { return entry.second; });
 }
 
+std::string VolumeCache::SharerOf(const Volume& volume) const {
+  const MutexLock lock(mutex_);
+  std::string first;
+  for (auto each = by_disk_.lower_bound({volume.disk, nullptr});
+       each != by_disk_.end() && each->first == volume.disk; ++each) {
+    const Volume& other = *each->second;
+    if (core::NeedsDiskOf(other, volume) && (first.empty() || other.name < first)) first = other.name;
+  }
+  return first;
+}
+
 void VolumeCache::Remove(const Volume& volume) {
   const MutexLock lock(mutex_);
   const auto known = volumes_.find(volume.name);
-  if (known != volumes_.end() && known->second->uid == volume.uid) volumes_.erase(known);
+  if (known == volumes_.end() || known->second->uid != volume.uid) return;
+  by_disk_.erase({known->second->disk, known->second.get()});
+  volumes_.erase(known);
 }
 
 void VolumeCache::Put(Volume volume, bool may_be_new) {
   const MutexLock lock(mutex_);
   const auto* known = FindOrNull(volumes_, volume.name);
   if (known == nullptr ? !may_be_new : VersionNumber(**known) > VersionNumber(volume)) return;
-  const std::string name = volume.name;
-  volumes_[name] = std::make_shared<const Volume>(std::move(volume));
+  if (known != nullptr) by_disk_.erase({(*known)->disk, known->get()});
+  const auto shared = std::make_shared<const Volume>(std::move(volume));
+  volumes_[shared->name] = shared;
+  by_disk_.emplace(shared->disk, shared.get());
 }
 
 void VolumeCache::Replace(const std::vector<json>& texts) {
@@ -78,6 +94,8 @@ void VolumeCache::Replace(const std::vector<json>& texts) {
   }
   const MutexLock lock(mutex_);
   volumes_ = std::move(volumes);
+  by_disk_.clear();
+  for (const auto& volume : std::views::values(volumes_)) by_disk_.emplace(volume->disk, volume.get());
   listed_ = true;
 }
 

@@ -18,6 +18,8 @@ class VolumeCache {
   // Null when it is not known.
   std::shared_ptr<const Volume> Find(const std::string& name) const;
   VolumeList All() const;
+  // The name of another volume that needs this one's disk. Empty when none does.
+  std::string SharerOf(const Volume& volume) const;
 
   // For what a request has shown, since the watch can be behind. Only the watch adds a volume.
   void Update(Volume volume) { Put(std::move(volume), /*may_be_new=*/false); }
@@ -31,6 +33,8 @@ class VolumeCache {
   std::atomic<bool> failing_ = false;
   mutable Mutex mutex_;
   std::map<std::string, std::shared_ptr<const Volume>> volumes_ ABSL_GUARDED_BY(mutex_);
+  // Each of `volumes_`, by its disk.
+  std::set<std::pair<std::size_t, const Volume*>> by_disk_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace belay::trash

@@ -27,6 +27,24 @@ constexpr std::size_t kMaxTwinStem = 240;
 
 json NullIfEmpty(std::string_view text) { return text.empty() ? json() : json(text); }
 
+// Two PersistentVolumes for one disk may differ in all else, as when a person has written the second.
+std::size_t DiskOf(const json& spec) {
+  json disk;
+  if (const json& csi = At(spec, "/csi"); csi.is_object()) {
+    disk = json::array({Text(csi, "/driver"), Text(csi, "/volumeHandle")});
+  } else if (const std::string path = Text(spec, "/local/path") + Text(spec, "/hostPath/path");
+             !path.empty()) {
+    disk = json::array({path, At(spec, "/nodeAffinity")});
+  } else if (spec.is_object()) {
+    disk = spec;
+    for (const char* field :
+         {"accessModes", "capacity", "claimRef", "mountOptions", "nodeAffinity",
+          "persistentVolumeReclaimPolicy", "storageClassName", "volumeAttributesClassName", "volumeMode"})
+      disk.erase(field);
+  }
+  return disk.empty() ? 0 : std::hash<std::string>()(DumpJson(disk));
+}
+
 json LabelPatch(const Volume& volume, TrashLabel label, const VolumeMark& mark) {
   const json labels = {{kTrashLabel, NullIfEmpty(LabelValue(label))},
                        {kReleaseNamespaceLabel, NullIfEmpty(mark.release.ns)},
@@ -58,6 +76,7 @@ Volume ToVolume(const json& object) {
                                                                     : Volume::Phase::kUnbound,
                 .reclaim_policy = Text(object, "/spec/persistentVolumeReclaimPolicy"),
                 .size = Text(object, "/spec/capacity/storage"),
+                .disk = DiskOf(At(object, "/spec")),
                 .terminating = live.terminating,
                 .keep = live.keep};
   const auto label = std::ranges::find(kLabelValues, kube::Label(object, kTrashLabel));
@@ -81,6 +100,15 @@ absl::StatusOr<std::optional<Volume>> ReadVolume(const kube::Client& client, con
   return ToVolume(*object);
 }
 
+absl::StatusOr<std::vector<Volume>> ListVolumes(const kube::Client& client, const std::string& selector) {
+  std::vector<Volume> volumes;
+  const auto add = [&](std::string_view text) {
+    volumes.push_back(ToVolume(ParseJson(text).value_or(json())));
+  };
+  BELAY_RETURN_IF_ERROR(kube::List(client, runtime::Volumes(), {.label_selector = selector}, add).status());
+  return volumes;
+}
+
 absl::StatusOr<std::vector<Volume>> ListLabelled(const kube::Client& client, const ReleaseKey& release) {
   std::string selector = fmt::format("{0},{0}!={1}", kTrashLabel, LabelValue(TrashLabel::kExempt));
   for (const auto& [label, value] :
@@ -89,12 +117,7 @@ absl::StatusOr<std::vector<Volume>> ListLabelled(const kube::Client& client, con
     if (!runtime::IsReleaseName(value)) return std::vector<Volume>();
     selector += fmt::format(",{}={}", label, value);
   }
-  std::vector<Volume> volumes;
-  const auto add = [&](std::string_view text) {
-    volumes.push_back(ToVolume(ParseJson(text).value_or(json())));
-  };
-  BELAY_RETURN_IF_ERROR(kube::List(client, runtime::Volumes(), {.label_selector = selector}, add).status());
-  return volumes;
+  return ListVolumes(client, selector);
 }
 
 absl::StatusOr<core::VolumeFacts::Claim> ReadClaimState(const kube::Client& client, const Volume& volume) {
@@ -158,10 +181,15 @@ absl::StatusOr<Volume> Patch(const kube::Client& client, const Volume& volume, c
   return ToVolume(*patched);
 }
 
-absl::StatusOr<Volume> Free(const kube::Client& client, const Volume& volume, const Sighting& former_claim) {
+absl::StatusOr<Volume> Free(const kube::Client& client, const Volume& volume, const core::TrashItem& item) {
   BELAY_ASSIGN_OR_RETURN(const auto claim, ReadClaimState(client, volume));
   if (claim != core::VolumeFacts::Claim::kGone)
     return FailedPrecondition("{} has claimed the volume {} again", volume.claim.ref, volume.name);
+  if (!item.shared_with.empty()) {
+    json patch = volume.terminating ? DetachPatch(volume) : UnmarkPatch(volume, false);
+    if (!volume.terminating) patch["spec"]["persistentVolumeReclaimPolicy"] = "Retain";
+    return Patch(client, volume, patch);
+  }
   if (volume.terminating) {
     BELAY_ASSIGN_OR_RETURN(const std::optional<Volume> twin, ReadVolume(client, TwinName(volume.name)));
     if (twin) return FailedPrecondition("the volume {} has the same disk as {}", twin->name, volume.name);
@@ -175,6 +203,7 @@ absl::StatusOr<Volume> Free(const kube::Client& client, const Volume& volume, co
   patch["spec"]["persistentVolumeReclaimPolicy"] = policy;
   // Only a volume whose claim has gone is ever released.
   if (volume.claim.uid.empty()) {
+    const Sighting& former_claim = item.entry.claim;
     patch["spec"]["claimRef"] = {
         {"namespace", former_claim.ref.ns}, {"name", former_claim.ref.name}, {"uid", former_claim.uid}};
   }

@@ -12,6 +12,7 @@ std::string_view LabelValue(TrashLabel label);
 Volume ToVolume(const json& object);
 // Empty when it does not exist.
 absl::StatusOr<std::optional<Volume>> ReadVolume(const kube::Client& client, const std::string& name);
+absl::StatusOr<std::vector<Volume>> ListVolumes(const kube::Client& client, const std::string& selector = "");
 // Those that are marked, trashed or freed. An empty part of `release` matches any.
 absl::StatusOr<std::vector<Volume>> ListLabelled(const kube::Client& client, const ReleaseKey& release = {});
 // Of the claim that the volume names, by its UID.
@@ -33,8 +34,9 @@ json HandBackPatch(const Volume& volume, const std::string& namespace_uid);
 void AddKeepMark(json& object);
 absl::StatusOr<Volume> Patch(const kube::Client& client, const Volume& volume, const json& patch);
 
-// Gives a volume that has no claim its reclaim policy back, so that its provisioner erases it.
-absl::StatusOr<Volume> Free(const kube::Client& client, const Volume& volume, const Sighting& former_claim);
+// Gives a volume that has no claim its reclaim policy back, so that its provisioner erases it. One whose
+// disk `item` says is shared only leaves the trash.
+absl::StatusOr<Volume> Free(const kube::Client& client, const Volume& volume, const core::TrashItem& item);
 // Calls `free` with the volume of a confirmed plan as it is now, and again after a conflict. Does nothing if
 // it has gone or is freed already. FailedPrecondition when a person has changed it since the plan.
 absl::Status FreeAsPlanned(const kube::Client& client, const core::TrashItem& item,

@@ -150,7 +150,10 @@ absl::Status VolumeReconciler::ReconcileAfresh(const Volume& known, const Marks&
   const Volume volume = ToVolume(*object);
   cache_.Update(volume);
   core::VolumeFacts facts = FactsOf(volume, marks);
+  const bool unseen = facts.claim == ClaimState::kGone;
   BELAY_ASSIGN_OR_RETURN(facts.claim, ReadClaimState(client_, volume));
+  // A watch that is behind may show the claim's coming and going at once, which then changes nothing.
+  if (unseen && facts.claim != ClaimState::kGone) queue_.Add(false, kWatchCatchUp);
   if (facts.claim == ClaimState::kLive && volume.label <= TrashLabel::kMarked &&
       core::JudgeVolume(volume, facts, Now()) == VolumeWork::kUnmark) {
     BELAY_ASSIGN_OR_RETURN(const bool going, IsTerminating(client_, volume.claim.ref.ns));
@@ -223,7 +226,7 @@ absl::Status VolumeReconciler::Do(VolumeWork work, const Volume& volume, const c
       inventory_.ChangeTrash(key, core::trash_change::Free{volume.uid});
       if (!inventory_.saved()) return Unavailable("nothing expires while the journal cannot be written");
       spdlog::info("{}: the volume {} of {} has expired", key, volume.name, volume.claim.ref);
-      return drop(Write(Free(client_, volume, volume.claim)), "its time was up");
+      return drop(Write(Free(client_, volume, *facts.item)), "its time was up");
     case VolumeWork::kNone:
       break;
   }
@@ -317,7 +320,7 @@ absl::Status VolumeReconciler::Empty(const core::TrashItem& item, const std::str
     if (volume.label != TrashLabel::kTrashed || volume.mark.claim_uid != item.entry.claim.uid)
       return FailedPrecondition("the volume {} has left the trash meanwhile", volume.name);
     inventory_.ChangeTrash(item.release, core::trash_change::Free{volume.uid});
-    return Write(Free(client_, volume, item.entry.claim));
+    return Write(Free(client_, volume, item));
   }));
   inventory_.ChangeTrash(item.release,
                          core::trash_change::Drop{item.entry.uid, who, "the trash was emptied"});

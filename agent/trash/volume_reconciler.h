@@ -23,6 +23,7 @@ class VolumeReconciler {
   // These read memory alone.
   bool listed() const { return cache_.listed(); }
   std::shared_ptr<const Volume> Find(const std::string& name) const { return cache_.Find(name); }
+  std::string SharerOf(const Volume& volume) const { return cache_.SharerOf(volume); }
   std::vector<core::TrashItem> ItemsOf(const ReleaseKey& key) const { return entries_.ItemsOf(key); }
   std::vector<core::TrashItem> AllItems() const { return entries_.AllItems(); }
   int CountIf(absl::FunctionRef<bool(const Volume&, bool lost)> matches) const;
@@ -40,6 +41,7 @@ class VolumeReconciler {
 
  private:
   static constexpr std::chrono::milliseconds kSettleTime{20};
+  static constexpr Seconds kWatchCatchUp{5};
   // By a claim's UID, the mark that its releases call for. Empty when they have the trash turned off.
   using Marks = std::map<std::string, std::optional<VolumeMark>>;
 

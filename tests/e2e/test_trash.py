@@ -211,6 +211,51 @@ def test_a_tenants_delete_says_that_the_volume_is_in_the_trash(agent, with_disk,
     assert f"{old.name}: it is in the trash" in belay.on(release, "delete", "--yes", *owner).stdout
 
 
+def copy_by_hand(kube, old):
+    """A second PersistentVolume for the disk, as people write one to get at their data."""
+    spec = {key: old.volume()["spec"][key] for key in ("accessModes", "capacity")}
+    spec["hostPath"] = {"path": str(old.folder), "type": "Directory"}
+    address = "PersistentVolume", None, unique("by-hand")
+    kube.create(*address, {"spec": {**spec, "storageClassName": "by-hand"}})
+    return address
+
+
+def test_a_disk_does_not_expire_while_another_volume_has_it(agent, with_disk, belay, kube):
+    release, address, old = with_disk(trash={"keepFor": "2s"})
+    eventually(lambda: old.volume()["metadata"]["annotations"]["belay.dev/keep-for"] == "2s")
+    second = copy_by_hand(kube, old)
+    break_glass(kube, address)
+    (row,) = await_trash(belay, release, old)
+    time.sleep(3)
+
+    old.assert_kept()
+    assert (row["expiry"], row["why"]) == ("shared", f"the volume {second[2]} has the same disk")
+    assert f"has the same disk as {second[2]}" in belay.on(release, "restore", "--dry-run").stdout
+    kube.delete(*second)
+    old.await_erased()
+
+
+@pytest.mark.parametrize("story", ["alive", "dead", "dead at the loss", "deleted first"])
+def test_emptying_the_trash_erases_no_disk_that_another_volume_has(story, new_agent, with_disk, belay, kube):
+    agent = new_agent()
+    release, address, old = with_disk()
+    second = copy_by_hand(kube, old)
+    if story == "deleted first":
+        belay.permit(release)
+        await_deletion(kube, old.address)
+    if story == "dead at the loss":
+        agent.stop()
+    break_glass(kube, address)
+    await_trash(belay, release, old)
+    if story == "dead":
+        agent.stop()
+
+    assert f"only leaves the trash, since the volume {second[2]} has the same disk" in empty(belay, release).stdout
+
+    await_trash(belay, release)
+    old.assert_kept()
+
+
 def test_a_volume_that_was_deleted_first_stays_with_the_hold_until_it_expires(agent, with_disk, belay, kube):
     release, address, old = with_disk(trash={"keepFor": "5s"})
     eventually(lambda: old.volume()["metadata"]["annotations"]["belay.dev/keep-for"] == "5s")

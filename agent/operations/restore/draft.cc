@@ -9,6 +9,7 @@
 #include "agent/kube/object.h"
 #include "agent/operations/apply/fields.h"
 #include "agent/operations/restore/draft_records.h"
+#include "agent/trash/controller.h"
 #include "agent/trash/copy_format.h"
 #include "agent/trash/volume_marks.h"
 
@@ -171,6 +172,10 @@ class Drafter {
       draft_.warnings.push_back(fmt::format(
           "The journal has no copy of {}, so it may lack labels, and Secrets from its time are not restored.",
           entry.claim.ref));
+    if (!item.shared_with.empty() && item.shared_with != rebinding.volume_name())
+      draft_.warnings.push_back(
+          fmt::format("The volume {} has the same disk as {}. Make sure that no Pod uses that one.",
+                      entry.name, item.shared_with));
     if (item.volume && !terminating) return;
     DropBinding(volume);
     if (item.volume ? item.volume->keep : entry.keep) trash::AddKeepMark(volume);
@@ -187,10 +192,13 @@ class Drafter {
       const json volume = IsClaim(copy->ref) && !IsRebound(copy->ref) && IsInScope(PieceFor(copy->ref))
                               ? Member(PieceFor(copy->ref).object, trash::kVolumeMember)
                               : json();
-      if (Text(volume, "/spec/persistentVolumeReclaimPolicy") != "Retain") continue;
-      const std::string name = Text(volume, "/metadata/name");
+      if (volume.is_null()) continue;
+      // A copy from the end of a restore shows the trash's Retain.
+      const Volume copied = trash::ToVolume(volume);
+      if (copied.own_policy() != "Retain") continue;
+      const std::string& name = copied.name;
       BELAY_ASSIGN_OR_RETURN(const std::optional<Volume> live, trash::ReadVolume(context_.client, name));
-      if (live) continue;
+      if (live || !context_.trash->volumes()->SharerOf(copied).empty()) continue;
       Rebind({release_.key,
               {.name = name,
                .claim = {copy->ref, copy->uid},

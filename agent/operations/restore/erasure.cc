@@ -30,6 +30,12 @@ absl::Status RequireUnclaimed(const Context& context, const core::TrashItem& ite
       item.entry.wanted ? ". To finish the restore, run: " + core::RestoreCommand(item.release) : "");
 }
 
+std::string WhyNotErased(const core::TrashItem& item) {
+  if (!item.volume) return "someone has deleted it";
+  if (item.volume->own_policy() == "Retain") return "its own reclaim policy is Retain";
+  return item.shared_with.empty() ? "" : fmt::format("the volume {} has the same disk", item.shared_with);
+}
+
 }  // namespace
 
 bool KeepsTrash(const Context& context) { return context.trash != nullptr && context.trash->enabled(); }
@@ -47,10 +53,8 @@ absl::Status DescribeErasure(const Context& context, const Caller& caller, const
     plan.add_warnings(
         fmt::format("A restore that has not finished is to bind the volume {}.", item.entry.name));
   Pin(plan, item.entry.uid + item.entry.claim.uid + (item.volume ? item.volume->claim.uid : ""));
-  if (!item.volume || item.volume->own_policy() == "Retain") {
-    AddChange(plan, ref, v1::ObjectChange::KIND_KEPT, true,
-              fmt::format("it only leaves the trash, since {}",
-                          item.volume ? "its own reclaim policy is Retain" : "someone has deleted it"));
+  if (const std::string why = WhyNotErased(item); !why.empty()) {
+    AddChange(plan, ref, v1::ObjectChange::KIND_KEPT, true, "it only leaves the trash, since " + why);
   } else {
     AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, true,
               fmt::format("its {} from {} is erased for good", item.entry.size, item.entry.claim.ref));
@@ -65,7 +69,7 @@ absl::Status Erase(Context& context, const Caller& caller, const core::TrashItem
   execution.Say("free the volume " + item.entry.name);
   if (KeepsTrash(context)) return context.trash->volumes()->Empty(item, caller.name);
   return trash::FreeAsPlanned(caller.client, item, [&](const Volume& volume) {
-    return trash::Free(caller.client, volume, item.entry.claim).status();
+    return trash::Free(caller.client, volume, item).status();
   });
 }
 

@@ -15,12 +15,6 @@ json ClaimReference(const ObjectRef& claim) {
   return {{"apiVersion", "v1"}, {"kind", claim.kind}, {"namespace", claim.ns}, {"name", claim.name}};
 }
 
-json DiskOf(const json& volume) {
-  json spec = At(volume, "/spec");
-  spec.merge_patch({{"claimRef", nullptr}, {"persistentVolumeReclaimPolicy", nullptr}});
-  return spec;
-}
-
 // Only as Retain and with no claimRef.uid: otherwise it would be released, and erased, at once.
 absl::Status MakeAgain(Context& context, const Writer& writer, const Rebinding& rebinding) {
   const core::TrashItem& item = rebinding.item;
@@ -38,7 +32,7 @@ absl::Status MakeAgain(Context& context, const Writer& writer, const Rebinding& 
     made = writer.client().Get(runtime::Volumes().Named(rebinding.volume_name()));
   BELAY_RETURN_IF_ERROR(WithContext(made.status(), "cannot make the volume " + rebinding.volume_name()));
   const Volume twin = trash::ToVolume(*made);
-  if (DiskOf(*made) != DiskOf(object) || twin.claim.ref != rebinding.claim.ref)
+  if (twin.disk != former.disk || twin.claim.ref != rebinding.claim.ref)
     return FailedPrecondition("another PersistentVolume has the name {}", twin.name);
   // The agent gives up one that was bound before the journal had heard of it.
   if (twin.label != TrashLabel::kTrashed) {

@@ -26,6 +26,13 @@ absl::StatusOr<std::vector<core::TrashItem>> ReadLabelled(const kube::Client& cl
     item.entry.inherited = true;
     if (volume.former_policy.empty()) item.volume->former_policy = volume.reclaim_policy;
   }
+  if (items.empty()) return items;
+  BELAY_ASSIGN_OR_RETURN(const std::vector<Volume> all, trash::ListVolumes(client));
+  for (core::TrashItem& item : items) {
+    const Volume* sharer =
+        FindIf(all, [&](const Volume& other) { return core::NeedsDiskOf(other, *item.volume); });
+    if (sharer != nullptr) item.shared_with = sharer->name;
+  }
   return items;
 }
 
@@ -42,7 +49,7 @@ bool HasAgent(const Context& context) {
   return context.trash != nullptr && context.trash->enabled() && context.trash->volumes()->listed();
 }
 
-std::string WhyNotExpiring(core::Expiry expiry) {
+std::string WhyNotExpiring(const core::TrashItem& item, core::Expiry expiry) {
   switch (expiry) {
     case core::Expiry::kRetained:
       return "its own reclaim policy is Retain";
@@ -54,6 +61,8 @@ std::string WhyNotExpiring(core::Expiry expiry) {
       return "this journal did not put it here";
     case core::Expiry::kChanged:
       return "someone has changed it";
+    case core::Expiry::kShared:
+      return fmt::format("the volume {} has the same disk", item.shared_with);
     case core::Expiry::kWanted:
       return "a restore has yet to bind it";
     case core::Expiry::kClockUnsound:
@@ -112,7 +121,7 @@ v1::TrashedVolume ToProto(const Context& context, const core::TrashItem& item) {
   if (expiry <= core::Expiry::kDue) *view.mutable_expire_time() = ToProto(item.Until(Now()));
   view.set_expiry(std::string(ToString(expiry)));
   view.set_why(expiry == core::Expiry::kInherited && !HasAgent(context) ? "no agent is keeping the trash"
-                                                                        : WhyNotExpiring(expiry));
+                                                                        : WhyNotExpiring(item, expiry));
   view.set_held(item.volume && item.volume->needs_hold());
   return view;
 }

@@ -132,6 +132,7 @@ TEST(Volumes, ExpireOnlyByTheJournalsOwnEntryASoundClockAndNoChange) {
       {"reserved", kChanged, true, [](auto& c) { c.volume.claim.uid = ""; }},
       {"claimed, and lost again", kChanged, true, [](auto& c) { c.volume.claim.uid = "new-claim"; }},
       {"its former policy is lost", kChanged, true, [](auto& c) { c.volume.former_policy = ""; }},
+      {"another volume has its disk", kShared, true, [](auto& c) { c.facts.item->shared_with = "by-hand"; }},
       {"terminating, with Retain", kChanged, true, [](auto& c) { c.volume.terminating = true; }},
       {"terminating, and held", kDue, true, [](auto& c) { c.HoldTerminating(); }}};
   for (const auto& [what, expiry, stuck, edit] : table) {
@@ -141,6 +142,17 @@ TEST(Volumes, ExpireOnlyByTheJournalsOwnEntryASoundClockAndNoChange) {
     EXPECT_EQ(ToString(each.facts.item->ExpiryAt(each.now)), ToString(expiry)) << what;
     EXPECT_EQ(each.facts.item->IsStuck(each.now), stuck) << what;
   }
+}
+
+TEST(Volumes, AnotherNeedsTheDiskUntilItIsFreedOrDetached) {
+  const Volume volume{.name = "pv", .disk = 7};
+  EXPECT_TRUE(NeedsDiskOf({.name = "by-hand", .disk = 7}, volume));
+  EXPECT_TRUE(NeedsDiskOf({.name = "going", .claim = {kClaim, "uid"}, .disk = 7, .terminating = true}, volume));
+  EXPECT_FALSE(NeedsDiskOf(volume, volume));
+  EXPECT_FALSE(NeedsDiskOf({.name = "other", .disk = 8}, volume));
+  EXPECT_FALSE(NeedsDiskOf({.name = "unknown"}, {.name = "pv"}));
+  EXPECT_FALSE(NeedsDiskOf({.name = "detached", .disk = 7, .terminating = true}, volume));
+  EXPECT_FALSE(NeedsDiskOf({.name = "freed", .disk = 7, .label = TrashLabel::kFreed}, volume));
 }
 
 TEST(Volumes, AreHandedBackOnlyToTheClaimThatARestoreWantsThemFor) {

@@ -18,6 +18,10 @@ class LossChooser {
                .volumes = Filtered(trash_.volumes, std::mem_fn(&TrashedVolume::wanted)),
                .point = Point(trash_.restore->point),
                .resumed = true};
+      // A claim that has gone since it began, perhaps one that it had bound, would come back empty.
+      for (const TrashedVolume& volume : trash_.volumes) {
+        if (!volume.passed_over && volume.time > loss_.restore.began && IsWanted(volume)) Take(volume);
+      }
       return Finish();
     }
     if (scope_.undo) return ChooseUndo();
@@ -97,7 +101,7 @@ class LossChooser {
 
   // A resource comes with the claims that went with it.
   bool IsWanted(const TrashedVolume& volume) const {
-    if (scope_.objects.empty()) return true;
+    if (loss_.restore.scope.objects.empty()) return true;
     std::vector<ObjectRef> refs = {volume.claim.ref, {"", "PersistentVolume", "", volume.name}};
     for (const Copy& copy : trash_.copies) {
       if (copy.uid == volume.claim.uid) Append(refs, copy.holders);
@@ -106,7 +110,8 @@ class LossChooser {
   }
 
   bool IsInScope(const ObjectRef& ref) const {
-    return std::ranges::any_of(scope_.objects, [&](const ObjectRef& wanted) { return IsNamed(wanted, ref); });
+    return std::ranges::any_of(loss_.restore.scope.objects,
+                               [&](const ObjectRef& wanted) { return IsNamed(wanted, ref); });
   }
 
   // What follows a claim's first loss is the empty one that was made in its place.

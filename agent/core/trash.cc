@@ -49,6 +49,11 @@ class TrashEditor {
     const int number = LastPointsOfClaims(trash_)[found->claim.uid];
     RestorePoint* point = FindBy(trash_.points, &RestorePoint::number, number);
     if (point != nullptr && point->ended) point->passed_over = true;
+    // A restore has bound it, so the claim's losses since that began were of stand-ins.
+    for (TrashedVolume& other : trash_.volumes) {
+      other.passed_over |= found->wanted && trash_.restore && other.claim.ref == found->claim.ref &&
+                           other.time > trash_.restore->began;
+    }
     trash_.volumes.erase(found);
     Prune();
     return event;

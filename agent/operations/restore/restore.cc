@@ -172,7 +172,7 @@ class RestoreAction final : public ReleaseAction<v1::RestoreSpec> {
   }
 
   absl::Status CarryOut(restore::Writer& writer, Execution& execution) {
-    // Before the restore begins, since one that goes on takes no further volume.
+    // First of all, since the plan has no volume for a claim that goes meanwhile.
     for (const LiveObject& claim : obstacles_.garbage)
       BELAY_RETURN_IF_ERROR(restore::KeepGarbage(context_, writer, key_, claim));
     const bool lacks_copies = LacksCopies();

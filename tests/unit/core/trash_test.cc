@@ -285,6 +285,29 @@ TEST_F(Losses, ARestoreResumesAndWhatItDisplacedIsTakenOnlyByName) {
   EXPECT_EQ(Chosen({.from = "pv-db-2"}), "pv-db-2 new!");
 }
 
+TEST_F(Losses, ARestoreThatGoesOnTakesWhatItHadBoundAndNoStandIn) {
+  Make(kLogs, "logs-1");
+  Lose(kClaim);
+  StartRestore({{kClaim}});
+  Make(kClaim, "stand-in");
+  Lose(kClaim);
+  EXPECT_EQ(Chosen(), "pv-db-1 old");
+  Make(kClaim, "restored");
+  Change(trash_change::Drop{"db-1"});
+  EXPECT_EQ(Chosen(), "old");
+  Lose(kClaim);
+  Lose(kLogs);
+  EXPECT_EQ(Chosen(), "pv-restored old");
+}
+
+TEST_F(Losses, AWholeRestoreThatGoesOnTakesAClaimThatHasGoneSince) {
+  Make(kLogs, "logs-1");
+  Lose(kClaim);
+  StartRestore();
+  Lose(kLogs);
+  EXPECT_EQ(Chosen(), "pv-db-1 pv-logs-1 old");
+}
+
 TEST_F(Losses, ARestoreOfOneClaimLeavesTheOthersToTheNext) {
   Make(kLogs, "logs-1");
   Lose(kClaim);

@@ -61,7 +61,7 @@ absl::StatusOr<json> Edited(const json& secret, const ReleaseKey& key, const Rel
 absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
                          const std::function<void(ReleaseEntries&)>& edit) {
   absl::StatusOr<json> written = json();
-  const absl::Status status = kube::RetryOnConflict([&]() -> absl::Status {
+  absl::Status status = kube::RetryOnConflict([&]() -> absl::Status {
     const absl::StatusOr<json> current = client.Get(kParameterTarget);
     if (absl::IsNotFound(current.status())) return absl::OkStatus();
     BELAY_RETURN_IF_ERROR(current.status());

@@ -60,7 +60,7 @@ absl::StatusOr<json> Edited(const json& secret, const ReleaseKey& key, const Rel
 
 absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
                          const std::function<void(ReleaseEntries&)>& edit) {
-  absl::StatusOr<json> written = json();
+  absl::StatusOr<json> written;
   absl::Status status = kube::RetryOnConflict([&]() -> absl::Status {
     const absl::StatusOr<json> current = client.Get(kParameterTarget);
     if (absl::IsNotFound(current.status())) return absl::OkStatus();
@@ -71,7 +71,8 @@ absl::Status EditEntries(const kube::Client& client, const ReleaseKey& key,
     written = client.Update(kParameterTarget, edited);
     return written.status();
   });
-  if (!status.ok() || written->is_null()) return status;
+  // With no parameter, nothing was written.
+  if (!status.ok() || !written.ok()) return status;
   // The API server has no way to watch its own cache of the parameter.
   for (int probe = 0; probe < kMaxProbes; ++probe) {
     BELAY_RETURN_IF_ERROR(written.status());

@@ -189,9 +189,9 @@ class Describer {
 
   void WarnOfSecret(const ObjectRef& ref, const char* what) {
     plan_.add_warnings(
-        fmt::format("{} {} since, and is left so. If the data needs it as it was, run afterwards: belay "
-                    "restore {} -n {} --object Secret/{}/{}",
-                    ref, what, draft_.key.name, draft_.key.ns, ref.ns, ref.name));
+        fmt::format("{} {} since, and is left so. If the data needs it as it was, run afterwards: {} "
+                    "--object Secret/{}/{}",
+                    ref, what, core::RestoreCommand(draft_.key), ref.ns, ref.name));
   }
 
   absl::StatusOr<bool> HasNamespace(const std::string& ns) {

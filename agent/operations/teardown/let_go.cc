@@ -13,7 +13,6 @@ namespace belay::operations {
 namespace {
 
 constexpr std::size_t kLongestHelmName = 53;
-// A controller's write to an object's status makes a conditional patch fail.
 // Tells the marks that a hand-over wrote from those that someone else did.
 constexpr const char* kHandedOver = "belay.dev/handed-over";
 
@@ -208,6 +207,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
 
   absl::Status Mark(const LiveObject& object) const {
     BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader_.TargetOf(object.ref));
+    // A controller's write to an object's status makes a conditional patch fail.
     return kube::RetryOnConflict([&]() -> absl::Status {
       BELAY_ASSIGN_OR_RETURN(const std::optional<teardown::Found> found, reader_.Find(object.ref));
       if (!found || found->object.mark == heir_) return absl::OkStatus();

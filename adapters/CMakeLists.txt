@@ -1,5 +1,5 @@
 # Each folder is one engine, and makes the library of its own name.
-set(engines argocd fleet sveltos)
+set(engines argocd fleet flux k3s sveltos)
 foreach(engine ${engines})
   add_subdirectory(${engine})
 endforeach()

@@ -2,6 +2,8 @@
 
 #include "adapters/argocd/adapter.h"
 #include "adapters/fleet/adapter.h"
+#include "adapters/flux/adapter.h"
+#include "adapters/k3s/adapter.h"
 #include "adapters/sveltos/adapter.h"
 #include "agent/base/status.h"
 
@@ -28,8 +30,11 @@ absl::StatusOr<Adapters> MakeAdapters(const kube::Client& guarded, const kube::C
                              kube::LoadConfig({.kubeconfig = options.sveltos_kubeconfig}));
       management = kube::Client(std::move(config));
     }
-    adapters.push_back(sveltos::MakeAdapter(management, id));
+    for (auto& adapter : sveltos::MakeAdapters(management, guarded, id))
+      adapters.push_back(std::move(adapter));
   }
+  adapters.push_back(flux::MakeAdapter(guarded));
+  adapters.push_back(k3s::MakeAdapter(guarded));
   BELAY_ASSIGN_OR_RETURN(adapters.emplace_back(), argocd::MakeAdapter(guarded, options));
   return adapters;
 }

@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "agent/kube/object.h"
+#include "agent/model/desired.h"
 
 namespace belay::adapters {
 
@@ -21,6 +22,19 @@ inline std::string TypeFault(const json& object,
       return "belay does not know this form of " + std::string(pointer);
   }
   return "";
+}
+
+inline std::string FirstOf(std::initializer_list<std::string> texts) {
+  const auto* found = std::ranges::find_if_not(texts, &std::string::empty);
+  return found == texts.end() ? "" : *found;
+}
+
+inline bool IsTerminating(const json& object) { return !Text(object, "/metadata/deletionTimestamp").empty(); }
+
+inline Desired With(Desired desired, Intent intent, std::string why = "") {
+  desired.intent = intent;
+  desired.why = std::move(why);
+  return desired;
 }
 
 // `version` if it names one chart version, and nothing for a range or a template.

@@ -50,7 +50,7 @@ class ArgoCd final : public runtime::Tracker {
   std::string_view engine() const override { return kEngine; }
 
   Desired Cached(const Release& release) const override {
-    if (!release.tracking) return {};
+    if (!Tracks(release)) return {};
     const View<Item> view = Remembered();
     if (!view.ok()) return Unknown(release, view.status());
     const ObjectRef& source = release.tracking->source.ref;
@@ -63,7 +63,7 @@ class ArgoCd final : public runtime::Tracker {
   }
 
   Desired Fresh(const Release& release) const override {
-    if (!release.tracking) return {};
+    if (!Tracks(release)) return {};
     const absl::StatusOr<std::optional<Application>> found = Find(release);
     if (!found.ok()) return Unknown(release, found.status());
     return Describe(*release.tracking, found->has_value() ? &**found : nullptr);
@@ -214,7 +214,7 @@ class ArgoCd final : public runtime::Tracker {
   absl::StatusOr<std::optional<Application>> Find(const Release& release) const {
     const ReleaseKey& key = release.key;
     kube::Target target = Applications(key.ns).Named(IsShortened(key) ? "" : key.name);
-    if (release.tracking) target.name = release.tracking->source.ref.name;
+    if (Tracks(release)) target.name = release.tracking->source.ref.name;
     const auto objects = kube::ListAll(argo_, target);
     if (absl::IsNotFound(objects.status())) return std::nullopt;
     BELAY_RETURN_IF_ERROR(WithContext(objects.status(), "cannot read applications.argoproj.io"));

@@ -168,13 +168,16 @@ Desired Describe(const Tracking& tracking, const Application* application) {
   desired.working = application->syncing;
   if (!application->deleting) {
     desired.intent = Intent::kWanted;
-    desired.gave_up = !application->failure.empty();
+    desired.failing = desired.gave_up = !application->failure.empty();
     desired.why = application->failure;
     return desired;
   }
   if (application->cascades) desired.intent = Intent::kUnwanted;
   desired.working |= application->awaits_pre_delete_hooks;
   desired.why = "its Application is being deleted";
+  desired.way_on = fmt::format(
+      R"(kubectl patch application {} -n {} --type merge -p '{{"metadata": {{"finalizers": null}}}}')",
+      tracking.source.ref.name, tracking.source.ref.ns);
   if (application->syncing) {
     desired.why += ", once a sync has ended";
   } else if (application->awaits_pre_delete_hooks) {

@@ -112,12 +112,14 @@ class Fleet final : public runtime::Adapter {
   }
 
  private:
-  static Desired Answer(const Release& release, const Ownership& ownership, const Upstream& upstream,
-                        const View<BundleDeployment>& deployments, const View<Time>& lease) {
+  Desired Answer(const Release& release, const Ownership& ownership, const Upstream& upstream,
+                 const View<BundleDeployment>& deployments, const View<Time>& lease) const {
     if (!deployments.ok()) return Unknown(ownership, deployments.status());
     // A Lease that cannot be read is only no evidence.
     const Time leading_since = lease.ok() && !(*lease)->empty() ? (*lease)->begin()->second : Time{};
-    return Describe(release, ownership, upstream.ns, **deployments, leading_since);
+    Desired desired = Describe(release, ownership, upstream.ns, **deployments, leading_since);
+    desired.account = fmt::format("system:serviceaccount:{}:fleet-agent", ns_);
+    return desired;
   }
 
   std::string SecretName() const { return fmt::format("Secret {}/{}", ns_, kSecret); }

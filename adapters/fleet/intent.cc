@@ -14,16 +14,14 @@ namespace {
 constexpr const char* kUpstreamMemo = "upstream";
 constexpr std::size_t kLongestName = 53;
 constexpr std::size_t kKeptOfLongName = 47;
+// The agent's longest back-off for a BundleDeployment, and its longest pause between two sweeps.
+constexpr std::chrono::minutes kLongestBackOff{17};
+constexpr std::chrono::minutes kLongestSweepPause{30};
 
 std::string Md5Digits(const std::string& text, std::size_t count) {
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   EVP_Digest(text.data(), text.size(), digest.data(), nullptr, EVP_md5(), nullptr);
   return absl::BytesToHexString(std::string(digest.begin(), digest.end())).substr(0, count);
-}
-
-std::string FirstOf(std::initializer_list<std::string> texts) {
-  const auto* found = std::ranges::find_if_not(texts, &std::string::empty);
-  return found == texts.end() ? "" : *found;
 }
 
 std::string Fault(const json& object) {
@@ -65,12 +63,6 @@ Desired From(const std::string& upstream, const std::string& name) {
   return {.engine = kEngine, .source = fmt::format("BundleDeployment {}/{}", upstream, name)};
 }
 
-Desired With(Desired desired, Intent intent, std::string why) {
-  desired.intent = intent;
-  desired.why = std::move(why);
-  return desired;
-}
-
 Desired AskedFor(const std::string& upstream, const std::string& name, const BundleDeployment& deployment) {
   Desired desired = From(upstream, name);
   desired.version = deployment.version;
@@ -78,6 +70,8 @@ Desired AskedFor(const std::string& upstream, const std::string& name, const Bun
   if (!deployment.pause.empty()) return With(desired, Intent::kPaused, "it has spec." + deployment.pause);
   desired.working = deployment.working;
   desired.gave_up = deployment.gave_up;
+  desired.failing = deployment.failing || deployment.gave_up;
+  desired.longest_pause = kLongestBackOff;
   if (deployment.overwritten.empty()) return With(desired, Intent::kWanted, "");
   return With(desired, Intent::kReinstall,
               deployment.overwritten + ", which it took over from another bundle, is missing");
@@ -90,12 +84,13 @@ Desired Dropped(Desired desired, const Ownership& ownership, const std::string& 
     return With(desired, Intent::kLeft, why + ", and Fleet keeps its resources");
   }
   desired.cost_of_holding = "Until it goes, Fleet's sweep stops at it and removes no other orphan";
+  desired.longest_pause = kLongestSweepPause;
   return With(desired, Intent::kUnwanted, why);
 }
 
 Desired ReadIntent(const Release& release, const Ownership& ownership, const std::string& upstream,
                    const std::map<std::string, BundleDeployment>& deployments) {
-  const Desired desired = From(upstream, ownership.bundle_deployment);
+  Desired desired = From(upstream, ownership.bundle_deployment);
   const BundleDeployment* own = FindOrNull(deployments, ownership.bundle_deployment);
   if (own != nullptr && !own->fault.empty()) return With(desired, Intent::kUnknown, own->fault);
   if (own != nullptr && own->release == release.key)
@@ -115,9 +110,11 @@ Desired ReadIntent(const Release& release, const Ownership& ownership, const std
   }
   const std::string why = "its BundleDeployment now asks for release " + ToString(own->release);
   if (!own->pause.empty()) return With(desired, Intent::kPaused, why + ", and has spec." + own->pause);
-  // Fleet's own word for the new name, so that a naming rule which belay does not know is never consent.
-  if (own->applied != ToString(own->release))
+  if (own->applied == ToString(own->release)) return Dropped(desired, ownership, why);
+  // A rule for shortening names that belay does not know must never pass for consent.
+  if (own->shortened && own->release.ns == release.key.ns)
     return With(desired, Intent::kUnknown, why + ", which Fleet has not deployed");
+  desired.successor = own->release;
   return Dropped(desired, ownership, why);
 }
 
@@ -151,7 +148,10 @@ BundleDeployment ToBundleDeployment(const json& object) {
       .working = !applied && !FailedAt(object, "Deployed"),
       // Fleet marks a deployment that it holds for hopeless as applied, with no release.
       .gave_up = applied && !wanted.empty() && release.empty(),
+      .failing = FailedAt(object, "Deployed").has_value(),
       .failed = std::max(FailedAt(object, "Deployed"), FailedAt(object, "Installed")).value_or(Time{})};
+  deployment.shortened =
+      Text(options, "/helm/releaseName").empty() && deployment.release.name != Text(object, "/metadata/name");
   for (const std::string field : {"waitingForValues", "offSchedule", "paused"}) {
     if (Flag(object, "/spec/" + field)) deployment.pause = field;
   }

@@ -18,7 +18,9 @@ struct BundleDeployment {
   std::string overwritten;  // A missing object for whose sake Fleet reinstalls the release.
   bool working = false;
   bool gave_up = false;
-  Time failed{};  // When the agent last reported a new failure to deploy it.
+  bool failing = false;
+  Time failed{};           // When the agent last reported a new failure to deploy it.
+  bool shortened = false;  // The release's name comes from ReleaseName, which has changed it.
 
   bool operator==(const BundleDeployment&) const = default;
 };

@@ -1,105 +1,60 @@
 #include "adapters/sveltos/adapter.h"
 
-#include "adapters/mirror.h"
+#include "adapters/sveltos/resources.h"
 
 namespace belay::adapters::sveltos {
 namespace {
 
-kube::Target Collection(const std::string& plural, const std::string& ns) {
-  return {"config.projectsveltos.io", "v1beta1", plural, ns};
-}
-
-struct Views {
-  View<Summary> summaries;
-  View<Cluster> clusters;
-  View<Profile> cluster_profiles;
-  View<Profile> profiles;
-
-  absl::Status status() const {
-    absl::Status first = summaries.status();
-    for (const absl::Status& other : {clusters.status(), cluster_profiles.status(), profiles.status()})
-      first.Update(other);
-    return first;
-  }
-};
-
-class Sveltos final : public runtime::Adapter {
+// It also keeps the mirrors current for the tracker.
+class Charts final : public runtime::Adapter {
  public:
-  Sveltos(const kube::Client& client, ClusterId id)
-      : id_(std::move(id)),
-        server_(client.server()),
-        summaries_(client, Collection("clustersummaries", id_.ns), ToSummary,
-                   {.label_selector =
-                        fmt::format("projectsveltos.io/cluster-name={},projectsveltos.io/cluster-type={}",
-                                    id_.name, id_.capi ? "Capi" : "Sveltos")}),
-        clusters_(client, id_.target(), ToCluster),
-        cluster_profiles_(client, Collection("clusterprofiles", ""), ToProfile),
-        profiles_(client, Collection("profiles", id_.ns), ToProfile) {}
+  Charts(std::shared_ptr<Mirrors> mirrors, std::string server)
+      : all_(std::move(mirrors)), server_(std::move(server)) {}
 
   std::string_view engine() const override { return kEngine; }
 
-  Desired Cached(const Release& release) const override { return Answer(release, Remembered()); }
-
-  // Profiles come last, so that they are never older than the summaries that Sveltos made from them.
+  Desired Cached(const Release& release) const override {
+    return release.tracking ? Desired() : all_->Answer(release, all_->Cached());
+  }
   Desired Fresh(const Release& release) const override {
-    const View<Summary> summaries = summaries_.Fresh();
-    if (const absl::Status& fault = summaries.status(); !fault.ok())
-      return Answer(release, {fault, fault, fault, fault});
-    return Answer(release, {summaries, clusters_.Fresh(), cluster_profiles_.Fresh(), profiles_.Fresh()});
+    return release.tracking ? Desired() : all_->Answer(release, all_->Fresh());
   }
 
   void Load() override {
-    summaries_.Load();
-    if (!summaries_.Cached().ok()) return;
-    clusters_.Load();
-    cluster_profiles_.Load();
-    profiles_.Load();
+    all_->summaries.Load();
+    if (!all_->summaries.Cached().ok()) return;
+    all_->clusters.Load();
+    all_->cluster_profiles.Load();
+    all_->profiles.Load();
   }
 
   std::shared_ptr<void> Follow(std::function<void()> on_change) override {
     return std::make_shared<std::vector<std::shared_ptr<void>>>(
-        std::vector{summaries_.Follow(on_change), clusters_.Follow(on_change),
-                    cluster_profiles_.Follow(on_change), profiles_.Follow(on_change)});
+        std::vector{all_->summaries.Follow(on_change), all_->clusters.Follow(on_change),
+                    all_->cluster_profiles.Follow(on_change), all_->profiles.Follow(on_change)});
   }
 
   runtime::EngineHealth health() const override {
-    const Views views = Remembered();
+    const Views views = all_->Cached();
     const bool lost = views.status().ok() && (*views.clusters)->empty();
-    return {kEngine, fmt::format("{} of {}", id_, server_),
-            lost ? "there is no " + ToString(id_) : Message(views.status())};
+    return {kEngine, fmt::format("{} of {}", all_->id, server_),
+            lost ? "there is no " + ToString(all_->id) : Message(views.status())};
   }
 
  private:
-  Views Remembered() const {
-    return {summaries_.Cached(), clusters_.Cached(), cluster_profiles_.Cached(), profiles_.Cached()};
-  }
-
-  Desired Answer(const Release& release, const Views& views) const {
-    if (const absl::Status status = views.status(); !status.ok()) {
-      const bool bound = release.binding && release.binding->engine == kEngine;
-      const bool managed =
-          views.summaries.ok() && std::ranges::any_of(**views.summaries, [&](const auto& named) {
-            return named.second.managing.contains(release.key);
-          });
-      return bound || managed ? Desired{.engine = kEngine, .why = Message(status)} : Desired{};
-    }
-    const Items<Cluster>& clusters = **views.clusters;
-    return Describe(release, {id_, clusters.empty() ? nullptr : &clusters.begin()->second, **views.summaries,
-                              **views.cluster_profiles, **views.profiles});
-  }
-
-  const ClusterId id_;
+  const std::shared_ptr<Mirrors> all_;
   const std::string server_;
-  Mirror<Summary> summaries_;
-  Mirror<Cluster> clusters_;
-  Mirror<Profile> cluster_profiles_;
-  Mirror<Profile> profiles_;
 };
 
 }  // namespace
 
-std::unique_ptr<runtime::Adapter> MakeAdapter(const kube::Client& management, ClusterId id) {
-  return std::make_unique<Sveltos>(management, std::move(id));
+std::vector<std::unique_ptr<runtime::Adapter>> MakeAdapters(const kube::Client& management,
+                                                            const kube::Client& guarded, ClusterId id) {
+  const auto mirrors = std::make_shared<Mirrors>(management, std::move(id));
+  std::vector<std::unique_ptr<runtime::Adapter>> adapters;
+  adapters.push_back(std::make_unique<Charts>(mirrors, management.server()));
+  adapters.push_back(MakeTracker(mirrors, guarded));
+  return adapters;
 }
 
 }  // namespace belay::adapters::sveltos

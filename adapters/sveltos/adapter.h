@@ -7,7 +7,9 @@
 
 namespace belay::adapters::sveltos {
 
-std::unique_ptr<runtime::Adapter> MakeAdapter(const kube::Client& management, ClusterId id);
+// One for its Helm releases, and one for the objects that it deploys itself.
+std::vector<std::unique_ptr<runtime::Adapter>> MakeAdapters(const kube::Client& management,
+                                                            const kube::Client& guarded, ClusterId id);
 
 // Reaches a managed cluster as Sveltos does: with the kubeconfig in its Secret in the management cluster.
 // The client takes up new credentials as the Secret changes. When the kubeconfig comes from another Secret,

@@ -71,13 +71,19 @@ class Reader {
     if (selected == Match::kNo) return Withdrawn("its profile no longer selects the cluster");
     if (selected == Match::kMaybe)
       return UnlessInherited(Intent::kUnknown, "a Set has dropped the cluster, as it does in an outage");
-    return FromCharts();
+    return release_.tracking ? FromRefs() : FromCharts();
   }
 
  private:
   // From the summary that manages the release, or else from the journal: Sveltos can drop a chart's entry
   // before it uninstalls the chart.
   bool FindOwner() {
+    if (const std::optional<Tracking>& tracking = release_.tracking) {
+      summary_ = FindOrNull(all_.summaries, tracking->source.ref.name);
+      kind_ = tracking->id.substr(0, tracking->id.find('/'));
+      name_ = tracking->id.substr(tracking->id.find('/') + 1);
+      return true;
+    }
     std::map<std::string, std::string> memo;
     if (release_.binding && release_.binding->engine == kEngine) memo = release_.binding->memo;
     for (const auto& [name, summary] : all_.summaries) {
@@ -124,6 +130,14 @@ class Reader {
     return match;
   }
 
+  Desired FromRefs() {
+    const bool frozen = summary_ != nullptr && profile_->spec.one_time;
+    if (!(frozen ? summary_->spec : profile_->spec).has_refs)
+      return Dropped("its profile no longer has policyRefs or kustomizationRefs");
+    desired_.failing = summary_ != nullptr && summary_->resources.failing;
+    return Say(Intent::kWanted, "");
+  }
+
   Desired FromCharts() {
     // A OneTime profile's later edits never reach the cluster.
     const bool frozen = summary_ != nullptr && profile_->spec.one_time;
@@ -137,6 +151,7 @@ class Reader {
       if (entry.match == Match::kYes) desired_.version = entry.chart->version;
       desired_.working = summary_ != nullptr && summary_->working;
       desired_.gave_up = summary_ != nullptr && summary_->gave_up;
+      desired_.failing = summary_ != nullptr && summary_->failing;
       return Say(Intent::kWanted, "");
     }
     const std::string why = "its helmChartAction is Uninstall";
@@ -183,6 +198,11 @@ class Reader {
   Desired Say(Intent intent, std::string why) {
     desired_.intent = intent;
     desired_.why = std::move(why);
+    // A deletion cannot be called off, and the next ClusterSummary has the same name.
+    desired_.uninstalls_first = intent == Intent::kWanted && summary_ != nullptr &&
+                                summary_->spec.terminating && !summary_->spec.leave_policies;
+    if (desired_.uninstalls_first && desired_.why.empty())
+      desired_.why = "its ClusterSummary is being deleted";
     if (intent == Intent::kUnwanted)
       desired_.cost_of_holding = "Until it goes, Sveltos keeps trying, and the profile's later charts wait";
     return desired_;

@@ -14,8 +14,6 @@ bool IsName(const std::string& text) {
          text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-") == std::string::npos;
 }
 
-bool IsTerminating(const json& object) { return !Text(object, "/metadata/deletionTimestamp").empty(); }
-
 // The field's value. One that is not among `known` is a fault.
 std::string Word(const json& object, std::string_view pointer, std::initializer_list<std::string_view> known,
                  Spec& spec) {
@@ -46,7 +44,10 @@ Spec ToSpec(const json& object, const json& fields) {
     const ReleaseKey& release = spec.charts.back().release;
     if (release.ns.empty() || release.name.empty()) spec.fault = "one of its helmCharts names no release";
   }
+  spec.has_refs = !At(fields, "/policyRefs").empty() || !At(fields, "/kustomizationRefs").empty();
   const std::string mistyped = TypeFault(fields, {{"/helmCharts", Type::array},
+                                                  {"/policyRefs", Type::array},
+                                                  {"/kustomizationRefs", Type::array},
                                                   {"/clusterSelector", Type::object},
                                                   {"/clusterSelector/matchLabels", Type::object},
                                                   {"/clusterRefs", Type::array},
@@ -62,6 +63,26 @@ std::set<ClusterId> ToClusterIds(const json& references) {
     ids.insert({Text(ref, "/kind") != "SveltosCluster", Text(ref, "/namespace"), Text(ref, "/name")});
   }
   return ids;
+}
+
+Resources ToResources(const json& status) {
+  Resources resources;
+  // Older versions list the kinds in featureSummaries.
+  for (const char* list : {"/featureSummaries", "/deployedGVKs"}) {
+    for (const json& feature : At(status, list)) {
+      if (Text(feature, "/featureID") == "Helm") continue;
+      for (const std::string& text : Texts(feature, "/deployedGroupVersionKind")) {
+        const std::vector<std::string> parts =
+            absl::StrSplit(text, absl::MaxSplits('.', 2));  // Kind.version.group
+        resources.kinds.insert({parts.size() > 2 ? parts[2] : "", parts[0]});
+      }
+      resources.state +=
+          Text(feature, "/status") + Text(feature, "/hash") + Text(feature, "/lastAppliedTime");
+      resources.failing |=
+          Number(feature, "/consecutiveFailures") > 0 || !Text(feature, "/failureMessage").empty();
+    }
+  }
+  return resources;
 }
 
 }  // namespace
@@ -106,7 +127,9 @@ Profile ToProfile(const json& object) {
 
 Summary ToSummary(const json& object) {
   Summary summary{.uid = Text(object, "/metadata/uid"),
-                  .spec = ToSpec(object, At(object, "/spec/clusterProfileSpec"))};
+                  .created = TimeAt(object, "/metadata/creationTimestamp"),
+                  .spec = ToSpec(object, At(object, "/spec/clusterProfileSpec")),
+                  .resources = ToResources(At(object, "/status"))};
   for (const json& owner : At(object, "/metadata/ownerReferences")) {
     if (const std::string kind = Text(owner, "/kind"); kind == "ClusterProfile" || kind == "Profile") {
       summary.profile_kind = kind;
@@ -121,7 +144,7 @@ Summary ToSummary(const json& object) {
   for (const json& feature : At(object, "/status/featureSummaries")) {
     if (Text(feature, "/featureID") != "Helm") continue;
     // Between retries the status is Provisioning too.
-    const bool failing = Number(feature, "/consecutiveFailures") > 0;
+    const bool failing = summary.failing = Number(feature, "/consecutiveFailures") > 0;
     summary.working = Text(feature, "/status") == "Provisioning" && !failing;
     // A failure with no hash is not an attempt's result, and can be reported while Helm is at work.
     if (failing && !Text(feature, "/hash").empty()) summary.failed = TimeAt(feature, "/lastAppliedTime");

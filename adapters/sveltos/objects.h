@@ -59,6 +59,7 @@ struct Spec {
   std::string fault;  // Why belay cannot read it.
   std::string pause;  // What keeps Sveltos from changing releases.
   std::vector<Chart> charts;
+  bool has_refs = false;  // policyRefs or kustomizationRefs.
   bool one_time = false;
   bool leave_policies = false;
   bool terminating = false;
@@ -78,8 +79,18 @@ struct Profile {
   bool operator==(const Profile&) const = default;
 };
 
+// What a ClusterSummary says of the objects of its policyRefs and kustomizationRefs.
+struct Resources {
+  std::set<GroupKind> kinds;
+  std::string state;  // Differs after each attempt to deploy or remove them.
+  bool failing = false;
+
+  bool operator==(const Resources&) const = default;
+};
+
 struct Summary {
   std::string uid;
+  Time created{};
   std::string profile_kind;
   std::string profile_name;
   Spec spec;
@@ -87,6 +98,8 @@ struct Summary {
   std::set<ReleaseKey> in_conflict;  // Those that it would take over.
   bool working = false;
   bool gave_up = false;
+  bool failing = false;
+  Resources resources;
   Time failed{};  // When Sveltos reported that its last attempt to deploy the charts had failed.
 
   bool operator==(const Summary&) const = default;
@@ -107,7 +120,8 @@ struct Management {
   const std::map<std::string, Profile>& profiles;  // Of the cluster's namespace.
 };
 
-// A ClusterSummary shows whose the release is. Its profile shows whether anyone still wants it.
+// A ClusterSummary shows whose the release is, be it Helm's or the objects that resources.h tracks. Its
+// profile shows whether anyone still wants it.
 Desired Describe(const Release& release, const Management& management);
 
 }  // namespace belay::adapters::sveltos

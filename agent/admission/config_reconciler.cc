@@ -38,9 +38,9 @@ AdmissionConfigReconciler::AdmissionConfigReconciler(kube::Client client, runtim
       inventory_(inventory),
       discovery_(discovery),
       metrics_(metrics),
-      placement_(std::move(placement)),
       audit_(audit),
       on_enforcing_(std::move(on_enforcing)),
+      placement_(std::move(placement)),
       ca_bundle_(std::move(ca_bundle)),
       subscription_(inventory.Subscribe([this](const ReleaseKey&) {
         const MutexLock lock(mutex_);
@@ -156,6 +156,7 @@ void AdmissionConfigReconciler::Reconcile() {
     policy_.probed = webhook_.probed = "";
     return Conclude(plan, absl::OkStatus(), absl::OkStatus());
   }
+  if (placement_.has_policy && !bound_) ChooseSecretsPolicy();
   Render(plan.scope, ca_bundle);
   const absl::Status policy_written = placement_.has_policy ? WritePolicy(plan.parameter) : absl::OkStatus();
   absl::Status status = policy_written;
@@ -164,6 +165,15 @@ void AdmissionConfigReconciler::Reconcile() {
   if (status.ok() && watchers_.empty()) WatchForEdits();
   status.Update(Probe());
   Conclude(plan, status, policy_written);
+}
+
+// Rights that were written by hand for an earlier belay lack this policy, and the main one then does its
+// work.
+void AdmissionConfigReconciler::ChooseSecretsPolicy() {
+  const absl::Status tried =
+      client_.Apply(kSecretsPolicyTarget, SecretsPolicyObject(placement_), {.dry_run = true}).status();
+  const bool apart = !absl::IsPermissionDenied(tried);
+  if (std::exchange(placement_.secrets_apart, apart) != apart) rendered_from_ = {};
 }
 
 // Only kinds that are served enter a rule. One that was seen stays through an outage of its API group.
@@ -183,7 +193,7 @@ void AdmissionConfigReconciler::Render(const core::GuardScope& scope, const std:
   }
   for (const auto& [kind, resource] : catalog->resources) plurals_[kind] = resource.plural;
   policy_layer_ = AdmissionPolicyObject(placement_, scope, plurals_);
-  webhook_layer_ = WebhookConfiguration(placement_, scope, plurals_, ca_bundle);
+  webhook_layer_ = WebhookConfiguration(placement_, scope, plurals_, ca_bundle, *catalog);
   rendered_from_ = {scope, ca_bundle, catalog};
 }
 
@@ -208,22 +218,33 @@ absl::Status AdmissionConfigReconciler::WritePolicy(const Parameter& parameter) 
     auto updated = client_.Update(kParameterTarget, secret);
     return absl::IsNotFound(updated.status()) ? client_.Create(kParameterTarget.Named(""), secret) : updated;
   }));
-  BELAY_RETURN_IF_ERROR(WriteIfChanged(policy_, policy_layer_.digest, [&] {
-    auto applied = client_.Apply(kPolicyTarget, policy_layer_.object);
-    // Applying keeps the variables that another manager wrote, as a restore from a backup does.
-    if (!absl::IsInvalidArgument(applied.status())) return applied;
-    auto replaced = client_.MergePatch(kPolicyTarget, policy_layer_.object);
-    return replaced.ok() ? replaced : applied;
-  }));
-  // Written once: deleting the binding is break-glass, which the agent must not undo.
+  // Written once: deleting the binding is break-glass, which the agent must not undo. The main policy comes
+  // last, so that its probe speaks for the rest.
   if (!bound_) BELAY_RETURN_IF_ERROR(Bind());
   bound_ = true;
-  return absl::OkStatus();
+  return WriteIfChanged(policy_, policy_layer_.digest, [&]() -> absl::StatusOr<json> {
+    if (placement_.secrets_apart)
+      BELAY_RETURN_IF_ERROR(Replace(kSecretsPolicyTarget, SecretsPolicyObject(placement_)).status());
+    return Replace(kPolicyTarget, policy_layer_.object);
+  });
+}
+
+absl::StatusOr<json> AdmissionConfigReconciler::Replace(const kube::Target& target,
+                                                        const json& policy) const {
+  auto applied = client_.Apply(target, policy);
+  // Applying keeps the variables that another manager wrote, as a restore from a backup does.
+  if (!absl::IsInvalidArgument(applied.status())) return applied;
+  auto replaced = client_.MergePatch(target, policy);
+  return replaced.ok() ? replaced : applied;
 }
 
 absl::Status AdmissionConfigReconciler::Bind() {
+  if (audit_ && placement_.secrets_apart)
+    BELAY_RETURN_IF_ERROR(IgnoreNotFound(client_.Delete(kSecretsBindingTarget)));
   if (audit_) return IgnoreNotFound(client_.Delete(kBindingTarget));
   BELAY_ASSIGN_OR_RETURN(const json binding, client_.Apply(kBindingTarget, PolicyBinding(placement_)));
+  if (placement_.secrets_apart)
+    BELAY_RETURN_IF_ERROR(client_.Apply(kSecretsBindingTarget, SecretsBinding(binding)).status());
   if (const auto warning = client_.Apply(kWarningBindingTarget, WarningBinding(binding)); !warning.ok())
     spdlog::warn("guard: with the agent down, Helm will not say why it is refused: {}",
                  Message(warning.status()));

@@ -69,6 +69,8 @@ class AdmissionConfigReconciler {
   Ticket Wake() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Await(Waiter waiter);
   void Reconcile();
+  void ChooseSecretsPolicy();
+  absl::StatusOr<json> Replace(const kube::Target& target, const json& policy) const;
   void Render(const core::GuardScope& scope, const std::string& ca_bundle);
   absl::Status WritePolicy(const Parameter& parameter);
   absl::Status WriteIfChanged(Written& written, const std::string& content,
@@ -82,11 +84,11 @@ class AdmissionConfigReconciler {
   runtime::Inventory& inventory_;
   kube::DiscoveryCache& discovery_;
   telemetry::Metrics& metrics_;
-  const Placement placement_;
   const bool audit_;
   const std::function<void(bool)> on_enforcing_;
 
   // Only Reconcile uses these, and one runs at a time.
+  Placement placement_;
   Ticket ticket_ = 0;
   core::GuardPlanner planner_;
   std::tuple<core::GuardScope, std::string, std::shared_ptr<const Catalog>> rendered_from_;

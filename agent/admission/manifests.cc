@@ -6,6 +6,7 @@
 #include "agent/base/crypto.h"
 #include "agent/helm/manifest.h"
 #include "agent/model/containers.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::admission {
 namespace {
@@ -77,6 +78,8 @@ struct AllMarks {
       delete_events.insert(marks.delete_events.begin(), marks.delete_events.end());
       hook_runners.insert(marks.hook_runners.begin(), marks.hook_runners.end());
     }
+    id_annotations.erase("");
+    hook_annotations.erase("");
   }
 
   // A regular expression for a hook annotation that has no other events.
@@ -101,9 +104,33 @@ struct AllMarks {
   std::set<GroupKind> hook_runners;
 };
 
+json Records() {
+  const json owners = json::array({runtime::kHelmOwner, runtime::kSetAsideOwner});
+  return {{"matchExpressions", json::array({{{"key", "owner"}, {"operator", "In"}, {"values", owners}}})}};
+}
+
 json RecordsWithStatus(const std::vector<std::string>& statuses) {
-  return {{"matchLabels", {{"owner", "helm"}}},
-          {"matchExpressions", json::array({{{"key", "status"}, {"operator", "In"}, {"values", statuses}}})}};
+  json selector = Records();
+  selector["matchExpressions"].push_back({{"key", "status"}, {"operator", "In"}, {"values", statuses}});
+  return selector;
+}
+
+// With each version by name, and without the resources that GKE Autopilot keeps from webhooks.
+json AutopilotRules(const json& rules, const Catalog& catalog) {
+  constexpr std::array<std::string_view, 4> kBarred = {"persistentvolumes", "certificatesigningrequests",
+                                                       "tokenreviews", "subjectaccessreviews"};
+  json plain = json::array();
+  for (const json& rule : rules) {
+    const std::string group = Text(rule, "/apiGroups/0");
+    for (const std::string& plural : Texts(rule, "/resources")) {
+      if (Contains(kBarred, plural)) continue;
+      const Resource* resource = catalog.DefinedBy(plural + "." + group);
+      json& one = plain.emplace_back(rule);
+      one["resources"] = json::array({plural});
+      one["apiVersions"] = resource == nullptr ? json::array({"v1"}) : json(resource->versions);
+    }
+  }
+  return plain;
 }
 
 // How the API server reaches `path` of the webhook's server.
@@ -140,7 +167,7 @@ json Webhooks(const Placement& placement, const core::GuardScope& scope, const P
   const Resources secrets = {{"", {"secrets"}}};
   const AllMarks marks(placement);
 
-  add("records", Rules(secrets, {"CREATE", "DELETE"}), {{"matchLabels", {{"owner", "helm"}}}}, "");
+  add("records", Rules(secrets, {"CREATE", "DELETE"}), Records(), "");
   add("uninstalls", Rules(secrets, {"UPDATE"}), RecordsWithStatus({"uninstalling", "uninstalled"}), "");
   webhooks.back()["timeoutSeconds"] = kUninstallTimeoutSeconds;
   add("supersessions", Rules(secrets, {"UPDATE"}), RecordsWithStatus({"superseded"}), "");
@@ -196,12 +223,14 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
                             const Plurals& plurals) {
   // A change to the policy takes a second to come into force, so the usual kinds are always in it.
   Resources deleted = DataResources();
-  deleted[""].insert("secrets");
   deleted[kGroup] = {"mutatingwebhookconfigurations", "validatingwebhookconfigurations"};
   const AllMarks marks(placement);
   Resources created = With({{"batch", {"jobs"}}}, scope.policy_hook_kinds, plurals);
   if (!scope.tracking_labels.empty()) created = With(created, marks.hook_runners, plurals);
-  std::vector<json> rules = Rules(With(deleted, scope.object_kinds, plurals), {"DELETE"});
+  deleted = With(deleted, scope.object_kinds, plurals);
+  deleted[""].erase("secrets");
+  if (!placement.secrets_apart) deleted[""].insert("secrets");
+  std::vector<json> rules = Rules(deleted, {"DELETE"});
   Append(rules, Rules(created, {"CREATE"}));
   Append(rules, Rules({{"", {"secrets"}}}, {"UPDATE"}));
   Append(rules, Rules({{"", {"configmaps"}}}, {"DELETE"}));
@@ -228,6 +257,24 @@ Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& 
   return layer;
 }
 
+json SecretsPolicyObject(const Placement& placement) {
+  json policy = Owned(kSecretsPolicyTarget, "ValidatingAdmissionPolicy", placement);
+  json& spec = policy["spec"] = AdmissionPolicyObject(placement, {}, {}).object.at("spec");
+  const json any_namespace = {{"key", "kubernetes.io/metadata.name"}, {"operator", "Exists"}};
+  spec["failurePolicy"] = "Ignore";
+  spec["matchConstraints"] = {{"resourceRules", Rules({{"", {"secrets"}}}, {"DELETE"})},
+                              {"namespaceSelector", {{"matchExpressions", json::array({any_namespace})}}}};
+  return policy;
+}
+
+json SecretsBinding(const json& binding) {
+  json copy = Skeleton(kSecretsBindingTarget, "ValidatingAdmissionPolicyBinding");
+  copy["metadata"]["ownerReferences"] = json::array({OwnerReference(binding)});
+  copy["spec"] = At(binding, "/spec");
+  copy["spec"]["policyName"] = kSecretsPolicyTarget.name;
+  return copy;
+}
+
 json PolicyBinding(const Placement& placement) {
   json binding = Owned(kBindingTarget, "ValidatingAdmissionPolicyBinding", placement);
   binding["spec"] = {{"policyName", kPolicyTarget.name},
@@ -250,8 +297,11 @@ json WarningBinding(const json& binding) {
 }
 
 Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals,
-                           const std::string& ca_bundle) {
+                           const std::string& ca_bundle, const Catalog& catalog) {
   json webhooks = Webhooks(placement, scope, plurals);
+  for (json& webhook : webhooks) {
+    if (placement.autopilot) webhook["rules"] = AutopilotRules(webhook["rules"], catalog);
+  }
   Layer layer{Owned(kWebhookTarget, "MutatingWebhookConfiguration", placement),
               Digest({webhooks, ca_bundle, placement.webhook_url, ToString(placement.webhook_service),
                       placement.webhook_token})};

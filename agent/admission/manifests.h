@@ -23,6 +23,8 @@ inline constexpr const char* kGroup = "admissionregistration.k8s.io";
 inline const kube::Target kPolicyTarget{kGroup, "v1", "validatingadmissionpolicies", "", "belay"};
 inline const kube::Target kBindingTarget{kGroup, "v1", "validatingadmissionpolicybindings", "", "belay"};
 inline const kube::Target kWarningBindingTarget = kBindingTarget.Named("belay-warn");
+inline const kube::Target kSecretsPolicyTarget = kPolicyTarget.Named("belay-secrets");
+inline const kube::Target kSecretsBindingTarget = kBindingTarget.Named("belay-secrets");
 inline const kube::Target kWebhookTarget{kGroup, "v1", "mutatingwebhookconfigurations", "", "belay"};
 inline const kube::Target kProvenanceTarget{kGroup, "v1", "validatingwebhookconfigurations", "",
                                             "belay-provenance"};
@@ -41,6 +43,8 @@ struct Placement {
   bool has_policy = true;
   bool has_match_conditions = true;
   std::vector<TrackingMarks> tracking_marks;
+  bool autopilot = false;      // The cluster takes no webhook with a wildcard, or for some resources.
+  bool secrets_apart = false;  // SecretsPolicyObject judges the deletion of Secrets.
 };
 
 // An object, and the text by which a probe recognises this very version of it.
@@ -57,12 +61,18 @@ json OwnerReference(const json& owner);
 
 Layer AdmissionPolicyObject(const Placement& placement, const core::GuardScope& scope,
                             const Plurals& plurals);
+// An API server fails each request that a policy matches in a namespace that has gone, and so would pin every
+// Secret that was left there. It passes over one that has a namespace selector and ignores errors. This is
+// such a copy of the admission policy, for the deletion of Secrets alone.
+json SecretsPolicyObject(const Placement& placement);
+// It goes when the stored `binding` does.
+json SecretsBinding(const json& binding);
 json PolicyBinding(const Placement& placement);
 // Helm prints the warnings of a refused request, and not the refusal. This goes when the stored `binding`
 // does.
 json WarningBinding(const json& binding);
 Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& scope, const Plurals& plurals,
-                           const std::string& ca_bundle);
+                           const std::string& ca_bundle, const Catalog& catalog = {});
 // Shows Provenance the creations for which the CEL expression `by_a_hook` holds.
 json ProvenanceConfiguration(const Placement& placement, const std::string& by_a_hook,
                              const std::string& ca_bundle);

@@ -134,7 +134,11 @@ absl::Status LiftPolicy(const kube::Client& client, const Permit& permit,
   const ReleaseKey& key = permit.release;
   return EditEntries(client, key, [&](ReleaseEntries& own) {
     const core::PolicyEntry allow = core::AllowEntry(key, permit.created);
-    if (permit.objects.empty()) own = {{allow}, {"allow_" + allow.subject + Format1Suffix(key)}};
+    if (permit.objects.empty()) {
+      std::erase_if(own.entries, [](const auto& entry) { return entry.rule != core::PolicyRule::kStoredIn; });
+      own.entries.insert(own.entries.begin(), allow);
+      own.keys = {"allow_" + allow.subject + Format1Suffix(key)};
+    }
     for (const LiveObject& object : objects) {
       own.entries.push_back({core::PolicyRule::kPass, core::PlaceOf(object.ref), object.uid});
       own.keys.insert("pass_" + object.uid + Format1Suffix(key));

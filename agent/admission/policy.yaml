@@ -107,7 +107,10 @@ spec:
     - name: named
       expression: >-
         (request.operation == 'CREATE'
-        ? [[variables.lines[0], 'h' + request.kind.kind + '/' + variables.name]] +
+        ? ([variables.name] + (has(variables.meta.generateName) &&
+        string(variables.annotations[?'helm.sh/hook'].orValue('')).matches(${deleteOnly})
+        ? [string(variables.meta.generateName) + '*'] : []))
+        .map(name, [variables.lines[0], 'h' + request.kind.kind + '/' + name]) +
         variables.trackedIds.map(id, [variables.lines[1], string(id)])
         : variables.kind == 'apps/StatefulSet' && variables.options.?propagationPolicy.orValue('') == 'Orphan' ? []
         : [[variables.dataEntries, 'd' + request.kind.kind + '/' + variables.name],
@@ -150,12 +153,18 @@ spec:
         variables.markedData ? 'marked' :
         size(variables.named) > 0 ? 'named' : ''
 
-    # The release for whose sake the request is refused.
-    - name: release
+    # The release for whose sake the request is refused: as marks name it, and as commands do.
+    - name: heading
       expression: >-
         !(variables.rule in ['hook', 'named']) ? variables.owner :
         [string(variables.named[0][0])].map(text, text.substring(text.lastIndexOf('|') + 1).split(':', 2)[0].split('/'))
         .map(parts, size(parts) > 1 ? parts : [size(variables.claim) > 0 ? variables.claim[0] : variables.place, parts[0]])[0]
+    - name: release
+      expression: >-
+        [string(variables.heading[0])].map(p, [(((string(params.metadata.?annotations[?('belay.dev/entries.' +
+        (p == '' ? 'cluster' : p.substring(size(p) - 1)))].orValue('')).split('\n' + p + ':', 2) + [''])[1].split('\n', 2)[0]
+        .split('|' + variables.heading[1] + ':', 2) + [''])[1].split('|', 2)[0].split(' s', 2) + [p])[1].split(' ', 2)[0],
+        string(variables.heading[1])])[0]
     # The ways on, from the safest to the most destructive.
     - name: target
       expression: "variables.release[1] + ' -n ' + variables.release[0]"
@@ -170,8 +179,8 @@ spec:
         ' ' + variables.name + (variables.ns == '' ? '' : ' -n ' + variables.ns)].map(annotate,
         (variables.keep || size(variables.claim) > 0 ? '. To keep it, do nothing'
         : '. To keep it and let the rest go on, run: ' + annotate + ' helm.sh/resource-policy=keep') +
-        (variables.marked && variables.mark != variables.release ? '' :
-        size(variables.named) == 0 && !(variables.place in ['', variables.release[0]])
+        (variables.marked && variables.mark != variables.heading ? '' :
+        size(variables.named) == 0 && !(variables.place in ['', variables.heading[0]])
         ? '. To delete this one object, with its data, run first: ' + annotate + ' belay.dev/allow-delete=true'
         : '. To delete it, with its data, run: belay permit ' + variables.target + ' --for 10m --object ' + request.kind.kind + '/' +
         (variables.ns in ['', variables.release[0]] ? '' : variables.ns + '/') + variables.name))[0]

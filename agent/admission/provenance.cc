@@ -92,7 +92,7 @@ std::string Provenance::MatchCondition(const std::vector<Suspect>& suspects) {
 
 bool Provenance::Reconcile() {
   // Without match conditions the webhook would be shown every creation in the cluster.
-  if (!placement_.has_match_conditions) return true;
+  if (!placement_.has_match_conditions || placement_.autopilot) return true;
   decltype(by_digest_) current;
   std::vector<Suspect> suspects;
   for (const auto all = inventory_.AllKnown(); const auto& release : *all) {

@@ -52,12 +52,19 @@ absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop
 }
 
 absl::Status ShareLease(const kube::Client& client, const Placement& placement, const std::string& lease) {
-  kube::Target target{kRbac, "v1", "roles", kSystemNamespace, "belay-find-agent"};
+  return GrantToEveryone(client, placement.owner_references, "belay-find-agent",
+                         {{"apiGroups", json::array({"coordination.k8s.io"})},
+                          {"resources", json::array({"leases"})},
+                          {"resourceNames", json::array({lease})},
+                          {"verbs", json::array({"get"})}});
+}
+
+absl::Status GrantToEveryone(const kube::Client& client, const json& owner_references,
+                             const std::string& name, const json& rule) {
+  kube::Target target{kRbac, "v1", "roles", kSystemNamespace, name};
+  const Placement placement{.owner_references = owner_references};
   json role = Owned(target, "Role", placement);
-  role["rules"] = json::array({{{"apiGroups", json::array({"coordination.k8s.io"})},
-                                {"resources", json::array({"leases"})},
-                                {"resourceNames", json::array({lease})},
-                                {"verbs", json::array({"get"})}}});
+  role["rules"] = json::array({rule});
   BELAY_RETURN_IF_ERROR(client.Apply(target, role).status());
 
   target.plural = "rolebindings";

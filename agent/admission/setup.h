@@ -20,6 +20,10 @@ absl::Status InstallCrds(const kube::Client& client, const std::stop_token& stop
 // Lets every authenticated user read this Lease of belay-system, which says where the agent is.
 absl::Status ShareLease(const kube::Client& client, const Placement& placement, const std::string& lease);
 
+// A Role of belay-system with this one rule, bound to every authenticated user.
+absl::Status GrantToEveryone(const kube::Client& client, const json& owner_references,
+                             const std::string& name, const json& rule);
+
 // Each makes a dry-run request that its layer refuses. They return the version that the refusal names, or
 // nothing when the request passed.
 absl::StatusOr<std::optional<std::string>> ProbePolicy(const kube::Client& client);

@@ -6,6 +6,7 @@
 #include <openssl/x509.h>
 
 #include "agent/api/endpoint.h"
+#include "agent/api/logins.h"
 #include "agent/api/service.h"
 #include "agent/base/status.h"
 
@@ -23,6 +24,7 @@ struct Presented {
   std::string certificate_pem;  // Already verified against the cluster's client CA.
   std::string impersonate_user;
   std::vector<std::string> impersonate_groups;
+  bool lends_token = false;
 };
 
 Presented PresentedWith(const grpc::ServerContext& call) {
@@ -30,6 +32,7 @@ Presented PresentedWith(const grpc::ServerContext& call) {
   for (const auto& [key, bytes] : call.client_metadata()) {
     std::string value(bytes.data(), bytes.size());
     if (key == "authorization") presented.authorization = value;
+    if (key == kLendToken) presented.lends_token = true;
     if (key == kImpersonateUser) presented.impersonate_user = value;
     if (key == kImpersonateGroup) presented.impersonate_groups.push_back(value);
   }
@@ -71,24 +74,48 @@ absl::StatusOr<kube::Identity> FromCertificate(const std::string& pem) {
   return identity;
 }
 
-absl::StatusOr<kube::Identity> FromToken(const kube::Client& client, const std::string& header) {
+Caller As(const operations::Context& context, const kube::Identity& identity) {
+  return {identity.user, context.client.As(identity), identity};
+}
+
+kube::Client WithToken(const kube::Client& client, std::string token) {
+  const kube::Config& own = client.config();
+  return client.Elsewhere({.server = own.server,
+                           .ca_pem = own.ca_pem,
+                           .tls_server_name = own.tls_server_name,
+                           .proxy_url = own.proxy_url,
+                           .insecure = own.insecure,
+                           .credentials = {.token = std::move(token)}});
+}
+
+absl::StatusOr<Caller> FromToken(const operations::Context& context, Logins& logins,
+                                 const Presented& presented) {
+  const std::string& header = presented.authorization;
   if (header.size() > kMaxTokenBytes) return absl::UnauthenticatedError("a token has at most 16 KiB");
   if (!absl::StartsWithIgnoreCase(header, std::string(kBearer)) || header.size() == kBearer.size()) {
     return absl::UnauthenticatedError("send a Kubernetes bearer token or client certificate");
   }
-  const auto review = client.Create({"authentication.k8s.io", "v1", "tokenreviews"},
-                                    {{"spec", {{"token", header.substr(kBearer.size())}}}});
+  const std::string token = header.substr(kBearer.size());
+  if (token.starts_with(kLoginTokenPrefix)) {
+    BELAY_ASSIGN_OR_RETURN(const kube::Identity identity, logins.Redeem(token));
+    return As(context, identity);
+  }
+  const auto review =
+      context.client.Create({"authentication.k8s.io", "v1", "tokenreviews"}, {{"spec", {{"token", token}}}});
   if (!review.ok()) return absl::UnavailableError("cannot check the token: " + Message(review.status()));
   if (!Flag(*review, "/status/authenticated"))
     return absl::UnauthenticatedError("the cluster does not accept this token");
-  const json& user = At(*review, "/status/user");
-  kube::Identity identity{Text(user, "/username"), Texts(user, "/groups"), Text(user, "/uid")};
-  for (const auto& extra : At(user, "/extra").items()) identity.extra[extra.key()] = Texts(extra.value(), "");
-  return identity;
+  Caller caller = As(context, kube::ToIdentity(At(*review, "/status/user")));
+  caller.own_token = WithToken(context.client, token);
+  if (presented.lends_token) caller.client = *caller.own_token;
+  return caller;
 }
 
-Caller As(const operations::Context& context, const kube::Identity& identity) {
-  return {identity.user, context.client.As(identity), identity};
+absl::StatusOr<Caller> Identify(const operations::Context& context, Logins& logins,
+                                const Presented& presented) {
+  if (presented.certificate_pem.empty()) return FromToken(context, logins, presented);
+  BELAY_ASSIGN_OR_RETURN(const kube::Identity identity, FromCertificate(presented.certificate_pem));
+  return As(context, identity);
 }
 
 absl::StatusOr<Caller> Impersonate(const operations::Context& context, const Caller& caller,
@@ -113,13 +140,23 @@ absl::StatusOr<Caller> Impersonate(const operations::Context& context, const Cal
 
 }  // namespace
 
-absl::StatusOr<Caller> Authenticate(const operations::Context& context, const grpc::ServerContext& call) {
+absl::StatusOr<std::vector<std::string>> RightsToChange(const kube::Client& client, const std::string& ns) {
+  std::vector<std::string> rights;
+  for (const operations::Right& right :
+       {operations::ReadRight(ns), operations::Right{"update", "", "secrets", ns},
+        operations::Right{"create", "belay.dev", "deletepermits", ns}}) {
+    const absl::StatusOr<bool> allowed = operations::MayAct(client, right);
+    // An agent that may not impersonate has none of them.
+    if (!absl::IsPermissionDenied(allowed.status())) BELAY_RETURN_IF_ERROR(allowed.status());
+    if (allowed.value_or(false)) rights.push_back(right.verb + " " + right.resource);
+  }
+  return rights;
+}
+
+absl::StatusOr<Caller> Authenticate(const operations::Context& context, Logins& logins,
+                                    const grpc::ServerContext& call) {
   const Presented presented = PresentedWith(call);
-  BELAY_ASSIGN_OR_RETURN(const kube::Identity identity,
-                         presented.certificate_pem.empty()
-                             ? FromToken(context.client, presented.authorization)
-                             : FromCertificate(presented.certificate_pem));
-  Caller caller = As(context, identity);
+  BELAY_ASSIGN_OR_RETURN(Caller caller, Identify(context, logins, presented));
   if (!presented.impersonate_user.empty()) return Impersonate(context, caller, presented);
   if (presented.impersonate_groups.empty()) return caller;
   return InvalidArgument("a group cannot be impersonated without a user");

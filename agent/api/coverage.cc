@@ -121,6 +121,8 @@ absl::StatusOr<v1::GetCoverageResponse> GetCoverage(Context& context, const Call
   };
   core::CoverClaims(context.inventory.All(), *live, context.inventory.enforcing(), add);
   BELAY_RETURN_IF_ERROR(status);
+  BELAY_ASSIGN_OR_RETURN(const std::vector<v1::Unguarded> unguarded, FindUnguarded(context, caller, ns));
+  response.mutable_unguarded()->Add(unguarded.begin(), unguarded.end());
   return response;
 }
 

@@ -21,6 +21,10 @@ constexpr auto kOk = v1::Finding::SEVERITY_OK;
 constexpr auto kWarning = v1::Finding::SEVERITY_WARNING;
 constexpr auto kProblem = v1::Finding::SEVERITY_PROBLEM;
 
+std::string Advice(const core::Diagnosis& found) {
+  return found.remedy.empty() ? "" : ". Run: " + found.remedy;
+}
+
 class Doctor {
  public:
   Doctor(Context& context, const Caller& caller, const v1::DiagnoseRequest& request)
@@ -46,6 +50,7 @@ class Doctor {
     ReadNamespace(context_, request_.namespace_()).IgnoreError();
     CheckEngines();
     CheckReleases();
+    CheckUnguarded();
     const auto blockers = operations::FindBlockers(context_, caller_, request_.namespace_(), request_.name());
     if (!blockers.ok()) Add("blocker", kWarning, "cannot look for blockers: " + Message(blockers.status()));
     for (const v1::Finding& blocker : blockers.value_or(std::vector<v1::Finding>()))
@@ -108,6 +113,14 @@ class Doctor {
     if (has_policy) CheckLayer("floor", admission::ProbePolicy(context_.client), lease.ok() && !audit);
     if (context_.policy_gaps) CheckPolicyGaps(context_.policy_gaps());
     CheckLayer("webhook", admission::ProbeWebhook(context_.client), lease.ok());
+    if (context_.autopilot) {
+      Add("webhook", kWarning,
+          "in Autopilot mode it is not shown volumes, nor what hooks create. So a claim that a hook's Job "
+          "makes is "
+          "neither guarded nor kept in the trash, and a delete leaves what hooks made. The admission policy "
+          "alone "
+          "guards volumes, and takes only a permit for the whole release");
+    }
   }
 
   // A caller learns no names from other namespaces.
@@ -209,8 +222,9 @@ class Doctor {
       }
     }
     for (const ReleaseKey& key : Subjects()) {
-      if (const core::Diagnosis held = core::Disagree(inventory.Get(key)); !held.remedy.empty())
-        Add("engine", kWarning, fmt::format("{}: {}. Run: {}", key, held.problem, held.remedy));
+      const core::Diagnosis held = core::Disagree(inventory.Get(key));
+      if (held.state == core::State::kHeld || !held.remedy.empty())
+        Add("engine", kWarning, fmt::format("{}: {}{}", key, held.problem, Advice(held)));
     }
   }
 
@@ -224,8 +238,17 @@ class Doctor {
         CheckObjects(context_, key).IgnoreError();
       if (const core::Diagnosis found = core::Diagnose(context_.inventory.Get(key));
           found.state == core::State::kDegraded)
-        Add("release", kProblem,
-            fmt::format("{} is degraded: {}. Run: {}", key, found.problem, found.remedy));
+        Add("release", kProblem, fmt::format("{} is degraded: {}{}", key, found.problem, Advice(found)));
+    }
+  }
+
+  void CheckUnguarded() {
+    const auto found = FindUnguarded(context_, caller_, request_.namespace_());
+    if (!found.ok()) return Add("unguarded", kWarning, "cannot look: " + Message(found.status()));
+    for (const v1::Unguarded& each : *found) {
+      if (request_.name().empty() || each.name() == "release " + request_.name())
+        Add("unguarded", kWarning,
+            fmt::format("{} in namespace {}: {}", each.name(), each.namespace_(), each.why()));
     }
   }
 

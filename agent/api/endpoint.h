@@ -21,6 +21,8 @@ inline constexpr const char* kServerName = "belay.belay-system.svc";
 // Request metadata, which works as in the Kubernetes API.
 inline constexpr const char* kImpersonateUser = "impersonate-user";
 inline constexpr const char* kImpersonateGroup = "impersonate-group";
+// With any value: the agent acts with the caller's own token, in place of impersonating the caller.
+inline constexpr const char* kLendToken = "belay-lend-token";
 // The trailer that names a v1::Reason.
 inline constexpr const char* kReasonTrailer = "belay-reason";
 

@@ -5,6 +5,7 @@
 #include "agent/core/consent.h"
 #include "agent/core/diagnose.h"
 #include "agent/core/engine.h"
+#include "agent/core/holds.h"
 #include "agent/core/restore.h"
 #include "agent/kube/watch.h"
 #include "agent/model/containers.h"
@@ -23,7 +24,6 @@ constexpr int kMaxPageSize = 1000;
 
 void AddEngine(const ReleaseSnapshot& snapshot, v1::Release& view) {
   const Desired& desired = snapshot.desired;
-  const core::Diagnosis disagreement = core::Disagree(snapshot);
   v1::Engine& engine = *view.mutable_engine();
   engine.set_name(desired.engine);
   engine.set_intent(std::string(ToString(desired.intent)));
@@ -31,13 +31,9 @@ void AddEngine(const ReleaseSnapshot& snapshot, v1::Release& view) {
   engine.set_why(desired.why);
   engine.set_chart_version(desired.version);
   engine.set_working(desired.working);
-  engine.set_disagreement(disagreement.problem);
-  if (disagreement.problem.empty()) return;
-  // A failed release needs no mending, and its own remedy is one that the engine's wish rules out.
-  const bool sound = view.problem().empty() || view.state() == ToString(core::State::kFailed);
-  if (sound && !disagreement.remedy.empty()) view.set_remedy(disagreement.remedy);
-  view.set_problem(view.problem().empty() ? disagreement.problem
-                                          : view.problem() + ". " + disagreement.problem);
+  engine.set_disagreement(core::Disagree(snapshot).problem);
+  if (const std::optional<core::Hold> hold = core::FindHold(snapshot))
+    *engine.mutable_hold_time() = ToProto(hold->since);
 }
 
 // The fields that a v1::Release and a v1::Revision share.
@@ -52,7 +48,7 @@ void AddRecord(const Record& record, auto& view) {
 
 v1::Release Summary(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
-  const core::Diagnosis diagnosis = core::Diagnose(snapshot);
+  const core::Diagnosis diagnosis = core::Assess(snapshot);
   v1::Release view;
   view.set_namespace_(release.key.ns);
   view.set_name(release.key.name);
@@ -64,6 +60,7 @@ v1::Release Summary(const ReleaseSnapshot& snapshot) {
   if (release.revisions.empty()) return view;
 
   AddRecord(release.NewestKnown()->record, view);
+  view.set_target_namespace(release.NewestKnown()->record.target_ns);
   if (const Revision* good = release.LastGood()) view.set_last_good_revision(good->record.revision);
   return view;
 }
@@ -284,7 +281,7 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
     BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(ns));
     const auto refresh = [&](const auto&...) { context.inventory.RefreshNamespace(ns).IgnoreError(); };
     records.emplace(context.client, runtime::Secrets(ns),
-                    kube::ListOptions{.label_selector = runtime::kHelmOwnerSelector, .metadata_only = true},
+                    kube::ListOptions{.label_selector = runtime::kRecordSelector, .metadata_only = true},
                     kube::WatchHandlers{.on_list = refresh, .on_event = refresh});
   }
 

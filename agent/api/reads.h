@@ -54,4 +54,8 @@ absl::StatusOr<v1::ListTrashResponse> ListTrash(Context& context, const Caller& 
                                                 const v1::ListTrashRequest& request);
 v1::DiagnoseResponse Diagnose(Context& context, const Caller& caller, const v1::DiagnoseRequest& request);
 
+// In `ns`, or in every namespace that the caller may read. The inventory must be current.
+absl::StatusOr<std::vector<v1::Unguarded>> FindUnguarded(Context& context, const Caller& caller,
+                                                         const std::string& ns);
+
 }  // namespace belay::api

@@ -46,8 +46,10 @@ class RenewableCredentials final : public grpc::ServerCredentials {
     if (!std::exchange(credentials.changed_, false)) return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     const grpc_ssl_pem_key_cert_pair pair{credentials.key_pair_.private_key.c_str(),
                                           credentials.key_pair_.certificate.c_str()};
-    *config = grpc_ssl_server_certificate_config_create(
-        credentials.client_ca_.empty() ? nullptr : credentials.client_ca_.c_str(), &pair, 1);
+    // gRPC aborts without roots, even where it asks no client for a certificate.
+    const std::string& roots =
+        credentials.takes_certificates_ ? credentials.client_ca_ : credentials.key_pair_.certificate;
+    *config = grpc_ssl_server_certificate_config_create(roots.c_str(), &pair, 1);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 
@@ -83,9 +85,11 @@ void Stop(const std::unique_ptr<grpc::Server>& server) {
 class InProcessServer final : public LocalService {
  public:
   InProcessServer(const kube::Client& client, std::unique_ptr<journal::Journal> journal,
-                  const std::filesystem::path& dir, const std::string& helm)
+                  const std::filesystem::path& dir, const std::string& helm, bool beside_agent)
       : core_(client, std::move(journal), runtime::kDefaultKeptRevisions, helm),
-        runner_(core_.context, dir / "locks") {}
+        runner_(core_.context, dir / "locks") {
+    core_.context.beside_agent = beside_agent;
+  }
   ~InProcessServer() override { Stop(server_); }
 
   absl::Status Start() {
@@ -132,13 +136,14 @@ class InProcessServer final : public LocalService {
 Server::~Server() { Stop(server_); }
 
 absl::Status Server::Listen(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
-                            operations::Runner& runner) {
+                            operations::Runner& runner, Logins& logins) {
   const absl::StatusOr<json> authentication = context.client.Get(kClientCa);
   if (!authentication.ok())
     spdlog::warn("the API will accept tokens alone: {}", Message(authentication.status()));
   credentials_ = std::make_shared<RenewableCredentials>(std::move(key_pair),
                                                         ClientCaOf(authentication.value_or(nullptr)));
-  service_ = MakeService(context, runner, std::bind_front(Authenticate, std::cref(context)));
+  service_ =
+      MakeService(context, runner, std::bind_front(Authenticate, std::cref(context), std::ref(logins)));
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -164,9 +169,11 @@ void Server::SetKeyPair(http::KeyPair key_pair) { credentials_->SetKeyPair(std::
 
 absl::StatusOr<std::unique_ptr<LocalService>> LocalService::Start(const kube::Client& client,
                                                                   const std::filesystem::path& journal_dir,
-                                                                  const std::string& helm) {
+                                                                  const std::string& helm,
+                                                                  bool beside_agent) {
   BELAY_ASSIGN_OR_RETURN(auto journal, journal::Journal::Open({.dir = journal_dir}));
-  auto server = std::make_unique<InProcessServer>(client, std::move(journal), journal_dir, helm);
+  auto server =
+      std::make_unique<InProcessServer>(client, std::move(journal), journal_dir, helm, beside_agent);
   BELAY_RETURN_IF_ERROR(server->Start());
   return server;
 }

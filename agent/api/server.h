@@ -10,6 +10,7 @@
 
 namespace belay::api {
 
+class Logins;
 class RenewableCredentials;
 
 // With TLS, and the standard health and reflection services.
@@ -20,7 +21,7 @@ class Server {
 
   // Call it first, and once. It accepts the client certificates that the API server does.
   absl::Status Listen(const std::string& listen, http::KeyPair key_pair, operations::Context& context,
-                      operations::Runner& runner);
+                      operations::Runner& runner, Logins& logins);
   int port() const { return port_; }
   // For new connections. Thread-safe.
   void SetKeyPair(http::KeyPair key_pair);
@@ -39,7 +40,8 @@ class LocalService {
   // Makes no request. Several processes may share `journal_dir`, which is created when absent.
   static absl::StatusOr<std::unique_ptr<LocalService>> Start(const kube::Client& client,
                                                              const std::filesystem::path& journal_dir,
-                                                             const std::string& helm);
+                                                             const std::string& helm,
+                                                             bool beside_agent = false);
   // Cancels the operations that are running, and waits for them.
   virtual ~LocalService() = default;
 

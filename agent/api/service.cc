@@ -200,6 +200,17 @@ class Service final : public v1::BelayService::Service {
 
   BELAY_UNARY(Diagnose) { return Read(*call, api::Diagnose, *request, response); }
 
+  BELAY_UNARY(GetCaller) {
+    return Serve(*call, [&](const Caller& caller) -> absl::Status {
+      response->set_user(caller.name);
+      if (request->namespace_().empty()) return absl::OkStatus();
+      BELAY_ASSIGN_OR_RETURN(const std::vector<std::string> rights,
+                             RightsToChange(caller.client, request->namespace_()));
+      response->mutable_rights()->Add(rights.begin(), rights.end());
+      return absl::OkStatus();
+    });
+  }
+
  private:
   // Every call comes through here, so none runs without a caller.
   grpc::Status Serve(ServerContext& call, const std::function<absl::Status(const Caller&)>& handle) {

@@ -51,8 +51,8 @@ std::vector<char*> PointersTo(std::vector<std::string>& words) {
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
 
   // A session of its own lets one signal reach the program's children too.
-  const bool ready = (command.interactive ||
-                      (setsid() >= 0 && dup2(in, STDIN_FILENO) >= 0 && dup2(err, STDERR_FILENO) >= 0)) &&
+  const bool ready = (command.interactive || (setsid() >= 0 && dup2(in, STDIN_FILENO) >= 0 &&
+                                              (command.shows_errors || dup2(err, STDERR_FILENO) >= 0))) &&
                      dup2(out, STDOUT_FILENO) >= 0 &&
                      (command.cwd.empty() || chdir(command.cwd.c_str()) == 0);
   dup2(report, kReport);

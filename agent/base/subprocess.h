@@ -19,6 +19,7 @@ struct Command {
   std::string input;  // Standard input.
   // The child uses this process's standard input and standard error, so that it can prompt.
   bool interactive = false;
+  bool shows_errors = false;  // It uses this process's standard error in any case.
   std::optional<std::chrono::milliseconds> timeout;
   std::chrono::milliseconds grace = std::chrono::seconds(5);  // Between SIGTERM and SIGKILL.
   std::size_t max_output_bytes = std::size_t{64} << 20;       // For each of the two streams.

@@ -37,6 +37,7 @@ void AddAgent(Subcommand root, Options& options) {
                "Also keep those whose claim the agent has never seen");
   agent.Switch("--protect-self", flags.protect_self,
                "Removing belay needs a permit while there is data to guard");
+  agent.Switch("--autopilot", flags.autopilot, "Register only webhooks that GKE Autopilot accepts");
   agent.Text("--webhook-url", flags.webhook_url, "URL",
              "Where the API server reaches an agent outside the cluster");
   agent.Text("--webhook-service", flags.webhook_service, "NS/NAME", "Otherwise, its Service")

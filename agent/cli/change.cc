@@ -51,6 +51,8 @@ Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& 
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   const std::stop_token interrupt = CatchInterrupts();
   connection.SetStop(interrupt);
+  BELAY_RETURN_IF_ERROR(
+      connection.KeepRights(!request.has_apply() && !request.has_recover() && !request.has_permit()));
 
   const ReleaseKey key = {connection.ns(), options.name};
   request.set_namespace_(key.ns);

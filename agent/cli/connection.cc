@@ -10,11 +10,14 @@
 #include <istream>
 
 #include "agent/api/endpoint.h"
+#include "agent/api/logins.h"
+#include "agent/api/service.h"
 #include "agent/base/crypto.h"
 #include "agent/base/files.h"
 #include "agent/cli/terminal.h"
 #include "agent/kube/client.h"
 #include "agent/kube/lease.h"
+#include "agent/kube/proxy.h"
 #include "agent/model/containers.h"
 #include "agent/model/policy.h"
 #include "agent/operations/action.h"
@@ -58,10 +61,11 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, 
   arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);  // A failure's message travels in a trailer.
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  if (tunnel != nullptr || address.starts_with("127.") || address.starts_with("localhost:") ||
-      address.starts_with("[::1]")) {
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  }
+  const std::size_t colon = address.rfind(':');
+  const std::string proxy =
+      tunnel == nullptr ? kube::ProxyFor("https", address.substr(0, colon), address.substr(colon + 1)) : "";
+  proxy.empty() ? arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0)
+                : arguments.SetString(GRPC_ARG_HTTP_PROXY, proxy);
   const auto tls = grpc::SslCredentials({.pem_root_certs = ca,
                                          .pem_private_key = credentials.key_pem,
                                          .pem_cert_chain = credentials.certificate_pem});
@@ -78,7 +82,13 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const std::string& address, 
       grpc::ClientContext context;
       context.set_deadline(deadline);
       v1::GetOperationResponse unused;
-      return absl::UnavailableError(Stub(channel).GetOperation(&context, {}, &unused).error_message());
+      const std::string why = Stub(channel).GetOperation(&context, {}, &unused).error_message();
+      channel.reset();
+      // An access proxy's certificate is none of the cluster's, and the caller can log in without it.
+      if (!credentials.certificate_pem.empty()) {
+        if (auto plain = Dial(address, tunnel, ca, {}); plain.ok()) return plain;
+      }
+      return absl::UnavailableError(why);
     }
     if (!channel->WaitForStateChange(state, deadline))
       return Unavailable("no connection within {} s", patience.count());
@@ -122,7 +132,7 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
   const kube::Client own(std::move(config));
   const kube::Client client =
       options.as.empty() ? own : own.As({.user = options.as, .groups = options.as_groups});
-  Connection connection;
+  Connection connection(client, options.helm);
   if (!options.all_namespaces) connection.ns_ = options.ns.empty() ? client.config().ns : options.ns;
 
   // Never undone, so that closing the last channel does not wait for gRPC's threads.
@@ -155,6 +165,8 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
       BELAY_ASSIGN_OR_RETURN(connection.metadata_, MetadataFor(client, credentials));
       connection.channel_ = *channel;
       connection.stub_ = v1::BelayService::NewStub(*channel);
+      // Rancher's token opens other clusters too, so this one's agent is not shown it.
+      if (own.server().find("/k8s/clusters/") != std::string::npos) BELAY_RETURN_IF_ERROR(connection.LogIn());
       return connection;
     }
     const std::string silence =
@@ -163,10 +175,55 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
     if (named || if_silent == IfSilent::kFail) return absl::UnavailableError(silence);
     Warn(silence + "\nGoing on without it, with this machine's journal.");
   }
-  BELAY_ASSIGN_OR_RETURN(const std::filesystem::path journal, LocalJournal(client.config()));
-  BELAY_ASSIGN_OR_RETURN(connection.local_, api::LocalService::Start(client, journal, options.helm));
-  connection.stub_ = v1::BelayService::NewStub(connection.local_->channel());
+  BELAY_RETURN_IF_ERROR(connection.WorkLocally(/*beside_agent=*/false));
   return connection;
+}
+
+absl::Status Connection::WorkLocally(bool beside_agent) {
+  BELAY_ASSIGN_OR_RETURN(const std::filesystem::path journal, LocalJournal(client_.config()));
+  BELAY_ASSIGN_OR_RETURN(local_, api::LocalService::Start(client_, journal, helm_, beside_agent));
+  stub_ = v1::BelayService::NewStub(local_->channel());
+  channel_.reset();
+  metadata_.clear();
+  return absl::OkStatus();
+}
+
+// The Login is made with --as, so it names that user already.
+absl::Status Connection::LogIn() {
+  BELAY_ASSIGN_OR_RETURN(const std::string token, api::LogIn(client_));
+  metadata_ = {{"authorization", "Bearer " + token}};
+  return absl::OkStatus();
+}
+
+absl::Status Connection::WithLogin(absl::FunctionRef<absl::Status()> call) {
+  absl::Status status = call();
+  if (!absl::IsUnauthenticated(status) || in_process()) return status;
+  if (const absl::Status login = LogIn(); !login.ok())
+    return absl::UnauthenticatedError(
+        fmt::format("{}, and a login through the API server failed: {}", Message(status), Message(login)));
+  return call();
+}
+
+absl::Status Connection::KeepRights(bool needs_journal) {
+  if (in_process()) return absl::OkStatus();
+  v1::GetCallerRequest request;
+  request.set_namespace_(ns_);
+  const auto loses_rights = [&] {
+    // An older agent cannot say, and any other error shows in the call that follows.
+    const auto caller = Call(&Stub::GetCaller, request);
+    if (!caller.ok() || caller->rights_size() == api::kRightsToChange) return false;
+    return std::ranges::any_of(api::RightsToChange(client_, ns_).value_or(std::vector<std::string>()),
+                               [&](const std::string& right) { return !Contains(caller->rights(), right); });
+  };
+  if (!loses_rights()) return absl::OkStatus();
+  if (needs_journal) {
+    metadata_.emplace_back(api::kLendToken, "true");
+    if (!loses_rights()) return absl::OkStatus();
+  }
+  Warn(
+      "the agent cannot act with your rights, so this process makes the change, with this machine's "
+      "journal.");
+  return WorkLocally(/*beside_agent=*/true);
 }
 
 void Connection::Reconnect() {
@@ -202,6 +259,8 @@ absl::Status Connection::WatchOperation(const std::string& id, const Reader<v1::
 }
 
 absl::StatusOr<v1::ImportJournalResponse> Connection::ImportJournal(std::istream& input) {
+  // The input cannot be sent twice, so any login comes first.
+  if (!in_process()) Call(&Stub::GetCaller, v1::GetCallerRequest()).IgnoreError();
   Rpc rpc(*this);
   v1::ImportJournalResponse response;
   const auto stream = stub_->ImportJournal(&rpc.context, &response);

@@ -4,6 +4,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <absl/functional/function_ref.h>
 #include <iosfwd>
 #include <stop_token>
 
@@ -35,6 +36,10 @@ class Connection {
   static absl::StatusOr<Connection> Open(const GlobalOptions& options,
                                          IfSilent if_silent = IfSilent::kWorkLocally);
 
+  // Sees to it that a change in ns() has all of the caller's rights, which impersonation can lose. The work
+  // then moves into this process or, if it needs the agent's journal, the agent acts with the caller's token.
+  absl::Status KeepRights(bool needs_journal);
+
   bool in_process() const { return local_ != nullptr; }
   // From the flags or else the context. Empty with --all-namespaces.
   const std::string& ns() const { return ns_; }
@@ -45,22 +50,30 @@ class Connection {
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(UnaryMethod<Request, Response> method, const Request& request) {
-    Rpc rpc(*this);
     Response response;
-    BELAY_RETURN_IF_ERROR(rpc.Convert((*stub_.*method)(&rpc.context, request, &response)));
+    BELAY_RETURN_IF_ERROR(WithLogin([&] {
+      Rpc rpc(*this);
+      return rpc.Convert((*stub_.*method)(&rpc.context, request, &response));
+    }));
     return response;
   }
 
   // `read` is a Reader<Response>.
   template <typename Request, typename Response>
   absl::Status Stream(StreamMethod<Request, Response> method, const Request& request, const auto& read) {
-    Rpc rpc(*this);
-    const auto stream = (*stub_.*method)(&rpc.context, request);
+    bool begun = false;
     absl::Status status;
-    for (Response response; status.ok() && stream->Read(&response);) status = read(response);
-    if (!status.ok()) rpc.context.TryCancel();
-    status.Update(rpc.Convert(stream->Finish()));
-    return status;
+    const absl::Status refusal = WithLogin([&] {
+      Rpc rpc(*this);
+      const auto stream = (*stub_.*method)(&rpc.context, request);
+      status = absl::OkStatus();
+      for (Response response; status.ok() && stream->Read(&response); begun = true) status = read(response);
+      if (!status.ok()) rpc.context.TryCancel();
+      status.Update(rpc.Convert(stream->Finish()));
+      // An operation can end with any code.
+      return begun ? absl::OkStatus() : status;
+    });
+    return begun ? status : refusal;
   }
 
   // Makes the changing call that `action` plans.
@@ -79,8 +92,15 @@ class Connection {
     std::stop_callback<std::function<void()>> cancel;
   };
 
-  Connection() = default;
+  Connection(kube::Client client, std::string helm) : client_(std::move(client)), helm_(std::move(helm)) {}
 
+  // Makes a call, and again after a login if the agent does not know the caller.
+  absl::Status WithLogin(absl::FunctionRef<absl::Status()> call);
+  absl::Status LogIn();
+  absl::Status WorkLocally(bool beside_agent);
+
+  kube::Client client_;
+  std::string helm_;
   std::string ns_;
   std::unique_ptr<api::LocalService> local_;
   std::unique_ptr<kube::Tunnel> tunnel_;

@@ -143,8 +143,11 @@ Outcome ShowCoverage(const Options& options) {
   v1::GetCoverageRequest request;
   request.set_namespace_(connection.ns());
   BELAY_ASSIGN_OR_RETURN(const auto coverage, connection.Call(&Stub::GetCoverage, request));
-  if (coverage.claims().empty() && options.global.output.empty()) return NoneFound("claims", connection.ns());
-  return Show(options, coverage, RenderCoverage(coverage.claims(), options.global.all_namespaces));
+  const std::string text =
+      (coverage.claims().empty() ? "" : RenderCoverage(coverage.claims(), options.global.all_namespaces)) +
+      RenderUnguarded(coverage.unguarded(), OutStyle());
+  if (text.empty() && options.global.output.empty()) return NoneFound("claims", connection.ns());
+  return Show(options, coverage, text);
 }
 
 Outcome Doctor(const Options& options) {

@@ -143,6 +143,7 @@ std::string RenderProblem(const v1::Release& release, Style style) {
 std::string RenderRelease(const v1::Release& release, Style style) {
   Table fields({"Name:", release.name()});
   fields.Add({"Namespace:", release.namespace_()});
+  if (!release.target_namespace().empty()) fields.Add({"Target namespace:", release.target_namespace()});
   fields.Add({"State:", release.state()});
   fields.Add({"Level:", release.level()});
   fields.Add({"Revision:", Number(release.revision())});
@@ -156,6 +157,7 @@ std::string RenderRelease(const v1::Release& release, Style style) {
     fields.Add({"Engine's object:", OrDash(engine.source())});
     if (!engine.why().empty()) fields.Add({"Engine's reason:", engine.why()});
     if (!engine.chart_version().empty()) fields.Add({"Engine's version:", engine.chart_version()});
+    if (engine.has_hold_time()) fields.Add({"Held since:", When(engine.hold_time())});
   }
 
   std::string permits;
@@ -175,6 +177,15 @@ std::string RenderRelease(const v1::Release& release, Style style) {
          Section("Permits:", permits, style) +
          Section("Left behind by an uninstall:", ObjectList(release.leftovers()), style) +
          (problem.empty() ? "" : "\n" + problem);
+}
+
+std::string RenderUnguarded(const Repeated<v1::Unguarded>& all, Style style) {
+  std::string out;
+  for (const v1::Unguarded& each : all)
+    out += "  " +
+           Printable(fmt::format("{} in namespace {}: {}", each.name(), each.namespace_(), each.why())) +
+           "\n";
+  return Section("belay cannot guard:", out, style);
 }
 
 std::string RenderCoverage(const Repeated<v1::ClaimCoverage>& claims, bool with_namespace) {

@@ -14,6 +14,7 @@ std::vector<std::string> ReleaseRow(const v1::Release& release, bool with_namesp
 // What is wrong and the command that mends it. Empty for a release with no problem.
 std::string RenderProblem(const v1::Release& release, Style style);
 std::string RenderRelease(const v1::Release& release, Style style);
+std::string RenderUnguarded(const Repeated<v1::Unguarded>& all, Style style);
 std::string RenderCoverage(const Repeated<v1::ClaimCoverage>& claims, bool with_namespace);
 std::string RenderTrash(const Repeated<v1::TrashedVolume>& volumes, bool with_namespace);
 std::string RenderHistory(const v1::GetHistoryResponse& history);

@@ -52,9 +52,13 @@ class ReleasePlanner {
       const bool may_uninstall = release_.removal && !release_.removal->let_go;
       if (!may_uninstall) std::ranges::for_each(snapshot.refused_hooks, [this](auto& ref) { NameHook(ref); });
       for (const Hook& hook : contents.hooks) {
-        if (!snapshot.refused_users.empty() && !may_uninstall && hook.ServesOnlyDelete())
-          NameHook(hook.object.ref);
+        if (!snapshot.refused_users.empty() && !may_uninstall && hook.ServesOnlyDelete()) NameHook(hook);
       }
+    }
+    if (const std::string& ns = release_.mark().ns; ns.empty()) {
+      std::erase_if(entries, [](const PolicyEntry& entry) { return entry.rule == PolicyRule::kAllow; });
+    } else if (ns != key.ns) {
+      entries.push_back({PolicyRule::kStoredIn, ns, key.ns});
     }
     std::ranges::sort(entries);
     entries.erase(std::unique(entries.begin(), entries.end()), entries.end());
@@ -76,8 +80,14 @@ class ReleasePlanner {
     for (const ObjectRef& hook : HooksLetGo(release_)) scope.hook_kinds.insert(hook.group_kind());
   }
 
+  void NameHook(const Hook& hook) {
+    ObjectRef ref = hook.object.ref;
+    if (ref.name.empty()) ref.name = hook.generate_name + "*";
+    NameHook(ref);
+  }
+
   void NameHook(const ObjectRef& ref) {
-    if (!HasFoothold(release_, ref.ns)) return;
+    if (ref.name.empty() || !HasFoothold(release_, ref.ns)) return;
     entries.push_back(EntryFor(PolicyRule::kHook, catalog_.Scoped(ref)));
     scope.policy_hook_kinds.insert(ref.group_kind());
   }
@@ -137,10 +147,10 @@ class ReleasePlanner {
     // Helm deletes these during routine work, which must go on while the agent is down.
     std::set<ObjectRef> scratch;
     for (const Hook& hook : contents.hooks) {
-      if (hook.ServesOnlyDelete()) NameHook(hook.object.ref);
+      if (hook.ServesOnlyDelete()) NameHook(hook);
       if (hook.IsScratch()) scratch.insert(hook.object.ref);
     }
-    for (const Hook* hook : FormerDeleteHooks(release_)) NameHook(hook->object.ref);
+    for (const Hook* hook : FormerDeleteHooks(release_)) NameHook(*hook);
     for (const DataObject& data : release_.ledger.data) {
       // The rule for Helm's marks passes over a claim that has an owner, which it can gain at any time.
       const bool by_marks = data.origin == Origin::kManifest && IsDataKind(data.ref) && !IsClaim(data.ref);

@@ -4,6 +4,7 @@
 #include "agent/core/chores.h"
 #include "agent/core/classify.h"
 #include "agent/core/history.h"
+#include "agent/core/holds.h"
 #include "agent/core/tracked.h"
 
 namespace belay::core {
@@ -109,6 +110,8 @@ Verdict AdmitLeaving(const ReleaseSnapshot& snapshot, const ObjectRequest& reque
     const bool held = starts_removal && release.HasRecords() && !UninstallConsent(snapshot);
     return held ? Refuse(release, Reason::kCascade) : Verdict{};
   }
+  if (!object.allow_delete && IsRemovingByTheWay(snapshot))
+    return {.denial = Refuse(release, Reason::kCascade).denial, .unwanted = true};
   if (object.allow_delete || !IsCascading(snapshot) || !IsRemovedInOrder(snapshot)) return {};
   if (!UninstallConsent(snapshot)) {
     const bool named = IsNamedByPermit(snapshot, object.ref) && DataConsent(snapshot, object);
@@ -134,7 +137,7 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const LiveData& live, const
   if (!as_hook.allowed() || request.verb != Verb::kDelete) return as_hook;
 
   // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
-  if ((object.mark == release.key || request.by_helm) && FollowsRefusal(snapshot, request.by_belay) &&
+  if ((object.mark == release.mark() || request.by_helm) && FollowsRefusal(snapshot, request.by_belay) &&
       attempts.TakeObjectDelete(object.ref, snapshot.now)) {
     return RefuseRestOfUninstall(snapshot);
   }
@@ -151,7 +154,7 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const LiveData& live, const
   if (!guards_data || (hook != nullptr && ServesWorkInProgress(*hook, release.Status())) || request.orphaning)
     return {};
 
-  const bool slipped_in = object.mark == release.key && release.Status() == HelmStatus::kUninstalling &&
+  const bool slipped_in = object.mark == release.mark() && release.Status() == HelmStatus::kUninstalling &&
                           UninstallSlippedIn(snapshot) &&
                           release.Newest()->record.contents.FindObject(object.ref) != nullptr;
   return slipped_in ? RefuseUninstall(release) : Verdict{};
@@ -160,7 +163,7 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const LiveData& live, const
 }  // namespace
 
 Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& before, const Record& written,
-                          RefusedUninstalls& attempts, bool by_belay) {
+                          RefusedUninstalls& attempts, bool by_belay, bool cleans_up) {
   const Release& release = *snapshot.release;
   const Revision* newest = release.Newest();
   if (!IsUninstall(written.status)) {
@@ -183,6 +186,8 @@ Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& bef
   }
   if (same_install && RemovalHolds(snapshot) && !release.removal->let_go) return {};
   if (before.allow_delete) consent = Consent{{Authority::Kind::kRecordAnnotation}};
+  if (!consent && cleans_up && same_install && newest->record.uid == before.uid)
+    consent = Consent{{Authority::Kind::kFailedInstall}};
   if (consent) return {.consent = std::move(consent), .begins_removal = true};
 
   attempts.StatusRefused(written, snapshot.now);
@@ -211,7 +216,7 @@ bool StartsDeleteHook(const Release& release, const ObjectRequest& request) {
 }
 
 bool Concerns(const Release& release, const LiveData& live, const LiveObject& object) {
-  return object.mark == release.key || FindLiveHook(release, object) != nullptr ||
+  return object.mark == release.mark() || FindLiveHook(release, object) != nullptr ||
          MayBeDeleteHook(release, object) || IsHookOfLetGo(release, object) ||
          TakesGuardedClaims(release, live, object) ||
          (IsDataKind(object.ref) && (OwnsData(release, object) || Needs(release, live, object) ||
@@ -226,10 +231,13 @@ Verdict AdmitObject(const ReleaseSnapshot& snapshot, const LiveData& live, const
   Verdict verdict = AdmitLeaving(snapshot, request);
   if (verdict.allowed()) {
     ObjectRequest marked = request;
-    if (request.marks.own && !request.marks.recycled) marked.object.mark = snapshot.release->key;
+    if (request.marks.own && !request.marks.recycled) marked.object.mark = snapshot.release->mark();
     verdict = AdmitMember(snapshot, live, marked, attempts);
   }
-  if (verdict.denial) verdict.denial->source = snapshot.release->tracking->source.ref;
+  if (verdict.denial) {
+    verdict.denial->source = snapshot.release->tracking->source.ref;
+    verdict.denial->keep_label = snapshot.release->tracking->keep_label;
+  }
   return verdict;
 }
 

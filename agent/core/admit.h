@@ -14,7 +14,7 @@ struct Verdict {
   bool begins_removal = false;
   bool writer_gone = false;  // The request shows that whoever left the release stuck has moved on.
   bool repeat = false;       // A later request of an attempt that was reported already.
-  bool unwanted = false;     // For a refused uninstall: the engine no longer wants the release.
+  bool unwanted = false;     // For a refused uninstall: the engine cannot go on without it.
 
   bool allowed() const { return !denial; }
   // Otherwise the release is read again and judged anew: a permit, or a revision, may be a moment old.
@@ -43,9 +43,9 @@ struct ObjectRequest {
 // `by_belay`, here and above, says that a request has belay's field manager or a UID precondition. It is
 // never consent: it only tells a teardown's requests from those of the uninstall that it holds off.
 
-// An update that turns the record `before` into `written`.
+// An update that turns the record `before` into `written`. `cleans_up` is CleanUpOf's word.
 Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& before, const Record& written,
-                          RefusedUninstalls& attempts, bool by_belay = false);
+                          RefusedUninstalls& attempts, bool by_belay = false, bool cleans_up = false);
 
 struct RecordDelete {
   LiveObject record;

@@ -2,6 +2,7 @@
 
 #include "agent/core/classify.h"
 #include "agent/core/history.h"
+#include "agent/core/holds.h"
 #include "agent/core/restore.h"
 #include "agent/core/teardown.h"
 
@@ -83,7 +84,8 @@ bool IsSpentHook(const ReleaseSnapshot& snapshot, const LiveObject& object) {
   const std::string install = CurrentInstall(release);
   // Whatever belay marked failed may have run.
   const bool never_ran = std::ranges::all_of(release.revisions, [&](const Revision& revision) {
-    return revision.record.install != install || IsPending(revision.record.status) ||
+    return revision.record.install != install ||
+           (IsPending(revision.record.status) && !IsMarkedForRetry(revision.record)) ||
            revision.record.description.find("failed") != std::string::npos;
   });
   return !snapshot.stale && first != nullptr && first->record.install == install && never_ran &&
@@ -96,7 +98,7 @@ Verdict RefuseData(const ReleaseSnapshot& snapshot, const LiveObject& object, bo
   Reason reason = is_data ? Reason::kIsData : Reason::kHoldsData;
   if (object.keep || (IsKept(release, object) && UninstallConsent(snapshot))) reason = Reason::kMarkedKeep;
   // It is another release that is being removed, and no permit for this one is on offer.
-  if (!is_data && object.mark && object.mark != release.key && release.IsInstalled())
+  if (!is_data && object.mark && object.mark != release.mark() && release.IsInstalled())
     reason = Reason::kStillNeeded;
   return Refuse(release, reason, {{object.ref}});
 }
@@ -110,7 +112,11 @@ Verdict Refuse(const Release& release, Reason reason, std::vector<Denial::Object
 const Hook* FindLiveHook(const Release& release, const LiveObject& object) {
   const Revision* newest = release.Newest();
   if (newest == nullptr || object.hook_events.empty() || !HasFoothold(release, object.ref.ns)) return nullptr;
-  return newest->record.contents.FindHook(object.ref);
+  // The name of a hook that has a generateName is made after the webhook has answered.
+  return FindIf(newest->record.contents.hooks, [&](const Hook& hook) {
+    return SameObject(hook.object.ref, object.ref) &&
+           (!object.ref.name.empty() || hook.generate_name == object.generate_name);
+  });
 }
 
 bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
@@ -119,7 +125,7 @@ bool ServesWorkInProgress(const Hook& hook, HelmStatus status) {
 
 Verdict AdmitHelmDelete(const ReleaseSnapshot& snapshot, const LiveObject& object) {
   const Release& release = *snapshot.release;
-  if (object.mark && object.mark != release.key) {
+  if (object.mark && object.mark != release.mark()) {
     Verdict verdict = Refuse(release, Reason::kAdopted, {{object.ref}});
     verdict.denial->owner = object.mark;
     return verdict;

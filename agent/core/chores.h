@@ -9,7 +9,16 @@ namespace belay::core {
 inline constexpr std::string_view kTeardownDescription = "Deletion by belay in progress";
 
 // What the agent does to a release unasked.
-enum class Work : std::uint8_t { kNone, kRepair, kRollBack, kLetGo, kTearDown, kBeginRemoval, kResumeEngine };
+enum class Work : std::uint8_t {
+  kNone,
+  kRepair,
+  kRollBack,
+  kLetGo,
+  kTearDown,
+  kBeginRemoval,
+  kResumeEngine,
+  kSetAside
+};
 
 // A removal waits until the engine has tried its own uninstall, since only the engine knows when the
 // release's dependants have gone and its own checks have passed.

@@ -1,5 +1,6 @@
 #include "agent/core/consent.h"
 
+#include "agent/core/failed_install.h"
 #include "agent/core/history.h"
 #include "agent/core/membership.h"
 #include "agent/core/removal.h"
@@ -18,6 +19,11 @@ bool Names(const Permit& permit, const ObjectRef& ref) {
   return std::ranges::any_of(permit.objects, [&](const PermitObject& object) {
     return object.kind == ref.kind && object.name == ref.name && (object.ns.empty() || object.ns == ref.ns);
   });
+}
+
+// What still runs by then may have gathered data.
+bool IsLateCleanUp(const Removal& removal, Time now) {
+  return removal.authority.kind == Kind::kFailedInstall && now - removal.began >= kFailedInstallAge;
 }
 
 }  // namespace
@@ -48,6 +54,8 @@ bool RemovalHolds(const ReleaseSnapshot& snapshot) {
         release.tracking->present && release.binding && release.binding->intent == Intent::kWanted;
     return !wanted || snapshot.now - release.removal->began < kRemovalStartGrace;
   }
+  if (release.Status() == HelmStatus::kUninstalling && IsLateCleanUp(*release.removal, snapshot.now))
+    return false;
   if (release.Newest() == nullptr || IsUninstall(release.Status())) return true;
   // Something after the webhook may have refused that write, and a removal that never began must lapse.
   return snapshot.now - release.removal->began < kRemovalStartGrace;
@@ -55,7 +63,10 @@ bool RemovalHolds(const ReleaseSnapshot& snapshot) {
 
 const Removal* DataRemoval(const ReleaseSnapshot& snapshot) {
   const std::optional<Removal>& removal = snapshot.release->removal;
-  return removal && removal->covers_data && !removal->let_go && RemovalHolds(snapshot) ? &*removal : nullptr;
+  if (!removal || !removal->covers_data || removal->let_go || !RemovalHolds(snapshot)) return nullptr;
+  // What a clean-up has left is guarded again.
+  return removal->authority.kind == Kind::kFailedInstall && !snapshot.release->IsInstalled() ? nullptr
+                                                                                             : &*removal;
 }
 
 bool IsPlanDone(const Release& release) {

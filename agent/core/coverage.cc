@@ -70,7 +70,8 @@ void CoverClaims(std::span<const ReleaseSnapshot> snapshots, const LiveData& liv
       for (auto [entry, end] = entries.equal_range(claim->uid); entry != end; ++entry)
         consider(*entry->second.first, entry->second.second);
       if (!row.release && claim->mark) {
-        if (const ReleaseSnapshot marked = snapshot_of(*claim->mark); OwnsData(*marked.release, row.object))
+        if (const ReleaseSnapshot marked = snapshot_of(live.OwnerOf(*claim->mark));
+            OwnsData(*marked.release, row.object))
           consider(marked, nullptr);
       }
       if (!enforcing && IsGuarded(row.cover)) row.cover = Cover::kNotEnforcing;

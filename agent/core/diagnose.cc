@@ -2,6 +2,8 @@
 
 #include "agent/core/consent.h"
 #include "agent/core/engine.h"
+#include "agent/core/holds.h"
+#include "agent/core/marks.h"
 #include "agent/core/membership.h"
 #include "agent/core/restore.h"
 #include "agent/core/revise.h"
@@ -26,6 +28,12 @@ bool UninstallWasAskedFor(const ReleaseSnapshot& snapshot) {
 Diagnosis DiagnoseObjects(const ReleaseSnapshot& snapshot, int revision) {
   const Release& release = *snapshot.release;
   const std::vector<ObjectRef>& missing = release.ledger.missing;
+  if (const ReleaseKey asked = MarkAskedFor(release); release.mark() != asked) {
+    return {.problem = fmt::format(
+                "its record asks for objects in namespace {}, which belay does not take to be its own: "
+                "another release of that name has them, or belay cannot read that namespace",
+                asked.ns)};
+  }
   if (missing.empty()) return {};
   std::string problem = "it lacks " + NameSome(missing);
   const auto in_trash = [&](const DataObject& data) {
@@ -40,6 +48,7 @@ Diagnosis DiagnoseObjects(const ReleaseSnapshot& snapshot, int revision) {
     problem += fmt::format("; {} comes back without its data", lost->ref);
   if (const std::vector<ObjectRef> claims = LostClaims(release); !claims.empty())
     problem += fmt::format("; {} went too, and would come back empty", NameSome(claims));
+  if (release.mark() != release.key) return {State::kDegraded, std::move(problem), snapshot.desired.way_on};
   return {State::kDegraded, std::move(problem),
           fmt::format("belay rollback {} {} -n {}", release.key.name, revision, release.key.ns)};
 }
@@ -61,6 +70,9 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
     return {State::kPending, subject + ", for a restore that has not finished",
             RestoreCommand(snapshot.release->key)};
   }
+  if (IsMarkedForRetry(newest.record) && !newest.writer_gone && snapshot.desired.intent == Intent::kWanted)
+    return {State::kFailed, fmt::format("revision {} failed, and is marked {} so that {} upgrades it", number,
+                                        status, snapshot.desired.engine)};
   if (IsPending(status)) {
     if (newest.writer_gone || EngineWriterGone(snapshot))
       return {State::kLocked, subject + " and its writer is gone", recover};
@@ -80,6 +92,8 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
             fmt::format("{}; {} can upgrade it in place, from {}", subject, desired.engine, desired.source)};
   }
   const Release& release = *snapshot.release;
+  if (release.mark() != release.key)
+    return {State::kFailed, subject + "; its engine can upgrade it in place"};
   const auto& [ns, name] = release.key;
   std::string remedy = fmt::format("belay apply {} CHART -n {}", name, ns);
   if (const Revision* good = release.LastGood(); good != nullptr && CanReturnTo(release, *good))
@@ -91,8 +105,8 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
 
 std::string_view ToString(State state) {
   constexpr std::array<std::string_view, kStates.size()> kNames = {
-      "healthy",      "failed",  "pending",          "locked",  "stuck-uninstalling", "removing", "removed",
-      "history-lost", "corrupt", "several-deployed", "degraded"};
+      "healthy", "failed",       "pending", "locked",           "stuck-uninstalling", "removing",
+      "removed", "history-lost", "corrupt", "several-deployed", "degraded",           "held"};
   return kNames.at(static_cast<std::size_t>(state));
 }
 
@@ -121,6 +135,8 @@ Diagnosis Diagnose(const ReleaseSnapshot& snapshot) {
             fmt::format("the record of deployed revision {} is gone", release.LastGood()->record.revision),
             recover};
   }
+  if (ChooseWayRound(snapshot) == WayRound::kPutBack)
+    return {State::kHeld, "belay has set its records aside, so Helm does not find them", recover};
   return DiagnoseNewest(snapshot, *newest, recover);
 }
 

@@ -17,12 +17,13 @@ enum class State : std::uint8_t {
   kCorrupt,
   kSeveralDeployed,
   kDegraded,  // Deployed, but some of its objects are missing.
+  kHeld,      // Its records are sound, but its engine cannot go on.
 };
 
 inline constexpr std::array kStates = {
-    State::kHealthy,           State::kFailed,          State::kPending, State::kLocked,
-    State::kStuckUninstalling, State::kRemoving,        State::kRemoved, State::kHistoryLost,
-    State::kCorrupt,           State::kSeveralDeployed, State::kDegraded};
+    State::kHealthy,           State::kFailed,          State::kPending,  State::kLocked,
+    State::kStuckUninstalling, State::kRemoving,        State::kRemoved,  State::kHistoryLost,
+    State::kCorrupt,           State::kSeveralDeployed, State::kDegraded, State::kHeld};
 
 std::string_view ToString(State state);
 

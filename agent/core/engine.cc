@@ -2,6 +2,7 @@
 
 #include "agent/core/consent.h"
 #include "agent/core/history.h"
+#include "agent/core/holds.h"
 #include "agent/core/tracked.h"
 
 namespace belay::core {
@@ -11,20 +12,6 @@ std::string Because(const Desired& desired) { return desired.why.empty() ? "" : 
 
 std::string_view WithoutV(std::string_view version) {
   return version.starts_with('v') ? version.substr(1) : version;
-}
-
-Diagnosis Held(const ReleaseSnapshot& snapshot) {
-  const Release& release = *snapshot.release;
-  const Desired& desired = snapshot.desired;
-  const auto& [ns, name] = release.key;
-  const std::string held = fmt::format("{}. belay holds it, since it is {}", Because(desired), release.level);
-  if (desired.intent == Intent::kReinstall) {
-    return {.problem = desired.engine + " wants to uninstall it and install it anew" + held,
-            .remedy = fmt::format("belay rollback {} {} -n {}", name, release.Newest()->record.revision, ns)};
-  }
-  const std::string cost = desired.cost_of_holding.empty() ? "" : ". " + desired.cost_of_holding;
-  return {.problem = desired.engine + " no longer wants it" + held + cost,
-          .remedy = fmt::format("belay delete {0} -n {1}, or belay let-go {0} -n {1}", name, ns)};
 }
 
 }  // namespace
@@ -51,10 +38,15 @@ std::optional<Event> Bind(Release& release, const Desired& desired, Time now) {
   }
   Binding& binding = *release.binding;
   if (!desired.memo.empty()) binding.memo = desired.memo;
+  if (binding.refused && release.Status() == HelmStatus::kDeployed &&
+      release.Newest()->record.revision > binding.refused->revision)
+    binding.refused.reset();
   // An outage is no change of mind.
   if (desired.intent == Intent::kUnknown || desired.intent == binding.intent) return std::nullopt;
 
   binding.intent = desired.intent;
+  binding.since = now;
+  binding.refused.reset();
   binding.uninstall_tried = binding.uninstall_tried && desired.intent == Intent::kUnwanted;
   const std::string& why = desired.why.empty() ? desired.source : desired.why;
   return Event{now, release.key, 0, event_kind::kEngine, desired.engine, fmt::to_string(desired.intent), why};
@@ -85,7 +77,10 @@ bool EngineWriterGone(const ReleaseSnapshot& snapshot) {
 }
 
 Diagnosis Disagree(const ReleaseSnapshot& snapshot) {
+  if (std::optional<Hold> hold = FindHold(snapshot))
+    return {State::kHeld, std::move(hold->problem), std::move(hold->remedy)};
   if (snapshot.release->tracking) return DiagnoseTracked(snapshot);
+  const ReleaseKey& key = snapshot.release->key;
   const Desired& desired = snapshot.desired;
   const std::string& engine = desired.engine;
   const Revision* newest = snapshot.release->Newest();
@@ -94,8 +89,13 @@ Diagnosis Disagree(const ReleaseSnapshot& snapshot) {
     return {.problem =
                 "belay cannot tell what " + engine + " wants, and holds the release" + Because(desired)};
   if (desired.intent == Intent::kUnwanted || desired.intent == Intent::kReinstall) {
-    if (!UninstallConsent(snapshot)) return Held(snapshot);
-    return {.problem = engine + " has yet to uninstall it" + Because(desired)};
+    const bool begun = snapshot.release->removal || desired.intent == Intent::kReinstall;
+    return {.problem = engine + " has yet to uninstall it" + Because(desired),
+            .remedy = begun ? "" : fmt::format("belay delete {} -n {}", key.name, key.ns)};
+  }
+  if (desired.intent == Intent::kLeft && desired.successor) {
+    return {.problem = fmt::format("{} has left it in place{}", engine, Because(desired)),
+            .remedy = fmt::format("belay let-go {} -n {} --to {}", key.name, key.ns, *desired.successor)};
   }
   if (desired.intent != Intent::kWanted || desired.working) return {};
   if (!desired.version.empty() && WithoutV(desired.version) != WithoutV(newest->record.chart_version)) {
@@ -103,6 +103,20 @@ Diagnosis Disagree(const ReleaseSnapshot& snapshot) {
                                    desired.version, newest->record.revision, newest->record.chart_version)};
   }
   return {.problem = desired.gave_up ? engine + " has given up on " + desired.source : ""};
+}
+
+Diagnosis Assess(const ReleaseSnapshot& snapshot) {
+  Diagnosis own = Diagnose(snapshot);
+  if (snapshot.desired.engine.empty()) return own;
+  const Diagnosis engine = Disagree(snapshot);
+  if (engine.problem.empty()) return own;
+  if (snapshot.release->tracking) return engine;
+  // A failed release needs no mending, and its own remedy is one that the engine's wish rules out.
+  const bool sound = own.problem.empty() || own.state == State::kFailed;
+  if (sound && !engine.remedy.empty()) own.remedy = engine.remedy;
+  own.problem += (own.problem.empty() ? "" : ". ") + engine.problem;
+  if (own.state == State::kHealthy) own.state = engine.state;
+  return own;
 }
 
 Objection EngineObjection(const ReleaseSnapshot& snapshot, Command command, int revision) {

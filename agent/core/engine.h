@@ -23,8 +23,11 @@ std::optional<Authority> UnseenEngineRemoval(const ReleaseSnapshot& snapshot);
 // ended. This outranks Desired::working, which an engine that has restarted shows too.
 bool EngineWriterGone(const ReleaseSnapshot& snapshot);
 
-// No problem when the release is as its engine wants it. The state says nothing.
+// No problem when the release is as its engine wants it. The state is kHeld for a hold.
 Diagnosis Disagree(const ReleaseSnapshot& snapshot);
+
+// Diagnose and Disagree together, as people are told.
+Diagnosis Assess(const ReleaseSnapshot& snapshot);
 
 enum class Command : std::uint8_t { kApply, kRollback, kLetGo, kDelete };
 

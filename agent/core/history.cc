@@ -1,17 +1,29 @@
 #include "agent/core/history.h"
+#include "agent/core/holds.h"
 #include "agent/core/ledger.h"
+#include "agent/core/restore.h"
 
 namespace belay::core {
 namespace {
 
 constexpr std::chrono::days kGoneReleaseLifetime{90};
 
-// Helm also supersedes failed revisions, but leaves their description, which tells the two apart.
+// Helm also supersedes revisions that never succeeded, but leaves their description. That of a success can be
+// any text, by --description, so it is the others that are known: Helm's, Flux's, k3s's and belay's own.
 bool WasDeployed(const Record& record) {
-  if (record.status == HelmStatus::kDeployed) return true;
-  return record.status == HelmStatus::kSuperseded &&
-         (record.description == "Install complete" || record.description == "Upgrade complete" ||
-          record.description.starts_with("Rollback to "));
+  if (record.status != HelmStatus::kSuperseded) return record.status == HelmStatus::kDeployed;
+  const std::string& text = record.description;
+  const auto failed = [&](std::string_view action) {
+    return text.starts_with(fmt::format("{} \"{}\" failed", action, record.release.name));
+  };
+  constexpr auto kOtherOutcomes = std::to_array<std::string_view>(
+      {"Initial install underway", "Preparing upgrade", "Deletion ", "Uninstallation complete",
+       "superseded by new release", "failed to render resource", "Release unlocked from stale",
+       "status forced by", "Recovered by belay", "Removed APIs replaced by belay", kRetryDescription,
+       kRestoreDescription});
+  return !text.empty() && !failed("Release") && !failed("Upgrade") && !failed("Rollback") &&
+         std::ranges::none_of(kOtherOutcomes,
+                              [&](std::string_view start) { return text.starts_with(start); });
 }
 
 // Whether `record` is the revision `known`. Helm gives a number out again once its Secret has been deleted,

@@ -32,6 +32,7 @@ struct ClusterState {
   bool enforcing = true;
   bool journal_failing = false;
   bool protects_self = false;  // belay's own release is Protected.
+  bool has_trash = false;
   int kept_revisions = 25;
 };
 

@@ -1,6 +1,7 @@
 #include "agent/core/ledger.h"
 
 #include "agent/core/crd_installers.h"
+#include "agent/core/marks.h"
 #include "agent/core/membership.h"
 
 namespace belay::core {
@@ -148,7 +149,7 @@ class LedgerUpdate {
   bool IsOwnHolder(const ObjectRef& ref, const ClaimHolder& holder) {
     const DataObject* data = Find(ref);
     if (data != nullptr && data->existence == Existence::kForeign) return false;
-    if (holder.mark == release_.key || (data != nullptr && data->uid == holder.uid)) return true;
+    if (holder.mark == release_.mark() || (data != nullptr && data->uid == holder.uid)) return true;
     return !holder.mark && FindBy(ledger_.sightings, &Sighting::uid, holder.uid) != nullptr;
   }
 
@@ -156,7 +157,8 @@ class LedgerUpdate {
     for (const auto& [name, tie] : holder.claims) {
       const ObjectRef ref = ClaimRef(ns, name);
       const Claim& claim = *live_.FindClaim(ref);
-      if (claim.mark && claim.mark != release_.key && claim.mark->ns == ns && claim.owners.empty()) continue;
+      if (claim.mark && claim.mark != release_.mark() && claim.mark->ns == ns && claim.owners.empty())
+        continue;
       DataObject* data = Add(ref, tie.origin);
       if (data == nullptr || (IsListed(data->origin) && data->MayExist())) continue;
       // The release's own StatefulSet outweighs an owner above it.
@@ -230,12 +232,12 @@ class LedgerUpdate {
   // Marks move an object only to a release that lists it, and so is there to guard it.
   bool HasMoved(const ObjectRef& ref, const std::optional<ReleaseKey>& mark,
                 const NamespaceData& place) const {
-    return mark && mark != release_.key && !place.unadopted.contains(ref);
+    return mark && mark != release_.mark() && !place.unadopted.contains(ref);
   }
 
   bool IsOwnClaim(const DataObject& data, const Claim& claim, const NamespaceData& place) const {
     if (held_.contains(data.ref)) return true;
-    if (IsListed(data.origin) && (release_.tracking || claim.mark == release_.key)) return true;
+    if (IsListed(data.origin) && (release_.tracking || claim.mark == release_.mark())) return true;
     if (data.uid != claim.uid)
       return data.origin == Origin::kHook && claim.hook && !claim.mark && HasFoothold(release_, data.ref.ns);
     if (HasMoved(data.ref, claim.mark, place)) return false;
@@ -274,7 +276,8 @@ class LedgerUpdate {
     const bool misjudged = data.since_revision == 0 && !current_.Contains(data.ref) && crd->installer &&
                            crd->installer != release_.key;
     const bool has_proof = data.uid == crd->uid || installed_it || HasClusterFoothold(release_);
-    const bool own = crd->mark ? crd->mark == release_.key : release_.tracking || (has_proof && !misjudged);
+    const bool own =
+        crd->mark ? crd->mark == release_.mark() : release_.tracking || (has_proof && !misjudged);
     data.existence = own ? Existence::kLive : Existence::kForeign;
     data.keep = own && crd->keep;
     if (own) data.uid = crd->uid;
@@ -345,11 +348,12 @@ std::vector<FormerObject> LeftByRemoval(const Release& release) {
 }  // namespace
 
 void UpdateLedger(Release& release, const Settings& settings, const LiveData& live) {
+  UpdateMark(release, live);
   LedgerUpdate(release, settings, live).Run();
 }
 
 bool BearsOnLedger(const Release& release, const LiveData& before, const LiveData& after) {
-  if (before.scope != after.scope || before.crds != after.crds ||
+  if (before.scope != after.scope || before.crds != after.crds || before.mark_owners != after.mark_owners ||
       before.with_cluster_holders != after.with_cluster_holders)
     return true;
   const auto differs = [&](const std::string& ns) { return before.In(ns) != after.In(ns); };

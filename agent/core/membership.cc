@@ -25,7 +25,7 @@ bool OwnsData(const Release& release, const LiveObject& object) {
   const bool listed = data != nullptr && IsListed(data->origin);
   if (object.mark) {
     // Operators copy a resource's annotations onto what they make for it, and stay free to delete that.
-    return *object.mark == release.key &&
+    return *object.mark == release.mark() &&
            (listed || (IsDataKind(object.ref) && object.owners.empty() && !HasCopiedMarks(release, object)));
   }
   if (!listed) return false;
@@ -34,7 +34,7 @@ bool OwnsData(const Release& release, const LiveObject& object) {
 }
 
 bool AwaitsAdoption(const ReleaseSnapshot& snapshot, const LiveData& live, const LiveObject& object) {
-  const ReleaseKey& key = snapshot.release->key;
+  const ReleaseKey& key = snapshot.release->mark();
   if (object.mark != key || !object.owners.empty() || object.ref.ns != key.ns) return false;
   const NamespaceData* home = live.In(key.ns);
   const ClaimHolder* holder = home == nullptr ? nullptr : FindOrNull(home->holders, object.ref);
@@ -44,8 +44,8 @@ bool AwaitsAdoption(const ReleaseSnapshot& snapshot, const LiveData& live, const
 
 bool HasCopiedMarks(const Release& release, const LiveObject& object) {
   const std::string& place = PlaceOf(object.ref);
-  return object.mark == release.key && IsDataKind(object.ref) && !release.tracking && !place.empty() &&
-         place != release.key.ns && release.FindData(object.ref) == nullptr;
+  return object.mark == release.mark() && IsDataKind(object.ref) && !release.tracking && !place.empty() &&
+         place != release.mark().ns && release.FindData(object.ref) == nullptr;
 }
 
 bool IsKept(const Release& release, const LiveObject& object) {
@@ -56,9 +56,15 @@ bool IsKept(const Release& release, const LiveObject& object) {
 }
 
 bool HasFoothold(const Release& release, const std::string& ns) {
+  // Nothing is sighted during a first install, but its claims are watched.
+  const auto is_marked_claim = [&](const DataObject& data) {
+    return IsClaim(data.ref) && data.ref.ns == ns && data.origin == Origin::kManifest &&
+           data.existence == Existence::kLive;
+  };
   return ns.empty() || ns == release.key.ns ||
          std::ranges::any_of(release.ledger.sightings,
-                             [&](const Sighting& seen) { return seen.ref.ns == ns; });
+                             [&](const Sighting& seen) { return seen.ref.ns == ns; }) ||
+         (ns == release.mark().ns && std::ranges::any_of(release.ledger.data, is_marked_claim));
 }
 
 bool HasClusterFoothold(const Release& release) {
@@ -70,7 +76,8 @@ bool HasClusterFoothold(const Release& release) {
 std::set<std::string> NamespacesWithData(const Release& release, const LiveData& live) {
   std::set<std::string> namespaces;
   const NamespaceData* home = live.In(release.key.ns);
-  if (home != nullptr && home->marked.contains(release.key)) namespaces.insert(release.key.ns);
+  const ReleaseKey& mark = release.mark();
+  if (live.In(mark.ns) != nullptr && live.In(mark.ns)->marked.contains(mark)) namespaces.insert(mark.ns);
   if (release.level != Level::kProtected) return namespaces;
   // Claims that were never traced to it may be its own, unless the namespace has been made anew since.
   const bool may_have_claims = home != nullptr && !home->claims.empty() && !release.revisions.empty() &&
@@ -106,7 +113,8 @@ std::set<std::string> NamespacesInUse(const Release& release) {
 }
 
 bool Needs(const Release& release, const LiveData& live, const LiveObject& object) {
-  if (release.level == Level::kObserved || !release.IsInstalled() || object.mark == release.key) return false;
+  if (release.level == Level::kObserved || !release.IsInstalled() || object.mark == release.mark())
+    return false;
   if (const DataObject* own = release.FindData(object.ref); own != nullptr && own->MayExist() && !object.mark)
     return false;
   if (IsNamespace(object.ref)) return NamespacesInUse(release).contains(object.ref.name);

@@ -43,7 +43,7 @@ Existence ExistenceOf(const Release& release, Origin origin, const std::optional
   if (!live || live->object.terminating) return Existence::kGone;
   const LiveObject& object = live->object;
   const bool own =
-      object.mark ? object.mark == release.key
+      object.mark ? object.mark == release.mark()
                   : origin == Origin::kCrdFolder || (origin == Origin::kHook && !object.hook_events.empty() &&
                                                      HasFoothold(release, object.ref.ns));
   return own ? Existence::kLive : Existence::kForeign;
@@ -58,7 +58,7 @@ void FoldObjects(Release& release, const Revision& newest, const std::set<Object
   };
   std::vector<Sighting> sightings;
   for (const ObjectRef& ref : ObjectsToSight(release, newest)) {
-    if (const auto* live = read(ref); live != nullptr && *live && (*live)->object.mark == release.key)
+    if (const auto* live = read(ref); live != nullptr && *live && (*live)->object.mark == release.mark())
       sightings.push_back({(*live)->object.ref, (*live)->object.uid});
   }
   ledger.sightings = std::move(sightings);
@@ -78,7 +78,7 @@ void FoldObjects(Release& release, const Revision& newest, const std::set<Object
     const auto* live = read(object.ref);
     // A finalizer may hold it for good.
     const bool going =
-        live != nullptr && *live && (*live)->object.terminating && (*live)->object.mark == release.key;
+        live != nullptr && *live && (*live)->object.terminating && (*live)->object.mark == release.mark();
     if (live != nullptr) object.sighted = !going;
     if (live == nullptr || going || ExistenceOf(release, object.origin, *live) == Existence::kLive)
       former.push_back(std::move(object));

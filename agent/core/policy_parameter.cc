@@ -10,7 +10,7 @@
 namespace belay::core {
 namespace {
 
-constexpr std::string_view kRuleLetters = "aurnptlhdd";
+constexpr std::string_view kRuleLetters = "asurnptlhdd";
 constexpr std::size_t kMaxEntrySubject = 1024;
 // A spare entry gives way to other namespaces' needs long before its own namespace's share is used up.
 constexpr std::size_t kSpareWeight = 16;
@@ -83,7 +83,45 @@ void Fit(std::vector<Candidate>& candidates, std::size_t bytes) {
   for (Candidate* candidate : order) candidate->fits = (total += candidate->bytes) <= bytes;
 }
 
+// These stand in the release's own namespace, where the policy looks for records and for marks alike.
+bool IsForWholeRelease(const PolicyEntry& entry) {
+  return entry.rule == PolicyRule::kAllow || entry.rule == PolicyRule::kRefused;
+}
+
+// The policy finds an object's entries by its marks, and a record's by its own name.
+PolicyEntries ByMarks(const PolicyEntries& entries) {
+  PolicyEntries moved;
+  for (const auto& [key, own] : entries) {
+    const PolicyEntry* stored = FindStoredIn(own);
+    const ReleaseKey mark = stored == nullptr ? key : ReleaseKey{stored->place, key.name};
+    for (const PolicyEntry& entry : own) {
+      moved[IsForWholeRelease(entry) || entry.rule == PolicyRule::kRecords ? key : mark].push_back(entry);
+      if (stored != nullptr && IsForWholeRelease(entry))
+        moved[mark].push_back({entry.rule, mark.ns, entry.subject});
+    }
+  }
+  return moved;
+}
+
+// The inverse.
+PolicyEntries ByRecords(const PolicyEntries& entries) {
+  PolicyEntries moved;
+  for (const auto& [mark, own] : entries) {
+    const PolicyEntry* stored = FindStoredIn(own);
+    for (const PolicyEntry& entry : own) {
+      if (stored == nullptr || !IsForWholeRelease(entry))
+        moved[stored == nullptr ? mark : ReleaseKey{stored->subject, mark.name}].push_back(entry);
+    }
+  }
+  for (auto& [key, own] : moved) std::ranges::sort(own);
+  return moved;
+}
+
 }  // namespace
+
+const PolicyEntry* FindStoredIn(const std::vector<PolicyEntry>& entries) {
+  return FindBy(entries, &PolicyEntry::rule, PolicyRule::kStoredIn);
+}
 
 const std::string& PlaceOf(const ObjectRef& ref) { return IsNamespace(ref) ? ref.name : ref.ns; }
 
@@ -101,8 +139,10 @@ PolicyEntry AllowEntry(const ReleaseKey& key, Time until) {
 }
 
 PolicyParameter Encode(const PolicyEntries& entries, std::size_t bytes, std::map<ReleaseKey, int>& left_out) {
+  const bool apart = std::ranges::any_of(std::views::values(entries), FindStoredIn);
+  const PolicyEntries moved = apart ? ByMarks(entries) : PolicyEntries();
   std::vector<Candidate> candidates;
-  for (const auto& [key, own] : entries) {
+  for (const auto& [key, own] : apart ? moved : entries) {
     std::set<std::string_view> places;
     std::size_t share = 0;
     for (const PolicyEntry& entry : own) {
@@ -163,8 +203,7 @@ PolicyEntries Decode(const PolicyParameter& parameter) {
       }
     }
   }
-  for (auto& [key, own] : entries) std::ranges::sort(own);
-  return entries;
+  return ByRecords(entries);
 }
 
 bool PolicyMayRefuse(const PolicyParameter& parameter, const LiveObject& object, const std::string& user) {

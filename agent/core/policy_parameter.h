@@ -5,6 +5,8 @@
 //   "\nPLACE:|RELEASE: ENTRY ENTRY |RELEASE: ENTRY "
 // A place is a namespace, which holds its own Namespace too, or is empty for the cluster. Its last character
 // picks the annotation. RELEASE is NAME in the release's own namespace, and NAMESPACE/NAME elsewhere.
+// Where its marks name another namespace than its records', RELEASE goes by the marks, except for the entries
+// on records.
 //
 // To search a text, CEL counts all its characters. So while there is room, a long annotation has an index,
 // with only the "\nPLACE:" of each line, and a request in another place searches no more than that.
@@ -19,13 +21,14 @@ namespace belay::core {
 // The most important first. An entry is the letter and its subject.
 enum class PolicyRule : std::uint8_t {
   kAllow,      // aSECONDS    the release's marked data, if created by this Unix time, may be deleted
+  kStoredIn,   // sNAMESPACE  the release whose marks these are has its records there
   kRefused,    // uUSER       this user may delete neither its marked objects nor its records
   kRecords,    // r           its records may not be uninstalled
   kNamespace,  // n           this Namespace may not be deleted
   kPass,       // pUID        this one object may be deleted
   kTracked,    // tID         no delete-only hook whose tracking annotation names ID may be created
   kLabelled,   // lID         the same, for an instance label
-  kHook,       // hKIND/NAME  this delete-only hook may not be created
+  kHook,       // hKIND/NAME  this delete-only hook may not be created; NAME may be a generateName and *
   kData,       // dKIND/NAME  this object may not be deleted; or d and the start of its UID,
   // which covers a claim's volume too
   kSpareData,  // The same, for an object that is yet to take the name. Its absence is no gap.
@@ -61,6 +64,9 @@ const std::string& PlaceOf(const ObjectRef& ref);
 PolicyEntry EntryFor(PolicyRule rule, const ObjectRef& ref);
 PolicyEntry RefusedEntry(const ReleaseKey& key, std::string user);
 PolicyEntry AllowEntry(const ReleaseKey& key, Time until);
+
+// Null unless `entries` are those of a release whose marks name another namespace, which is then its place.
+const PolicyEntry* FindStoredIn(const std::vector<PolicyEntry>& entries);
 
 // Past `bytes`, each namespace has an equal share, each release an equal share of its namespace's, and what
 // one does not need goes to the others. An entry that no object could match is dropped.

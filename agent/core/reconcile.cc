@@ -1,5 +1,6 @@
 // Chooses what the agent does to a release unasked, and when.
 #include "agent/core/chores.h"
+#include "agent/core/holds.h"
 #include "agent/core/recover.h"
 #include "agent/core/tracked.h"
 #include "agent/core/transition.h"
@@ -15,6 +16,9 @@ constexpr Seconds kPauseAfterRefusal{120};
 
 Work LeavingWork(const ReleaseState& state, const ReleaseSnapshot& snapshot) {
   const std::optional<Removal>& removal = snapshot.release->removal;
+  if (ChooseWayRound(snapshot) == WayRound::kSetAside && snapshot.settings.auto_repair &&
+      state.cluster->enforcing)
+    return Work::kSetAside;
   if (!IsLeaving(snapshot) || !UninstallConsent(snapshot) || !state.cluster->enforcing) return Work::kNone;
   if (const Work step = NextRemovalStep(snapshot); step != Work::kNone) return step;
   // Left to itself, the engine would try again only minutes after a refusal.

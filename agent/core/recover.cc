@@ -2,6 +2,7 @@
 
 #include "agent/core/diagnose.h"
 #include "agent/core/engine.h"
+#include "agent/core/holds.h"
 #include "agent/core/restore.h"
 
 namespace belay::core {
@@ -21,6 +22,8 @@ class Planner {
 
   RecoveryPlan Plan(const Catalog& catalog) && {
     if (!evidence_.requested && !MayRepairUnasked(snapshot_)) return {};
+    if (const WayRound way = ChooseWayRound(snapshot_); way != WayRound::kNone)
+      return std::move(GoRound(way));
     const Revision* newest = release_.Newest();
     if (release_.Status() == HelmStatus::kUninstalling) UndoUninstall(*newest);
     if (IsPending(release_.Status())) Unlock(*newest);
@@ -49,6 +52,35 @@ class Planner {
     plan_.steps.push_back({repair::SetStatus{record.revision, record.status, to},
                            fmt::format("set revision {} from {} to {}", record.revision, record.status, to),
                            std::move(why)});
+  }
+
+  RecoveryPlan& GoRound(WayRound way) {
+    const Desired& desired = snapshot_.desired;
+    const int newest = release_.Newest()->record.revision;
+    if (way == WayRound::kMarkForRetry) {
+      plan_.steps.push_back(
+          {repair::MarkForRetry{newest, desired.upgrades_from},
+           fmt::format("set revision {} from failed to {}", newest, desired.upgrades_from),
+           desired.engine + " uninstalls a release that has failed, and upgrades this one in place"});
+      return plan_;
+    }
+    const bool aside = way == WayRound::kSetAside;
+    const std::string why = aside ? desired.engine + " goes on only once it no longer finds the release"
+                                  : "no engine is waiting for it to be gone";
+    for (const Revision& revision : release_.revisions) {
+      const int number = revision.record.revision;
+      if (revision.presence != Presence::kLive || revision.record.set_aside == aside) continue;
+      plan_.steps.push_back(
+          {repair::SetAside{number, aside},
+           fmt::format("{} the record of revision {}", aside ? "set aside" : "put back", number), why});
+    }
+    // At any step, what Helm finds is the newest part of the history.
+    if (!aside) std::ranges::reverse(plan_.steps);
+    if (aside && (release_.Find(1) == nullptr || !HasSecret(*release_.Find(1)))) {
+      plan_.steps.insert(plan_.steps.begin(), {repair::BlockInstall{newest}, "reserve the name of revision 1",
+                                               "no install may begin over the release's objects"});
+    }
+    return plan_;
   }
 
   // Why the writer counts as gone. Otherwise empty, with the plan blocked. Age is never a reason.
@@ -234,7 +266,11 @@ class Planner {
 }  // namespace
 
 bool MayRepairUnasked(const ReleaseSnapshot& snapshot) {
+  const WayRound way = ChooseWayRound(snapshot);
+  // What belay has set aside is its own to put back.
+  if (way == WayRound::kPutBack) return true;
   if (snapshot.release->level == Level::kObserved || !snapshot.settings.auto_repair) return false;
+  if (way != WayRound::kNone) return true;
   // An upgrade would make empty claims where that restore has yet to bind the old ones.
   const Revision* newest = snapshot.release->Newest();
   if (newest != nullptr && newest->record.description == kRestoreDescription) return false;

@@ -94,10 +94,12 @@ class Decider {
                     .who = asked.who,
                     .began = asked.asked.value_or(snapshot_.now),
                     .let_go = authority.kind == kLetGo || authority.kind == kEngineLeft,
-                    .covers_data = authority.by_person(),
+                    .covers_data = authority.by_person() || authority.kind == kFailedInstall,
                     .confirmed = asked.confirmed};
     if (removal.covers_data)
-      removal.objects = authority.kind == kConfirmedPlan ? asked.objects : release_.ledger.sightings;
+      removal.objects = authority.kind == kConfirmedPlan || authority.kind == kFailedInstall
+                            ? asked.objects
+                            : release_.ledger.sightings;
     Note(removal.revision, asked.who, removal.let_go ? "let go" : "removal allowed", ToString(authority));
     release_.removal = std::move(removal);
     release_.changed = snapshot_.now;
@@ -123,7 +125,7 @@ absl::Status Decide(const ReleaseSnapshot& snapshot, const Decision& decision, R
 bool Covers(const Removal& removal, const LiveObject& object, bool kept) {
   const bool planned = removal.authority.kind == Authority::Kind::kConfirmedPlan;
   if (FindBy(removal.objects, &Sighting::uid, object.uid) != nullptr) return planned || !kept;
-  if (kept) return false;
+  if (kept || removal.authority.kind == Authority::Kind::kFailedInstall) return false;
   // A yes to a plan is for the objects that it showed, and not for others that have taken their names.
   const bool replaced = planned && FindBy(removal.objects, &Sighting::ref, object.ref) != nullptr;
   return !replaced && object.created <= removal.covers_until();

@@ -17,7 +17,7 @@ struct Authorize {
   // Empty for whatever consent the release has, with `engine` as its engine's fresh word.
   std::optional<Authority> authority;
   std::string who;
-  std::vector<Sighting> objects;  // The data in a confirmed plan.
+  std::vector<Sighting> objects;  // The data in a confirmed plan, or that a failed install made.
   Desired engine;
   std::optional<Time> asked;      // When the request came. What is newer may be another install's.
   std::optional<Time> confirmed;  // As in Removal.

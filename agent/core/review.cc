@@ -2,6 +2,8 @@
 // consent that it uses, and has the admission policy follow. admit.cc has the verdicts themselves.
 #include "agent/core/chores.h"
 #include "agent/core/classify.h"
+#include "agent/core/failed_install.h"
+#include "agent/core/holds.h"
 #include "agent/core/tracked.h"
 #include "agent/core/transition.h"
 
@@ -105,6 +107,8 @@ class Reviewer {
       for (const ManifestObject& object : release.Newest()->record.contents.objects) {
         if (refs.size() < kObjectsSampled && t_.state.attempts.Awaits(object.ref)) refs.push_back(object.ref);
       }
+    } else if (Uninstalls() && pending_.afresh && release.level != Level::kObserved) {
+      refs = ObjectsOfFailedInstall(release, t_.now).value_or(refs);
     } else if (Object() != nullptr) {
       const LiveObject& object = Object()->object;
       if (IsCrd(object.ref) ? IsBeingPruned(release, object.ref) : pending_.afresh && MayBeTiedToNode(object))
@@ -123,8 +127,25 @@ class Reviewer {
     return object.claim || !object.selected_node.empty() || (data != nullptr && !data->volume.empty());
   }
 
+  // Some clusters run the namespace controller under a name of their own, so its work is told by the
+  // Namespace.
+  std::optional<ObjectRef> NamespaceToCheck() const {
+    const ObjectRequest* request = Object();
+    if (!pending_.afresh || request == nullptr || request->verb != Verb::kDelete ||
+        request->object.ref.ns.empty())
+      return std::nullopt;
+    return ObjectRef{"", "Namespace", "", request->object.ref.ns};
+  }
+
+  bool IsInDeletedNamespace() const {
+    const std::optional<ObjectRef> ns = NamespaceToCheck();
+    const ObjectReading* read = ns ? FindOrNull(pending_.objects, *ns) : nullptr;
+    return read != nullptr && read->ok() && read->value() && read->value()->object.terminating;
+  }
+
   void ReadObjects() {
     std::vector<ObjectRef> refs = ObjectsNeeded();
+    if (const std::optional<ObjectRef> ns = NamespaceToCheck()) refs.push_back(*ns);
     std::erase_if(
         refs, [&](const ObjectRef& ref) { return !pending_.objects.emplace(ref, ObjectReading()).second; });
     if (refs.empty() || pending_.out_of_time) return;
@@ -173,12 +194,20 @@ class Reviewer {
     for (const ObjectRef& ref : ObjectsNeeded()) {
       const ObjectReading* read = FindOrNull(pending_.objects, ref);
       if (read == nullptr || !read->ok()) {
-        existing.push_back({.object = {.ref = ref, .mark = t_.release().key}});
+        existing.push_back({.object = {.ref = ref, .mark = t_.release().mark()}});
       } else if (const std::optional<ObjectRequest>& object = read->value()) {
         existing.push_back(*object);
       }
     }
     return existing;
+  }
+
+  // The data that an uninstall may delete as the clean-up of a failed install, if it is one.
+  std::optional<std::vector<Sighting>> CleanUp(const ReleaseSnapshot& snapshot) const {
+    if (!Uninstalls() || !pending_.afresh || pending_.out_of_time || pending_.unrecorded ||
+        IsJournalFailing() || snapshot.release->level == Level::kObserved)
+      return std::nullopt;
+    return CleanUpOf(snapshot, *t_.state.cluster->live, t_.state.cluster->has_trash, ExistingObjects());
   }
 
   bool IsByHelm() const {
@@ -193,11 +222,13 @@ class Reviewer {
       return verdict;
     }
     if (const auto* update = As<review::UpdateRecord>())
-      return AdmitRecordUpdate(snapshot, update->before.object, update->written, attempts, review_.by_belay);
-    if (review_.by_controller) return {};
+      return AdmitRecordUpdate(snapshot, update->before.object, update->written, attempts, review_.by_belay,
+                               CleanUp(snapshot).has_value());
+    if (review_.by_controller || IsInDeletedNamespace()) return {};
     if (const StoredRecord* before = Before()) {
       const bool stand = std::ranges::any_of(ExistingObjects(), [&](const ObjectRequest& read) {
-        return !read.object.uid.empty() && read.object.mark == t_.release().key && !read.object.terminating;
+        return !read.object.uid.empty() && read.object.mark == t_.release().mark() &&
+               !read.object.terminating;
       });
       return AdmitRecordDelete(snapshot, {before->object, before->revision, stand, review_.by_belay},
                                attempts);
@@ -297,9 +328,10 @@ class Reviewer {
              .what = (Counts() ? "refused to " : "would have refused to ") + ActionOf(*answer.denial),
              .why = ToString(*answer.denial)});
     if (Counts() && verdict.writer_gone) t_.NoteWriterGone(revision);
-    if (Counts() && verdict.unwanted && t_.release().binding) {
+    if (Counts() && t_.release().binding) {
       Release next = t_.release();
-      next.binding->uninstall_tried = true;
+      next.binding->uninstall_tried |= verdict.unwanted;
+      NoteRefusal(next, *answer.denial, review_.user, t_.now);
       t_.Update(std::move(next));
     }
     // Helm carries on regardless and sends its deletes all at once, so the policy must be ready to refuse
@@ -321,7 +353,7 @@ class Reviewer {
   bool IsSwallowed() const {
     if (Object() != nullptr) {
       const Denial& denial = *pending_.answer.denial;
-      const bool for_other_helm = Object()->object.mark && Object()->object.mark != denial.release;
+      const bool for_other_helm = Object()->object.mark && Object()->object.mark != t_.release().mark();
       return for_other_helm || denial.leaves_object() || IsBeingPruned(t_.release(), Object()->object.ref);
     }
     return Uninstalls() && RunningHook() == nullptr;
@@ -372,7 +404,7 @@ class Reviewer {
   void NoteGoing(const LiveObject& object) {
     const Release& release = t_.release();
     if (release.removal) return;
-    if (object.mark == release.key) {
+    if (object.mark == release.mark()) {
       Suspect(t_, object.ref);
       Retry& pause = t_.state.check.retry;
       if (!t_.state.check.suspects.empty()) pause.timer = t_.SetTimer(kTimeToDelete);
@@ -415,7 +447,7 @@ class Reviewer {
       if (state.attempts.Idle(t_.now)) state.refused_users.clear();
       // No webhook is called when Helm prunes one of these, so the policy must hear of it now.
       for (const ObjectRequest& drop : ExistingObjects()) {
-        if (IsWebhookConfiguration(drop.object.ref) && drop.object.mark == t_.release().key)
+        if (IsWebhookConfiguration(drop.object.ref) && drop.object.mark == t_.release().mark())
           objects.push_back(drop.object);
       }
     } else if (const auto* purge = As<review::DeleteRecord>()) {
@@ -440,9 +472,12 @@ class Reviewer {
     const Permit* permit = FindBy(snapshot.permits, &Permit::name, authority.name);
     // What was made since the permit may be a later install's, unless the records have just been read.
     const bool unsure = snapshot.stale && authority.kind == Authority::Kind::kPermit && permit != nullptr;
+    std::vector<Sighting> made;
+    if (authority.kind == Authority::Kind::kFailedInstall) made = CleanUp(snapshot).value_or(made);
     Record(decision::Authorize{.version = VersionOf(t_.release()),
                                .authority = std::move(authority),
                                .who = review_.user,
+                               .objects = std::move(made),
                                .asked = pending_.arrived,
                                .confirmed = unsure ? std::optional(permit->created) : std::nullopt});
   }

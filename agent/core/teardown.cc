@@ -158,7 +158,7 @@ class Planner {
 
   // Why an instance that is no part of the release must stay; empty when nobody else claims it.
   std::string ClaimOn(const Found& instance) const {
-    const std::string owner = OtherOwner(instance, composition_.release);
+    const std::string owner = OtherOwner(instance, composition_.mark());
     if (!owner.empty()) return "it belongs to " + owner;
     if (const auto* sharer = FindOrNull(composition_.shared, instance.object.ref))
       return *sharer + " uses it too";
@@ -231,7 +231,7 @@ class Planner {
       if (own.fate == Fate::kCollected || own.place.first != Stage::kListed || own.listed) return false;
     }
     const std::string why = ToString(owner.found->object.ref) + " owns it";
-    if (IsDataKind(object.ref) || object.keep || !OtherOwner(dependant, composition_.release).empty()) {
+    if (IsDataKind(object.ref) || object.keep || !OtherOwner(dependant, composition_.mark()).empty()) {
       plan_.warnings.push_back(fmt::format("{} goes too: {}", object.ref, why));
     }
     Decide({.found = &dependant,
@@ -267,7 +267,7 @@ class Planner {
       return "its instances cannot be listed: " + *why;
     for (const Found* instance : by_kind_[*crd.defines]) {
       if (Goes(*instance)) continue;
-      const std::string owner = OtherOwner(*instance, composition_.release);
+      const std::string owner = OtherOwner(*instance, composition_.mark());
       return ToString(instance->object.ref) + (owner.empty() ? "" : " of " + owner) + " still uses it";
     }
     return "";

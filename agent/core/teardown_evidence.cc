@@ -150,7 +150,7 @@ std::optional<Judgement> Judge(const Part& part, const Found& found, const Compo
   if (part.source == Source::kVolume || (part.source == Source::kHome && !options.namespaces))
     return std::nullopt;
   const bool vouched_for = part.source == Source::kManifest && !part.uid.empty();
-  if (const std::string owner = OtherOwner(found, composition.release); !owner.empty() && !vouched_for) {
+  if (const std::string owner = OtherOwner(found, composition.mark()); !owner.empty() && !vouched_for) {
     return Judgement{Fate::kForeign, "it belongs to " + owner};
   }
   if (part.source == Source::kUntracked)

@@ -1,6 +1,7 @@
 #include "agent/core/tracked.h"
 
 #include "agent/core/consent.h"
+#include "agent/core/holds.h"
 #include "agent/core/ledger.h"
 
 namespace belay::core {
@@ -111,7 +112,8 @@ bool NeedsFreshIntent(const ReleaseSnapshot& snapshot, const ObjectRequest& requ
   if (!request.marks.tracked || request.object.terminating || !request.object.owners.empty()) return false;
   if (request.verb == Verb::kCreate)
     return request.marks.delete_hook && snapshot.release->level != Level::kObserved;
-  return request.verb == Verb::kDelete && snapshot.release->HasRecords() && IsRemovedInOrder(snapshot) &&
+  return request.verb == Verb::kDelete && snapshot.release->HasRecords() &&
+         (IsRemovedInOrder(snapshot) || IsRemovingByTheWay(snapshot)) &&
          !(IsByUid(request) && snapshot.release->removal);
 }
 
@@ -140,12 +142,8 @@ Diagnosis DiagnoseTracked(const ReleaseSnapshot& snapshot) {
         IsLeaving(snapshot) && release.removal ? State::kRemoving : State::kHealthy,
         fmt::format("belay cannot tell what {} wants, and keeps the data: {}", desired.engine, desired.why)};
   }
-  if (IsLeaving(snapshot) && !UninstallConsent(snapshot)) {
-    return {
-        State::kHealthy,
-        fmt::format("{} is being deleted. belay holds it, since it is {}", Source(release), release.level),
-        fmt::format("{}, or belay delete {}", PermitCommand(release.key), target)};
-  }
+  if (std::optional<Hold> hold = FindHold(snapshot))
+    return {State::kHeld, std::move(hold->problem), std::move(hold->remedy)};
   if (IsLeaving(snapshot)) {
     if (desired.working) return {State::kRemoving, desired.why};
     if (!IsCascading(snapshot) || !IsRemovedInOrder(snapshot) || IsHandedOver(release))

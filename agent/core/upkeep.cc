@@ -72,7 +72,8 @@ bool StartUpkeep(Transition& t, const ReleaseSnapshot& snapshot) {
   const Id task = t.state.upkeep.task = t.NewId();
   const auto permit = [&](auto is_due) { return FindIf(snapshot.permits, is_due); };
   if (HasLapsed(snapshot)) {
-    t.Decide(task, decision::EndRemoval{"it never began"});
+    t.Decide(task,
+             decision::EndRemoval{IsUninstall(release.Status()) ? "it took too long" : "it never began"});
   } else if (const Permit* fresh = permit([](const Permit& each) { return !each.journaled; })) {
     Acknowledge(t, snapshot, *fresh);
   } else if (auto permitted = UnseenPermit(snapshot, t.state.record_modified)) {
@@ -125,9 +126,11 @@ void AdvanceUpkeep(Transition& t) {
     }
     EndUpkeep(t, absl::OkStatus());
   }
-  const bool yet_to_begin = t.release().Newest() != nullptr && !IsUninstall(t.release().Status());
-  if (state.lapse_timer == 0 && t.release().removal && yet_to_begin)
-    state.lapse_timer = t.SetTimer(kLookForLapse);
+  const Release& release = t.release();
+  if (state.lapse_timer != 0 || !release.removal || release.Newest() == nullptr) return;
+  const bool cleans_up = release.removal->authority.kind == Authority::Kind::kFailedInstall &&
+                         release.Status() == HelmStatus::kUninstalling;
+  if (cleans_up || !IsUninstall(release.Status())) state.lapse_timer = t.SetTimer(kLookForLapse);
 }
 
 void OnUpkeepDone(Transition& t, const absl::Status& status) {

@@ -12,6 +12,7 @@
 #include "agent/admission/webhook.h"
 #include "agent/api/core.h"
 #include "agent/api/endpoint.h"
+#include "agent/api/logins.h"
 #include "agent/api/server.h"
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
@@ -90,6 +91,7 @@ class Agent {
                   version.minor >= admission::kFirstMinorWithPolicy,
                   version.minor >= admission::kFirstMinorWithMatchConditions};
     placement_.tracking_marks = Transformed(core_.inventory.trackers(), &runtime::Tracker::DescribeMarks);
+    core_.context.autopilot = placement_.autopilot = options_.autopilot;
     if (!placement_.has_policy) {
       spdlog::warn("Kubernetes {} has no admission policies: nothing is guarded while the agent is down",
                    version.text);
@@ -160,9 +162,10 @@ class Agent {
     operations::Runner runner(core_.context, options_.state_dir / "locks");
     BELAY_RETURN_IF_ERROR(runner.Load());
     const operations::ReleaseReconciler reconciler(core_.context, runner);
+    api::Logins logins(client, placement_);
     api::Server api_server;
     BELAY_RETURN_IF_ERROR(
-        api_server.Listen(options_.grpc_listen, identity_->key_pair(), core_.context, runner));
+        api_server.Listen(options_.grpc_listen, identity_->key_pair(), core_.context, runner, logins));
     BELAY_RETURN_IF_ERROR(Persist([&] { return lease.SetAnnotations(Announcement(api_server.port())); }));
 
     const absl::Cleanup stopping = [this] { health_.SetPhase("stopping"); };

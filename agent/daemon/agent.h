@@ -25,6 +25,7 @@ struct Options {
   bool trash = true;
   bool hold_unjudged = false;
   bool protect_self = false;
+  bool autopilot = false;
 
   // The API server reaches the webhook at this https URL or, with none, through this Service.
   std::string webhook_url;

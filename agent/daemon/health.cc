@@ -4,6 +4,7 @@
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/classify.h"
+#include "agent/core/engine.h"
 #include "agent/model/containers.h"
 #include "agent/telemetry/metrics.h"
 #include "agent/trash/controller.h"
@@ -86,7 +87,7 @@ std::string Health::RenderMetrics() const {
   for (const ReleaseSnapshot& snapshot : snapshots) {
     // It has only volumes in the trash.
     if (!snapshot.release->IsKnown() && !snapshot.release->trash.volumes.empty()) continue;
-    const core::State state = core::Diagnose(snapshot).state;
+    const core::State state = core::Assess(snapshot).state;
     samples.self_protected |=
         core::IsOwnRelease(*snapshot.release) && snapshot.release->level == Level::kProtected;
     ++samples.releases[{snapshot.release->level, state}];

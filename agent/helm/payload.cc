@@ -84,6 +84,12 @@ absl::Status CheckShape(const JsonValue& root) {
   return absl::OkStatus();
 }
 
+bool IsNamespaceName(std::string_view name) {
+  constexpr std::size_t kLongest = 63;
+  return !name.empty() && name.size() <= kLongest && name.front() != '-' && name.back() != '-' &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string_view::npos;
+}
+
 absl::Status Forged(std::string_view field) {
   return InvalidArgument("the record's {} differs from its Secret's", field);
 }
@@ -102,7 +108,7 @@ absl::StatusOr<JsonDocument> OpenPayload(const Secret& secret) {
   const JsonValue& root = document.root;
   BELAY_RETURN_IF_ERROR(CheckShape(root));
   if (root["name"].text != id->name) return Forged("name");
-  if (root["namespace"].text != secret.ns) return Forged("namespace");
+  if (!IsNamespaceName(root["namespace"].text)) return InvalidArgument("the record's namespace is not valid");
   if (root["version"].raw != std::to_string(id->revision)) return Forged("revision");
   return document;
 }

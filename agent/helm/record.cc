@@ -48,6 +48,14 @@ absl::StatusOr<std::vector<const JsonValue*>> HooksInOrder(const JsonValue& root
   return std::vector(hooks.begin(), hooks.end());
 }
 
+std::string GenerateName(std::string_view manifest, const ManifestObject& unnamed) {
+  for (const json& object : DocumentToJson(manifest).value_or(std::vector<json>())) {
+    if (Text(object, "/kind") == unnamed.ref.kind && Text(object, "/metadata/name").empty())
+      return Truncate(Text(object, "/metadata/generateName"), kMaxNameBytes);
+  }
+  return "";
+}
+
 // A hook whose manifest is a list gives one Hook for each item.
 absl::Status AddHook(const JsonValue& stored, std::string_view ns, YamlBudget& budget,
                      std::vector<Hook>& hooks) {
@@ -56,8 +64,11 @@ absl::Status AddHook(const JsonValue& stored, std::string_view ns, YamlBudget& b
   Hook hook{.weight = Weight(stored), .phase = Truncate(stored["last_run"]["phase"].text, kMaxHookWordBytes)};
   BELAY_ASSIGN_OR_RETURN(hook.events, HookWords(stored["events"]));
   BELAY_ASSIGN_OR_RETURN(hook.delete_policies, HookWords(stored["delete_policies"]));
-  for (const ManifestObject& object : *objects) {
+  for (bool has_prefix = false; const ManifestObject& object : *objects) {
     hook.object = object;
+    // Once, however long the list.
+    if (IsUnnamed(object) && !std::exchange(has_prefix, true))
+      hook.generate_name = GenerateName(stored["manifest"].text, object);
     hooks.push_back(hook);
   }
   return absl::OkStatus();
@@ -152,6 +163,7 @@ absl::StatusOr<Record> DecodeRecord(const Secret& secret) {
                 .created = secret.created,
                 .stored_bytes = StoredBytes(secret),
                 .manager = Truncate(secret.manager, kMaxNameBytes)};
+  if (root["namespace"].text != secret.ns) record.target_ns = root["namespace"].text;
   record.has_subcharts =
       !chart["dependencies"].children.empty() ||
       root["manifest"].text.find("# Source: " + record.chart + "/charts/") != std::string_view::npos;
@@ -178,7 +190,7 @@ absl::StatusOr<Documents> ReadDocuments(const Secret& secret) {
   YamlBudget budget;
   for (const JsonValue* hook : hooks) {
     const std::string_view manifest = (*hook)["manifest"].text;
-    BELAY_ASSIGN_OR_RETURN(const auto objects, IndexObjects(manifest, secret.ns, budget));
+    BELAY_ASSIGN_OR_RETURN(const auto objects, IndexObjects(manifest, root["namespace"].text, budget));
     if (objects.size() == 1) {
       documents.hooks.emplace_back(manifest);
       continue;

@@ -19,7 +19,7 @@ inline constexpr std::size_t kMaxAnnotationBytes = 1024;
 inline constexpr std::size_t kMaxAnnotations = 64;
 
 // InvalidArgument, naming the cause, for a record that is empty, corrupt, past a limit, or forged: of another
-// Secret type, or with a name, namespace or revision that differs from its Secret's.
+// Secret type, or with a name or revision that differs from its Secret's.
 absl::StatusOr<Record> DecodeRecord(const Secret& secret);
 
 // A record's texts. They may hold secrets.

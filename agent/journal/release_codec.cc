@@ -14,12 +14,12 @@ namespace belay {
 BOOST_DESCRIBE_STRUCT(ReleaseKey, (), (ns, name))
 BOOST_DESCRIBE_STRUCT(ObjectRef, (), (group, kind, ns, name))
 BOOST_DESCRIBE_STRUCT(ManifestObject, (), (ref, version, keep, has_claim_templates))
-BOOST_DESCRIBE_STRUCT(Hook, (), (object, events, weight, delete_policies, phase))
+BOOST_DESCRIBE_STRUCT(Hook, (), (object, events, weight, delete_policies, phase, generate_name))
 BOOST_DESCRIBE_STRUCT(Contents, (), (objects, hooks, crds))
 BOOST_DESCRIBE_STRUCT(Record, (),
                       (release, revision, install, status, description, chart, chart_version, app_version,
                        chart_annotations, has_subcharts, deployed_at, contents, digest, uid, resource_version,
-                       created, stored_bytes, manager, written))
+                       created, stored_bytes, manager, written, set_aside, target_ns))
 BOOST_DESCRIBE_STRUCT(Revision, (),
                       (record, presence, good, writer_gone, before_uninstall, fault, body_id, in_ledger,
                        outdated, namespace_uid))
@@ -33,10 +33,11 @@ BOOST_DESCRIBE_STRUCT(Ledger, (), (data, former, sightings, made_by_hooks, missi
 BOOST_DESCRIBE_STRUCT(Removal, (),
                       (install, revision, authority, who, began, let_go, covers_data, traced, handed_over,
                        objects, confirmed))
-BOOST_DESCRIBE_STRUCT(Binding, (), (engine, install, intent, memo, uninstall_tried))
+BOOST_DESCRIBE_STRUCT(Refused, (), (since, last, who, action, way_on, uninstall, revision, record_version))
+BOOST_DESCRIBE_STRUCT(Binding, (), (engine, install, intent, memo, uninstall_tried, since, refused))
 BOOST_DESCRIBE_STRUCT(Tracking, (),
                       (source, install, created, present, trusted, renders, keeps_all, needs_person, id,
-                       label, installation, objects))
+                       label, installation, objects, keep_label))
 BOOST_DESCRIBE_STRUCT(TrashedVolume, (),
                       (name, uid, claim, namespace_uid, size, time, retained, freed, who, permitted,
                        retention, served, body_id, inherited, wanted, passed_over, keep))
@@ -48,7 +49,8 @@ BOOST_DESCRIBE_STRUCT(RestoreScope, (), (objects, from, undo))
 BOOST_DESCRIBE_STRUCT(Restore, (), (scope, point, replaces_secrets, began, displaced, first_point, deployed))
 BOOST_DESCRIBE_STRUCT(Trash, (),
                       (volumes, points, copies, restore, restored_point, undo, field_manager, orphans))
-BOOST_DESCRIBE_STRUCT(Release, (), (key, revisions, level, removal, changed, binding, tracking, trash))
+BOOST_DESCRIBE_STRUCT(Release, (),
+                      (key, revisions, level, removal, changed, binding, tracking, trash, other_mark))
 BOOST_DESCRIBE_STRUCT(Event, (), (time, release, revision, kind, who, what, why, count, last_time))
 
 }  // namespace belay
@@ -193,9 +195,17 @@ absl::StatusOr<Release> DecodeRelease(const json& document) {
   };
   if (points.empty() ? !release.trash.copies.empty() : std::ranges::any_of(points, is_misplaced))
     return absl::InvalidArgumentError("release.trash.points are out of order");
-  if (document.contains("former") || release.tracking) return release;
-  // Format 1 kept too little of each record for the ledger.
-  for (Revision& revision : release.revisions) revision.outdated = revision.presence == Presence::kLive;
+  if (release.tracking || document.contains("other_mark")) return release;
+  // Format 1 kept too little of each record for the ledger. A later belay still lacked the prefix of an
+  // unnamed hook, and took a record for corrupt if its objects were in another namespace.
+  for (Revision& revision : release.revisions) {
+    const bool unnamed = std::ranges::any_of(revision.record.contents.hooks,
+                                             [](const Hook& hook) { return hook.object.ref.name.empty(); });
+    if (revision.presence == Presence::kLive && (unnamed || !document.contains("former")))
+      revision.outdated = true;
+    if (revision.fault.starts_with("the record's namespace differs"))
+      revision.record.resource_version.clear();
+  }
   return release;
 }
 absl::StatusOr<Event> DecodeEvent(const json& document) { return Decode<Event>(document, "event"); }

@@ -199,6 +199,12 @@ absl::StatusOr<Config> InClusterConfig(std::string host, const fs::path& service
 
 }  // namespace
 
+Identity ToIdentity(const json& user) {
+  Identity identity{Text(user, "/username"), Texts(user, "/groups"), Text(user, "/uid")};
+  for (const auto& extra : At(user, "/extra").items()) identity.extra[extra.key()] = Texts(extra.value(), "");
+  return identity;
+}
+
 absl::StatusOr<Config> LoadConfig(const ConfigOptions& options) {
   Merged merged;
   if (!options.kubeconfig.empty()) {

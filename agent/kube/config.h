@@ -18,6 +18,9 @@ struct Identity {
 // As a SubjectAccessReview has it, and the journal.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Identity, user, groups, uid, extra)
 
+// From Kubernetes' UserInfo.
+Identity ToIdentity(const json& user);
+
 // A bearer token, a client certificate with its key, both, or neither.
 struct Credentials {
   std::string token;

@@ -13,7 +13,6 @@ namespace belay::kube {
 namespace {
 
 constexpr std::size_t kMaxCredentialBytes = std::size_t{1} << 20;
-constexpr std::size_t kMaxPluginMessageBytes = 2048;
 constexpr std::chrono::minutes kUnattendedPluginTimeout{2};
 
 void SetUnlessEmpty(json& object, const char* key, const std::string& value) {
@@ -45,23 +44,21 @@ absl::StatusOr<json> RunPlugin(const ExecPlugin& plugin, const Config& config, c
   Command command{.argv = plugin.argv,
                   .env = plugin.env,
                   .interactive = interactive,
+                  // A plugin that waits for a login in a browser prints the address there.
+                  .shows_errors = true,
                   .max_output_bytes = kMaxCredentialBytes,
                   .stop = stop};
   if (!interactive) command.timeout = kUnattendedPluginTimeout;
   command.env["KUBERNETES_EXEC_INFO"] =
       DumpJson({{"apiVersion", plugin.api_version}, {"kind", "ExecCredential"}, {"spec", spec}});
 
-  absl::StatusOr<CommandResult> result = Run(command);
+  const absl::StatusOr<CommandResult> result = Run(command);
   if (absl::IsCancelled(result.status())) return result.status();
   if (absl::IsNotFound(result.status())) {
     return failure(plugin.install_hint.empty() ? "not found" : "not found. " + plugin.install_hint);
   }
   if (!result.ok()) return failure(Message(result.status()));
-  if (result->exit_code != 0) {
-    absl::StripAsciiWhitespace(&result->err);
-    return failure(
-        fmt::format("exit status {}: {}", result->exit_code, result->err.substr(0, kMaxPluginMessageBytes)));
-  }
+  if (result->exit_code != 0) return failure(fmt::format("exit status {}", result->exit_code));
   const json answer = ParseJson(result->out).value_or(json());
   if (Text(answer, "/kind") != "ExecCredential" || Text(answer, "/apiVersion") != plugin.api_version) {
     return failure("it printed no ExecCredential of " + plugin.api_version);

@@ -24,8 +24,12 @@ void Add(Catalog& catalog, Resource resource, const json& entry) {
   if (resource.kind.empty()) return;
   const std::vector<std::string> verbs = Texts(entry, "/verbs");
   resource.verbs = {verbs.begin(), verbs.end()};
-  catalog.resources.try_emplace({resource.group, resource.kind}, resource)
-      .first->second.versions.insert(resource.version);
+  Resource& known = catalog.resources.try_emplace({resource.group, resource.kind}, resource).first->second;
+  // Several resources can have one kind, as OpenShift's templates and processedtemplates do. The one that
+  // stores objects can be listed.
+  if (known.plural != resource.plural && !known.verbs.contains("list") && resource.verbs.contains("list"))
+    known = resource;
+  known.versions.insert(resource.version);
 }
 
 void AddAggregated(Catalog& catalog, const json& group) {

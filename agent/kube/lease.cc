@@ -5,7 +5,6 @@
 #include <spdlog/spdlog.h>
 
 #include "agent/base/status.h"
-#include "agent/base/time.h"
 #include "agent/kube/watch.h"
 
 namespace belay::kube {
@@ -23,11 +22,6 @@ Target LeaseTarget(const std::string& ns, const std::string& name) {
 std::string HolderOf(const json& lease) { return Text(lease, "/spec/holderIdentity"); }
 std::string VersionOf(const json& lease) { return Text(lease, "/metadata/resourceVersion"); }
 seconds DurationOf(const json& lease) { return seconds(Number(lease, "/spec/leaseDurationSeconds")); }
-
-// The extra second makes up for the fraction that ParseTime drops.
-seconds TimeLeft(const json& lease) {
-  return TimeAt(lease, "/spec/renewTime") + DurationOf(lease) + seconds(1) - Now();
-}
 
 json Claimed(json lease, const LeaseOptions& options, const std::map<std::string, std::string>& annotations) {
   const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone());
@@ -103,8 +97,9 @@ absl::Status Lease::Acquire(const std::stop_token& stop) {
     if (std::exchange(awaited, HolderOf(seen)) != HolderOf(seen) && options_.on_waiting)
       options_.on_waiting(awaited);
 
-    // A Lease that stays unchanged for its whole duration has expired, even if its holder's clock runs ahead.
-    const auto deadline = Clock::now() + std::min(TimeLeft(seen), DurationOf(seen));
+    // Its renewTime is by another machine's clock, so it has expired only once it has stayed unchanged for
+    // its whole duration by this one's.
+    const auto deadline = Clock::now() + DurationOf(seen);
     status = WaitFor(client, LeaseTarget(options_.ns, options_.name), deadline, stop, [&](const json* lease) {
       return lease == nullptr || VersionOf(*lease) != VersionOf(seen);
     });
@@ -120,10 +115,8 @@ absl::Status Lease::Take(const Client& client, const std::string& expired_versio
   const auto state = state_.Take();
   if (state->held) return Renew(client, *state);
   BELAY_RETURN_IF_ERROR(Read(client, options_, state->object));
-  if (HeldByAnother(state->object, options_) && TimeLeft(state->object).count() > 0 &&
-      VersionOf(state->object) != expired_version) {
+  if (HeldByAnother(state->object, options_) && VersionOf(state->object) != expired_version)
     return Taken(state->object, options_);
-  }
   BELAY_RETURN_IF_ERROR(
       Write(client, options_, Claimed(state->object, options_, state->annotations), state->object));
   state->held = true;
@@ -181,9 +174,7 @@ absl::Status Lease::Release() {
 
 absl::StatusOr<LeaseState> ReadLease(const Client& client, const std::string& ns, const std::string& name) {
   BELAY_ASSIGN_OR_RETURN(const json lease, client.Get(LeaseTarget(ns, name)));
-  return LeaseState{.holder = HolderOf(lease),
-                    .annotations = TextMap(lease, "/metadata/annotations"),
-                    .fresh = !HolderOf(lease).empty() && TimeLeft(lease).count() > 0};
+  return LeaseState{.holder = HolderOf(lease), .annotations = TextMap(lease, "/metadata/annotations")};
 }
 
 }  // namespace belay::kube

@@ -36,7 +36,7 @@ class Lease {
   // Waits until the Lease is free, has expired or already names this holder; takes it; renews it from then
   // on. It outlasts an unavailable server, and otherwise returns Cancelled or the server's refusal.
   absl::Status Acquire(const std::stop_token& stop);
-  // One attempt. Aborted, naming the holder, when someone else has it.
+  // One attempt. Aborted, naming the holder, when it names another, however long ago that renewed it.
   absl::Status TryAcquire();
 
   // Replaces this holder's annotations. After a failure, the next renewal writes them.
@@ -65,7 +65,6 @@ class Lease {
 struct LeaseState {
   std::string holder;  // Empty when free.
   std::map<std::string, std::string> annotations;
-  bool fresh = false;  // Held, and renewed within its duration by this machine's clock.
 };
 
 // NotFound when there is no such Lease.

@@ -56,6 +56,7 @@ LiveObject ToLiveObject(const json& object, const GroupKind& kind) {
                   .finalizers = Texts(metadata, "/finalizers"),
                   .status_label = Text(metadata, "/labels/status"),
                   .selected_node = Annotation(object, "volume.kubernetes.io/selected-node")};
+  if (live.ref.name.empty()) live.generate_name = Text(metadata, "/generateName");
   live.keep_misspelt = live.keep && Annotation(object, "helm.sh/resource-policy") != "keep";
   if (IsVolume(live.ref) && Text(object, "/status/phase") == "Bound") {
     const json& claim = At(object, "/spec/claimRef");
@@ -73,6 +74,17 @@ LiveObject ToLiveObject(const json& object, const GroupKind& kind) {
          Text(owner, "/uid")});
   }
   return live;
+}
+
+std::string ManagerOfMarks(const json& object) {
+  const json* last = nullptr;
+  for (const json& entry : At(object, "/metadata/managedFields")) {
+    const bool marks =
+        Text(entry, "/operation") == "Apply" &&
+        At(entry, "/fieldsV1/f:metadata/f:annotations").contains("f:meta.helm.sh/release-name");
+    if (marks && (last == nullptr || TimeAt(entry, "/time") > TimeAt(*last, "/time"))) last = &entry;
+  }
+  return last == nullptr ? "" : Text(*last, "/manager");
 }
 
 absl::StatusOr<std::optional<LiveObject>> ReadLiveObject(const Client& client, const Catalog& catalog,

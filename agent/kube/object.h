@@ -20,6 +20,9 @@ ObjectRef RefOf(const json& object, const std::string& ns);
 // From a whole object or its metadata alone.
 LiveObject ToLiveObject(const json& object, const GroupKind& kind);
 
+// The field manager that last applied Helm's marks server-side, or nothing.
+std::string ManagerOfMarks(const json& object);
+
 // Empty when the object doesn't exist or its kind isn't served. Unavailable when the catalog cannot tell.
 absl::StatusOr<std::optional<LiveObject>> ReadLiveObject(const Client& client, const Catalog& catalog,
                                                          const ObjectRef& ref);

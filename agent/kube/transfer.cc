@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "agent/base/status.h"
+#include "agent/kube/proxy.h"
 
 namespace belay::kube {
 namespace {
@@ -66,7 +67,9 @@ absl::Status Transfer::Prepare(const Config& config, const Request& request, Att
   Set(CURLOPT_TIMEOUT_MS, std::max<long>(attempt.timeout.count(), 1));
   SetSocketOptions();
   SetTls(config, attempt.credentials);
-  SetProxy(config.proxy_url, route.host);
+  SetProxy(config.proxy_url.empty()
+               ? ProxyFor(config.server.substr(0, config.server.find(':')), route.host, route.port)
+               : config.proxy_url);
   return absl::OkStatus();
 }
 
@@ -154,11 +157,9 @@ void Transfer::SetTls(const Config& config, const Credentials& credentials) {
   set_pem(CURLOPT_SSLKEY_BLOB, credentials.key_pem);
 }
 
-// As in kubectl: proxy-url always applies, a SOCKS proxy resolves names, and HTTPS_PROXY spares loopback.
-void Transfer::SetProxy(std::string proxy, const std::string& host) {
+// As in kubectl, a SOCKS proxy resolves names. Both options keep libcurl from reading the environment.
+void Transfer::SetProxy(std::string proxy) {
   if (proxy.starts_with("socks5:")) proxy.replace(0, proxy.find(':'), "socks5h");
-  const bool loopback = host == "localhost" || host == "[::1]" || host.starts_with("127.");
-  if (proxy.empty() && !loopback) return;
   Set(CURLOPT_PROXY, proxy.c_str());
   Set(CURLOPT_NOPROXY, "");
 }

@@ -36,7 +36,7 @@ class Transfer {
   void SetLines(CURLoption option, const std::vector<std::string>& texts);
   void SetSocketOptions();
   void SetTls(const Config& config, const Credentials& credentials);
-  void SetProxy(std::string proxy, const std::string& host);
+  void SetProxy(std::string proxy);
 
   std::string server_;
   std::array<char, CURL_ERROR_SIZE> error_{};

@@ -27,23 +27,10 @@ std::string ShellWord(const std::string& text) {
                                              : "'" + absl::StrReplaceAll(text, {{"'", R"('\'')"}}) + "'";
 }
 
-std::string AnnotateCommand(const Denial& denial, std::string_view annotation) {
-  const auto annotate = [&](const Denial::Object& object) {
-    const ObjectRef& ref = object.ref;
-    return fmt::format(
-        "kubectl annotate {} {}{} {}",
-        ShellWord(absl::AsciiStrToLower(ref.kind) + (ref.group.empty() ? "" : "." + ref.group)),
-        ShellWord(ref.name), ref.ns.empty() ? "" : " -n " + ShellWord(ref.ns), annotation);
-  };
-  return fmt::to_string(fmt::join(Transformed(denial.objects, annotate), " && "));
-}
-
 std::string KeepAdvice(const Denial& denial) {
-  // A volume goes with its claim, whatever its own marks.
-  if (denial.reason == Denial::Reason::kIsData && IsVolume(denial.objects.front().ref))
-    return ". To keep it, do nothing";
-  return ". To keep it and let the rest go on, run: " +
-         AnnotateCommand(denial, "helm.sh/resource-policy=keep");
+  const std::string command = KeepCommand(denial);
+  return command.empty() ? ". To keep it, do nothing"
+                         : ". To keep it and let the rest go on, run: " + command;
 }
 
 // A permit for the whole release would also allow its uninstall, which nobody has asked for.
@@ -87,9 +74,8 @@ std::string Grounds(const Denial& denial) {
           NameObjects(denial), ObjectPermitAdvice(denial));
     case kMarkedKeep:
       return fmt::format(
-          "helm.sh/resource-policy=keep protects {}, even from a permit for the whole of {}. To keep it, do "
-          "nothing{}",
-          kept, OwnerOf(denial), ObjectPermitAdvice(denial));
+          "helm.sh/resource-policy=keep protects {}, even from a permit for the whole of {}{}{}", kept,
+          OwnerOf(denial), KeepAdvice(denial), ObjectPermitAdvice(denial));
     case kStillNeeded:
       return fmt::format(
           "{} still needs it{}. To see that release, which must go first, run: belay status {}",
@@ -101,9 +87,10 @@ std::string Grounds(const Denial& denial) {
     default:
       return fmt::format(
           "it is {} and nobody has permitted its removal. To end the release and keep its objects, run: "
-          "belay let-go {}. "
-          "To hand them to another release, add --to NEW. To remove it, with its data, run: {}",
-          denial.level, target, PermitCommand(denial.release));
+          "belay let-go {}. {}To remove it, with its data, run: {}",
+          denial.level, target,
+          denial.keep_label.empty() ? "To hand them to another release, add --to NEW. " : "",
+          PermitCommand(denial.release));
   }
 }
 
@@ -132,6 +119,24 @@ std::string ToString(const Denial& denial) {
       "belay {}refused to {}: {}{}", denial.audited ? "is not enforcing, and would have " : "",
       ActionOf(denial), Grounds(denial),
       denial.journal_failing ? " (no permit counts until belay's journal can be written again)" : "");
+}
+
+std::string KeepCommand(const Denial& denial) {
+  using enum Denial::Reason;
+  const bool by_label = !denial.keep_label.empty();
+  const bool helps = denial.reason == kDropsData || denial.reason == kIsData || denial.reason == kHoldsData ||
+                     denial.reason == kStillNeeded || (denial.reason == kMarkedKeep && by_label);
+  // A volume goes with its claim, whatever its own marks.
+  if (!helps || (denial.reason == kIsData && IsVolume(denial.objects.front().ref) && !by_label)) return "";
+  const auto mark = [&](const Denial::Object& object) {
+    const ObjectRef& ref = object.ref;
+    return fmt::format(
+        "kubectl {} {} {}{} {}", by_label ? "label" : "annotate",
+        ShellWord(absl::AsciiStrToLower(ref.kind) + (ref.group.empty() ? "" : "." + ref.group)),
+        ShellWord(ref.name), ref.ns.empty() ? "" : " -n " + ShellWord(ref.ns),
+        by_label ? denial.keep_label + " --overwrite" : "helm.sh/resource-policy=keep");
+  };
+  return fmt::to_string(fmt::join(Transformed(denial.objects, mark), " && "));
 }
 
 std::string PermitCommand(const ReleaseKey& key) {

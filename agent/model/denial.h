@@ -35,6 +35,7 @@ struct Denial {
   bool journal_failing = false;
   std::optional<ReleaseKey> owner;  // The release that the object's marks name, if it is another.
   std::vector<ObjectRef> kept;      // What the objects would take along that is marked keep.
+  std::string keep_label;           // As in Tracking.
 
   bool leaves_object() const { return reason == Reason::kAdopted || reason == Reason::kKept; }
 };
@@ -44,6 +45,8 @@ std::string ActionOf(const Denial& denial);
 // One line, which ends with the ways on, from the safest to the most destructive. Constant for a given case,
 // since engines retry at once when an error's text changes.
 std::string ToString(const Denial& denial);
+// The command that keeps the objects and lets the rest go on. Empty when there is none.
+std::string KeepCommand(const Denial& denial);
 // "belay permit NAME -n NAMESPACE --for 10m"
 std::string PermitCommand(const ReleaseKey& key);
 

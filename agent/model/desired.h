@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "agent/model/common.h"
+#include "agent/model/record.h"
 
 namespace belay {
 
@@ -48,6 +48,17 @@ struct Desired {
   // What the adapter must know once the engine's objects no longer show it. It returns in Release::binding.
   std::map<std::string, std::string> memo;
   EngineWriter writer;
+
+  // The rest says how a hold shows, and how it can end.
+  bool failing = false;     // It reports that its last attempt failed.
+  std::string account;      // Its Kubernetes user, where that is known. It is never consent.
+  Seconds longest_pause{};  // Between two attempts. Zero if that is short, or it makes no more.
+  // It still wants the release, but goes on only once it has seen it gone.
+  bool uninstalls_first = false;
+  // It uninstalls a release that has failed, and upgrades one with this status in place.
+  HelmStatus upgrades_from = HelmStatus::kUnknown;
+  std::optional<ReleaseKey> successor;  // What it installs in the release's place, as marks would name that.
+  std::string way_on;                   // A command that has it go on with nothing removed.
 
   bool operator==(const Desired&) const = default;
 };

@@ -91,6 +91,14 @@ struct LiveData {
   std::set<std::string> with_cluster_holders;  // The namespaces that have a cluster-scoped holder.
   std::shared_ptr<const LiveCrds> crds;        // Null until they have been listed.
 
+  // For the marks that a record in another namespace asks for: the one release that has them.
+  std::map<ReleaseKey, ReleaseKey> mark_owners;
+
+  // The release whose objects bear `mark`.
+  const ReleaseKey& OwnerOf(const ReleaseKey& mark) const {
+    const ReleaseKey* owner = FindOrNull(mark_owners, mark);
+    return owner == nullptr ? mark : *owner;
+  }
   // Null unless `ns` has been listed.
   const NamespaceData* In(const std::string& ns) const {
     static const NamespaceData kEmpty;

@@ -79,6 +79,7 @@ struct LiveObject {
   std::string status_label;       // What a Helm record has under `status`.
   std::string selected_node;      // The Node for which a claim was provisioned.
   std::optional<Sighting> claim;  // The one to which a PersistentVolume is bound.
+  std::string generate_name;      // Set while it has no name yet.
 };
 
 // "namespace/name"

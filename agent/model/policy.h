@@ -76,8 +76,10 @@ struct Permit {
   std::string install;     // Empty until it is bound.
   bool journaled = false;  // The agent has recorded and acknowledged it.
   bool used = false;
-  bool spent = false;  // A removal began under it, so it starts no other.
+  bool spent = false;     // A removal began under it, so it starts no other.
+  bool detached = false;  // It stands in kSystemNamespace, since the release's namespace has gone.
 
+  std::string ns() const { return detached ? kSystemNamespace : release.ns; }
   bool operator==(const Permit&) const = default;
 };
 

@@ -42,7 +42,8 @@ struct Hook {
   std::vector<std::string> events;  // "pre-delete" and so on.
   int weight = 0;
   std::vector<std::string> delete_policies;
-  std::string phase;  // Of its last run: "Running", "Succeeded", "Failed", "Unknown", or empty.
+  std::string phase;          // Of its last run: "Running", "Succeeded", "Failed", "Unknown", or empty.
+  std::string generate_name;  // Set when its object has no name.
 
   bool Serves(std::string_view event) const;
   // Whether Helm deletes an existing object of its name before it runs the hook.
@@ -88,6 +89,11 @@ struct Record {
   std::size_t stored_bytes = 0;  // What counts towards a Secret's limit of 1 MiB.
   std::string manager;           // The field manager that last wrote the record.
   Time written{};                // When Helm last did, by its own clock.
+  bool set_aside = false;        // belay has relabelled it, so that Helm does not find it.
+
+  std::string target_ns;  // Where its objects go. Empty when that is the Secret's namespace.
+
+  const std::string& objects_ns() const { return target_ns.empty() ? release.ns : target_ns; }
 
   bool operator==(const Record&) const = default;
 };

@@ -43,6 +43,24 @@ struct SetStatus {
   HelmStatus to = HelmStatus::kUnknown;
 };
 
+// Gives a failed revision the status from which its engine upgrades it in place.
+struct MarkForRetry {
+  int revision = 0;
+  HelmStatus to = HelmStatus::kUnknown;
+};
+
+// Relabels a record so that Helm does not find it, or does again.
+struct SetAside {
+  int revision = 0;
+  bool aside = true;
+};
+
+// Takes the name of the first revision's Secret, which Helm has pruned, so that no install can begin while
+// Helm finds no records. It goes with the record of revision `owner`.
+struct BlockInstall {
+  int owner = 0;
+};
+
 struct RestoreRecord {
   int revision = 0;
   std::string body_id;
@@ -60,7 +78,7 @@ struct ReplaceApis {
 
 struct RecoveryStep {
   std::variant<repair::SuspendHook, repair::RetireHook, repair::SetStatus, repair::RestoreRecord,
-               repair::ReplaceApis>
+               repair::ReplaceApis, repair::MarkForRetry, repair::SetAside, repair::BlockInstall>
       action;
   std::string what;
   std::string why;

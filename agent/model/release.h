@@ -53,13 +53,29 @@ inline bool HasSecret(const Revision& revision) {
   return revision.presence == Presence::kLive || revision.presence == Presence::kCorrupt;
 }
 
+// The guard's latest refusal for the sake of a release that an engine manages.
+struct Refused {
+  Time since{};  // The first of a series.
+  Time last{};   // To the minute.
+  std::string who;
+  std::string action;  // As ActionOf gives it.
+  std::string way_on;  // As KeepCommand does.
+  bool uninstall = false;
+  int revision = 0;            // The newest at the time,
+  std::string record_version;  // and its resourceVersion.
+
+  bool operator==(const Refused&) const = default;
+};
+
 // The engine that manages one install of a release.
 struct Binding {
   std::string engine;
   std::string install;
   Intent intent = Intent::kUnknown;         // The last that was known. It is never consent.
   std::map<std::string, std::string> memo;  // The adapter's own; see Desired.
-  bool uninstall_tried = false;             // One was refused since the engine stopped wanting the release.
+  bool uninstall_tried = false;             // One that the engine needs was refused, and is unanswered.
+  Time since{};                             // When the intent was first seen.
+  std::optional<Refused> refused;           // Since then, and since the last revision that was deployed.
 
   bool operator==(const Binding&) const = default;
 };
@@ -78,6 +94,7 @@ struct Tracking {
   std::string label;                    // The label that holds `id`. Empty when an annotation does.
   std::string installation;             // Which of several installations of the engine, if it says.
   std::vector<ManifestObject> objects;  // All that it lists now, synced or not. Hooks are left out.
+  std::string keep_label;               // KEY=VALUE, if it spares an object for that and not for Helm's keep.
 
   bool operator==(const Tracking&) const = default;
 };
@@ -92,7 +109,11 @@ struct Release {
   std::optional<Binding> binding;
   std::optional<Tracking> tracking;
   Trash trash;
+  // Set when Helm's marks on its objects are not its key; see core::UpdateMark.
+  std::optional<ReleaseKey> other_mark;
 
+  // What Helm's marks on its objects say. It has no namespace while no marks can be the release's.
+  const ReleaseKey& mark() const { return other_mark ? *other_mark : key; }
   // The newest revision that Helm can read, or null.
   const Revision* Newest() const;
   // That one, else the newest in the journal, or null.

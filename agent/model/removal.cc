@@ -16,6 +16,7 @@ constexpr auto kAuthorityTexts = std::to_array<std::pair<std::string_view, std::
     {"the guard was not enforcing", ""},
     {"the deletion of its namespace", ""},
     {"a harmless drop", ""},
+    {"the clean-up of a first install that has just failed", ""},
 });
 
 }  // namespace

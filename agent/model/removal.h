@@ -18,13 +18,14 @@ struct Authority {
     kObserved,
     kNotEnforcing,
     kNamespaceDeleted,
-    kHarmless,  // The state of the release shows that the object's deletion loses nothing.
+    kHarmless,       // The state of the release shows that the object's deletion loses nothing.
+    kFailedInstall,  // A first install has just failed, and made all that it has.
   };
 
   Kind kind = Kind::kEngineLeft;
   std::string name;  // Of the permit or the engine, or the reason that a person gave.
 
-  // Data goes only by a person's word.
+  // Data goes only by a person's word, or with the failed install that has just made it.
   bool by_person() const {
     return kind == Kind::kPermit || kind == Kind::kConfirmedPlan || kind == Kind::kRecordAnnotation;
   }
@@ -44,7 +45,7 @@ struct Removal {
   std::string who;
   Time began{};
   bool let_go = false;       // The objects were meant to stay.
-  bool covers_data = false;  // A person allowed it, so its data objects may go too.
+  bool covers_data = false;  // Its data objects may go too.
   // What a teardown traced through objects that it then deletes, so that a later one still finds it.
   std::vector<Sighting> traced;
   bool handed_over = false;       // For a tracked release: its engine may now delete what is left.

@@ -57,6 +57,9 @@ struct Composition {
   std::map<ObjectRef, std::string> shared;  // What others list as theirs too, and who.
   std::map<ObjectRef, ReleaseKey> rivals;   // The CRDs that another release may have brought instead.
   std::vector<std::string> warnings;
+  std::optional<ReleaseKey> other_mark;  // As in Release.
+
+  const ReleaseKey& mark() const { return other_mark ? *other_mark : release; }
 };
 
 struct Found {

@@ -1,13 +1,16 @@
 #include "agent/operations/context.h"
 
 #include "agent/base/status.h"
+#include "agent/core/marks.h"
 #include "agent/core/membership.h"
 #include "agent/runtime/live_index.h"
 
 namespace belay::operations {
 
-absl::Status Require(const Context& context, const Caller& caller, const Right& right) {
-  if (caller.automatic) return absl::OkStatus();
+namespace {
+
+absl::StatusOr<bool> ReviewAccess(const kube::Client& client, const Right& right,
+                                  const std::optional<kube::Identity>& identity) {
   const std::size_t slash = right.resource.find('/');
   json spec = {{"resourceAttributes",
                 {{"verb", right.verb},
@@ -16,11 +19,25 @@ absl::Status Require(const Context& context, const Caller& caller, const Right& 
                  {"subresource", slash == std::string::npos ? "" : right.resource.substr(slash + 1)},
                  {"namespace", right.ns},
                  {"name", right.name}}}};
-  if (caller.identity) spec.update(*caller.identity);
+  if (identity) spec.update(*identity);
   const kube::Target reviews{"authorization.k8s.io", "v1",
-                             caller.identity ? "subjectaccessreviews" : "selfsubjectaccessreviews"};
-  BELAY_ASSIGN_OR_RETURN(const auto review, context.client.Create(reviews, {{"spec", spec}}));
-  if (Flag(review, "/status/allowed")) return absl::OkStatus();
+                             identity ? "subjectaccessreviews" : "selfsubjectaccessreviews"};
+  BELAY_ASSIGN_OR_RETURN(const auto review, client.Create(reviews, {{"spec", spec}}));
+  return Flag(review, "/status/allowed");
+}
+
+}  // namespace
+
+absl::StatusOr<bool> MayAct(const kube::Client& client, const Right& right) {
+  return ReviewAccess(client, right, std::nullopt);
+}
+
+absl::Status Require(const Context& context, const Caller& caller, const Right& right) {
+  if (caller.automatic) return absl::OkStatus();
+  BELAY_ASSIGN_OR_RETURN(const bool allowed, ReviewAccess(context.client, right, caller.identity));
+  // Some authorizers, such as EKS's access policies, answer only for a caller who asks in person.
+  if (allowed || (caller.own_token && MayAct(*caller.own_token, right).value_or(false)))
+    return absl::OkStatus();
   return Refusal(v1::REASON_FORBIDDEN, "{} may not {} {} {}", caller.name, right.verb, right.resource,
                  right.ns.empty() ? "across the cluster" : "in namespace " + right.ns);
 }
@@ -86,7 +103,17 @@ absl::Status Decide(Context& context, const ReleaseKey& key, core::Decision deci
 absl::Status RefreshLedgers(Context& context, const std::string& ns) {
   if (context.in_agent()) return absl::OkStatus();
   BELAY_RETURN_IF_ERROR(context.discovery.Refresh());
-  return runtime::ReadLiveData(context.client, *context.discovery.Get(), context.inventory, ns);
+  // Only all releases together show whose the objects are that a record puts into another namespace.
+  const auto reaches_out = [&](const auto& release) {
+    return release->key.ns == ns && core::MarkAskedFor(*release) != release->key;
+  };
+  std::string scope = ns;
+  if (std::ranges::any_of(*context.inventory.AllKnown(), reaches_out)) {
+    const absl::Status read = context.inventory.RefreshNamespace("");
+    if (!absl::IsPermissionDenied(read)) BELAY_RETURN_IF_ERROR(read);
+    if (read.ok()) scope.clear();
+  }
+  return runtime::ReadLiveData(context.client, *context.discovery.Get(), context.inventory, scope);
 }
 
 absl::Status CheckObjects(Context& context, const ReleaseKey& key) {

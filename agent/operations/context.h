@@ -27,6 +27,8 @@ struct Caller {
   kube::Client client;                     // Has the caller's rights. Every change goes through it.
   std::optional<kube::Identity> identity;  // Empty when the caller is this process itself.
   bool automatic = false;                  // The agent decided by itself; nobody asked.
+  std::optional<kube::Client>
+      own_token;  // Acts with the token that came with the call, if the cluster takes it.
 };
 
 struct Context {
@@ -43,6 +45,9 @@ struct Context {
   std::function<std::vector<std::string>(const ReleaseKey&)> find_helm_processes = FindHelmProcesses;
 
   trash::Controller* trash = nullptr;  // Set in the agent alone.
+
+  bool beside_agent = false;  // An agent is running, but cannot act with this process's rights.
+  bool autopilot = false;     // As in admission::Placement.
 
   bool in_agent() const { return settle_guard != nullptr; }
 };
@@ -71,6 +76,9 @@ struct Right {
 
 // A REASON_FORBIDDEN refusal unless Kubernetes grants the caller this right.
 absl::Status Require(const Context& context, const Caller& caller, const Right& right);
+
+// Whether a request by `client` itself would be allowed.
+absl::StatusOr<bool> MayAct(const kube::Client& client, const Right& right);
 
 // What Helm needs to read the releases of `ns`.
 inline Right ReadRight(const std::string& ns) { return {"list", "", "secrets", ns}; }

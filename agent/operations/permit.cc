@@ -3,7 +3,10 @@
 #include "agent/admission/parameter.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
+#include "agent/core/holds.h"
+#include "agent/core/marks.h"
 #include "agent/kube/object.h"
+#include "agent/kube/watch.h"
 #include "agent/operations/storage_provider.h"
 #include "agent/trash/controller.h"
 
@@ -11,6 +14,21 @@ namespace belay::operations {
 namespace {
 
 constexpr Seconds kLongestPermit = std::chrono::days(30);
+// Beyond an engine's longest pause, for its attempt itself.
+constexpr std::chrono::minutes kTimeForAttempt{5};
+
+// A namespace that has gone, or is going, takes no new object.
+bool HasNamespaceGone(const Context& context, const std::string& name) {
+  const absl::StatusOr<json> ns = context.client.GetMetadata(runtime::Namespaces().Named(name));
+  return ns.ok() ? !Text(*ns, "/metadata/deletionTimestamp").empty() : absl::IsNotFound(ns.status());
+}
+
+// The agent tells the admission policy of a permit as soon as it sees it, which is before it acknowledges it.
+absl::Status AwaitAgent(const kube::Client& client, const Permit& permit) {
+  return kube::WaitFor(
+      client, runtime::TargetOf(permit), Clock::now() + Seconds(10), {},
+      [](const json* stored) { return stored != nullptr && runtime::ToPermit(*stored).journaled; });
+}
 
 // The live objects that a permit names, whatever their API group.
 absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller& caller,
@@ -23,7 +41,7 @@ absl::StatusOr<std::vector<LiveObject>> FindNamed(Context& context, const Caller
   Append(known, Transformed(release->ledger.data, &DataObject::ref));
   std::vector<LiveObject> objects;
   for (const PermitObject& named : permit.objects) {
-    std::string ns = named.ns.empty() ? permit.release.ns : named.ns;
+    std::string ns = named.ns.empty() ? core::MarkAskedFor(*release).ns : named.ns;
     for (const ObjectRef& ref : known) {
       if (named.ns.empty() && ref.kind == named.kind && ref.name == named.name) ns = ref.ns;
     }
@@ -47,10 +65,11 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
     permit_ = {.release = key_, .reason = spec_.reason()};
     for (const v1::ObjectRef& ref : spec_.objects())
       permit_.objects.push_back({ref.kind(), ref.namespace_(), ref.name()});
-    const Seconds duration(spec_.duration().seconds());
-    if (duration < Seconds(1) || duration > kLongestPermit)
+    duration_ = Seconds(spec_.duration().seconds());
+    if (duration_ < Seconds(1) || duration_ > kLongestPermit)
       return InvalidArgument("a permit lasts from a second to 30 days");
-    BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", key_.ns}));
+    permit_.detached = HasNamespaceGone(context_, key_.ns);
+    BELAY_RETURN_IF_ERROR(Require(context_, caller_, {"create", "belay.dev", "deletepermits", permit_.ns()}));
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
     // For their keep marks.
     if (context_.in_agent()) BELAY_RETURN_IF_ERROR(CheckObjects(context_, key_));
@@ -58,13 +77,14 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
     BELAY_ASSIGN_OR_RETURN(const std::vector<LiveObject> objects, FindNamed(context_, caller_, permit_));
 
     v1::Plan plan;
+    WaitForEngine(plan);
     plan.set_summary(
         fmt::format("permit {} {}", objects.empty() ? "the removal of" : "deletions from", key_));
-    AddStep(
-        plan,
-        fmt::format("create a DeletePermit that lasts {}", absl::FormatDuration(absl::FromChrono(duration))),
-        objects.empty() ? "anyone may then uninstall the release once, or delete its data objects"
-                        : "anyone may then delete these objects");
+    AddStep(plan,
+            fmt::format("create a DeletePermit {}that lasts {}", permit_.detached ? "in belay-system " : "",
+                        InWords(duration_)),
+            objects.empty() ? "anyone may then uninstall the release once, or delete its data objects"
+                            : "anyone may then delete these objects");
     const auto list = [&](const ObjectRef& ref) {
       AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, /*data=*/true, "may be deleted");
     };
@@ -89,7 +109,7 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
       plan.add_warnings(
           "No such release is installed. The permit covers only objects that bear its marks now.");
     }
-    if (!context_.in_agent()) {
+    if (!context_.in_agent() && !context_.beside_agent) {
       plan.add_warnings(
           "The admission policy has no clock: with no agent running, the permit's expiry is not enforced.");
     }
@@ -102,7 +122,7 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
             context_.trash == nullptr ? absl::OkStatus() : context_.trash->Settle(key_);
         !settled.ok())
       execution.Say("a restore may be incomplete: " + Message(settled));
-    permit_.expires = Now() + Seconds(spec_.duration().seconds());
+    permit_.expires = Now() + duration_;
     BELAY_ASSIGN_OR_RETURN(const Permit permit, Grant(context_, caller_, permit_));
     execution.SetResult(permit.name.empty() ? "belay does not guard this cluster, so no permit is needed"
                                             : fmt::format("permit {} is valid until {}", permit.name,
@@ -111,6 +131,22 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
   }
 
  private:
+  static std::string InWords(Seconds length) { return absl::FormatDuration(absl::FromChrono(length)); }
+
+  // An engine that has been refused for a while pauses for longer and longer.
+  void WaitForEngine(v1::Plan& plan) {
+    const ReleaseSnapshot snapshot = context_.inventory.GetWithFreshIntent(key_);
+    const Desired& desired = snapshot.desired;
+    if (desired.longest_pause == Seconds() || !core::FindHold(snapshot)) return;
+    const bool too_short = duration_ < desired.longest_pause + kTimeForAttempt;
+    if (too_short) duration_ = desired.longest_pause + kTimeForAttempt;
+    plan.add_warnings(fmt::format("{} can take {} to try again{}.", desired.engine,
+                                  InWords(desired.longest_pause),
+                                  too_short ? ", so the permit lasts longer than was asked" : ""));
+    if (desired.intent == Intent::kUnwanted && permit_.objects.empty())
+      plan.add_warnings(fmt::format("To remove it now, run: belay delete {} -n {}", key_.name, key_.ns));
+  }
+
   void WarnOfDependentVolumes(v1::Plan& plan) const {
     const auto volumes = FindDependentVolumes(context_, caller_, key_);
     if (!volumes.ok()) {
@@ -123,6 +159,7 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
   }
 
   Permit permit_;
+  Seconds duration_{};
 };
 
 }  // namespace
@@ -134,19 +171,20 @@ std::unique_ptr<Action> MakePermit(Context& context, const Caller& caller, Relea
 
 absl::StatusOr<Permit> Grant(Context& context, const Caller& caller, Permit permit) {
   permit.requested_by = caller.name;
+  permit.detached = permit.detached || HasNamespaceGone(context, permit.release.ns);
   const absl::StatusOr<json> created =
-      caller.client.Create(runtime::Permits(permit.release.ns), runtime::ToJson(permit));
+      caller.client.Create(runtime::Permits(permit.ns()), runtime::ToJson(permit));
   if (absl::IsNotFound(created.status()) &&
-      absl::IsNotFound(
-          caller.client.GetText(runtime::Permits(permit.release.ns), {{"limit", "1"}}).status())) {
+      absl::IsNotFound(caller.client.GetText(runtime::Permits(permit.ns()), {{"limit", "1"}}).status())) {
     permit.created = Now();
     return permit;
   }
   BELAY_RETURN_IF_ERROR(created.status());
   permit = runtime::ToPermit(*created);
-  const absl::Status listed = context.inventory.RefreshRules(permit.release.ns);
+  const absl::Status listed = context.inventory.RefreshRules(permit.ns());
   // Creating a permit takes no right to list them.
   if (context.in_agent() || !absl::IsPermissionDenied(listed)) BELAY_RETURN_IF_ERROR(listed);
+  if (context.beside_agent && AwaitAgent(caller.client, permit).ok()) return permit;
   if (context.in_agent()) {
     BELAY_RETURN_IF_ERROR(context.inventory.SettlePermits(permit.release));
     BELAY_RETURN_IF_ERROR(context.settle_guard());

@@ -22,6 +22,34 @@ absl::Status SetRecordStatus(const kube::Client& client, const Record& known, He
   return client.Update(runtime::RecordTarget(known.release, known.revision), helm::ToJson(changed)).status();
 }
 
+absl::Status SetRecordAside(const kube::Client& client, const Record& known, bool aside) {
+  BELAY_ASSIGN_OR_RETURN(helm::Secret secret, ReadRecord(client, known));
+  secret.labels["owner"] = aside ? runtime::kSetAsideOwner : runtime::kHelmOwner;
+  return client.Update(runtime::RecordTarget(known.release, known.revision), helm::ToJson(secret)).status();
+}
+
+// It outlasts the records' return, since an install may have found the name free a moment before.
+absl::Status BlockInstall(const kube::Client& client, const Record& owner) {
+  const ReleaseKey& key = owner.release;
+  const json reference = {{"apiVersion", "v1"},
+                          {"kind", "Secret"},
+                          {"name", helm::RecordName(key.name, owner.revision)},
+                          {"uid", owner.uid}};
+  const json metadata = {{"name", helm::RecordName(key.name, 1)},
+                         {"labels", {{"app.kubernetes.io/managed-by", "belay"}}},
+                         {"ownerReferences", json::array({reference})}};
+  const absl::Status status = client
+                                  .Create(runtime::Secrets(key.ns),
+                                          {{"apiVersion", "v1"}, {"kind", "Secret"}, {"metadata", metadata}})
+                                  .status();
+  if (!absl::IsAlreadyExists(status)) return status;
+  // An earlier one's owner may be about to be pruned.
+  BELAY_ASSIGN_OR_RETURN(json known, client.Get(runtime::RecordTarget(key, 1)));
+  if (known.contains("data")) return absl::OkStatus();
+  known["metadata"]["ownerReferences"] = metadata["ownerReferences"];
+  return client.Update(runtime::RecordTarget(key, 1), known).status();
+}
+
 absl::Status DeleteRecord(const kube::Client& client, const Record& known) {
   const kube::Target target = runtime::RecordTarget(known.release, known.revision);
   return IgnoreNotFound(

@@ -15,6 +15,10 @@ absl::StatusOr<helm::Secret> ReadRecord(const kube::Client& client, const Record
 absl::Status SetRecordStatus(const kube::Client& client, const Record& known, HelmStatus status,
                              std::string_view description);
 
+// See repair::SetAside and repair::BlockInstall.
+absl::Status SetRecordAside(const kube::Client& client, const Record& known, bool aside);
+absl::Status BlockInstall(const kube::Client& client, const Record& owner);
+
 // OK when it is gone already.
 absl::Status DeleteRecord(const kube::Client& client, const Record& known);
 

@@ -5,8 +5,9 @@
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/classify.h"
-#include "agent/core/diagnose.h"
+#include "agent/core/engine.h"
 #include "agent/core/history.h"
+#include "agent/core/holds.h"
 #include "agent/core/recover.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/record.h"
@@ -37,7 +38,8 @@ std::vector<ObjectRef> FindMissing(const kube::Client& client, const Catalog& ca
   std::vector<ObjectRef> missing;
   for (const ManifestObject& object : record.contents.objects) {
     const auto live = kube::ReadLiveObject(client, catalog, object.ref);
-    if (!live.ok() || !*live || (*live)->terminating || (*live)->mark != record.release)
+    if (!live.ok() || !*live || (*live)->terminating ||
+        (*live)->mark != ReleaseKey{record.objects_ns(), record.release.name})
       missing.push_back(object.ref);
   }
   return missing;
@@ -101,7 +103,7 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     repair_ = core::PlanRecovery(snapshot_, evidence, *catalog);
 
     v1::Plan plan;
-    plan.set_summary(fmt::format("recover {}, which is {}", key_, core::Diagnose(snapshot_).state));
+    plan.set_summary(fmt::format("recover {}, which is {}", key_, core::Assess(snapshot_).state));
     for (const RecoveryStep& step : repair_.steps) AddStep(plan, step.what, step.why);
     for (const std::string& note : repair_.notes) plan.add_warnings(note);
     if (!repair_.blocked.empty()) {
@@ -129,11 +131,12 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     }
     context_.metrics.CountRepair(telemetry::RepairResult::kDone);
     BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(key_));
-    if (repair_.blocked.empty()) {
+    // Putting records back says nothing against a removal.
+    if (repair_.blocked.empty() && core::ChooseWayRound(snapshot_) == core::WayRound::kNone) {
       BELAY_RETURN_IF_ERROR(
           context_.inventory.Decide(key_, core::decision::EndRemoval{"the release was recovered"}));
-      execution.SetResult(ToString(key_) + " can be upgraded");
     }
+    if (repair_.blocked.empty()) execution.SetResult(ToString(key_) + " can be upgraded");
     return absl::OkStatus();
   }
 
@@ -169,6 +172,20 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     return SetRecordStatus(caller_.client, record, step.to, description);
   }
 
+  absl::Status Do(const repair::MarkForRetry& step) {
+    const Record& record = Planned(step.revision);
+    return SetRecordStatus(caller_.client, record, step.to,
+                           fmt::format("{}: {}", core::kRetryDescription, record.description));
+  }
+
+  absl::Status Do(const repair::SetAside& step) {
+    return SetRecordAside(caller_.client, Planned(step.revision), step.aside);
+  }
+
+  absl::Status Do(const repair::BlockInstall& step) {
+    return BlockInstall(caller_.client, Planned(step.owner));
+  }
+
   absl::Status Do(const repair::RestoreRecord& step) {
     BELAY_ASSIGN_OR_RETURN(const helm::Secret copy, context_.inventory.ReadCopy(key_, step.body_id));
     BELAY_ASSIGN_OR_RETURN(const Record saved, helm::DecodeRecord(copy));
@@ -200,7 +217,7 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
     BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, ReadRecord(caller_.client, base));
     BELAY_ASSIGN_OR_RETURN(const helm::Documents documents, helm::ReadDocuments(secret));
     BELAY_ASSIGN_OR_RETURN(const std::string manifest,
-                           helm::RewriteApis(documents.manifest, key_.ns, step.changes));
+                           helm::RewriteApis(documents.manifest, base.objects_ns(), step.changes));
 
     const bool deployed = base.status == HelmStatus::kDeployed;
     BELAY_ASSIGN_OR_RETURN(

@@ -68,7 +68,7 @@ class StorageReader {
     if (FindBy(release_.ledger.made_by_hooks, &Sighting::uid, live.uid) != nullptr) return true;
     const runtime::Tracker* tracker = context_.inventory.TrackerOf(release_);
     return tracker != nullptr ? tracker->ReadMarks(*release_.tracking, object, kind).tracked
-                              : live.mark == release_.key;
+                              : live.mark == release_.mark();
   }
 
   // Null unless it exists and is the release's.
@@ -137,7 +137,7 @@ class StorageReader {
       BELAY_ASSIGN_OR_RETURN(const std::vector<json> sets,
                              kube::ListAll(context_.client, {"apps", "v1", "daemonsets", ns}));
       for (const json& set : sets) {
-        if (kube::ToLiveObject(set, {}).mark.value_or(release_.key) == release_.key)
+        if (kube::ToLiveObject(set, {}).mark.value_or(release_.mark()) == release_.mark())
           AddPodSettings(evidence_.settings_beside, set);
       }
     }
@@ -212,7 +212,9 @@ absl::StatusOr<std::vector<v1::DependentVolume>> FindDependentVolumes(Context& c
     const ReleaseKey* user = object.claim ? FindOrNull(releases, object.claim->uid) : nullptr;
     const bool traced =
         release->removal && FindBy(release->removal->traced, &Sighting::uid, object.uid) != nullptr;
-    if (object.claim ? user != nullptr && *user == key : traced || object.mark == key) continue;
+    if (object.claim ? user != nullptr && *user == key
+                     : traced || object.mark == context.inventory.Known(key)->mark())
+      continue;
     v1::DependentVolume& volume = volumes.emplace_back();
     volume.set_driver(driver);
     if (!may_read("") && !(object.claim && may_read(object.claim->ref.ns))) continue;

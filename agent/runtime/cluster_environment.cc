@@ -37,7 +37,8 @@ class ClusterEnvironment final : public Environment {
 
   absl::StatusOr<std::vector<Policy>> ListPolicies() override { return List(Policies(), ToPolicy); }
   absl::StatusOr<std::vector<Permit>> ListPermits(const std::string& ns) override {
-    return List(Permits(ns), ToPermit);
+    BELAY_ASSIGN_OR_RETURN(const std::vector<Permit> permits, List(Permits(ns), ToPermit));
+    return Filtered(permits, [](const Permit& permit) { return !permit.release.name.empty(); });
   }
 
   absl::Status UpdatePermit(const core::effect::UpdatePermit& update) override {
@@ -46,7 +47,7 @@ class ClusterEnvironment final : public Environment {
     if (update.used) status["usedAt"] = FormatTime(*update.used);
     if (update.spent) status["usedFor"] = "uninstall";
     const Permit& permit = update.permit;
-    const auto patched = client_.MergePatch(Permits(permit.release.ns).Named(permit.name).Sub("status"),
+    const auto patched = client_.MergePatch(TargetOf(permit).Sub("status"),
                                             {{"metadata", {{"uid", permit.uid}}}, {"status", status}});
     return IgnoreNotFound(patched.status());
   }

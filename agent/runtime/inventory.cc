@@ -129,6 +129,10 @@ void Inventory::SetProtectsSelf(bool protects) {
     TellAll();
 }
 
+void Inventory::SetHasTrash(bool has) {
+  ChangeCluster([&](ClusterState& cluster) { return std::exchange(cluster.has_trash, has) != has; });
+}
+
 Inventory::Subscription Inventory::Subscribe(Listener listener) {
   const MutexLock lock(listeners_mutex_);
   const auto position = listeners_.insert(listeners_.end(), std::move(listener));

@@ -40,6 +40,9 @@ class Inventory {
   ReleaseSnapshot Get(const ReleaseKey& key) const;
   std::vector<ReleaseSnapshot> All() const;
   std::shared_ptr<const Release> Known(const ReleaseKey& key) const { return ViewOf(key).release; }
+  std::shared_ptr<const Release> MarkedBy(const ReleaseKey& mark) const {
+    return Known(live_data()->OwnerOf(mark));
+  }
   std::shared_ptr<const Releases> AllKnown() const;
   std::shared_ptr<const LiveData> live_data() const { return cluster()->live; }
   bool enforcing() const { return cluster()->enforcing; }
@@ -64,6 +67,7 @@ class Inventory {
   void SetRole(Role role);
   void SetEnforcing(bool enforcing);
   void SetProtectsSelf(bool protects);
+  void SetHasTrash(bool has);
   // Tells every listener that any snapshot may have changed.
   void AnnounceAll() const { Announce({}); }
   [[nodiscard]] Subscription Subscribe(Listener listener);

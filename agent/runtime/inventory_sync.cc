@@ -109,8 +109,9 @@ void InventorySync::OnEngineChange(std::function<void()> look) {
 void InventorySync::NoteObject(const GroupKind& kind, kube::Change change, const json& object) {
   const LiveObject live = kube::ToLiveObject(object, kind);
   const bool gone = change == kube::Change::kDeleted || live.terminating;
-  if (live.mark && (gone || change == kube::Change::kAdded) && inventory_.Known(*live.mark)->IsKnown())
-    inventory_.Post(*live.mark, core::input::ObjectsChanged{{live.ref}, gone});
+  if (!live.mark || (!gone && change != kube::Change::kAdded)) return;
+  if (const auto release = inventory_.MarkedBy(*live.mark); release->IsKnown())
+    inventory_.Post(release->key, core::input::ObjectsChanged{{live.ref}, gone});
 }
 
 // The objects of a kind go with its CRD, and discovery may show a new kind only after they were looked for.

@@ -3,6 +3,7 @@
 #include "agent/base/status.h"
 #include "agent/core/crd_installers.h"
 #include "agent/core/ledger.h"
+#include "agent/core/marks.h"
 #include "agent/kube/object.h"
 #include "agent/runtime/resources.h"
 
@@ -72,16 +73,17 @@ LiveCrd ToLiveCrd(const json& object, LiveObject live) {
 // What each release lists, worked out once.
 class Listings {
  public:
-  explicit Listings(const Inventory& inventory) : inventory_(inventory) {}
+  Listings(const Inventory& inventory, const LiveData& live) : inventory_(inventory), live_(live) {}
 
-  bool Has(const ReleaseKey& key, const ObjectRef& ref) {
-    const auto [listed, is_new] = listed_.try_emplace(key);
-    if (is_new) listed->second = core::ObjectsListed(*inventory_.Known(key));
+  bool Has(const ReleaseKey& mark, const ObjectRef& ref) {
+    const auto [listed, is_new] = listed_.try_emplace(mark);
+    if (is_new) listed->second = core::ObjectsListed(*inventory_.Known(live_.OwnerOf(mark)));
     return listed->second.Contains(ref);
   }
 
  private:
   const Inventory& inventory_;
+  const LiveData& live_;
   std::map<ReleaseKey, ObjectSet> listed_;
 };
 
@@ -192,7 +194,7 @@ void LiveIndex::BuildNamespace(const std::string& ns, Contents contents, const k
 
   NamespaceData data{std::move(contents.uid), contents.created, std::move(contents.claims)};
   core::TraceClaims(ns, contents.stateful_sets, owners, data);
-  Listings listings(inventory);
+  Listings listings(inventory, built_);
   const auto note = [&](const ObjectRef& ref, const auto& object) {
     if (object.mark && object.owners.empty() && !listings.Has(*object.mark, ref))
       data.unadopted.emplace(ref, *object.mark);
@@ -216,7 +218,9 @@ void LiveIndex::BuildNamespace(const std::string& ns, Contents contents, const k
 
 LiveData LiveIndex::Build(const kube::Client& client, const Catalog& catalog, const Inventory& inventory) {
   std::set<std::string> changed = std::exchange(unfinished_, {});
-  Listings listings(inventory);
+  // With some releases unread, marks could go to the wrong one.
+  if (scope_.empty()) built_.mark_owners = core::FindMarkOwners(*inventory.AllKnown());
+  Listings listings(inventory, built_);
   for (const auto& [ns, data] : built_.namespaces) {
     const auto is_adopted = [&](const auto& each) { return listings.Has(each.second, each.first); };
     if (std::ranges::any_of(data->unadopted, is_adopted)) changed.insert(ns);

@@ -54,7 +54,7 @@ bool IsReleaseName(std::string_view name) {
 
 std::optional<RecordVersion> ToRecordVersion(const json& secret) {
   const std::optional<helm::RecordId> id = helm::ParseRecordName(Text(secret, "/metadata/name"));
-  if (!id || !IsReleaseName(id->name) || kube::Label(secret, "owner") != "helm" ||
+  if (!id || !IsReleaseName(id->name) || !IsRecordOwner(kube::Label(secret, "owner")) ||
       kube::Label(secret, "name") != id->name) {
     return std::nullopt;
   }
@@ -120,6 +120,11 @@ Permit ToPermit(const json& object) {
                 .journaled = !Text(object, "/status/acknowledgedAt").empty(),
                 .used = !Text(object, "/status/usedAt").empty(),
                 .spent = Text(object, "/status/usedFor") == "uninstall"};
+  // Anywhere else, a tenant could permit what is another's.
+  if (const std::string ns = Text(object, "/spec/namespace"); !ns.empty() && ns != permit.release.ns) {
+    permit.detached = permit.release.ns == kSystemNamespace;
+    permit.detached ? permit.release.ns = ns : permit.release.name = "";
+  }
   for (const json& named : At(object, "/spec/objects")) {
     permit.objects.push_back({Text(named, "/kind"), Text(named, "/namespace"), Text(named, "/name")});
   }
@@ -136,6 +141,7 @@ json ToJson(const Permit& permit) {
        {{"release", permit.release.name},
         {"reason", permit.reason},
         {"expiresAt", FormatTime(permit.expires)}}}};
+  if (permit.detached) object["spec"]["namespace"] = permit.release.ns;
   for (const PermitObject& named : permit.objects) {
     json& entry = object["spec"]["objects"].emplace_back();
     entry = {{"kind", named.kind}, {"name", named.name}};

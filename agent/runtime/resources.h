@@ -7,7 +7,11 @@
 
 namespace belay::runtime {
 
-inline constexpr const char* kHelmOwnerSelector = "owner=helm";
+// The values of a record's label `owner`. Helm finds only the first, and the second sets a record aside.
+inline constexpr const char* kHelmOwner = "helm";
+inline constexpr const char* kSetAsideOwner = "belay";
+inline constexpr const char* kRecordSelector = "owner in (helm,belay)";
+inline bool IsRecordOwner(std::string_view owner) { return owner == kHelmOwner || owner == kSetAsideOwner; }
 
 // belay sets it on a hook's Job before stopping it, since stopping removes the Pods that would tell.
 inline constexpr const char* kHookStartedAnnotation = "belay.dev/hook-started";
@@ -20,6 +24,7 @@ inline kube::Target Permits(const std::string& ns = "") {
 inline kube::Target Volumes() { return {"", "v1", "persistentvolumes"}; }
 inline kube::Target Namespaces() { return {"", "v1", "namespaces"}; }
 inline kube::Target VolumeClaims() { return {"", "v1", "persistentvolumeclaims"}; }
+inline kube::Target TargetOf(const Permit& permit) { return Permits(permit.ns()).Named(permit.name); }
 kube::Target RecordTarget(const ReleaseKey& key, int revision);
 
 // Helm's own rule, which also makes the name safe in a label selector.
@@ -33,7 +38,7 @@ struct RecordVersion {
   std::string resource_version;
 };
 
-// Empty for a Secret that Helm would not find as a record.
+// Empty for a Secret that is no record.
 std::optional<RecordVersion> ToRecordVersion(const json& secret);
 // Drops what ToRecordVersion does not read.
 void KeepRecordVersion(json& secret);

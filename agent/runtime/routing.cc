@@ -64,18 +64,19 @@ void Inventory::AdmitObject(Review review, const json& object, OnAnswer on_answe
   const auto ask = [&](const ReleaseKey& key) -> ChangeObject& {
     return std::get<ChangeObject>(reviews.try_emplace(key, review).first->second.request);
   };
-  if (live.mark && IsReleaseName(live.mark->name) && IsReleaseName(live.mark->ns)) ask(*live.mark);
+  const std::shared_ptr<const LiveData> all_live = live_data();
+  if (live.mark && IsReleaseName(live.mark->name) && IsReleaseName(live.mark->ns))
+    ask(all_live->OwnerOf(*live.mark));
 
   if (request.verb == core::Verb::kDelete && live.mark) {
     mutex_.lock();
     const std::set<ReleaseKey> at_work = helm_at_work_;
     mutex_.unlock();
     for (const ReleaseKey& key : at_work) {
-      if (key != live.mark && core::EverListed(*Known(key), live.ref)) ask(key);
+      if (!reviews.contains(key) && core::EverListed(*Known(key), live.ref)) ask(key);
     }
   }
   bool tracked = false;
-  const std::shared_ptr<const LiveData> all_live = live_data();
   const bool far_reaching = !live.hook_events.empty() || IsDataKind(live.ref) || IsStatefulSet(live.ref);
   for (const auto all = AllKnown(); const auto& release : *all) {
     const bool at_home = IsNamespace(live.ref) && live.ref.name == release->key.ns;
@@ -86,7 +87,7 @@ void Inventory::AdmitObject(Review review, const json& object, OnAnswer on_answe
     if (marks.tracked) ask(release->key).request.marks = marks;
     tracked = tracked || marks.tracked;
   }
-  // A release that was made during an outage, or that an empty journal has not learnt of, has data too.
+  // A release that belay has not learnt of yet, as during an outage, has data too.
   for (const Tracker* tracker : trackers()) {
     std::optional<Release> presumed = tracked ? std::nullopt : tracker->Presume(object);
     if (!presumed) continue;

@@ -48,20 +48,19 @@ absl::Status Inventory::RefreshRules(const std::string& ns) {
       return (ns.empty() || in == ns) && began > permits_listed_[""] &&
              (listed == permits_listed_.end() || began > listed->second);
     };
-    PermitsByRelease before;
     PermitsByRelease after;
-    for (const auto& entry : *cluster.permits) {
-      if (is_replaced(entry.first.ns)) before.insert(entry);
+    for (const auto& [key, known] : *cluster.permits) {
+      for (const Permit& permit : known) {
+        if (!is_replaced(permit.ns())) after[key].push_back(permit);
+      }
     }
     for (const Permit& permit : *permits) {
-      if (is_replaced(permit.release.ns)) after[permit.release].push_back(permit);
+      if (is_replaced(permit.ns())) after[permit.release].push_back(permit);
     }
+    for (auto& [key, each] : after) std::ranges::stable_sort(each, {}, &Permit::detached);
     permits_listed_[ns] = std::max(permits_listed_[ns], began);
-    changed = Differing(before, after);
+    changed = Differing(*cluster.permits, after);
     if (changed.empty()) return false;
-    for (const auto& entry : *cluster.permits) {
-      if (!before.contains(entry.first)) after.insert(entry);
-    }
     cluster.permits = std::make_shared<const PermitsByRelease>(std::move(after));
     return true;
   };

@@ -31,6 +31,9 @@ class Tracker : public Adapter {
     std::string never_prune;  // The annotation, with its value, that keeps an object from being pruned.
   };
   virtual const Terms& terms() const = 0;
+  bool Tracks(const Release& release) const {
+    return release.tracking && release.tracking->source.ref.group_kind() == terms().kind;
+  }
   // What the marks of `object` call the release that tracks it, or nothing.
   virtual std::string TrackedBy(const json& object) const = 0;
 
@@ -43,7 +46,7 @@ class Tracker : public Adapter {
   virtual TrackingMarks DescribeMarks() const = 0;
   // `object` needs only its metadata.
   virtual Marks ReadMarks(const Tracking& tracking, const json& object, const GroupKind& kind) const = 0;
-  // While the engine cannot be read: the release that the marks of `object` name, as far as they show it.
+  // The release that the marks of `object` name, as far as they show it, if belay may not have read it.
   virtual std::optional<Release> Presume(const json& object) const = 0;
 
   // Asks the engine to sync `source` again, with `caller`'s rights where the engine is in the same cluster.
@@ -53,6 +56,9 @@ class Tracker : public Adapter {
   // Has the engine look at the release now, and go on with a deletion that was held. `confirmed` passes on a
   // person's word for that deletion.
   virtual absl::Status Prompt(const Tracking& tracking, bool confirmed) const = 0;
+  // The merge patch after which the engine no longer finds an object, until it deploys it again. Null when
+  // there is none.
+  virtual json SetAsidePatch() const { return nullptr; }
 };
 
 }  // namespace belay::runtime

@@ -11,7 +11,7 @@
 namespace belay::sources {
 namespace {
 
-using runtime::kHelmOwnerSelector;
+using runtime::kRecordSelector;
 
 // Bounds the record bodies that one commit holds in memory.
 constexpr std::size_t kBatchSize = 12;
@@ -49,6 +49,11 @@ void TellOutdated(runtime::Inventory& inventory, const std::vector<json>& secret
   }
 }
 
+helm::Secret PutBack(helm::Secret secret) {
+  secret.labels["owner"] = runtime::kHelmOwner;
+  return secret;
+}
+
 class HelmRecordSource final : public runtime::Source {
  public:
   explicit HelmRecordSource(kube::Client client) : client_(std::move(client)) {}
@@ -61,8 +66,8 @@ class HelmRecordSource final : public runtime::Source {
     core::SourceReading reading;
     std::set<int> revisions = scope.revisions;
     if (revisions.empty()) {
-      const kube::ListOptions options{
-          .label_selector = fmt::format("{},name={}", kHelmOwnerSelector, key.name), .metadata_only = true};
+      const kube::ListOptions options{.label_selector = fmt::format("{},name={}", kRecordSelector, key.name),
+                                      .metadata_only = true};
       BELAY_ASSIGN_OR_RETURN(const auto secrets, kube::ListAll(client_, runtime::Secrets(key.ns), options));
       std::vector<runtime::RecordVersion> live;
       for (int newest = 0; const json& secret : secrets) {
@@ -94,7 +99,7 @@ class HelmRecordSource final : public runtime::Source {
   }
 
   absl::Status Scan(runtime::Inventory& inventory, const std::string& ns) override {
-    const kube::ListOptions options{.label_selector = kHelmOwnerSelector, .metadata_only = true};
+    const kube::ListOptions options{.label_selector = kRecordSelector, .metadata_only = true};
     BELAY_ASSIGN_OR_RETURN(const auto secrets, kube::ListAll(client_, runtime::Secrets(ns), options));
     TellOutdated(inventory, secrets, ns, false);
     return absl::OkStatus();
@@ -109,7 +114,7 @@ class HelmRecordSource final : public runtime::Source {
                      core::input::SourceChanged{{.revisions = {id->revision}}});
     };
     const auto on_list = [&inventory](const auto& secrets) { TellOutdated(inventory, secrets, "", true); };
-    const kube::ListOptions options{.label_selector = kHelmOwnerSelector,
+    const kube::ListOptions options{.label_selector = kRecordSelector,
                                     .metadata_only = true,
                                     .page_size = 1000,
                                     .slim = runtime::KeepRecordVersion};
@@ -132,14 +137,15 @@ void AddRecord(const ReleaseKey& key, int revision, const helm::Secret& secret,
       std::get<std::vector<core::Reading>>(reading.found).emplace_back(core::Reading{revision});
   // Helm looks records up by these labels.
   std::map<std::string, std::string> labels = secret.labels;
-  if (labels["owner"] != "helm" || labels["name"] != key.name) return;
+  if (!runtime::IsRecordOwner(labels["owner"]) || labels["name"] != key.name) return;
   read.uid = secret.uid;
   read.resource_version = secret.resource_version;
   absl::StatusOr<Record> record = helm::DecodeRecord(secret);
   read.fault = Message(record.status());
   if (!record.ok()) return;
   read.record = *std::move(record);
-  std::string bytes = helm::Pack(secret);
+  read.record->set_aside = labels["owner"] == runtime::kSetAsideOwner;
+  std::string bytes = helm::Pack(read.record->set_aside ? PutBack(secret) : secret);
   read.body_id = Sha256Hex(bytes);
   reading.bodies.push_back({read.body_id, std::move(bytes)});
 }

@@ -30,9 +30,7 @@ class TrackedObjectSource final : public runtime::Source {
   TrackedObjectSource(const runtime::Tracker& tracker, kube::DiscoveryCache& discovery)
       : tracker_(tracker), discovery_(discovery) {}
 
-  bool Has(const Release& release) const override {
-    return release.tracking && release.tracking->source.ref.group_kind() == tracker_.terms().kind;
-  }
+  bool Has(const Release& release) const override { return tracker_.Tracks(release); }
   const runtime::Tracker* tracker() const override { return &tracker_; }
 
   absl::StatusOr<std::optional<core::SourceReading>> Read(const Release& release,

@@ -66,6 +66,7 @@ bool Controller::Do(Job job) {
   const absl::Status status = KeepHold();
   const absl::Status before = hold_.Get();
   hold_.Set(status);
+  inventory_.SetHasTrash(enabled() && status.ok() && !leaving_);
   probes_ = status.ok() ? 0 : probes_ + 1;
   if (absl::IsFailedPrecondition(status) && probes_ < kQuickProbes) {
     jobs_.Add(Job::kHold, 50ms);
@@ -221,7 +222,7 @@ std::map<ReleaseKey, CopyScope> Controller::AffectedBy(const admission::Deletion
     return affected;
   }
   if (!IsDataKind(ref)) {
-    const auto release = object.mark ? inventory_.Known(*object.mark) : nullptr;
+    const auto release = object.mark ? inventory_.MarkedBy(*object.mark) : nullptr;
     if (release && !release->removal && release->FindData(ref) != nullptr)
       affected[release->key].object = ref;
     return affected;

@@ -22,18 +22,6 @@ constexpr std::size_t kMaxBytesRead = std::size_t{64} << 20;
 // The first may be missing, or not the agent's to read.
 constexpr int kObjectsAskedForManager = 5;
 
-// The field manager that last applied Helm's marks to the object, or empty.
-std::string ManagerOfMarks(const json& object) {
-  const json* last = nullptr;
-  for (const json& entry : At(object, "/metadata/managedFields")) {
-    const bool marks =
-        Text(entry, "/operation") == "Apply" &&
-        At(entry, "/fieldsV1/f:metadata/f:annotations").contains("f:meta.helm.sh/release-name");
-    if (marks && (last == nullptr || TimeAt(entry, "/time") > TimeAt(*last, "/time"))) last = &entry;
-  }
-  return last == nullptr ? "" : Text(*last, "/manager");
-}
-
 bool IsCopiedResource(const DataObject& data) {
   return data.existence == Existence::kLive && (IsCrd(data.ref) || !teardown::IsBuiltInGroup(data.ref.group));
 }
@@ -174,7 +162,7 @@ class CopyReader {
                 return release_.FindData(ClaimRef(secret.ref.ns, name)) != nullptr;
               }));
     };
-    return secret.mark == release_.key || listed_.Contains(secret.ref) ||
+    return secret.mark == release_.mark() || listed_.Contains(secret.ref) ||
            std::ranges::any_of(secret.owners, is_own_owner) ||
            FindBy(release_.ledger.made_by_hooks, &Sighting::uid, secret.uid) != nullptr;
   }
@@ -187,7 +175,7 @@ class CopyReader {
     const bool lives_here = LivesIn(ns);
     for (const auto& [name, secret] : *secrets) {
       const Copy* known = Known(secret.ref, secret.uid);
-      const bool foreign = secret.mark && secret.mark != release_.key && secret.owners.empty();
+      const bool foreign = secret.mark && secret.mark != release_.mark() && secret.owners.empty();
       const bool own = IsOwn(secret) || (known != nullptr && known->role == Role::kSecret);
       const bool fits = own || known != nullptr || (nearby_ < kMaxNearbySecrets && bytes_ < kMaxBytesRead);
       if (!enabled_ || foreign || !fits || (!lives_here && known == nullptr)) {
@@ -210,7 +198,7 @@ class CopyReader {
     for (const auto& [name, claim] : *claims) {
       const DataObject* data = entries[claim.uid];
       const bool moved = (data != nullptr && data->existence == Existence::kForeign) ||
-                         (data == nullptr && claim.mark && claim.mark != release_.key);
+                         (data == nullptr && claim.mark && claim.mark != release_.mark());
       // The ledger can forget a claim whose owner has gone, while its volume stays marked.
       const bool own =
           (data != nullptr && IsBoundClaim(*data)) || (!moved && Known(claim.ref, claim.uid) != nullptr);
@@ -237,7 +225,7 @@ class CopyReader {
       const Resource* resource = catalog_.Find(listed.ref.group_kind());
       if (resource == nullptr) continue;
       reading_.copied.field_manager =
-          ManagerOfMarks(client_.GetMetadata(kube::TargetFor(*resource, listed.ref)).value_or(json()));
+          kube::ManagerOfMarks(client_.GetMetadata(kube::TargetFor(*resource, listed.ref)).value_or(json()));
       if (!reading_.copied.field_manager.empty()) return;
     }
   }

@@ -43,7 +43,30 @@ hosted:
   kubeconfigSecret: ""
   kubeconfigKey: value
   webhookURL: ""  # How its API server reaches this Service's port 443. The default is the Service's DNS name.
-  apiAddress: ""  # HOST:PORT by which clients reach port 7443. The default has the webhook's host.
+  apiAddress: ""  # HOST:PORT by which clients reach the port `grpc`. The default has the webhook's host.
+
+# Registers only webhooks that GKE Autopilot accepts. `belay doctor` says what that gives up.
+autopilot: false
+
+# For a control plane that reaches pods only on their node's address, as on EKS with another CNI than the VPC's.
+hostNetwork: false
+# The container's. On the host's network they must be free on the node. A private GKE cluster reaches 10250 with no
+# firewall rule.
+ports:
+  webhook: 8443
+  grpc: 7443
+  metrics: 9464
+
+# For chart repositories, and for API servers outside the cluster. The cluster's own is always spared.
+proxy:
+  https: ""
+  http: ""
+  noProxy: ""
+env: []  # As in a container.
+extraVolumes: []
+extraVolumeMounts: []
+podLabels: {}
+podAnnotations: {}
 
 service:
   type: ClusterIP

@@ -38,6 +38,11 @@ spec:
                   type: string
                   maxLength: 63
                   pattern: '^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'
+                namespace:
+                  description: The release's namespace, for when that has gone. It counts only in a permit in belay-system.
+                  type: string
+                  maxLength: 63
+                  pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
                 objects:
                   description: When given, the permit covers these objects and not an uninstall.
                   type: array

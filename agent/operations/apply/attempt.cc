@@ -8,6 +8,8 @@
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
 #include "agent/operations/apply/apply.h"
+#include "agent/operations/apply/field_managers.h"
+#include "agent/operations/apply/fields.h"
 #include "agent/operations/apply/preflight.h"
 #include "agent/operations/recover.h"
 
@@ -40,8 +42,12 @@ class Part final : public Execution {
 // this most, so nothing here can be stopped. As an action, it is the sequel after a crash.
 class Settlement final : public Action {
  public:
-  Settlement(Context& context, Caller caller, ReleaseKey key, core::Attempt attempt)
-      : context_(context), caller_(std::move(caller)), key_(std::move(key)), attempt_(std::move(attempt)) {
+  Settlement(Context& context, Caller caller, ReleaseKey key, core::Attempt attempt, EngineFields fields)
+      : context_(context),
+        caller_(std::move(caller)),
+        key_(std::move(key)),
+        attempt_(std::move(attempt)),
+        fields_(std::move(fields)) {
     caller_.client = caller_.client.WithStop({});
   }
 
@@ -62,6 +68,8 @@ class Settlement final : public Action {
   absl::StatusOr<std::optional<Record>> Settle(Execution& execution) {
     BELAY_ASSIGN_OR_RETURN(std::optional<Record> own, ReadOwn());
     const std::shared_ptr<const Release> release = context_.inventory.Known(key_);
+    if (const absl::Status returned = ReturnFields(*release); !returned.ok())
+      execution.Say(Message(returned));
     if (own && IsPending(own->status) && release->Newest() == release->Find(attempt_.revision)) {
       context_.inventory.Post(key_, core::input::WriterGone{own->revision});
       const absl::Status unlocked = Unlock(execution);
@@ -76,6 +84,13 @@ class Settlement final : public Action {
   }
 
  private:
+  absl::Status ReturnFields(const Release& release) const {
+    if (fields_.manager.empty() || release.Newest() == nullptr) return absl::OkStatus();
+    std::set<ObjectRef> refs = fields_.objects;
+    for (const ManifestObject& object : release.Newest()->record.contents.objects) refs.insert(object.ref);
+    return HandFieldsOver(caller_.client, *context_.discovery.Get(), refs, kHelmManager, fields_.manager);
+  }
+
   std::optional<Record> Find() const {
     const ReleaseSnapshot snapshot = context_.inventory.Get(key_);
     const Revision* revision = snapshot.release->Find(attempt_.revision);
@@ -111,6 +126,7 @@ class Settlement final : public Action {
   Caller caller_;
   const ReleaseKey key_;
   const core::Attempt attempt_;
+  const EngineFields fields_;
 };
 
 // With no record left, only objects that still run tell lost history from an uninstall that belay never saw.
@@ -126,7 +142,7 @@ bool WorthRestoring(const Context& context, const Caller& caller, const Release&
 bool NeedsMending(const Context& context, const Caller& caller, const Release& release, State state) {
   if (state == State::kRemoved) return false;
   if (state == State::kHistoryLost) return WorthRestoring(context, caller, release);
-  if (state != State::kHealthy && state != State::kFailed) return true;
+  if ((state != State::kHealthy && state != State::kFailed) || IsPending(release.Status())) return true;
   const Revision* base = core::UpgradeBase(release);
   return base != nullptr &&
          !core::FindRemovedApis(base->record.contents.objects, *context.discovery.Get()).changes.empty();
@@ -195,7 +211,7 @@ absl::StatusOr<std::vector<std::string>> WaitFlags(bool wait, const google::prot
 }
 
 Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key, const HelmProgram& helm,
-                   HelmCall call, Execution& execution, int rollback_to) {
+                   HelmCall call, Execution& execution, int rollback_to, const EngineFields& fields) {
   if (absl::Status read = context.inventory.Refresh(key); !read.ok()) return {read};
   const ReleaseSnapshot snapshot = context.inventory.Get(key);
   const Revision* newest = snapshot.release->Newest();
@@ -206,6 +222,7 @@ Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key
   const absl::Status saved = execution.Checkpoint({{"revision", attempt.revision},
                                                    {"rollbackTo", rollback_to},
                                                    {"operation", attempt.operation},
+                                                   {"fieldManager", fields.manager},
                                                    {"started", attempt.started.time_since_epoch().count()}});
   if (!saved.ok()) return {saved};
   if (execution.stop().stop_requested()) return {absl::CancelledError("cancelled before Helm started")};
@@ -215,9 +232,13 @@ Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key
   call.client = &caller.client;
   call.stop = execution.stop();
   execution.Say(fmt::format("Helm is making revision {}", attempt.revision));
-  const absl::Status status = Failure(helm.Run(call).status());
+  absl::Status status;
+  if (!fields.manager.empty())
+    status =
+        HandFieldsOver(caller.client, *context.discovery.Get(), fields.objects, fields.manager, kHelmManager);
+  if (status.ok()) status = Failure(helm.Run(call).status());
 
-  const auto own = Settlement(context, caller, key, attempt).Settle(execution);
+  const auto own = Settlement(context, caller, key, attempt, fields).Settle(execution);
   if (!own.ok()) execution.Say("cannot read what Helm left: " + Message(own.status()));
   const bool made = own.ok() && own->has_value();
   // Helm can finish between a request to stop and its signal.
@@ -232,7 +253,8 @@ std::unique_ptr<Action> MakeHelmSequel(Context& context, const Caller& caller, R
                               .operation = Text(checkpoint, "/operation"),
                               .started = Time(Seconds(Number(checkpoint, "/started")))};
   if (attempt.revision == 0) return nullptr;
-  return std::make_unique<Settlement>(context, caller, std::move(key), attempt);
+  return std::make_unique<Settlement>(context, caller, std::move(key), attempt,
+                                      EngineFields{Text(checkpoint, "/fieldManager")});
 }
 
 }  // namespace belay::operations

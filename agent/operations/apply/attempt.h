@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <google/protobuf/duration.pb.h>
+#include <set>
 
 #include "agent/operations/action.h"
 #include "agent/operations/apply/helm_program.h"
@@ -31,9 +32,15 @@ struct Outcome {
   int revision = 0;  // The one that Helm made, or 0.
 };
 
+// Objects that an engine applied on the server's side under a field manager of its own.
+struct EngineFields {
+  std::string manager;
+  std::set<ObjectRef> objects;
+};
+
 // Runs an upgrade or, with `rollback_to`, a rollback; sets the result. However Helm ends, its revision is not
 // left pending unless a hook is still running.
 Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key, const HelmProgram& helm,
-                   HelmCall call, Execution& execution, int rollback_to = 0);
+                   HelmCall call, Execution& execution, int rollback_to = 0, const EngineFields& fields = {});
 
 }  // namespace belay::operations

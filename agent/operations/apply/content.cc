@@ -9,7 +9,7 @@ absl::StatusOr<Content> ReadContent(helm::Secret secret) {
   Content content{.secret = std::move(secret)};
   BELAY_ASSIGN_OR_RETURN(content.record, helm::DecodeRecord(content.secret));
   BELAY_ASSIGN_OR_RETURN(helm::Documents documents, helm::ReadDocuments(content.secret));
-  BELAY_ASSIGN_OR_RETURN(content.objects, ReadObjects(documents.manifest, content.secret.ns));
+  BELAY_ASSIGN_OR_RETURN(content.objects, ReadObjects(documents.manifest, content.record.objects_ns()));
   content.values = std::move(documents.values);
   content.server_side = documents.server_side;
   return content;

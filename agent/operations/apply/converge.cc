@@ -204,8 +204,10 @@ Outcome Converge(Context& context, const Caller& caller, const ReleaseKey& key, 
     outcome.status = WithContext(base.Correct(convergence.baseline),
                                  fmt::format("cannot correct the record of revision {}", convergence.base));
   }
-  if (outcome.status.ok())
-    outcome = RunAttempt(context, caller, key, helm, std::move(call), execution, rollback_to);
+  if (outcome.status.ok()) {
+    outcome = RunAttempt(context, caller, key, helm, std::move(call), execution, rollback_to,
+                         {convergence.applier, convergence.existing});
+  }
   if (CorrectsBase(convergence)) {
     if (const absl::Status restored = base.Restore(); !restored.ok()) {
       execution.Say(

@@ -19,6 +19,7 @@ struct Convergence {
   std::map<ObjectRef, std::vector<json>> earlier;  // See Earlier::versions.
   std::set<ObjectRef> existing;                    // The target's objects that Helm will not create.
   std::set<std::string> engines;                   // See DriftFinder.
+  std::string applier;                             // See Drift.
   std::vector<Sighting> pruned;                    // Helm deletes these,
   std::vector<Sighting> leftovers;                 // and belay these.
 };

@@ -3,6 +3,7 @@
 #include "agent/base/status.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
+#include "agent/operations/apply/field_managers.h"
 
 namespace belay::operations {
 namespace {
@@ -26,8 +27,10 @@ std::optional<kube::Target> AddressOf(const Catalog& catalog, const ObjectRef& r
 // The dry runs against one reading of an object.
 class DriftFinder::Trial {
  public:
-  Trial(const DriftFinder& finder, const Listings& listings, kube::Target address, const json& live)
+  Trial(const DriftFinder& finder, const Listings& listings, kube::Target address, const json& live,
+        std::string manager = kHelmManager)
       : finder_(finder),
+        manager_(std::move(manager)),
         listings_(listings),
         address_(std::move(address)),
         live_(live),
@@ -122,7 +125,7 @@ class DriftFinder::Trial {
   }
 
   absl::StatusOr<json> Send(const char* type, const json& body, kube::Query query) const {
-    query.emplace_back("fieldManager", kHelmManager);
+    query.emplace_back("fieldManager", manager_);
     kube::Request request{
         .method = "PATCH", .query = std::move(query), .content_type = type, .body = DumpJson(body)};
     BELAY_ASSIGN_OR_RETURN(request.path, kube::PathOf(address_));
@@ -131,6 +134,7 @@ class DriftFinder::Trial {
   }
 
   const DriftFinder& finder_;
+  const std::string manager_;  // That of the dry runs.
   const Listings& listings_;
   const kube::Target address_;
   const json& live_;
@@ -143,7 +147,7 @@ class DriftFinder::Trial {
   bool outdated_ = false;
 };
 
-// An engine's fields count as Helm's, except to server-side apply, which conflicts with them.
+// An engine's fields count as Helm's. Find sees to those of server-side apply.
 absl::StatusOr<json> DriftFinder::Read(const kube::Target& address) const {
   BELAY_ASSIGN_OR_RETURN(json live, client_.Get(address));
   if (server_side_ || !At(live, "/metadata/managedFields").is_array()) return live;
@@ -160,12 +164,15 @@ absl::StatusOr<Drift> DriftFinder::Find(const Listings& listings) const {
     return Drift{.live = std::move(live)};
   }
   for (int reads = 1;; ++reads) {
-    const absl::StatusOr<json> live = Read(*address);
+    absl::StatusOr<json> live = Read(*address);
     if (absl::IsNotFound(live.status())) return Drift();
     BELAY_RETURN_IF_ERROR(live.status());
     Drift drift{.live = kube::ToLiveObject(*live, listings.ref.group_kind())};
     if (drift.live->mark.value_or(key_) != key_) return drift;
-    Trial trial(*this, listings, *address, *live);
+    const std::string applier = server_side_ ? kube::ManagerOfMarks(*live) : "";
+    if (!applier.empty() && applier != kHelmManager && RenameApplier(*live, applier, kHelmManager))
+      drift.applier = applier;
+    Trial trial(*this, listings, *address, *live, drift.applier.empty() ? kHelmManager : drift.applier);
     trial.Compare(drift);
     // Most such changes are to the status, so the last answer is nearly always right.
     if (!trial.outdated() || drift.fields.empty() || reads == kMostReads) return drift;

@@ -24,6 +24,8 @@ struct Drift {
   // What the base must list for Helm to set `fields` back. Null when it does so anyway.
   json baseline;
   std::string doubt;  // Why `fields` may be incomplete.
+  std::string
+      applier;  // The engine's field manager, if that applied it server-side. Its fields count as Helm's.
 };
 
 // Thread-safe.

@@ -4,6 +4,7 @@
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
 #include "agent/core/claim_holders.h"
+#include "agent/core/marks.h"
 #include "agent/core/membership.h"
 #include "agent/core/restore.h"
 #include "agent/kube/list.h"
@@ -218,6 +219,7 @@ class RevisionPlanner {
       return absl::OkStatus();
     }
     result_.existing.insert(ref);
+    if (!drift.applier.empty()) result_.applier = drift.applier;
     if (!drift.baseline.is_null()) result_.baseline[ref] = drift.baseline;
     if (listings.base == nullptr) {
       // Helm checks this for an upgrade. Helm 4's rollback takes any object, and Helm 3's fails halfway at
@@ -328,7 +330,17 @@ absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, c
   }
   BELAY_RETURN_IF_ERROR(context.in_agent() ? context.discovery.Refresh() : RefreshLedgers(context, key.ns));
   BELAY_RETURN_IF_ERROR(context.inventory.Refresh(key));
-  return context.inventory.Get(key);
+  ReleaseSnapshot snapshot = context.inventory.Get(key);
+  const Release& release = *snapshot.release;
+  if (const std::string ns = core::MarkAskedFor(release).ns;
+      ns != key.ns && (release.HasRecords() || !release.removal)) {
+    return Refusal(
+        v1::REASON_ENGINE_DISAGREES,
+        "its records are in namespace {} and its objects in {}, and the helm program would make the objects "
+        "beside the records. Change it in the engine that installed it",
+        key.ns, ns);
+  }
+  return snapshot;
 }
 
 std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,

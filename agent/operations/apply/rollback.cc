@@ -39,6 +39,12 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     if (target.revision == nullptr)
       return Refuse(plan_, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
     BELAY_ASSIGN_OR_RETURN(target_, ReadContent(context_, *target.revision));
+    if (!target_.record.target_ns.empty()) {
+      return Refuse(plan_, Refusal(v1::REASON_ENGINE_DISAGREES,
+                                   "the objects of revision {} are in namespace {}, apart from its record, "
+                                   "which the helm program cannot do",
+                                   number(), target_.record.target_ns));
+    }
     target_.record.status = HelmStatus::kPendingRollback;
     plan_.set_summary(
         fmt::format("roll back {} to revision {} ({})", key_, number(), ChartOf(target_.record)));

@@ -39,7 +39,7 @@ class Describer {
     BELAY_RETURN_IF_ERROR(AddPieces(draft_.secrets, "put the Secrets back"));
     for (const Piece& secret : draft_.bystanders) {
       BELAY_ASSIGN_OR_RETURN(const json live, writer_.Get(secret.ref));
-      if (live.is_null() || DiffersAsSecret(draft_.key, secret, live))
+      if (live.is_null() || DiffersAsSecret(draft_.mark, secret, live))
         WarnOfSecret(secret.ref, live.is_null() ? "has gone" : "has changed");
     }
     AddRebindings();
@@ -83,7 +83,7 @@ class Describer {
     }
     // Their names are not the release's to show.
     const auto is_elsewhere = [&](const Piece& piece) {
-      return piece.copy && piece.copy->role == Copy::Role::kInstance && piece.ref.ns != draft_.key.ns;
+      return piece.copy && piece.copy->role == Copy::Role::kInstance && piece.ref.ns != draft_.mark.ns;
     };
     return std::ranges::any_of(draft_.resources, is_elsewhere) ? Require(context_, caller_, ReadRight(""))
                                                                : absl::OkStatus();
@@ -112,7 +112,7 @@ class Describer {
     if (IsCrd(ref))
       kinds_.insert({Text(piece.object, "/spec/group"), Text(piece.object, "/spec/names/kind")});
     if (IsNamespace(ref)) namespaces_[ref.name] = true;
-    if (IsNamespace(ref) && (live.is_null() || object.mark == draft_.key)) own_namespaces_.insert(ref.name);
+    if (IsNamespace(ref) && (live.is_null() || object.mark == draft_.mark)) own_namespaces_.insert(ref.name);
     if (live.is_null() || object.terminating ||
         FindBy(obstacles_.resources, &LiveObject::ref, ref) != nullptr) {
       // Someone may have deleted it on purpose, or it is another release's operator's to make.
@@ -146,7 +146,7 @@ class Describer {
       Need("create", ref);
       return true;
     }
-    if (DiffersAsSecret(draft_.key, piece, live)) {
+    if (DiffersAsSecret(draft_.mark, piece, live)) {
       if (piece.replaces) {
         AddChange(plan_, ref, v1::ObjectChange::KIND_CHANGED, false,
                   "the volumes go by its earlier contents; --undo puts the present ones back");
@@ -154,10 +154,10 @@ class Describer {
       } else if (!draft_.rebindings.empty()) {
         WarnOfSecret(ref, "has changed");
       }
-    } else if (object.mark && object.mark != draft_.key && !piece.listed.is_null()) {
+    } else if (object.mark && object.mark != draft_.mark && !piece.listed.is_null()) {
       plan_.add_warnings(
           fmt::format("{} is left as it is, since it belongs to release {}.", ref, *object.mark));
-    } else if (!piece.base.is_null() && object.mark == draft_.key) {
+    } else if (!piece.base.is_null() && object.mark == draft_.mark) {
       // The API server's reason can quote values.
       if (absl::IsInvalidArgument(writer_.Deploy(piece, /*dry_run=*/true))) {
         plan_.add_warnings(

@@ -64,6 +64,13 @@ class Drafter {
 
   absl::StatusOr<Draft> Make() && {
     BELAY_ASSIGN_OR_RETURN(base_, DraftRecords(context_, release_, loss_, draft_));
+    draft_.mark =
+        draft_.target ? ReleaseKey{draft_.target->record.objects_ns(), release_.key.name} : release_.mark();
+    if (const auto owner = context_.inventory.MarkedBy(draft_.mark);
+        owner->key != release_.key && owner->IsInstalled()) {
+      return Refusal(v1::REASON_OTHER_OWNER,
+                     "its objects would have the marks of release {}, which is installed", owner->key);
+    }
     BELAY_RETURN_IF_ERROR(AddRevision());
     BELAY_RETURN_IF_ERROR(AddCopies());
     for (const TrashedVolume& volume : loss_.volumes) BELAY_RETURN_IF_ERROR(AddRebinding(volume));
@@ -86,7 +93,7 @@ class Drafter {
     const auto known = pieces_.find(ref);
     // Until its CRD is back, nothing says that a kind is cluster-scoped.
     const auto listed = known == pieces_.end() && ref.ns.empty()
-                            ? pieces_.find({ref.group, ref.kind, release_.key.ns, ref.name})
+                            ? pieces_.find({ref.group, ref.kind, draft_.mark.ns, ref.name})
                             : known;
     if (listed != pieces_.end()) return listed->second;
     order_.push_back(ref);
@@ -107,7 +114,7 @@ class Drafter {
       const bool runs =
           IsJobOrPod(ref) || ref.group == "batch" || ref.group == "apps" || !(IsBuiltIn(ref) || IsCrd(ref));
       if (runs || hook.IsScratch() || !(hook.Serves("pre-install") || hook.Serves("post-install"))) continue;
-      BELAY_ASSIGN_OR_RETURN(Objects objects, ReadObjects(documents.hooks[index], release_.key.ns));
+      BELAY_ASSIGN_OR_RETURN(Objects objects, ReadObjects(documents.hooks[index], draft_.mark.ns));
       if (json* object = FindOrNull(objects, ref)) PieceFor(ref).object = std::move(*object);
     }
     for (const ManifestObject& listed : target.record.contents.objects) {
@@ -120,7 +127,7 @@ class Drafter {
         continue;
       }
       Piece& piece = PieceFor(listed.ref);
-      piece.object = piece.listed = WithMarks(*object, release_.key);
+      piece.object = piece.listed = WithMarks(*object, draft_.mark);
       if (const json* base = FindOrNull(base_, listed.ref); base != nullptr && *base != *object)
         piece.base = *base;
     }
@@ -258,17 +265,18 @@ class Drafter {
   // An operator would start afresh on a resource whose claims another release has yet to restore.
   bool AwaitsItsRelease(const Piece& piece) {
     const std::optional<ReleaseKey> mark = kube::ToLiveObject(piece.object, {}).mark;
-    if (!piece.copy || piece.copy->role != Role::kInstance || !mark || mark == release_.key) return false;
+    if (!piece.copy || piece.copy->role != Role::kInstance || !mark || mark == draft_.mark) return false;
     const auto is_waiting = [](const TrashedVolume& volume) { return !volume.passed_over; };
-    if (std::ranges::none_of(context_.inventory.Known(*mark)->trash.volumes, is_waiting)) return false;
+    const std::shared_ptr<const Release> owner = context_.inventory.MarkedBy(*mark);
+    if (std::ranges::none_of(owner->trash.volumes, is_waiting)) return false;
     draft_.warnings.push_back(fmt::format("{} is left to its own release. Afterwards, run: {}", piece.ref,
-                                          core::RestoreCommand(*mark)));
+                                          core::RestoreCommand(owner->key)));
     return true;
   }
 
   void Arrange() {
     std::set<std::string> needed;
-    if (draft_.new_revision != 0) needed.insert(release_.key.ns);
+    if (draft_.new_revision != 0) needed = {release_.key.ns, draft_.mark.ns};
     for (const Rebinding& rebinding : draft_.rebindings) needed.insert(rebinding.claim.ref.ns);
     for (const std::string& ns : needed) {
       Piece& piece = PieceFor({"", "Namespace", "", ns});

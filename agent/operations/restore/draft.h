@@ -28,6 +28,7 @@ struct Rebinding {
 
 struct Draft {
   ReleaseKey key;
+  ReleaseKey mark;  // As in Release::mark, for the revision that comes back.
   Restore restore;
   bool resumed = false;
   std::map<std::string, std::string> namespace_uids;  // Those that the data is from. Empty when not known.

@@ -41,7 +41,7 @@ class ObstacleFinder {
       if (!secret.replaces) continue;
       BELAY_ASSIGN_OR_RETURN(const json live, writer_.Get(secret.ref));
       Place& place = places_[secret.ref.ns];
-      if (!live.is_null() && DiffersAsSecret(draft_.key, secret, live))
+      if (!live.is_null() && DiffersAsSecret(draft_.mark, secret, live))
         place.secrets.push_back(DumpJson(secret.ref.name));
     }
     for (LiveObject& resource : std::exchange(found_.resources, {})) {
@@ -57,7 +57,7 @@ class ObstacleFinder {
       claim.retained = volume && volume->retained();
     }
     // An earlier restore may have stopped a workload in any of them.
-    places_[draft_.key.ns];
+    places_[draft_.mark.ns];
     for (const std::string& ns : std::views::keys(draft_.namespace_uids)) places_[ns];
     for (const auto& [ns, place] : places_) {
       BELAY_RETURN_IF_ERROR(FindWorkloads(ns, place));
@@ -160,7 +160,7 @@ class ObstacleFinder {
         if (MountsAny(pod, place.claims) ||
             std::ranges::any_of(At(workload, "/spec/volumeClaimTemplates"), has_claims)) {
           found_.workloads.push_back(object.ref);
-        } else if (object.mark == draft_.key && std::ranges::any_of(place.secrets, reads)) {
+        } else if (object.mark == draft_.mark && std::ranges::any_of(place.secrets, reads)) {
           found_.readers.push_back(object.ref);
         }
       }
@@ -314,12 +314,11 @@ absl::Status EndPermits(Context& context, const ReleaseKey& key) {
   for (const Permit& permit : snapshot.permits) {
     if (permit.spent || permit.expires <= snapshot.now) continue;
     const json status = {{"status", {{"usedAt", FormatTime(Now())}, {"usedFor", "uninstall"}}}};
-    BELAY_RETURN_IF_ERROR(IgnoreNotFound(
-        context.client.MergePatch(runtime::Permits(key.ns).Named(permit.name).Sub("status"), status)
-            .status()));
+    BELAY_RETURN_IF_ERROR(
+        IgnoreNotFound(context.client.MergePatch(runtime::TargetOf(permit).Sub("status"), status).status()));
     ended = true;
   }
-  return ended ? context.inventory.RefreshRules(key.ns) : absl::OkStatus();
+  return ended ? context.inventory.RefreshRules("") : absl::OkStatus();
 }
 
 }  // namespace belay::operations::restore

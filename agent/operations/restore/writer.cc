@@ -159,11 +159,11 @@ absl::StatusOr<bool> Writer::TryToEnsure(const Piece& piece) {
   };
   if (!object.owners.empty() && std::ranges::all_of(object.owners, is_gone))
     return Unavailable("the garbage collector has yet to delete the one that has its name");
-  if (piece.replaces && DiffersAsSecret(draft_.key, piece, live)) {
+  if (piece.replaces && DiffersAsSecret(draft_.mark, piece, live)) {
     BELAY_RETURN_IF_ERROR(ReplaceSecret(piece, live));
     return true;
   }
-  if (piece.base.is_null() || object.mark != draft_.key) return false;
+  if (piece.base.is_null() || object.mark != draft_.mark) return false;
   BELAY_RETURN_IF_ERROR(Deploy(piece));
   return true;
 }

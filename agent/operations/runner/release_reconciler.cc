@@ -31,6 +31,7 @@ class Job {
     if (runner_.IsBusy(release_.key)) return {WorkOutcome::kRetry, perform_.reported};
     if (perform_.work == Work::kRepair) return Repair();
     if (perform_.work == Work::kRollBack) return RollBack();
+    if (perform_.work == Work::kSetAside) return SetObjectsAside();
     if (release_.tracking) return TearDownInOrder();
     const std::string reason =
         perform_.snapshot.desired.engine + " no longer wants it, and a ReleasePolicy says so";
@@ -74,6 +75,12 @@ class Job {
              plan.ok() ? plan->refusal().message() : absl::StatusCodeToString(plan.status().code()));
     }
     return {WorkOutcome::kRefused};
+  }
+
+  Performed SetObjectsAside() {
+    request_.mutable_let_go()->set_reason(perform_.snapshot.desired.engine + " still wants them");
+    const absl::Status taken = context_.inventory.Decide(release_.key, core::decision::AnswerUninstall{});
+    return OutcomeOf(taken.ok() ? Submit() : taken);
   }
 
   Performed TearDownInOrder() {

@@ -37,7 +37,7 @@ void AddListed(Composition& composition, const Contents& contents) {
 }
 
 // What the record's index leaves out: claim templates, and "Keep", which an uninstall reads in any case.
-void AddDetails(Composition& composition, const std::string& manifest) {
+void AddDetails(Composition& composition, const std::string& manifest, const std::string& default_ns) {
   for (const std::string_view text : helm::SplitManifest(manifest)) {
     if (text.find("resource-policy") == std::string_view::npos &&
         text.find("volumeClaimTemplates") == std::string_view::npos) {
@@ -45,7 +45,7 @@ void AddDetails(Composition& composition, const std::string& manifest) {
     }
     for (const json& object : helm::DocumentToJson(text).value_or(std::vector<json>())) {
       const LiveObject listed = kube::ToLiveObject(object, {"", Text(object, "/kind")});
-      const std::string& ns = listed.ref.ns.empty() ? composition.release.ns : listed.ref.ns;
+      const std::string& ns = listed.ref.ns.empty() ? default_ns : listed.ref.ns;
       for (Part& part : composition.parts) {
         const bool same = part.ref.kind == listed.ref.kind && part.ref.name == listed.ref.name &&
                           (part.ref.ns.empty() || part.ref.ns == ns);
@@ -213,14 +213,16 @@ absl::StatusOr<Composition> Compose(operations::Context& context, const operatio
     if (&revision != last && (&revision == release.LastGood() || &revision == release.Deployed()))
       AddListed(composition, revision.record.contents);
   }
-  AddDetails(composition, documents.manifest);
+  AddDetails(composition, documents.manifest, record.objects_ns());
   AddHooks(composition, record, documents);
   AddJournaledParts(composition, release);
   if (!context.in_agent()) BELAY_RETURN_IF_ERROR(ReadWithoutAgent(context, composition, record));
   const std::shared_ptr<const Release> current = context.inventory.Known(release.key);
+  composition.other_mark = current->other_mark;
   AddLedgerParts(composition, current->ledger);
   AddEarlierRevisions(context, composition, *current, record);
-  composition.parts.push_back({{"", "Namespace", "", release.key.ns}, Source::kHome});
+  if (!composition.mark().ns.empty())
+    composition.parts.push_back({{"", "Namespace", "", composition.mark().ns}, Source::kHome});
 
   if (live) {
     BELAY_ASSIGN_OR_RETURN(const json stored,

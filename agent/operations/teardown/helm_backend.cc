@@ -74,7 +74,8 @@ class HelmBackend final : public TeardownBackend {
 
   absl::Status Describe(Draft& draft, v1::Plan& plan) override {
     const bool running = std::ranges::any_of(draft.plan.deletes(), [&](const Item& item) {
-      return item.listed && item.found.object.mark == key_ && !item.found.object.terminating;
+      return item.listed && item.found.object.mark == draft.composition.mark() &&
+             !item.found.object.terminating;
     });
     // Records that went unseen were lost if the objects still run, and otherwise purged by an uninstall.
     if (!release_.HasRecords() && !running) {
@@ -164,7 +165,7 @@ class HelmBackend final : public TeardownBackend {
     if (permit_.name.empty()) return absl::OkStatus();
     absl::Status status =
         caller_.client
-            .MergePatch(runtime::Permits(key_.ns).Named(permit_.name).Sub("status"),
+            .MergePatch(runtime::TargetOf(permit_).Sub("status"),
                         {{"status", {{"usedAt", FormatTime(Now())}, {"usedFor", "uninstall"}}}})
             .status();
     status.Update(admission::RestoreEntries(caller_.client, key_, lifted_));

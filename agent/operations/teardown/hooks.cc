@@ -108,7 +108,7 @@ class HookRunner {
     BELAY_ASSIGN_OR_RETURN(const std::optional<Found> earlier, reader_.Find(ref));
     if (earlier) {
       const LiveObject& live = earlier->object;
-      if (live.mark ? live.mark != run_.draft.composition.release : live.hook_events.empty()) {
+      if (live.mark ? live.mark != run_.draft.composition.mark() : live.hook_events.empty()) {
         return Unrunnable("an object that is no part of the release has its name");
       }
       // Helm would delete a claim here, and its data with it.

@@ -5,6 +5,7 @@
 #include "agent/base/status.h"
 #include "agent/core/history.h"
 #include "agent/core/ledger.h"
+#include "agent/core/marks.h"
 #include "agent/kube/conflict.h"
 #include "agent/operations/records.h"
 #include "agent/operations/teardown/draft.h"
@@ -36,15 +37,15 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     if (spec_.has_to()) {
       BELAY_RETURN_IF_ERROR(ReadHeir());
       plan.set_summary(
-          heir_ == key_
+          heir_ == own_
               ? fmt::format("give {} back the objects that no other release has adopted", key_)
               : fmt::format("let go of {}: Helm forgets it, and its objects pass to {}", key_, heir_));
       if (const absl::Status refusal = Objection(); !refusal.ok()) return Refuse(plan, refusal);
       BELAY_RETURN_IF_ERROR(PlanHandOver(plan));
-      if (heir_ == key_ && handed_.empty() && release.HasRecords())
+      if (heir_ == own_ && handed_.empty() && release.HasRecords())
         return InvalidArgument(
             "a release cannot hand its objects to itself, and no hand-over is left to undo");
-      if (heir_ == key_) return plan;
+      if (heir_ == own_) return plan;
     }
     for (const Revision& revision : release.revisions | std::views::filter(HasSecret)) {
       AddStep(plan, fmt::format("delete the record of revision {}", revision.record.revision),
@@ -68,7 +69,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
       BELAY_RETURN_IF_ERROR(Mark(object));
       execution.Say(fmt::format("marked {} as {}'s", object.ref, heir_));
     }
-    if (heir_ != key_) BELAY_RETURN_IF_ERROR(ForgetRecords(execution));
+    if (!spec_.has_to() || heir_ != own_) BELAY_RETURN_IF_ERROR(ForgetRecords(execution));
     execution.SetResult(Result());
     return context_.inventory.Refresh(key_);
   }
@@ -89,7 +90,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
 
   std::string Result() const {
     if (!spec_.has_to()) return fmt::format("Helm has forgotten {}; its objects are untouched", key_);
-    if (heir_ != key_)
+    if (heir_ != own_)
       return fmt::format("Helm has forgotten {}; an install or upgrade of {} adopts its objects", key_,
                          heir_);
     std::string result = fmt::format("{} has its objects back", key_);
@@ -101,7 +102,11 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
   }
 
   absl::Status ReadHeir() {
-    heir_ = {spec_.to().namespace_().empty() ? key_.ns : spec_.to().namespace_(), spec_.to().name()};
+    BELAY_RETURN_IF_ERROR(RefreshLedgers(context_, key_.ns));
+    own_ = context_.inventory.Known(key_)->mark();
+    heir_ = {
+        spec_.to().namespace_().empty() ? core::MarkAskedFor(*snapshot_.release).ns : spec_.to().namespace_(),
+        spec_.to().name()};
     BELAY_RETURN_IF_ERROR(RequireReadable(context_, caller_, heir_));
     if (!CanBeInstalled(heir_)) {
       return InvalidArgument(
@@ -141,8 +146,9 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     if (TextMap(object.value_or(json()), "/metadata/annotations")[kHandedOver] != HandOverTo(other))
       return false;
     const auto [listed, is_new] = listings_.try_emplace(other);
-    if (is_new && RequireReadable(context_, caller_, other).ok() && context_.inventory.Refresh(other).ok())
-      listed->second = core::ObjectsListed(*context_.inventory.Known(other));
+    const ReleaseKey owner = context_.inventory.MarkedBy(other)->key;
+    if (is_new && RequireReadable(context_, caller_, owner).ok() && context_.inventory.Refresh(owner).ok())
+      listed->second = core::ObjectsListed(*context_.inventory.Known(owner));
     return listed->second && !listed->second->Contains(live.ref);
   }
 
@@ -166,7 +172,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
       const LiveObject& live = (*answers[index])->object;
       if (!live.mark || live.mark == heir_) continue;
       const bool data = IsDataKind(ref) || release->FindData(ref) != nullptr;
-      if (live.mark != key_ && !AwaitsAdoption(live)) {
+      if (live.mark != own_ && !AwaitsAdoption(live)) {
         AddChange(plan, ref, v1::ObjectChange::KIND_KEPT, data,
                   "it belongs to release " + ToString(*live.mark));
         continue;
@@ -183,7 +189,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     if (handed_.empty()) return absl::OkStatus();
     AddStep(plan, fmt::format("mark {} as {}'s", NameSome(Transformed(handed_, &LiveObject::ref)), heir_),
             "Helm adopts an object whose marks name the release that lists it");
-    if (heir_ != key_) WarnOfAdoption(plan, *release);
+    if (heir_ != own_) WarnOfAdoption(plan, *release);
     return absl::OkStatus();
   }
 
@@ -215,7 +221,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
         return Refusal(v1::REASON_PLAN_CHANGED, "someone has replaced or adopted {} meanwhile", object.ref);
       const json marks = {{"meta.helm.sh/release-name", heir_.name},
                           {"meta.helm.sh/release-namespace", heir_.ns},
-                          {kHandedOver, heir_ == key_ ? json() : json(HandOverTo(heir_))}};
+                          {kHandedOver, heir_ == own_ ? json() : json(HandOverTo(heir_))}};
       const json metadata = {{"uid", object.uid},
                              {"resourceVersion", found->object.resource_version},
                              {"annotations", marks},
@@ -226,6 +232,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
   }
 
   ReleaseSnapshot snapshot_;
+  ReleaseKey own_;  // These two are as marks have them.
   ReleaseKey heir_;
   teardown::Reader reader_{caller_.client, nullptr};
   std::vector<LiveObject> handed_;

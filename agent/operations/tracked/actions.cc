@@ -189,6 +189,9 @@ absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, cons
   }
   if (request.has_let_go() && !release->HasRecords())
     return MakeLetGo(context, caller, key, request.let_go());
+  const runtime::Tracker* tracker = context.inventory.TrackerOf(*release);
+  if (request.has_let_go() && tracker != nullptr && !tracker->SetAsidePatch().is_null())
+    return MakeSetAside(context, caller, key, request.let_go());
   if (request.has_let_go())
     return Decline(
         key, source + " still exists. To leave its objects running, remove its finalizers and delete it");

@@ -15,6 +15,10 @@ absl::StatusOr<std::unique_ptr<Action>> MakeTrackedAction(Context& context, cons
                                                           const ReleaseKey& key,
                                                           const v1::PlanRequest& request);
 
+// The let-go of a release whose Tracker has a SetAsidePatch.
+std::unique_ptr<Action> MakeSetAside(Context& context, const Caller& caller, const ReleaseKey& key,
+                                     const v1::LetGoSpec& spec);
+
 std::unique_ptr<teardown::TeardownBackend> MakeTrackedBackend(const teardown::Deletion& deletion);
 
 // These two stand in for the right to read Secrets; see DeleteSpec.from_hook and RenderSpec.

@@ -51,17 +51,37 @@ labels:
 - {kind: ServiceAccount, name: {{ include "belay.name" . }}, namespace: {{ include "belay.namespace" . | quote }}}
 {{- end }}
 
+{{- define "belay.ports" -}}
+{{ merge (deepCopy (.Values.ports | default dict)) (dict "webhook" 8443 "grpc" 7443 "metrics" 9464) | toJson }}
+{{- end }}
+
+{{- define "belay.env" -}}
+{{- $env := list -}}
+{{- with .Values.proxy -}}
+  {{- range $name, $url := dict "HTTPS_PROXY" .https "HTTP_PROXY" .http -}}
+    {{- if $url }}{{ $env = append $env (dict "name" $name "value" (replace "$" "$$" $url)) }}{{ end -}}
+  {{- end -}}
+  {{- /* The kubelet puts in the API server's address. */ -}}
+  {{- $spared := list "$(KUBERNETES_SERVICE_HOST)" ".svc" ".cluster.local" (replace "$" "$$" (.noProxy | default "")) -}}
+  {{- if $env }}{{ $env = append $env (dict "name" "NO_PROXY" "value" (compact $spared | join ",")) }}{{ end -}}
+{{- end -}}
+{{ concat $env (.Values.env | default list) | toJson }}
+{{- end }}
+
 {{- define "belay.args" -}}
+{{- $ports := include "belay.ports" . | fromJson -}}
 {{- $name := include "belay.name" . -}}
 {{- $namespace := include "belay.namespace" . -}}
-{{- $args := list "agent" "--state-dir=/var/lib/belay/journal" "--webhook-listen=:8443" "--grpc-listen=:7443"
-      "--metrics-listen=:9464" (print "--mode=" .Values.mode) (print "--log-format=" .Values.logFormat)
+{{- $args := list "agent" "--state-dir=/var/lib/belay/journal" (print "--webhook-listen=:" (int $ports.webhook))
+      (print "--grpc-listen=:" (int $ports.grpc)) (print "--metrics-listen=:" (int $ports.metrics))
+      (print "--mode=" .Values.mode) (print "--log-format=" .Values.logFormat)
       (print "--keep-revisions=" (int .Values.journal.keepRevisions))
       (print "--certificate-lifetime=" .Values.certificateLifetime) -}}
 {{- if .Values.journal.keySecret }}{{ $args = append $args "--journal-key-file=/etc/belay/key/journal.key" }}{{ end -}}
 {{- if not (include "belay.trashFeature" .) }}{{ $args = append $args "--trash=off" -}}
 {{- else if (.Values.trash).holdUnjudged }}{{ $args = append $args "--hold-unjudged" }}{{ end -}}
 {{- if .Values.protectSelf }}{{ $args = append $args "--protect-self" }}{{ end -}}
+{{- if .Values.autopilot }}{{ $args = append $args "--autopilot" }}{{ end -}}
 {{- $args = append $args (print "--argocd-namespace=" .Values.argocd.namespace) -}}
 {{- range .Values.argocd.clusterNames }}{{ $args = append $args (print "--argocd-cluster=" .) }}{{ end -}}
 {{- if .Values.argocd.kubeconfigSecret }}{{ $args = append $args "--argocd-kubeconfig=/etc/belay/hub/value" }}{{ end -}}

@@ -9,3 +9,9 @@
 {{- if and (not (include "belay.hosted" .)) (ne .Release.Namespace "belay-system") }}
 {{- fail "install belay with -n belay-system, where the agent looks for its own release; the value `namespace` moves its pod" }}
 {{- end }}
+{{- if and .Values.autopilot .Values.hostNetwork }}
+{{- fail "GKE Autopilot runs no pod on the host's network: unset hostNetwork" }}
+{{- end }}
+{{- if ne (include "belay.ports" . | fromJson | values | uniq | len) 3 }}
+{{- fail "ports.webhook, ports.grpc and ports.metrics must differ" }}
+{{- end }}

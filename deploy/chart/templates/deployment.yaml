@@ -11,9 +11,13 @@ spec:
       {{- include "belay.selector" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "belay.selector" . | nindent 8 }}
+      labels: {{ merge (include "belay.selector" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
+      annotations: {{ toJson (.Values.podAnnotations | default dict) }}
     spec:
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       serviceAccountName: {{ include "belay.name" . }}
       automountServiceAccountToken: {{ empty .Values.hosted.kubeconfigSecret }}
       enableServiceLinks: false
@@ -37,10 +41,12 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "belay.args" . | nindent 12 }}
+          env: {{ include "belay.env" . }}
           ports:
-            - {name: webhook, containerPort: 8443}
-            - {name: grpc, containerPort: 7443}
-            - {name: metrics, containerPort: 9464}
+            {{- $ports := include "belay.ports" . | fromJson }}
+            {{- range list "webhook" "grpc" "metrics" }}
+            - {name: {{ . }}, containerPort: {{ get $ports . | int }}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 1
@@ -72,6 +78,9 @@ spec:
             {{- if .Values.argocd.kubeconfigSecret }}
             - {name: hub, mountPath: /etc/belay/hub, readOnly: true}
             {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: state
           {{- if .Values.journal.ephemeral }}
@@ -88,6 +97,9 @@ spec:
         {{- end }}
         {{- with .Values.argocd.kubeconfigSecret }}
         - {name: hub, secret: {secretName: {{ quote . }}, defaultMode: 288}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}
 {{- if not .Values.priorityClassName }}
 ---

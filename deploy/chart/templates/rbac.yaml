@@ -18,21 +18,23 @@ rules:
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [watch]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [watch]}
   - {apiGroups: [argoproj.io], resources: [applications], verbs: [watch]}
+  - {apiGroups: [helm.cattle.io], resources: [helmcharts], verbs: [watch]}
+  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [watch]}
   # To see that Fleet's agent has been replaced.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleet-agent], verbs: [watch]}
   - {apiGroups: [belay.dev], resources: [releasepolicies, deletepermits], verbs: [watch]}
   - {apiGroups: [belay.dev], resources: [deletepermits/status], verbs: [patch]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [releasepolicies.belay.dev, deletepermits.belay.dev]
+    resourceNames: [releasepolicies.belay.dev, deletepermits.belay.dev, logins.belay.dev]
     verbs: [create, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingwebhookconfigurations]
     resourceNames: [belay]
     verbs: [create, patch, delete, watch]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicybindings]
-    resourceNames: [belay-warn]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [belay-warn, belay-secrets, belay-login]
     verbs: [create, patch, delete]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
@@ -81,10 +83,11 @@ rules:
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [belay-floor], verbs: [update, delete]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [belay-probe], verbs: [patch, delete, watch]}
+  - {apiGroups: [belay.dev], resources: [logins], verbs: [create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, update, delete, watch]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
-    resourceNames: [belay-find-agent]
+    resourceNames: [belay-find-agent, belay-login]
     verbs: [create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -14,5 +14,5 @@ spec:
     {{- include "belay.selector" . | nindent 4 }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
-    - {name: grpc, port: 7443, targetPort: grpc}
+    - {name: grpc, port: {{ (include "belay.ports" . | fromJson).grpc | int }}, targetPort: grpc}
     - {name: metrics, port: 9464, targetPort: metrics}

@@ -1,0 +1,1 @@
+belay_library(flux belay_runtime)

@@ -1,0 +1,1 @@
+belay_library(k3s belay_runtime)

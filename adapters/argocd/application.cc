@@ -156,6 +156,8 @@ Tracking ToTracking(const Application& application, const Settings& settings, co
       .label = settings.label,
       .installation = settings.installation};
   for (const Listed& listed : application.listed) tracking.objects.push_back(listed.object);
+  // A prune takes no notice of Helm's keep.
+  tracking.keep_annotation = "argocd.argoproj.io/sync-options=Prune=false,Delete=false";
   return tracking;
 }
 
@@ -166,6 +168,8 @@ Desired Describe(const Tracking& tracking, const Application* application) {
     return desired;
   }
   desired.working = application->syncing;
+  desired.account =
+      fmt::format("system:serviceaccount:{}:argocd-application-controller", tracking.source.ref.ns);
   if (!application->deleting) {
     desired.intent = Intent::kWanted;
     desired.failing = desired.gave_up = !application->failure.empty();

@@ -14,17 +14,23 @@ constexpr const char* kLease = "fleet-agent";
 
 std::string KubeconfigOf(const json& secret) { return SecretData(secret)["kubeconfig"]; }
 
+kube::Target BundleDeployments(const std::string& ns) {
+  return {"fleet.cattle.io", "v1alpha1", "bundledeployments", ns};
+}
+
 // The cluster that one registration of the agent leads to.
 struct Upstream {
-  Upstream(std::string text, const kube::Client& client)
+  Upstream(std::string text, kube::Client connected)
       : kubeconfig(std::move(text)),
-        ns(client.config().ns),
-        server(client.server()),
-        deployments(client, {"fleet.cattle.io", "v1alpha1", "bundledeployments", ns}, ToBundleDeployment) {}
+        ns(connected.config().ns),
+        server(connected.server()),
+        client(std::move(connected)),
+        deployments(client, BundleDeployments(ns), ToBundleDeployment) {}
 
   const std::string kubeconfig;
   const std::string ns;
   const std::string server;
+  const kube::Client client;
   Mirror<BundleDeployment> deployments;
 };
 
@@ -64,6 +70,24 @@ class Fleet final : public runtime::Adapter {
     const bool settled = !own.ok() || (!(*own)->empty() && (*own)->begin()->second.release == release.key);
     return Answer(release, *ownership, **upstream, settled ? own : deployments.Fresh(),
                   IsDeploying(release) ? lease_.Fresh() : lease_.Cached());
+  }
+
+  // Fleet takes a conflict over an object's owner for hopeless, and notes the deployment as applied. Its
+  // agent looks at a BundleDeployment again when the sync generation changes, and then writes its own.
+  absl::Status RetrySuccessor(const Release& release) const override {
+    const std::optional<Ownership> ownership = FindOwnership(release, ns_);
+    if (!ownership) return absl::OkStatus();
+    BELAY_ASSIGN_OR_RETURN(const std::shared_ptr<Upstream> upstream, connection_.Get());
+    kube::Target target = BundleDeployments(upstream->ns).Named(ownership->bundle_deployment);
+    BELAY_ASSIGN_OR_RETURN(const json object, upstream->client.Get(target));
+    if (!ToBundleDeployment(object).gave_up) return absl::OkStatus();
+    target.subresource = "status";
+    const json patch = {{"metadata", {{"resourceVersion", Text(object, "/metadata/resourceVersion")}}},
+                        {"status",
+                         {{"appliedDeploymentID", nullptr},
+                          {"syncGeneration", Number(object, "/status/syncGeneration") - 1}}}};
+    return WithContext(upstream->client.MergePatch(target, patch).status(),
+                       "cannot have Fleet try BundleDeployment " + target.name + " again");
   }
 
   void Load() override {

@@ -115,6 +115,7 @@ Desired ReadIntent(const Release& release, const Ownership& ownership, const std
   if (own->shortened && own->release.ns == release.key.ns)
     return With(desired, Intent::kUnknown, why + ", which Fleet has not deployed");
   desired.successor = own->release;
+  desired.gave_up = own->gave_up;
   return Dropped(desired, ownership, why);
 }
 

@@ -184,6 +184,11 @@ Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& bef
     attempts.StatusRefused(written, snapshot.now);
     return HoldOffUninstall(release, unwanted);
   }
+  // Only its label changes.
+  if (const Revision* known = release.Find(written.revision);
+      by_belay && known != nullptr && known != newest && known->record.status == written.status &&
+      known->record.set_aside != written.set_aside)
+    return {};
   if (same_install && RemovalHolds(snapshot) && !release.removal->let_go) return {};
   if (before.allow_delete) consent = Consent{{Authority::Kind::kRecordAnnotation}};
   if (!consent && cleans_up && same_install && newest->record.uid == before.uid)
@@ -237,6 +242,7 @@ Verdict AdmitObject(const ReleaseSnapshot& snapshot, const LiveData& live, const
   if (verdict.denial) {
     verdict.denial->source = snapshot.release->tracking->source.ref;
     verdict.denial->keep_label = snapshot.release->tracking->keep_label;
+    verdict.denial->keep_annotation = snapshot.release->tracking->keep_annotation;
   }
   return verdict;
 }

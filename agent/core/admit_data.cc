@@ -1,6 +1,7 @@
 #include "agent/core/admit_data.h"
 
 #include "agent/core/classify.h"
+#include "agent/core/failed_install.h"
 #include "agent/core/history.h"
 #include "agent/core/holds.h"
 #include "agent/core/restore.h"
@@ -171,7 +172,10 @@ Verdict AdmitDataDelete(const ReleaseSnapshot& snapshot, const LiveData& live, c
       CreatedByFailedRevision(snapshot, object) ||
       (IsEmptyCrd(request) && IsBeingPruned(release, object.ref));
   if (routine) return {.consent = harmless};
-  if (auto consent = DataConsent(snapshot, object)) return {.consent = std::move(consent)};
+  if (auto consent = DataConsent(snapshot, object);
+      consent &&
+      (consent->authority.kind != Authority::Kind::kFailedInstall || MayCleanUp(release, live, request)))
+    return {.consent = std::move(consent)};
   return RefuseData(snapshot, object, is_data);
 }
 

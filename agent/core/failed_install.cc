@@ -138,4 +138,14 @@ std::optional<std::vector<Sighting>> CleanUpOf(const ReleaseSnapshot& snapshot, 
   return data;
 }
 
+bool MayCleanUp(const Release& release, const LiveData& live, const ObjectRequest& request) {
+  if (!IsCrd(request.object.ref)) return true;
+  const LiveCrd* crd = live.FindCrd(request.object.ref.name);
+  const auto is_instance = [&](const ManifestObject& each) { return each.ref.group_kind() == crd->defines; };
+  const auto own = crd == nullptr || release.Newest() == nullptr
+                       ? 0
+                       : std::ranges::count_if(release.Newest()->record.contents.objects, is_instance);
+  return request.instances && *request.instances <= own;
+}
+
 }  // namespace belay::core

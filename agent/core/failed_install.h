@@ -16,4 +16,7 @@ std::optional<std::vector<ObjectRef>> ObjectsOfFailedInstall(const Release& rele
 std::optional<std::vector<Sighting>> CleanUpOf(const ReleaseSnapshot& snapshot, const LiveData& live,
                                                bool has_trash, const std::vector<ObjectRequest>& found);
 
+// Of one object that CleanUpOf gave: a CRD may have gained someone else's instance since.
+bool MayCleanUp(const Release& release, const LiveData& live, const ObjectRequest& request);
+
 }  // namespace belay::core

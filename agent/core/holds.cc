@@ -41,6 +41,9 @@ class HoldReader {
                               ? IsLeaving(snapshot_)
                               : desired_.intent == Intent::kUnwanted || desired_.intent == Intent::kReinstall;
     if (removing && !may_remove) return Removal();
+    if (removing && refused_ != nullptr && IsHandedOver(release_) && !desired_.way_on.empty())
+      return Say("belay refuses to " + refused_->action + ". The command below leaves what remains",
+                 desired_.way_on);
     // A person's refused command holds no engine.
     if (refused_ == nullptr || (refused_->uninstall && may_remove) || desired_.intent == Intent::kLeft ||
         !(removing || desired_.failing || desired_.intent == Intent::kUnknown ||
@@ -116,6 +119,7 @@ class HoldReader {
     const std::string problem = "belay refuses to uninstall a release that it still wants" + Because();
     if (ChooseWayRound(snapshot_) == WayRound::kMarkForRetry && !snapshot_.settings.auto_repair)
       return Say(problem, Command("recover"));
+    if (!refused_->way_on.empty()) return Say(problem + ", and to " + refused_->action, refused_->way_on);
     if (!desired_.way_on.empty()) return Say(problem, desired_.way_on);
     if (release_.Status() == HelmStatus::kDeployed) return Say(problem, "");
     return Say(fmt::format("{}. It upgrades the release in place instead. If that keeps failing, mend {}",
@@ -148,6 +152,16 @@ void NoteRefusal(Release& release, const Denial& denial, const std::string& who,
     next.action += ", which would delete " + NameSome(Transformed(denial.objects, &Denial::Object::ref));
   if (const std::optional<Refused>& known = release.binding->refused;
       known && now - known->last < kLongestSilence) {
+    // Helm goes on to delete objects after its uninstall was refused.
+    if (known->uninstall && !next.uninstall && denial.reason != kDropsData &&
+        denial.reason != kRecyclesData && known->record_version == next.record_version && known->who == who &&
+        now - known->last < kRefusalPrecision)
+      return;
+    // An engine can answer a refused upgrade with an uninstall, and it is the upgrade that must pass.
+    if (next.uninstall && !known->way_on.empty() && known->who == who && known->revision == next.revision) {
+      next.action = known->action;
+      next.way_on = known->way_on;
+    }
     next.since = known->since;
     if (now - known->last < kRefusalPrecision) next.last = known->last;
   }

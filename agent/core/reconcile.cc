@@ -26,10 +26,17 @@ Work LeavingWork(const ReleaseState& state, const ReleaseSnapshot& snapshot) {
   return held && !state.work.engine_resumed ? Work::kResumeEngine : Work::kNone;
 }
 
+// The release has made way for the one that its engine asks for in its place.
+bool HasMadeWay(const ReleaseSnapshot& snapshot) {
+  return snapshot.desired.successor && !snapshot.release->HasRecords();
+}
+
 Work DueWork(const ReleaseState& state, const ReleaseSnapshot& snapshot) {
   if (snapshot.release->tracking) return LeavingWork(state, snapshot);
   const Work chore = ChooseChore(snapshot);
   const bool enforcing = state.cluster->enforcing;
+  if (HasMadeWay(snapshot) && snapshot.desired.gave_up && enforcing && !state.work.engine_resumed)
+    return Work::kResumeEngine;
   if (chore == Work::kTearDown && enforcing) return Work::kTearDown;
   if (MayRepairUnasked(snapshot)) return Work::kRepair;
   if (chore == Work::kLetGo && enforcing) return Work::kLetGo;
@@ -94,7 +101,8 @@ void AdvanceReconcile(Transition& t) {
   if (work == Work::kNone) {
     routine = {.due = false};
     const bool leaving = snapshot.release->tracking && IsLeaving(snapshot) && UninstallConsent(snapshot);
-    if (!leaving) state.work = {.rollback_tried = std::move(state.work.rollback_tried)};
+    if (!leaving && !HasMadeWay(snapshot))
+      state.work = {.rollback_tried = std::move(state.work.rollback_tried)};
     return;
   }
   const Milliseconds delay = paused ? Delay(t, snapshot, work) : kSettlingTime;
@@ -120,9 +128,9 @@ void OnPerformed(Transition& t, input::Performed performed) {
     return LookAgain(t);
   }
   t.state.reconcile.stage = Routine::Stage::kIdle;
+  memory.engine_resumed = memory.work == Work::kResumeEngine;
   if (!t.release().tracking) return;
   t.state.reconcile.due = true;
-  memory.engine_resumed = memory.work == Work::kResumeEngine;
   if (memory.work == Work::kTearDown)
     memory.not_before =
         t.now + (performed.outcome == WorkOutcome::kRefused ? kPauseAfterRefusal : kPauseAfterTeardown);

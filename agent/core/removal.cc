@@ -55,6 +55,7 @@ class Decider {
   absl::Status operator()(const decision::HandOver& hand_over) {
     if (!release_.removal || hand_over.version != VersionOf(release_)) return Changed();
     release_.removal->handed_over = true;
+    if (release_.binding) release_.binding->refused.reset();
     return absl::OkStatus();
   }
 

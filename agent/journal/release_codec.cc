@@ -37,7 +37,7 @@ BOOST_DESCRIBE_STRUCT(Refused, (), (since, last, who, action, way_on, uninstall,
 BOOST_DESCRIBE_STRUCT(Binding, (), (engine, install, intent, memo, uninstall_tried, since, refused))
 BOOST_DESCRIBE_STRUCT(Tracking, (),
                       (source, install, created, present, trusted, renders, keeps_all, needs_person, id,
-                       label, installation, objects, keep_label))
+                       label, installation, objects, keep_label, keep_annotation))
 BOOST_DESCRIBE_STRUCT(TrashedVolume, (),
                       (name, uid, claim, namespace_uid, size, time, retained, freed, who, permitted,
                        retention, served, body_id, inherited, wanted, passed_over, keep))

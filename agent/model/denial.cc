@@ -124,8 +124,9 @@ std::string ToString(const Denial& denial) {
 std::string KeepCommand(const Denial& denial) {
   using enum Denial::Reason;
   const bool by_label = !denial.keep_label.empty();
+  const std::string& engines_mark = by_label ? denial.keep_label : denial.keep_annotation;
   const bool helps = denial.reason == kDropsData || denial.reason == kIsData || denial.reason == kHoldsData ||
-                     denial.reason == kStillNeeded || (denial.reason == kMarkedKeep && by_label);
+                     denial.reason == kStillNeeded || (denial.reason == kMarkedKeep && !engines_mark.empty());
   // A volume goes with its claim, whatever its own marks.
   if (!helps || (denial.reason == kIsData && IsVolume(denial.objects.front().ref) && !by_label)) return "";
   const auto mark = [&](const Denial::Object& object) {
@@ -134,7 +135,7 @@ std::string KeepCommand(const Denial& denial) {
         "kubectl {} {} {}{} {}", by_label ? "label" : "annotate",
         ShellWord(absl::AsciiStrToLower(ref.kind) + (ref.group.empty() ? "" : "." + ref.group)),
         ShellWord(ref.name), ref.ns.empty() ? "" : " -n " + ShellWord(ref.ns),
-        by_label ? denial.keep_label + " --overwrite" : "helm.sh/resource-policy=keep");
+        engines_mark.empty() ? "helm.sh/resource-policy=keep" : engines_mark + " --overwrite");
   };
   return fmt::to_string(fmt::join(Transformed(denial.objects, mark), " && "));
 }

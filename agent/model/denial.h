@@ -36,6 +36,7 @@ struct Denial {
   std::optional<ReleaseKey> owner;  // The release that the object's marks name, if it is another.
   std::vector<ObjectRef> kept;      // What the objects would take along that is marked keep.
   std::string keep_label;           // As in Tracking.
+  std::string keep_annotation;
 
   bool leaves_object() const { return reason == Reason::kAdopted || reason == Reason::kKept; }
 };

@@ -95,6 +95,7 @@ struct Tracking {
   std::string installation;             // Which of several installations of the engine, if it says.
   std::vector<ManifestObject> objects;  // All that it lists now, synced or not. Hooks are left out.
   std::string keep_label;               // KEY=VALUE, if it spares an object for that and not for Helm's keep.
+  std::string keep_annotation;          // The same, where it takes an annotation.
 
   bool operator==(const Tracking&) const = default;
 };

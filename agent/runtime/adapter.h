@@ -1,6 +1,8 @@
 // What belay needs of a deployment engine: its objects in, Desired out. Implemented under adapters/.
 #pragma once
 
+#include <absl/status/status.h>
+
 #include "agent/core/engine.h"
 #include "agent/model/containers.h"
 #include "agent/model/desired.h"
@@ -28,6 +30,10 @@ class Adapter {
   // From the engine's API server, read during the call. Only this answer can be consent.
   virtual Desired Fresh(const Release& release) const = 0;
 
+  // Has the engine try again to install Desired::successor, which it gave up on while `release` was in its
+  // way.
+  virtual absl::Status RetrySuccessor(const Release& /*release*/) const { return absl::OkStatus(); }
+
   // Fills the memory once. A failure shows in health().
   virtual void Load() = 0;
   // Keeps the memory current until the result is destroyed. `on_change` returns at once.
@@ -42,6 +48,11 @@ class Engines {
   // As in Adapter.
   Desired Cached(const Release& release) const { return Ask(&Adapter::Cached, release); }
   Desired Fresh(const Release& release) const { return Ask(&Adapter::Fresh, release); }
+  absl::Status RetrySuccessor(const Release& release) const {
+    absl::Status status;
+    for (const auto& adapter : adapters_) status.Update(adapter->RetrySuccessor(release));
+    return status;
+  }
   void Load() { std::ranges::for_each(adapters_, &Adapter::Load); }
   [[nodiscard]] std::vector<std::shared_ptr<void>> Follow(const std::function<void()>& on_change) {
     return Transformed(adapters_, [&](const auto& adapter) { return adapter->Follow(on_change); });

@@ -335,3 +335,33 @@ def test_the_command_line_reads_fleet_with_no_agent(deploy, upstream, release, b
     assert belay.status(release)["engine"]["intent"] == "wanted"
     assert "Fleet (wanted)" in belay.run("status", "-n", release.ns).stdout
     belay.on(release, "delete", "--yes", expect=3)
+
+
+@pytest.mark.parametrize("change", ["name", "namespace"])
+def test_a_changed_release_is_consent_only_without_data(deploy, upstream, new_release, helm, kube, belay, change):
+    """Fleet cannot install the new release while the old one has the ClusterRole."""
+    plain, holder = deploy(new_release()), new_release()
+    deploy(holder, pvc=True, clusterRole=holder.name)
+    successor = Release(helm, kube, *((holder.ns, "next") if change == "name" else (f"{holder.ns}-next", holder.name)))
+    for release in (plain, holder):
+        options = {"helm": {"releaseName": "next"}} if change == "name" else {"defaultNamespace": successor.ns}
+        upstream.patch(release.name, spec={"deploymentID": "s-1:2", "options": options})
+    plain.uninstall()
+    holder.uninstall(expect=1)
+    assert "invalid ownership" in successor.install("--create-namespace", clusterRole=holder.name, expect=1).output
+
+    remedy = belay.await_hold(holder, "Fleet")["remedy"]
+    assert remedy.endswith(f"--to {successor.ns}/{successor.name}")
+    belay.follow(remedy)
+    successor.install("--create-namespace", clusterRole=holder.name)
+    assert kube.is_live(*holder.claim)
+
+
+def test_a_permit_lasts_until_a_held_fleet_tries_again(deploy, upstream, release, kube, belay):
+    deploy(release, pvc=True)
+    upstream.delete(release.name)
+    release.uninstall(expect=1)
+    belay.await_hold(release, "Fleet")
+    assert "Fleet can take 30m to try again" in belay.permit(release).output
+    (permit,) = kube.list("DeletePermit", release.ns)
+    assert permit["spec"]["expiresAt"] > stamp(30 * 60)

@@ -39,7 +39,7 @@ def argocd(programs, request):
     Path(shutil.copy(source / "hack/git-verify-wrapper.sh", programs.folder / "bin")).chmod(0o755)
     cluster, kube = request.getfixturevalue("cluster"), request.getfixturevalue("kube")
     ensure_namespace(kube, HOME)
-    with installed(kube, [*read_crds(crds / "application-crd.yaml", crds / "appproject-crd.yaml"), *olm_crds()]):
+    with installed(kube, [*read_crds(crds / "application-crd.yaml", crds / "appproject-crd.yaml", crds / "applicationset-crd.yaml"), *olm_crds()]):
         start_argocd(programs, redis, cluster, kube)
         yield programs
         programs.running["application-controller"].kill()
@@ -139,6 +139,16 @@ def test_without_the_plugin_the_guard_stops_a_prune(new_app, agent, belay, kube,
     eventually(lambda: not kube.get(CLAIM, ns, "data"))
 
 
+def test_a_refused_prune_ends_by_the_advised_command(new_app, agent, belay, kube, ns):
+    app = start(new_app(), claim(ns), config(ns)).await_guarded(belay, revision=1)
+    app.patch(spec={"syncPolicy": {"retry": {"limit": -1, "backoff": {"duration": "2s", "factor": 1}}}})
+    commit = app.commit(config(ns, color="blue"))
+    app.await_status(lambda status: "belay refused to delete" in str(status.get("operationState")))
+    belay.follow(belay.await_hold(app, "Argo CD")["remedy"])
+    app.await_synced(commit)
+    assert kube.is_live(CLAIM, ns, "data") and kube.get("ConfigMap", ns, "settings")["data"] == {"color": "blue"}
+
+
 def test_delete_hooks_wait_for_a_permit_and_the_teardown_for_them(new_app, agent, belay, kube, ns):
     """Cases 3 and 15."""
     post = {HOOK: "PostDelete", f"{HOOK}-delete-policy": "HookSucceeded"}
@@ -200,3 +210,49 @@ def test_an_operators_application_is_removed_in_order(new_app, agent, platform, 
     app.await_gone()
     assert platform.finalized == ["Notebook", "Platform"]
     assert platform.remains() == set()
+
+
+@pytest.fixture
+def generated(argocd, new_app, kube, ns):
+    """An Application that an ApplicationSet makes for a cluster's label. `set_label` takes that input away."""
+    app = new_app()
+    commit = app.commit(claim(ns), config(ns))
+    labels = {"argocd.argoproj.io/secret-type": "cluster", "tenant": ns}
+    secret = ("Secret", HOME, ns)
+    kube.create(*secret, {"metadata": {"labels": labels}, "stringData": {"name": "in-cluster", **app.cluster}})
+    spec = {"project": "default", "source": app.source, "destination": {**app.cluster, "namespace": ns}, "syncPolicy": AUTO}
+    generators = [{"clusters": {"selector": {"matchLabels": {"tenant": ns}}}}]
+    template = {"metadata": {"name": app.name}, "spec": spec}
+    kube.create("argoproj.io/v1alpha1/ApplicationSet", HOME, ns, {"spec": {"generators": generators, "template": template}})
+    addresses = ["--metrics-addr=0", "--probe-addr=0", "--webhook-addr=127.0.0.1:0", "--argocd-repo-server=127.0.0.1:1"]
+    argocd.start("applicationset-controller", *addresses, "--enable-scm-providers=false", KUBECONFIG=argocd.folder / "controller")
+    app.set_label = lambda value: kube.patch(*secret, {"metadata": {"labels": {"tenant": value}}})
+    eventually(app.get, timeout=60)
+    app.await_synced(commit)
+    yield app
+    argocd.running["applicationset-controller"].kill()
+    kube.delete("argoproj.io/v1alpha1/ApplicationSet", HOME, ns, propagationPolicy="Orphan")
+    kube.delete(*secret)
+
+
+def test_without_belay_a_generator_that_loses_its_input_takes_a_claim(no_agent, generated, kube, ns):
+    generated.set_label(None)
+    generated.await_gone()
+    assert not kube.get(CLAIM, ns, "data")
+
+
+def test_a_generator_that_loses_its_input_loses_no_data(agent, generated, belay, kube, ns):
+    app = generated.await_guarded(belay, revision=1)
+    uids = [kube.get(*address(item))["metadata"]["uid"] for item in app.objects]
+    first = app.get()["metadata"]["uid"]
+    app.set_label(None)
+    eventually(lambda: belay.refusals(app), timeout=60)
+    app.set_label(ns)
+
+    print(belay.on(app, "status").stdout)
+    belay.follow(belay.await_hold(app, "Argo CD")["remedy"])
+    eventually(lambda: (app.get() or {}).get("metadata", {}).get("uid", first) != first, timeout=60)
+    app.await_status(lambda status: status.get("sync", {}).get("status") == "Synced")
+    assert [kube.get(*address(item))["metadata"]["uid"] for item in app.objects] == uids
+    app.await_guarded(belay)
+    assert kube.refusal(CLAIM, ns, "data")

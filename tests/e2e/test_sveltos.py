@@ -5,6 +5,7 @@ One API server plays both clusters, and the agent reaches the managed one throug
 
 import pytest
 
+from harness.argocd import CLAIM, claim
 from harness.belay import assert_refused
 from harness.engines import (
     Link,
@@ -20,7 +21,7 @@ from harness.engines import (
 )
 from harness.helm import encode_record
 from harness.process import eventually
-from harness.sveltos import CAPI_CLUSTER, CLUSTER_PROFILE, PROFILE, SUMMARY, SVELTOS_CLUSTER, ManagedCluster
+from harness.sveltos import CAPI_CLUSTER, CLUSTER_PROFILE, PROFILE, SUMMARY, SVELTOS_CLUSTER, ManagedCluster, release_of_profile
 
 FINALIZER = "clustersummaryfinalizer.projectsveltos.io"
 
@@ -78,6 +79,12 @@ class Deployment:
 
     def withdraw(self):
         self.kube.delete(*self.summary)
+
+    def finish_withdrawal(self, summary):
+        """The ClusterSummary goes, and its profile makes the next, as `summary` was."""
+        self.kube.patch(*self.summary, {"metadata": {"finalizers": []}})
+        metadata = {key: summary["metadata"][key] for key in ("labels", "ownerReferences", "finalizers")}
+        self.kube.create(*self.summary, {"metadata": metadata, "spec": summary["spec"]})
 
     def delete(self):
         self.kube.delete(*self.profile)
@@ -245,3 +252,47 @@ def test_a_cluster_api_cluster_is_guarded_too(crds, new_agent, cluster, kube, re
     kube.patch(*managed.object, {"metadata": {"labels": {"tenant": "another"}}})
     deployment.withdraw()
     assert_uninstalls(release)
+
+
+@pytest.mark.parametrize("pvc", [True, False], ids=["protected", "managed"])
+def test_a_deleted_summary_gets_past_its_uninstall(deploy, release, kube, belay, pvc):
+    deployment = deploy(release, {"pvc": pvc, "password": True})
+    release.upgrade(message="second")
+    before = release.identity()
+    summary = kube.get(*deployment.summary)
+    deployment.withdraw()
+    release.uninstall(expect=1)
+    eventually(lambda: not release.secrets())
+    assert belay.await_hold(release, "Sveltos")["level"] == ("Protected" if pvc else "Managed")
+
+    deployment.finish_withdrawal(summary)
+    release.await_statuses({1: "superseded", 2: "deployed"})
+    release.upgrade(message="third")
+    assert release.identity() == before
+    belay.await_status(release, state="healthy", revision=3)
+
+
+@pytest.mark.parametrize("field", ["policyRefs", "kustomizationRefs"])
+def test_plain_objects_are_guarded_like_a_release(managed, agent, release, kube, belay, ns, field):
+    deployment = Deployment(managed, release, helmCharts=[], **{field: [{"kind": "ConfigMap", "name": "all"}]})
+    feature = "Resources" if field == "policyRefs" else "Kustomize"
+    owner = {"projectsveltos.io/owner-kind": "ClusterProfile", "projectsveltos.io/owner-name": release.name}
+    metadata = {"labels": {"projectsveltos.io/reason": feature}, "annotations": owner}
+    data, settings = (CLAIM, ns, "data"), ("ConfigMap", ns, "settings")
+    kube.create(*data, {**claim(ns), "metadata": metadata})
+    kube.create(*settings, {"metadata": metadata})
+    kinds = [{"featureID": feature, "deployedGroupVersionKind": [f"{CLAIM}.v1.", "ConfigMap.v1."]}]
+    status = {"deployedGVKs": kinds, "featureSummaries": [{"featureID": feature, "status": "Provisioned"}]}
+    kube.patch(*deployment.summary, {"status": status})
+    tracked = release_of_profile(release.name)
+    eventually(lambda: belay.on(tracked, "status", expect=None).returncode == 0)
+    belay.await_status(tracked, level="Protected", state="healthy")
+    assert "projectsveltos.io/reason=kept" in kube.refusal(*data)
+
+    deployment.delete()
+    await_engine(belay, tracked, intent="unwanted")
+    await_guarded(kube)
+    assert kube.refusal(*data) and eventually(lambda: kube.refusal(*settings, dryRun="All"))
+    belay.follow(belay.await_hold(tracked, "Sveltos")["remedy"])
+    assert not kube.list(CLAIM, ns, labelSelector=f"projectsveltos.io/reason={feature}")
+    assert kube.is_live(*settings) and kube.refusal(*data)

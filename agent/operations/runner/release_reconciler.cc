@@ -25,6 +25,7 @@ class Job {
   Performed Start() {
     if (perform_.work == Work::kResumeEngine) {
       if (const absl::Status settled = context_.settle_guard(); !settled.ok()) return OutcomeOf(settled);
+      if (!release_.tracking) return OutcomeOf(context_.inventory.engines().RetrySuccessor(release_));
       const runtime::Tracker& tracker = *context_.inventory.TrackerOf(release_);
       return OutcomeOf(tracker.Prompt(*release_.tracking, release_.removal->covers_data));
     }

@@ -123,7 +123,7 @@ def start_argocd(programs, redis, cluster, kube):
     }
     kube.create("argoproj.io/v1alpha1/AppProject", HOME, "default", {"spec": everywhere})
     folder = programs.folder
-    (folder / "controller").write_text(kubeconfig(cluster, account_token(kube, HOME, "controller"), HOME))
+    (folder / "controller").write_text(kubeconfig(cluster, account_token(kube, HOME, "argocd-application-controller"), HOME))
 
     programs.running["redis"] = Background([redis, "--bind", "127.0.0.1", "--port", redis_port, "--save", ""], environment(), cwd=folder)
     eventually(lambda: listens(redis_port))

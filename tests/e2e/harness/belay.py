@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import shlex
 import socket
 import subprocess
 from pathlib import Path
@@ -63,6 +64,25 @@ class Belay:
 
     def recover(self, release, *flags, expect=0):
         return self.on(release, "recover", "--yes", *flags, expect=expect)
+
+    def follow(self, remedy):
+        """Runs an advised command as it stands."""
+        program, *arguments = shlex.split(remedy)
+        return self.run(*arguments, "--yes") if program == "belay" else run([program, *arguments], self.env)
+
+    def await_hold(self, release, engine, timeout=30):
+        """Waits until the status says since when that engine has been held."""
+
+        def held():
+            status = self.status(release)
+            assert f"{engine} has been held since 20" in status.get("problem", ""), status
+            assert status["state"] != "healthy" and status["engine"]["holdTime"], status
+            return status
+
+        return eventually(held, timeout)
+
+    def refusals(self, release):
+        return sum(event["count"] for event in self.events(release, "refusal"))
 
     def await_status(self, release, **fields):
         def reached():
@@ -174,6 +194,7 @@ class Agent:
 
 def remove_binding(kube):
     """Breaks the glass, and waits until the API server has dropped the admission policy."""
+    kube.delete(BINDING[0], None, "belay-secrets")
     kube.delete(*BINDING)
     if kube.get(*PROBE):
         eventually(lambda: not kube.refusal(*PROBE, dryRun="All"))
@@ -185,6 +206,7 @@ def remove_guard(kube):
     kube.delete("ValidatingWebhookConfiguration", None, "belay-provenance")
     remove_binding(kube)
     kube.delete(*WARNING_BINDING)
+    kube.delete("ValidatingAdmissionPolicy", None, "belay-secrets")
     kube.delete("ValidatingAdmissionPolicy", None, "belay")
     kube.delete(*FLOOR)
     kube.delete(*HOLD)

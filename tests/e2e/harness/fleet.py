@@ -15,10 +15,13 @@ from harness.process import Background, environment, eventually
 # The variables that name its real agents.
 OLD, CURRENT = "BELAY_TEST_FLEET_AGENT_0_14_3", "BELAY_TEST_FLEET_AGENT"
 BUNDLE_DEPLOYMENT = "fleet.cattle.io/v1alpha1/BundleDeployment"
+BUNDLE = "fleet.cattle.io/v1alpha1/Bundle"
 # What Fleet grants an agent in its upstream namespace.
 AGENT_RULES = [
     {"apiGroups": ["fleet.cattle.io"], "resources": ["bundledeployments"], "verbs": ["get", "list", "watch"]},
+    {"apiGroups": ["fleet.cattle.io"], "resources": ["bundledeployments/status"], "verbs": ["update", "patch"]},
 ]
+ELECTION = {"CATTLE_ELECTION_LEASE_DURATION": "15s", "CATTLE_ELECTION_RENEW_DEADLINE": "12s", "CATTLE_ELECTION_RETRY_PERIOD": "1s"}
 
 
 class Upstream:
@@ -64,9 +67,9 @@ def chart_files(folder):
 class FleetAgent:
     """The real program."""
 
-    def __init__(self, program, cluster, kube, upstream, home):
+    def __init__(self, program, cluster, kube, upstream, home, sweep):
         self.kube, self.upstream = kube, upstream
-        config = {"config": json.dumps({"garbageCollectionInterval": "2s"})}
+        config = {"config": json.dumps({"garbageCollectionInterval": sweep})}
         kube.create("ConfigMap", upstream.agent_ns, "fleet-agent", {"data": config})
         self._command = [program, "--namespace", upstream.agent_ns]
         self._env = environment(
@@ -75,9 +78,7 @@ class FleetAgent:
             FLEET_AGENT_METRICS_BIND_ADDRESS="0",
             FLEET_AGENT_PROBE_BIND_ADDRESS="0",
             FLEET_AGENT_PPROF_DISABLED="true",
-            CATTLE_ELECTION_LEASE_DURATION="15s",
-            CATTLE_ELECTION_RENEW_DEADLINE="12s",
-            CATTLE_ELECTION_RETRY_PERIOD="1s",
+            **ELECTION,
         )
         self.process = None
 
@@ -99,7 +100,7 @@ class FleetAgent:
             packed = base64.b64encode(gzip.compress(manifest)).decode()
             self.kube.create("fleet.cattle.io/v1alpha1/Content", None, content, {"content": packed})
         options = {"defaultNamespace": release.ns, "helm": {}, **(options or {})}
-        spec = {"deploymentID": f"{content}:1", "options": options}
+        spec = {"deploymentID": f"{content}:{hashlib.sha256(json.dumps(options).encode()).hexdigest()}", "options": options}
         if self.upstream.get(name):
             self.upstream.patch(name, spec=spec)
         else:
@@ -116,6 +117,31 @@ class FleetAgent:
         eventually(applied, timeout=90)
 
 
+class FleetController:
+    """The real program, with one Cluster that stands for `upstream`."""
+
+    def __init__(self, cluster, kube, upstream, home):
+        self.kube, self.ns = kube, f"{upstream.ns}-workspace"
+        self.cluster = ("fleet.cattle.io/v1alpha1/Cluster", self.ns, "test")
+        kube.create("Namespace", None, self.ns)
+        kube.create("ConfigMap", self.ns, "fleet-controller", {"data": {"config": "{}"}})
+        kube.create(*self.cluster, {"metadata": {"labels": {"tier": "gold"}}, "spec": {}})
+        kube.patch(*self.cluster[:2], "test/status", {"status": {"namespace": upstream.ns}})
+        env = environment(KUBECONFIG=cluster.kubeconfig, HOME=home, FLEET_HEALTHPROBE_BIND_ADDRESS="0", **ELECTION)
+        flags = ["--namespace", self.ns, "--disable-metrics", "--leader-elect=false"]
+        self.process = Background([from_environment("BELAY_TEST_FLEET_CONTROLLER"), *flags], env)
+        self.bundle = (BUNDLE, self.ns, "shop")
+
+    def ask(self, release, tier="gold", **values):
+        spec = {
+            "resources": [{"name": path, "content": text} for path, text in chart_files(release.chart).items()],
+            "defaultNamespace": release.ns,
+            "helm": {"releaseName": release.name, "values": values},
+            "targets": [{"clusterSelector": {"matchLabels": {"tier": tier}}}],
+        }
+        (self.kube.patch if self.kube.get(*self.bundle) else self.kube.create)(*self.bundle, {"spec": spec})
+
+
 @pytest.fixture(scope="module")
 def fleet_crds(kube):
     with installed(kube, read_crds(from_environment("BELAY_TEST_FLEET_CRDS"))):
@@ -128,9 +154,9 @@ def new_fleet(fleet_crds, cluster, kube, ns, tmp_path, agents):
     agents.clear()
     started = []
 
-    def start(variable, elect=False):
+    def start(variable, elect=False, sweep="2s"):
         upstream = Upstream(cluster, kube, f"{ns}-fleet", rules=None)
-        started.append(FleetAgent(from_environment(variable), cluster, kube, upstream, tmp_path))
+        started.append(FleetAgent(from_environment(variable), cluster, kube, upstream, tmp_path, sweep))
         started[-1].start(elect)
         return started[-1]
 

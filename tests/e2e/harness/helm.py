@@ -130,6 +130,19 @@ class Release:
         config = self.kube.get("ConfigMap", self.ns, self.name)
         return config and config["data"]["message"]
 
+    def password(self):
+        secret = self.kube.get("Secret", self.ns, f"{self.name}-password")
+        return secret and secret["data"]["password"]
+
+    def identity(self):
+        """What a reinstall would change."""
+        return {**self.uids(), "password": self.password()}
+
+    def is_deployed(self, message):
+        statuses = {revision: secret["metadata"]["labels"]["status"] for revision, secret in self.secrets().items()}
+        assert statuses and statuses[max(statuses)] == "deployed" and self.message() == message, statuses
+        return True
+
     def add_widget(self):
         eventually(lambda: self.kube.create(self.widget_kind, self.ns, "precious"))
 

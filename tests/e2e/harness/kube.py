@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import secrets
 import ssl
 from contextlib import closing
@@ -33,9 +34,9 @@ class Cluster:
         self.folder = folder
         self.kubeconfig = folder / "kubeconfig"
 
-    def control(self, action):
+    def control(self, action, **variables):
         """`action` is up, down or restart-apiserver."""
-        run([ROOT / "scripts/control-plane", action, self.folder])
+        run([ROOT / "scripts/control-plane", action, self.folder], {**os.environ, **variables})
 
 
 class ApiError(AssertionError):
@@ -130,9 +131,9 @@ class Kube:
         found = self.get(kind, ns, name)
         return found is not None and "deletionTimestamp" not in found["metadata"]
 
-    def end_job(self, ns, name, succeeded):
+    def end_job(self, ns, name, succeeded, pod=None):
         """Plays the kubelet: reports that the Job's container ran and exited."""
-        pod = eventually(lambda: self.list("Pod", ns, labelSelector=f"job-name={name}"))[0]
+        pod = pod or eventually(lambda: self.list("Pod", ns, labelSelector=f"job-name={name}"))[0]
         now = pod["metadata"]["creationTimestamp"]
         ended = {"terminated": {"exitCode": 0 if succeeded else 1, "startedAt": now, "finishedAt": now}}
         container = {"name": "main", "image": "app", "imageID": "", "ready": False, "state": ended}

@@ -1,5 +1,9 @@
-"""Stands between a client and the API server, to throttle requests, hold answers back and expire watches."""
+"""Stands between a client and the API server, to throttle requests, hold answers back and expire watches.
 
+It also plays an access proxy, which knows tokens that the cluster does not.
+"""
+
+import copy
 import http.client
 import json
 import ssl
@@ -34,8 +38,9 @@ class Relay(BaseHTTPRequestHandler):
         if self.server.throttling:
             self.server.dealt["429 answers"] += 1
             return self.answer(429, TOO_MANY.encode(), [("Retry-After", "1")])
-        self.upstream.putrequest(self.command, self.path, skip_host=True, skip_accept_encoding=True)
-        for name, value in self.headers.items():
+        path = self.path.removeprefix(self.server.prefix)
+        self.upstream.putrequest(self.command, path, skip_host=True, skip_accept_encoding=True)
+        for name, value in self.server.vouch(self.headers):
             self.upstream.putheader(name, value)
         self.upstream.endheaders(body)
         response = self.upstream.getresponse()
@@ -90,6 +95,9 @@ class Proxy(ThreadingHTTPServer):
         identity.load_cert_chain(certificate, certificate.with_suffix(".key"))
         self.socket = identity.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.throttling = False
+        self.prefix = ""
+        # Token to the user and the groups that it is let in as.
+        self.identities = {}
         # Called with the method and the path once the API server has answered. The client waits until it returns.
         self.before_answer = lambda method, path: None
         self.watches, self.lock, self.dealt = set(), threading.Lock(), Counter()
@@ -99,8 +107,20 @@ class Proxy(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def write_kubeconfig(self, path):
-        path.write_text(json.dumps(self._config))
+    def vouch(self, headers):
+        identity = self.identities.get(headers.get("Authorization", "").removeprefix("Bearer "))
+        if not identity:
+            return headers.items()
+        user, *groups = identity
+        own = [("Authorization", f"Bearer {self._config['users'][0]['user']['token']}"), ("Impersonate-User", user)]
+        kept = [each for each in headers.items() if not each[0].lower().startswith(("authorization", "impersonate-"))]
+        return kept + own + [("Impersonate-Group", group) for group in groups]
+
+    def write_kubeconfig(self, path, **user):
+        config = copy.deepcopy(self._config)
+        config["clusters"][0]["cluster"]["server"] += self.prefix
+        config["users"][0]["user"] = user or config["users"][0]["user"]
+        path.write_text(json.dumps(config))
         return path
 
     def deafen_watches(self):

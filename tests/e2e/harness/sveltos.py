@@ -1,6 +1,7 @@
 """Sveltos's side of a test: one managed cluster's objects in a management cluster."""
 
 import secrets
+from types import SimpleNamespace
 
 from harness.engines import account_token, kubeconfig
 
@@ -8,6 +9,11 @@ CONFIG = "config.projectsveltos.io/v1beta1"
 CLUSTER_PROFILE, PROFILE, SUMMARY = f"{CONFIG}/ClusterProfile", f"{CONFIG}/Profile", f"{CONFIG}/ClusterSummary"
 SVELTOS_CLUSTER = "lib.projectsveltos.io/v1beta1/SveltosCluster"
 CAPI_CLUSTER = "cluster.x-k8s.io/v1beta2/Cluster"
+
+
+def release_of_profile(name):
+    """What belay calls the objects of a ClusterProfile's policyRefs and kustomizationRefs."""
+    return SimpleNamespace(ns="projectsveltos", name=f"clusterprofile-{name}")
 
 
 class ManagedCluster:

@@ -157,7 +157,6 @@ TEST_F(Leases, PassToTheWaiterOnRelease) {
   Lease first(client(), For("first"));
   ASSERT_OK(first.Acquire({}));
   ASSERT_OK(first.SetAnnotations({{"address", "a"}}));
-  EXPECT_TRUE(State().fresh);
   EXPECT_EQ(State().annotations.at("address"), "a");
 
   LeaseOptions options = For("second");
@@ -172,19 +171,19 @@ TEST_F(Leases, PassToTheWaiterOnRelease) {
     EXPECT_EQ(State().holder, "second");
     EXPECT_EQ(State().annotations, options.annotations);
   }
-  EXPECT_TRUE(State().holder.empty() && State().annotations.empty() && !State().fresh);
+  EXPECT_TRUE(State().holder.empty() && State().annotations.empty());
 }
 
-TEST_F(Leases, AreTakenWhenExpiredOrOursOrNeverRenewed) {
-  Plant("dead", "2001", 30);
-  EXPECT_FALSE(State().fresh);
-  EXPECT_OK(Lease(client(), For("me")).TryAcquire());
+TEST_F(Leases, AreTakenWhenOursOrNotRenewedByOurOwnClock) {
+  Plant("dead", "2001", 1);
+  EXPECT_OK(Lease(client(), For("me")).Acquire({}));
   Plant("me", "2999", 30);
   EXPECT_OK(Lease(client(), For("me")).TryAcquire());
   Plant("clock-ahead", "2999", 1);
   EXPECT_OK(Lease(client(), For("me")).Acquire({}));
 
-  Plant("alive", "2999", 3600);
+  Plant("alive-with-clock-behind", "2001", 3600);
+  EXPECT_TRUE(absl::IsAborted(Lease(client(), For("me")).TryAcquire()));
   std::stop_source stop;
   LeaseOptions options = For("me");
   options.on_waiting = [&](const std::string&) { stop.request_stop(); };

@@ -91,6 +91,8 @@ bool PolicyRefuses(const std::map<std::string, std::string>& annotations, const 
   if (request.verb == Verb::kCreate) {
     if (object.hook_events.empty()) return false;
     return has(place, 'h', full_name) ||
+           (!object.generate_name.empty() && std::ranges::all_of(object.hook_events, IsDeleteEvent) &&
+            has(place, 'h', ref.kind + "/" + object.generate_name + "*")) ||
            (object.owners.empty() && std::ranges::all_of(object.hook_events, IsDeleteEvent) &&
             (has("", 't', request.tracking_id) || has("", 'l', request.instance_label)));
   }

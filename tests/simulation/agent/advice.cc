@@ -15,12 +15,18 @@ std::string After(const std::string& text, std::string_view mark) {
   return found == std::string::npos ? "" : text.substr(found + mark.size());
 }
 
-// Returns whether it knows the command.
+}  // namespace
+
 bool RunAdvisedCommand(World& world, const std::string& command) {
   const std::vector<std::string> words = absl::StrSplit(command, ' ');
   if (command.starts_with("kubectl annotate ") && command.ends_with(" helm.sh/resource-policy=keep")) {
     world.Count(Seen::kAdviceToKeep);
     MarkKeep(world, PartNamed({.name = words.at(3)}));
+  } else if (command.starts_with("kubectl annotate ") &&
+             command.ends_with("=Prune=false,Delete=false --overwrite")) {
+    const Part part = PartNamed({.name = words.at(3)});
+    MarkKeep(world, part);
+    world.cluster.objects.at(part).unpruned = world.cluster.objects.at(part).exists();
   } else if (command == "belay let-go shop -n prod") {
     // The model of Argo CD cannot be let go of.
     if (!world.cluster.tracked && BelayLetGo(world).ok()) world.Count(Seen::kAdviceToLetGo);
@@ -36,8 +42,6 @@ bool RunAdvisedCommand(World& world, const std::string& command) {
   }
   return true;
 }
-
-}  // namespace
 
 bool FollowAdvice(World& world, Client& person, Chart& chart) {
   std::string advice = After(person.refusal, kWayOn);

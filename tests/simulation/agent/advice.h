@@ -8,5 +8,7 @@ namespace belay::simulation {
 // Follows the first advice in `person.refusal`, which may be to change `chart`. It blocks, and returns
 // whether there is a reason to try again.
 bool FollowAdvice(World& world, Client& person, Chart& chart);
+// Returns whether it knows the command.
+bool RunAdvisedCommand(World& world, const std::string& command);
 
 }  // namespace belay::simulation

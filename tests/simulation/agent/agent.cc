@@ -4,6 +4,8 @@
 
 #include "adapters/argocd/adapter.h"
 #include "adapters/fleet/adapter.h"
+#include "adapters/flux/adapter.h"
+#include "adapters/k3s/adapter.h"
 #include "adapters/sveltos/adapter.h"
 #include "agent/base/status.h"
 #include "agent/operations/runner/runner.h"
@@ -86,7 +88,10 @@ class Agent::Process {
     if (world.engine.is_fleet())
       inventory.engines().Add(adapters::fleet::MakeAdapter(client, kFleetNamespace));
     if (world.engine.is_sveltos())
-      inventory.engines().Add(adapters::sveltos::MakeAdapter(client, {false, "mgmt", "edge"}));
+      inventory.engines().Add(
+          std::move(adapters::sveltos::MakeAdapters(client, client, {false, "mgmt", "edge"}).front()));
+    if (world.engine.kind == EngineKind::kK3s) inventory.engines().Add(adapters::k3s::MakeAdapter(client));
+    if (world.engine.kind == EngineKind::kFlux) inventory.engines().Add(adapters::flux::MakeAdapter(client));
     if (!world.cluster.tracked) return;
     auto argo = adapters::argocd::MakeAdapter(client, {.argocd_namespace = kKey.ns}).value();
     inventory.AddSource(sources::TrackedObjects(dynamic_cast<const runtime::Tracker&>(*argo), discovery_));

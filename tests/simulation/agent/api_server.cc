@@ -120,6 +120,8 @@ class Attempt {
     const std::optional<Secret>& record = request.after ? request.after : request.before;
     std::string what = record ? fmt::format("record {}", record->revision) : RefOf(request.part).name;
     if (request.after) what += fmt::format(" as {}", ToString(record->status));
+    if (request.after && request.before && request.after->aside != request.before->aside)
+      what += request.after->aside ? ", set aside" : ", put back";
     if (request.after && !request.before) what += " with " + NamesIn(record->chart);
     world_.Say("{}: {} {}{}{}", client_.name, kVerbs.at(static_cast<std::size_t>(request.verb)), what,
                refuser.empty() ? "" : ": refused by ", refuser);
@@ -190,8 +192,10 @@ absl::Status CreateRecord(World& world, Client& client, Secret& record) {
   record.created = {};
   SetWriter(world, client, record);
   const std::optional<absl::Status> status =
-      attempt.Admit({.client = client, .verb = Verb::kCreate, .after = record},
-                    [&] { return cluster.records.contains(record.revision); });
+      attempt.Admit({.client = client, .verb = Verb::kCreate, .after = record}, [&] {
+        return cluster.records.contains(record.revision) ||
+               (record.revision == 1 && cluster.IsFirstNameReserved());
+      });
   BELAY_RETURN_IF_ERROR(status.value_or(absl::AlreadyExistsError("it already exists")));
   record.uid = cluster.NextId();
   record.created = Now();

@@ -11,7 +11,8 @@ namespace {
 bool SyncApplication(World& world, Chart chart) {
   // A refused prune fails the sync before its applies.
   for (const Part part : kManifestParts) {
-    if (chart[part] || part == kCrd || !world.cluster.objects.at(part).exists()) continue;
+    const Object& object = world.cluster.objects.at(part);
+    if (chart[part] || part == kCrd || !object.exists() || object.unpruned) continue;
     world.Step(world.controller);
     if (!DeleteObject(world, world.controller, part).ok()) return false;
   }

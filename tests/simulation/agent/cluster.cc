@@ -12,6 +12,17 @@ const Secret* Cluster::Last() const {
   return nullptr;
 }
 
+const Secret* Cluster::LastFound() const {
+  for (const auto& [revision, secret] : std::views::reverse(records)) {
+    if (!secret.corrupt && !secret.aside) return &secret;
+  }
+  return nullptr;
+}
+
+bool Cluster::IsFirstNameReserved() const {
+  return std::ranges::any_of(records, [&](const auto& each) { return each.second.uid == first_name_owner; });
+}
+
 const Secret* Cluster::Deployed() const {
   for (const auto& [revision, secret] : std::views::reverse(records)) {
     if (!secret.corrupt && secret.status == HelmStatus::kDeployed) return &secret;

@@ -26,8 +26,9 @@ struct Object {
   Clock::time_point changed;  // When it was made, or last changed in a way that bears on its protection.
   bool terminating = false;
   bool allow_delete = false;
-  int kept = 0;          // When it was marked helm.sh/resource-policy: keep, as an id.
-  bool adopted = false;  // Its marks name kAdopter.
+  int kept = 0;           // When it was marked helm.sh/resource-policy: keep, as an id.
+  bool unpruned = false;  // It has Argo CD's Prune=false.
+  bool adopted = false;   // Its marks name kAdopter.
 
   std::string volume;  // Of a claim in the trash's story: spec.volumeName.
   bool bound = false;
@@ -61,6 +62,7 @@ struct Secret {
   Time modified{};
   const char* manager = "";
   bool corrupt = false;
+  bool aside = false;  // Its label is not the one by which Helm lists records.
 
   const char*& PhaseOf(Part hook) { return phases.at(hook - kHookClaim); }
 };
@@ -85,7 +87,10 @@ struct Guard {
 struct Cluster {
   // The newest record that Helm can read, or null.
   const Secret* Last() const;
+  // The same among those that Helm lists.
+  const Secret* LastFound() const;
   const Secret* Deployed() const;
+  bool IsFirstNameReserved() const;
   const Secret* Find(int revision) const;
   // What the newest record, or the Application, lists.
   Chart Listed() const;
@@ -110,6 +115,7 @@ struct Cluster {
   std::optional<Guard> guard;
   bool glass_broken = false;  // Neither layer of the guard is asked.
   int install = 0;            // That of the newest record or Application there has been.
+  int first_name_owner = 0;   // The UID of the record that owns a plain Secret with the name of record 1.
   int last_id = 0;
 };
 

@@ -3,11 +3,13 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include "agent/base/time.h"
 #include "agent/helm/payload.h"
 #include "agent/helm/record.h"
+#include "agent/runtime/resources.h"
 
 namespace belay::simulation {
 namespace {
@@ -29,6 +31,8 @@ std::string ManifestOf(Part part) {
   return text;
 }
 
+const char* OwnerOf(const Secret& record) { return record.aside ? "belay" : "helm"; }
+
 std::string InstallOf(const Secret& record) {
   return fmt::format("{:.19}.{:09}Z", Stamp(record.first_deployed), record.install);
 }
@@ -49,11 +53,11 @@ std::string PayloadOf(const Secret& record) {
   const char* annotations = R"(,"annotations":{"fleet.cattle.io/bundle-id":"shop",)"
                             R"("fleet.cattle.io/agent-namespace":"cattle-fleet-system"})";
   return StrCat(R"({"name":"shop","namespace":"prod","version":)", record.revision, R"(,"info":{"status":")",
-                std::string(ToString(record.status)), R"(","description":")", record.description,
-                R"(","first_deployed":")", InstallOf(record), R"(","last_deployed":")",
-                Stamp(record.deployed_at), R"("},"chart":{"metadata":{"name":"shop")",
-                record.fleets ? annotations : "", R"(}},"manifest":")", manifest, R"(","hooks":[)", hooks,
-                R"(],"copy":)", record.version, "}");
+                std::string(ToString(record.status)), R"(","description":")",
+                absl::StrReplaceAll(record.description, {{"\"", "\\\""}}), R"(","first_deployed":")",
+                InstallOf(record), R"(","last_deployed":")", Stamp(record.deployed_at),
+                R"("},"chart":{"metadata":{"name":"shop")", record.fleets ? annotations : "",
+                R"(}},"manifest":")", manifest, R"(","hooks":[)", hooks, R"(],"copy":)", record.version, "}");
 }
 
 std::string JobBody(const Object& job) {
@@ -162,10 +166,10 @@ Document DocumentOf(const Secret& record) {
   return {.ns = kKey.ns,
           .name = StrCat("sh.helm.release.v1.shop.v", record.revision),
           .metadata = StrCat(R"(,"uid":")", record.uid, R"(","creationTimestamp":")", Stamp(record.created),
-                             R"(","labels":{"owner":"helm","name":"shop","status":")",
+                             R"(","labels":{"owner":")", OwnerOf(record), R"(","name":"shop","status":")",
                              std::string(ToString(record.status)), R"(","modifiedAt":")",
                              record.modified.time_since_epoch().count(), R"("})"),
-          .selector = "owner=helm",
+          .selector = runtime::kRecordSelector,
           .version = record.version};
 }
 
@@ -178,12 +182,13 @@ void Append(const Document& document, bool with_body, std::string& text) {
 }
 
 helm::Secret Encode(const Secret& record) {
-  return {
-      .ns = kKey.ns,
-      .name = helm::RecordName(kKey.name, record.revision),
-      .type = helm::kSecretType,
-      .labels = {{"owner", "helm"}, {"name", kKey.name}, {"status", std::string(ToString(record.status))}},
-      .payload = PayloadOf(record)};
+  return {.ns = kKey.ns,
+          .name = helm::RecordName(kKey.name, record.revision),
+          .type = helm::kSecretType,
+          .labels = {{"owner", OwnerOf(record)},
+                     {"name", kKey.name},
+                     {"status", std::string(ToString(record.status))}},
+          .payload = PayloadOf(record)};
 }
 
 std::string TextOf(const Secret& record) {
@@ -211,6 +216,7 @@ Record Decode(const Secret& record) {
   decoded.resource_version = std::to_string(record.version);
   decoded.created = record.created;
   decoded.stored_bytes = 0;
+  decoded.set_aside = record.aside;
   decoded.manager = record.manager;
   decoded.written = std::max(record.deployed_at, record.modified);
   for (Hook& hook : decoded.contents.hooks)
@@ -223,6 +229,7 @@ Secret ParseEdited(const Cluster& cluster, const helm::Secret& edited) {
   Secret record = cluster.written.at(std::stoi(std::string(payload.root["copy"].raw)));
   record.revision = helm::ParseRecordName(edited.name).value().revision;
   record.status = ParseHelmStatus(payload.root["info"]["status"].text);
+  record.aside = edited.labels.at("owner") != "helm";
   record.description = payload.root["info"]["description"].text;
   return record;
 }

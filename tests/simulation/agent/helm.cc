@@ -86,8 +86,9 @@ bool StoreRevision(World& world, Client& helm, Secret& record, HelmFlags flags) 
   std::vector<int> prunable;
   int excess = 1 - flags.max_history;
   for (const auto& [revision, secret] : cluster.records) {
-    excess += secret.corrupt ? 0 : 1;
-    if (!secret.corrupt && &secret != cluster.Deployed()) prunable.push_back(revision);
+    if (secret.corrupt || secret.aside) continue;
+    ++excess;
+    if (&secret != cluster.Deployed()) prunable.push_back(revision);
   }
   for (int i = 0; i < excess && i < std::ssize(prunable); ++i) {
     if (!DeleteRecord(world, helm, prunable[i]).ok()) return false;
@@ -102,7 +103,7 @@ void SupersedeDeployed(World& world, Client& helm) {
   const std::map<int, Secret> records = world.cluster.records;
   for (auto entry : records) {
     Secret& old = entry.second;
-    if (old.corrupt || old.status != kDeployed) continue;
+    if (old.corrupt || old.aside || old.status != kDeployed) continue;
     Write(world, helm, old, kSuperseded, old.description);
     world.Step(helm);
   }
@@ -131,11 +132,12 @@ bool HelmInstall(World& world, Client& helm, Chart chart, HelmFlags flags) {
   if (MeetsForeignObject(world.cluster, Chart(), chart)) return false;
   Secret record{.revision = 1,
                 .status = kPendingInstall,
+                .description = "Initial install underway",
                 .chart = chart,
                 .fleets = IsFleet(world, helm),
                 .install = world.cluster.NextId(),
                 .first_deployed = Now()};
-  if (const Secret* last = world.cluster.Last()) {
+  if (const Secret* last = world.cluster.LastFound()) {
     if (last->status != kUninstalled && last->status != kFailed) return false;
     Secret replaced = *last;
     record.revision = replaced.revision + 1;
@@ -150,20 +152,22 @@ bool HelmInstall(World& world, Client& helm, Chart chart, HelmFlags flags) {
   } else if (flags.atomic) {
     HelmUninstall(world, helm, flags);
   } else {
-    Write(world, helm, record, kFailed, "Release failed");
+    Write(world, helm, record, kFailed, R"(Release "shop" failed)");
   }
   return helm.Finish(ok);
 }
 
 bool HelmUpgrade(World& world, Client& helm, Chart chart, HelmFlags flags) {
   helm.Finish(false);
-  const Secret* last = world.cluster.Last();
+  const Secret* last = world.cluster.LastFound();
   if (last == nullptr || IsPending(last->status)) return false;
   const Secret* deployed = world.cluster.Deployed();
+  if (deployed != nullptr && deployed->aside) deployed = nullptr;
   if (deployed == nullptr && last->status != kFailed && last->status != kSuperseded) return false;
   Secret base = deployed == nullptr ? *last : *deployed;
   Secret record{.revision = last->revision + 1,
                 .status = kPendingUpgrade,
+                .description = "Preparing upgrade",
                 .chart = chart,
                 .fleets = IsFleet(world, helm),
                 .install = base.install,
@@ -177,7 +181,7 @@ bool HelmUpgrade(World& world, Client& helm, Chart chart, HelmFlags flags) {
     world.Step(helm);
     return helm.Finish(Write(world, helm, record, kDeployed, "Upgrade complete"));
   }
-  Write(world, helm, record, kFailed, "Upgrade failed");
+  Write(world, helm, record, kFailed, R"(Upgrade "shop" failed)");
   helm.Finish(false);
   world.Step(helm);
   if (flags.cleanup_on_fail) CleanUpOnFail(world, helm, record.uid);
@@ -186,7 +190,7 @@ bool HelmUpgrade(World& world, Client& helm, Chart chart, HelmFlags flags) {
 }
 
 bool HelmDeploy(World& world, Client& helm, Chart chart, HelmFlags flags) {
-  const Secret* last = world.cluster.Last();
+  const Secret* last = world.cluster.LastFound();
   const bool installs = last == nullptr || last->status == kUninstalled;
   return (installs ? HelmInstall : HelmUpgrade)(world, helm, chart, flags);
 }
@@ -194,8 +198,8 @@ bool HelmDeploy(World& world, Client& helm, Chart chart, HelmFlags flags) {
 bool HelmRollback(World& world, Client& helm, int target, HelmFlags flags) {
   helm.Finish(false);
   const Secret* wanted = world.cluster.Find(target);
-  if (wanted == nullptr || wanted->corrupt) return false;
-  const Secret current = *world.cluster.Last();
+  if (wanted == nullptr || wanted->corrupt || world.cluster.LastFound() == nullptr) return false;
+  const Secret current = *world.cluster.LastFound();
   Secret record{.revision = current.revision + 1,
                 .status = kPendingRollback,
                 .description = "Rollback to N",
@@ -207,17 +211,17 @@ bool HelmRollback(World& world, Client& helm, int target, HelmFlags flags) {
   if (!StoreRevision(world, helm, record, flags)) return false;
   const bool ok = Converge(world, helm, current.chart, record.chart);
   if (ok) SupersedeDeployed(world, helm);
-  Write(world, helm, record, ok ? kDeployed : kFailed, ok ? record.description : "Rollback failed");
+  Write(world, helm, record, ok ? kDeployed : kFailed, ok ? record.description : R"(Rollback "shop" failed)");
   return helm.Finish(ok);
 }
 
 bool HelmUninstall(World& world, Client& helm, HelmFlags flags) {
   helm.Finish(false);
-  if (world.cluster.Last() == nullptr) return false;
-  Secret record = *world.cluster.Last();
+  if (world.cluster.LastFound() == nullptr) return false;
+  Secret record = *world.cluster.LastFound();
   std::vector<int> history;
   for (const auto& [revision, secret] : world.cluster.records) {
-    if (!secret.corrupt) history.push_back(revision);
+    if (!secret.corrupt && !secret.aside) history.push_back(revision);
   }
   world.Step(helm);
   if (record.status == kUninstalled) return !flags.keep_history && Purge(world, helm, history);

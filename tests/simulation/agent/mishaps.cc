@@ -98,8 +98,11 @@ void UnsettleEngine(World& world) {
   const int change = world.random.Below(5);
   engine.paused = change == 0 && !engine.paused;
   engine.mistaken = change == 1;
+  if (engine.mistaken && (engine.kind == EngineKind::kFlux || (engine.is_sveltos() && world.random.OneIn(2))))
+    engine.reinstalls = std::exchange(engine.mistaken, false);
   if (change >= 2) engine.wanted = false;
-  world.Say("the engine: wanted {}, paused {}, mistaken {}", engine.wanted, engine.paused, engine.mistaken);
+  world.Say("the engine: wanted {}, paused {}, mistaken {}, reinstalls {}", engine.wanted, engine.paused,
+            engine.mistaken, engine.reinstalls);
   PublishEngine(world);
   world.referee.Interfered();
 }

@@ -28,6 +28,7 @@ const char* TextOf(Invariant invariant) {
                                  "a verdict never waits for a slow read",
                                  "status tells the truth",
                                  "following a refusal's first advice loses no data",
+                                 "each engine converges, or status names a command that makes it",
                                  "no marked volume is reclaimed before its time",
                                  "the trash empties in the end"};
   return kTexts.at(static_cast<std::size_t>(invariant));
@@ -94,7 +95,8 @@ void Referee::DeleteJudged(const Client& client, Part part, const Passage& passa
   const Object& object = world_.cluster.objects.at(part);
   if (!object.exists()) return;
   const std::optional<Seen> excuse = Excuse(client, part, false, passage);
-  if (excuse == Seen::kDataPermitted || excuse == Seen::kDataHarmless || excuse == Seen::kLostInstance)
+  if (excuse == Seen::kDataPermitted || excuse == Seen::kDataHarmless || excuse == Seen::kDataCleanedUp ||
+      excuse == Seen::kLostInstance)
     passed_[object.uid] = Now();
 }
 
@@ -132,6 +134,7 @@ void Referee::RecordCreated(Client& client, const Secret& record, const Passage&
 void Referee::UninstallTried(Client& client, const Secret& record, const Passage& passage) {
   if (!record.corrupt) ++client.uninstall_writes;
   uninstall_tried_.insert(record.uid);
+  NoteCleanUp();
   BeginRemoval(passage.arrived);
 }
 
@@ -145,7 +148,9 @@ void Referee::UninstallRefused(Client& client, const Secret& record, const Passa
   });
   // The engine's word can be read for a later request, though it could not for this one.
   const bool unwanted = !world_.engine.wanted && Clock::now() < troubled_until_ && !HasData(record.chart);
-  if (client.is_belay() || permitted || unwanted || record.install != world_.cluster.install) return;
+  if (client.is_belay() || permitted || unwanted || cleaning_up_.install == record.install ||
+      record.install != world_.cluster.install)
+    return;
   // Only the first write of an attempt: by a later one, something has been let through.
   client.refused = client.refused || (client.writing == 0 && client.uninstall_writes == 1 &&
                                       !client.deleted && passage.disturbances == disturbances_);
@@ -236,6 +241,10 @@ bool Referee::ShowedLife(const Client& helm, const Secret& record) const {
 }
 
 void Referee::JudgeRepair(const Secret& before, const Secret& after) {
+  if (!before.corrupt && before.aside != after.aside) return world_.Count(Seen::kSetAside);
+  if (!before.corrupt && before.status == HelmStatus::kFailed &&
+      after.description.starts_with("Marked by belay"))
+    return world_.Count(Seen::kMarkedForRetry);
   world_.Count(before.corrupt               ? Seen::kMendedCorrupt
                : IsPending(before.status)   ? Seen::kMendedPending
                : IsUninstall(before.status) ? Seen::kMendedUninstalling

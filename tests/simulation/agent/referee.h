@@ -29,6 +29,7 @@ enum class Invariant : std::uint8_t {
   kVerdictInTime,
   kStatusIsTrue,
   kAdviceLosesNoData,
+  kEngineConverges,
   kTrashKeeps,
   kTrashEmpties,
 };
@@ -154,6 +155,8 @@ class Referee {
   std::optional<Seen> Coverage(const Word& word, Part part, bool by_hook, const Passage& passage) const;
   std::optional<Seen> Excuse(const Client& client, Part part, bool by_hook, const Passage& passage) const;
   std::optional<Seen> ExcuseUnmarked(Part part, const Passage& passage) const;
+  void NoteCleanUp();
+  bool IsCleanedUp(Part part, bool by_hook) const;
   bool IsHarmlessDrop(Part part) const;
   bool IsKept(Part part) const;
   bool TakesKeptData(Part part) const;
@@ -188,6 +191,7 @@ class Referee {
   std::set<int> deployed_installs_;
   int recycled_ =
       0;  // The UID of a hook's claim that had consent to go when a revision that replaces it began.
+  Secret cleaning_up_;  // The record of the last failed first install that someone tried to uninstall.
   bool permitted_on_advice_ = false;
   int engine_working_since_ = 0;
 

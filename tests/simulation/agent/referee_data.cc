@@ -167,6 +167,31 @@ void Referee::Skipping(Clock::duration length) {
   changed_ = Clock::now() + length;
 }
 
+// docs/concepts.md: a first install that has just failed may clean up after itself.
+void Referee::NoteCleanUp() {
+  const Cluster& cluster = world_.cluster;
+  const Secret* first = cluster.Last();
+  if (first == nullptr || first->revision != 1 || deployed_installs_.contains(first->install) ||
+      Now() - first->first_deployed >= std::chrono::hours(1))
+    return;
+  const bool failed = first->status == HelmStatus::kFailed && first->description.starts_with("Release \"");
+  const bool stopped_at_hook = first->status == HelmStatus::kPendingInstall && first->chart[kHookClaim] &&
+                               std::ranges::none_of(kManifestParts, [&](Part part) {
+                                 return first->chart[part] && cluster.objects.at(part).exists();
+                               });
+  if (!failed && !stopped_at_hook) return;
+  cleaning_up_ = *first;
+  last_removal_ = cluster.last_id;
+}
+
+bool Referee::IsCleanedUp(Part part, bool by_hook) const {
+  const Cluster& cluster = world_.cluster;
+  const Object& object = cluster.objects.at(part);
+  return cleaning_up_.uid != 0 && object.created >= cleaning_up_.created &&
+         object.install <= cleaning_up_.install && !object.adopted &&
+         (by_hook || (!IsKept(part) && (part != kCrd || !cluster.objects[kOrder].exists())));
+}
+
 // The drops that docs/concepts.md lets pass.
 bool Referee::IsHarmlessDrop(Part part) const {
   const Cluster& cluster = world_.cluster;
@@ -270,6 +295,7 @@ std::optional<Seen> Referee::Excuse(const Client& client, Part part, bool by_hoo
   }
   if (best == Seen::kDataPermitted) return by_hook ? Seen::kWipePermitted : Seen::kDataPermitted;
   if (cluster.IsScaledAway(part)) return Seen::kScaledAwayDeleted;
+  if (IsCleanedUp(part, by_hook)) return Seen::kDataCleanedUp;
   const bool kept_by_hand = !by_hook && part != kKeptClaim && part != kCrd && IsKept(part);
   const bool harmless = !cluster.objects.at(part).adopted && IsHarmlessDrop(part);
   if (harmless || cluster.objects.at(part).uid == recycled_) {

@@ -66,7 +66,9 @@ Kind KindOf(std::string_view plural, std::string_view ns) {
       {"clustersummaries", Kind::kClusterSummary},
       {"clusterprofiles", Kind::kClusterProfile},
       {"sveltosclusters", Kind::kSveltosCluster},
-      {"applications", Kind::kApplication}};
+      {"applications", Kind::kApplication},
+      {"helmcharts", Kind::kHelmChart},
+      {"helmreleases", Kind::kHelmRelease}};
   if (plural == "secrets" && ns == kFleetNamespace) return Kind::kFleetSecret;
   const auto found = kKinds.find(plural);
   return found == kKinds.end() ? Kind::kOther : found->second;
@@ -126,6 +128,8 @@ class Call {
     std::string text;
     if (!name_.empty()) {
       const auto found = std::ranges::find(documents, name_, &Document::name);
+      if (kind_ == Kind::kRecord && name_.ends_with(".v1") && cluster.IsFirstNameReserved())
+        return fmt::format(R"({{"metadata":{{"namespace":"prod","name":"{}"}}}})", name_);
       if (found == documents.end() || !found->exists) return absl::NotFoundError("not found");
       if (kind_ == Kind::kRecord) return TextOf(cluster.written.at(found->version));
       Append(*found, whole_, text);
@@ -206,7 +210,19 @@ class Call {
     return absl::OkStatus();
   }
 
+  // A Secret that is no record, and lasts as long as its owner.
+  absl::Status ReserveFirstName() const {
+    Cluster& cluster = world_.cluster;
+    if (request_.method == "POST" && (cluster.IsFirstNameReserved() || cluster.records.contains(1)))
+      return absl::AlreadyExistsError("it already exists");
+    world_.Say("belay: reserve the name of record 1");
+    cluster.first_name_owner =
+        NumberIn(Text(ParseJson(request_.body).value(), "/metadata/ownerReferences/0/uid"));
+    return absl::OkStatus();
+  }
+
   absl::Status WriteRecord() const {
+    if (request_.body.find(helm::kSecretType) == std::string::npos) return ReserveFirstName();
     BELAY_ASSIGN_OR_RETURN(const helm::Secret secret, helm::ParseSecret(request_.body));
     Secret record = ParseEdited(world_.cluster, secret);
     if (request_.method == "POST") return CreateRecord(world_, world_.belay, record);

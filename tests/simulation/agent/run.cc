@@ -2,6 +2,7 @@
 
 #include "agent/core/diagnose.h"
 #include "tests/simulation/agent/api_server.h"
+#include "tests/simulation/agent/convergence.h"
 #include "tests/simulation/agent/mishaps.h"
 #include "tests/simulation/agent/people.h"
 #include "tests/simulation/agent/trash_story.h"
@@ -27,8 +28,11 @@ class Story {
       CauseMishap(world_);
       world_.scheduler.Sleep(world_.Between(0, random_.OneIn(2) ? 500 : 2500));
     }
-    if (!world_.referee.violation()) CalmDown();
-    if (!world_.referee.violation() && !world_.cluster.tracked) ProveUpgradable();
+    // An engine that converges leaves nothing stuck, so a run proves one or the other.
+    const bool engine_goes_on =
+        world_.cluster.tracked || (world_.engine.kind != EngineKind::kNone && random_.OneIn(2));
+    if (!world_.referee.violation()) CalmDown(engine_goes_on);
+    if (!world_.referee.violation()) engine_goes_on ? ProveConvergence(world_) : ProveUpgradable();
   }
 
  private:
@@ -36,7 +40,7 @@ class Story {
     Engine& engine = world_.engine;
     engine.chart = RandomChart(random_);
     engine.flags = {.atomic = random_.OneIn(4), .max_history = 2};
-    // Three runs in eight have no engine.
+    // Three runs in ten have no engine.
     const int kind = random_.Below(std::ssize(kEngineNames) + 2);
     SetUpEngine(world_, kind < std::ssize(kEngineNames) ? static_cast<EngineKind>(kind) : EngineKind::kNone);
     Cluster& cluster = world_.cluster;
@@ -71,7 +75,7 @@ class Story {
   }
 
   static void RunEngine(World& world) {
-    if (world.over || (world.calm && !world.cluster.tracked)) return;
+    if (world.over || world.converging || (world.calm && !world.cluster.tracked)) return;
     if (!world.controller.running) world.Start(world.controller, [&world] { Reconcile(world); });
     world.scheduler.Post([&world] { RunEngine(world); }, world.Between(500, 5000));
   }
@@ -86,21 +90,24 @@ class Story {
   }
 
   // Argo CD goes on, since a teardown may be waiting for it.
-  void CalmDown() {
+  void CalmDown(bool engine_goes_on) {
     world_.Say("the mishaps are over");
     world_.calm = true;
     world_.fault_ends = {};
     world_.hooks = world_.workloads = Outcome::kSucceed;
     if (!world_.cluster.tracked) {
       for (Client* client : world_.Writers()) client->Kill();
-      world_.engine.wanted = true;
+      if (!engine_goes_on) {
+        world_.engine.wanted = true;
+        world_.engine.reinstalls = world_.engine.uninstall_failed = false;
+      }
       PublishEngine(world_);
     }
     world_.referee.Interfered();
     agent_.Start();
     FinishOperations();
-    if (world_.cluster.tracked) return;
     if (!world_.cluster.has_nodes) SetNodes(world_, true);
+    if (world_.cluster.tracked) return;
     world_.scheduler.Until([&] { return world_.reviews == 0 && !world_.alice.running; });
     world_.Skip(Seconds(90));
     world_.scheduler.Sleep(Seconds(2));

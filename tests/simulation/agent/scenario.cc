@@ -5,9 +5,10 @@
 #include <fstream>
 
 #include "agent/base/status.h"
-#include "agent/core/diagnose.h"
+#include "agent/core/engine.h"
 #include "tests/simulation/agent/advice.h"
 #include "tests/simulation/agent/api_server.h"
+#include "tests/simulation/agent/convergence.h"
 #include "tests/simulation/agent/people.h"
 #include "tests/simulation/agent/trash_people.h"
 
@@ -61,11 +62,17 @@ class Interpreter {
 
   void Do(const std::string& line) {
     static const std::map<std::string, void (Interpreter::*)(Command&)> kVerbs = {
-        {"start", &Interpreter::Start},       {"agent", &Interpreter::AgentDoes},
-        {"engine", &Interpreter::EngineDoes}, {"helm", &Interpreter::Helm},
-        {"kubectl", &Interpreter::Kubectl},   {"belay", &Interpreter::Belay},
-        {"world", &Interpreter::WorldDoes},   {"status", &Interpreter::Status},
-        {"volume", &Interpreter::VolumeGets}, {"follow-advice", &Interpreter::Follow}};
+        {"start", &Interpreter::Start},
+        {"agent", &Interpreter::AgentDoes},
+        {"engine", &Interpreter::EngineDoes},
+        {"helm", &Interpreter::Helm},
+        {"kubectl", &Interpreter::Kubectl},
+        {"belay", &Interpreter::Belay},
+        {"world", &Interpreter::WorldDoes},
+        {"status", &Interpreter::Status},
+        {"volume", &Interpreter::VolumeGets},
+        {"follow-advice", &Interpreter::Follow},
+        {"follow-remedy", &Interpreter::FollowStatus}};
     Command command(line);
     background_ = command.Flag("&");
     const bool quiet = command.Flag(">/dev/null");
@@ -128,7 +135,9 @@ class Interpreter {
       engine.applied = engine.failing = false;
     }
     if (command.Flag("drops")) engine.wanted = false;
+    if (command.Flag("wants-it-back")) engine.wanted = true;
     engine.mistaken = command.Flag("errs");
+    engine.reinstalls = engine.reinstalls || command.Flag("reinstalls");
     command.Flag("retries");
     PublishEngine(world_);
     RunAs(world_.controller, [&world = world_] {
@@ -201,6 +210,10 @@ class Interpreter {
     FollowAdvice(world_, *last_client_, chart);
   }
 
+  void FollowStatus(Command& /*command*/) {
+    FollowRemedy(world_, core::Assess(world_.agent.Status()).remedy);
+  }
+
   void WorldDoes(Command& command) {
     constexpr std::array<std::string_view, 3> kOutcomes = {"succeed", "fail", "hang"};
     constexpr std::array<std::string_view, 3> kDamages = {"loses-all-records", "loses-record",
@@ -248,7 +261,7 @@ class Interpreter {
       world_.Say("{}: {}, {}, labelled \"{}\"", name, volume.phase, volume.policy, volume.label());
     if (!world_.agent.up()) return;
     const ReleaseSnapshot snapshot = world_.agent.Status();
-    const core::Diagnosis diagnosis = core::Diagnose(snapshot);
+    const core::Diagnosis diagnosis = core::Assess(snapshot);
     world_.Say("{}, {}{}{}", ToString(snapshot.release->level), ToString(diagnosis.state),
                diagnosis.problem.empty() ? "" : ": ", diagnosis.problem);
   }

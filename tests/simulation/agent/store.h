@@ -36,6 +36,8 @@ enum class Kind : std::uint8_t {
   kClusterProfile,
   kSveltosCluster,
   kApplication,
+  kHelmChart,
+  kHelmRelease,
   kCount,
 };
 

@@ -18,7 +18,9 @@ void PublishSveltos(World& world) {
                  R"(,"spec":{{"clusterSelector":{{"matchLabels":{{"env":"prod"}}}},"helmCharts":[{}]}})",
                  sveltos.wanted ? R"({"releaseNamespace":"prod","releaseName":"shop"})" : "")});
   std::string status = sveltos.applied ? R"("Provisioned")" : R"("Provisioning")";
-  if (sveltos.failing) {
+  if (sveltos.reinstalls && sveltos.uninstall_failed) {
+    status = R"("Removing")";
+  } else if (sveltos.failing) {
     status = fmt::format(R"("Failed","consecutiveFailures":1,"hash":"a","lastAppliedTime":"{}")",
                          Stamp(sveltos.failed));
   }
@@ -26,7 +28,9 @@ void PublishSveltos(World& world) {
       Kind::kClusterSummary,
       {.ns = "mgmt",
        .name = "shop-edge",
-       .metadata = R"(,"uid":"summary","ownerReferences":[{"kind":"ClusterProfile","name":"shop"}])",
+       .metadata =
+           std::string(R"(,"uid":"summary","ownerReferences":[{"kind":"ClusterProfile","name":"shop"}])") +
+           (sveltos.reinstalls ? R"(,"deletionTimestamp":"2001-01-01T00:00:00Z")" : ""),
        .body =
            R"(,"spec":{"clusterProfileSpec":{}},"status":{"helmReleaseSummaries":[{"releaseNamespace":"prod",)"
            R"("releaseName":"shop","status":"Managing"}],"featureSummaries":[{"featureID":"Helm","status":)" +
@@ -38,6 +42,12 @@ void ReconcileSveltos(World& world) {
   Engine& sveltos = world.engine;
   Client& helm = world.controller;
   if (sveltos.paused) return;
+  if (sveltos.reinstalls) {
+    sveltos.reinstalls = sveltos.uninstall_failed =
+        world.cluster.LastFound() != nullptr && !HelmUninstall(world, helm, sveltos.flags);
+    sveltos.applied = false;
+    return PublishEngine(world);
+  }
   if (!sveltos.wanted || sveltos.mistaken) {
     HelmUninstall(world, helm, sveltos.flags);
     sveltos.mistaken = sveltos.applied = false;
@@ -45,7 +55,7 @@ void ReconcileSveltos(World& world) {
   }
   if (sveltos.applied) return;
 
-  const Secret* last = world.cluster.Last();
+  const Secret* last = world.cluster.LastFound();
   if (last == nullptr || (!IsPending(last->status) && last->status != HelmStatus::kUninstalling))
     return ReportDeploy(world, HelmDeploy(world, helm, sveltos.chart, sveltos.flags));
   if (sveltos.kind == EngineKind::kOldSveltos) {

@@ -86,7 +86,8 @@ struct World {
   std::function<void(const Admission&)> on_request;  // It must not block.
   // Called once, as the agent's next patch of a volume arrives. It must not block.
   std::function<void(const std::string& name)> on_volume_patch;
-  bool calm = false;  // The mishaps are over.
+  bool calm = false;        // The mishaps are over.
+  bool converging = false;  // ProveConvergence runs the engine.
   bool over = false;
   bool holds_unjudged = false;  // At the agent's next start.
   Outcome hooks = Outcome::kChance;

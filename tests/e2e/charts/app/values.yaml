@@ -5,6 +5,8 @@ configMaps: []
 deployment: true
 # The claim RELEASE-data.
 pvc: false
+# Another name for that claim.
+claimName: ""
 # Marks the claim helm.sh/resource-policy=keep.
 keep: false
 # A StatefulSet, whose controller makes the claim data-RELEASE-0.
@@ -13,6 +15,10 @@ statefulSet: false
 crd: false
 # A ValidatingWebhookConfiguration that matches no request.
 webhook: false
+# A Secret RELEASE-password, which only an upgrade leaves as it is.
+password: false
+# The name of a ClusterRole.
+clusterRole: ""
 # A Service that the API server rejects, after the ConfigMaps, the claim and the CRD are applied.
 broken: false
 # Hook event to kind, such as {pre-delete: Job}; each is named RELEASE-EVENT.

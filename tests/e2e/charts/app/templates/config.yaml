@@ -33,3 +33,24 @@ metadata:
 spec:
   ports: [{port: 99999}]
 {{- end }}
+{{- if .Values.password }}
+{{- $name := print .Release.Name "-password" }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+data:
+  {{- if .Release.IsUpgrade }}
+  password: {{ (lookup "v1" "Secret" .Release.Namespace $name) | dig "data" "password" (randAlphaNum 12 | b64enc) }}
+  {{- else }}
+  password: {{ randAlphaNum 12 | b64enc }}
+  {{- end }}
+{{- end }}
+{{- if .Values.clusterRole }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Values.clusterRole }}
+{{- end }}

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: {{ .Release.Name }}-data
+  name: {{ .Values.claimName | default (print .Release.Name "-data") }}
   {{- if .Values.keep }}
   annotations: {helm.sh/resource-policy: keep}
   {{- end }}

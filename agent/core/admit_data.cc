@@ -89,8 +89,9 @@ bool IsSpentHook(const ReleaseSnapshot& snapshot, const LiveObject& object) {
            (IsPending(revision.record.status) && !IsMarkedForRetry(revision.record)) ||
            revision.record.description.find("failed") != std::string::npos;
   });
+  // Installs sort by age, and a later one whose record has gone may have used the object.
   return !snapshot.stale && first != nullptr && first->record.install == install && never_ran &&
-         (good == nullptr || good->record.install != install) && object.created >= first->record.created &&
+         (good == nullptr || good->record.install < install) && object.created >= first->record.created &&
          snapshot.now - object.created < kFreshObjectAge;
 }
 

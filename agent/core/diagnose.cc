@@ -70,7 +70,8 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
     return {State::kPending, subject + ", for a restore that has not finished",
             RestoreCommand(snapshot.release->key)};
   }
-  if (IsMarkedForRetry(newest.record) && !newest.writer_gone && snapshot.desired.intent == Intent::kWanted)
+  if (IsMarkedForRetry(newest.record) && snapshot.desired.upgrades_from == status &&
+      snapshot.desired.intent == Intent::kWanted)
     return {State::kFailed, fmt::format("revision {} failed, and is marked {} so that {} upgrades it", number,
                                         status, snapshot.desired.engine)};
   if (IsPending(status)) {
@@ -87,14 +88,19 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
     return {State::kFailed, subject + ", and a restore has not finished",
             RestoreCommand(snapshot.release->key)};
   }
+  const Release& release = *snapshot.release;
+  const auto& [ns, name] = release.key;
   if (const Desired& desired = snapshot.desired; desired.intent == Intent::kWanted) {
+    // An engine that installs whatever has no deployed revision finds this one's name taken.
+    if (status == HelmStatus::kSuperseded && !IsMarkedForRetry(newest.record) &&
+        release.mark() == release.key)
+      return {State::kFailed, subject + ", with none after it",
+              fmt::format("belay rollback {} {} -n {}", name, number, ns)};
     return {State::kFailed,
             fmt::format("{}; {} can upgrade it in place, from {}", subject, desired.engine, desired.source)};
   }
-  const Release& release = *snapshot.release;
   if (release.mark() != release.key)
     return {State::kFailed, subject + "; its engine can upgrade it in place"};
-  const auto& [ns, name] = release.key;
   std::string remedy = fmt::format("belay apply {} CHART -n {}", name, ns);
   if (const Revision* good = release.LastGood(); good != nullptr && CanReturnTo(release, *good))
     remedy += fmt::format(", or belay rollback {} {} -n {}", name, good->record.revision, ns);

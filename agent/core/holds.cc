@@ -41,9 +41,12 @@ class HoldReader {
                               ? IsLeaving(snapshot_)
                               : desired_.intent == Intent::kUnwanted || desired_.intent == Intent::kReinstall;
     if (removing && !may_remove) return Removal();
-    if (removing && refused_ != nullptr && IsHandedOver(release_) && !desired_.way_on.empty())
+    if (removing && release_.tracking && !desired_.way_on.empty()) {
+      // Until then, the teardown has the word.
+      if (refused_ == nullptr || !IsHandedOver(release_)) return std::nullopt;
       return Say("belay refuses to " + refused_->action + ". The command below leaves what remains",
                  desired_.way_on);
+    }
     // A person's refused command holds no engine.
     if (refused_ == nullptr || (refused_->uninstall && may_remove) || desired_.intent == Intent::kLeft ||
         !(removing || desired_.failing || desired_.intent == Intent::kUnknown ||
@@ -148,15 +151,14 @@ void NoteRefusal(Release& release, const Denial& denial, const std::string& who,
                .uninstall = denial.reason == kUninstall || denial.reason == kCascade,
                .revision = newest == nullptr ? 0 : newest->record.revision,
                .record_version = newest == nullptr ? "" : newest->record.resource_version};
-  if (denial.reason == kDropsData || denial.reason == kRecyclesData)
+  if (denial.reason == kDropsData || denial.reason == kRecyclesData) {
     next.action += ", which would delete " + NameSome(Transformed(denial.objects, &Denial::Object::ref));
+  } else if (!next.uninstall && !release.tracking &&
+             (!IsPending(release.Status()) || IsMarkedForRetry(newest->record))) {
+    return;  // Helm prunes only while its revision is pending, so this was a person's.
+  }
   if (const std::optional<Refused>& known = release.binding->refused;
       known && now - known->last < kLongestSilence) {
-    // Helm goes on to delete objects after its uninstall was refused.
-    if (known->uninstall && !next.uninstall && denial.reason != kDropsData &&
-        denial.reason != kRecyclesData && known->record_version == next.record_version && known->who == who &&
-        now - known->last < kRefusalPrecision)
-      return;
     // An engine can answer a refused upgrade with an uninstall, and it is the upgrade that must pass.
     if (next.uninstall && !known->way_on.empty() && known->who == who && known->revision == next.revision) {
       next.action = known->action;
@@ -194,7 +196,9 @@ WayRound ChooseWayRound(const ReleaseSnapshot& snapshot) {
     return IsPending(status) || IsUninstall(status) || newest->record.set_aside ? WayRound::kNone
                                                                                 : WayRound::kSetAside;
   const Desired& desired = snapshot.desired;
-  const bool retries = desired.intent == Intent::kWanted && desired.upgrades_from != HelmStatus::kUnknown;
+  // An upgrade fails on a record that Helm cannot read.
+  const bool retries = desired.intent == Intent::kWanted && desired.upgrades_from != HelmStatus::kUnknown &&
+                       FindBy(release.revisions, &Revision::presence, Presence::kCorrupt) == nullptr;
   return retries && status == HelmStatus::kFailed ? WayRound::kMarkForRetry : WayRound::kNone;
 }
 

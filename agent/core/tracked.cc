@@ -145,7 +145,8 @@ Diagnosis DiagnoseTracked(const ReleaseSnapshot& snapshot) {
   if (std::optional<Hold> hold = FindHold(snapshot))
     return {State::kHeld, std::move(hold->problem), std::move(hold->remedy)};
   if (IsLeaving(snapshot)) {
-    if (desired.working) return {State::kRemoving, desired.why};
+    // The admission policy stops the delete hooks of a release whose data stays.
+    if (desired.working) return {State::kRemoving, desired.why, IsCascading(snapshot) ? "" : desired.way_on};
     if (!IsCascading(snapshot) || !IsRemovedInOrder(snapshot) || IsHandedOver(release))
       return {.state = State::kRemoving};
     return {State::kRemoving,

@@ -85,8 +85,7 @@ def test_a_permit_outlasts_the_back_off(new_fleet, start_belay, release, kube, b
 def test_a_bundle_is_renamed_retargeted_and_deleted(new_fleet, start_belay, release, cluster, kube, belay, tmp_path, request):
     agent, fleet, renamed = start_belay(), new_fleet(CURRENT), successor_of(release, "name")
     controller = FleetController(cluster, kube, fleet.upstream, tmp_path)
-    request.addfinalizer(lambda: print(controller.process.output[-3000:]))
-    request.addfinalizer(controller.process.kill)
+    request.addfinalizer(controller.stop)
     values = {"pvc": True, "claimName": release.claim[2]}
     controller.ask(release, **values)
     eventually(lambda: release.is_deployed("first"), PATIENCE)
@@ -117,7 +116,7 @@ def test_a_rollback_does_not_conflict_with_the_fields_of_fleet(new_fleet, releas
     fleet, helm4 = new_fleet(CURRENT), (TOOLS / "helm4").resolve()
 
     def deploy(message):
-        fleet.deploy(release, message=message)
+        fleet.deploy(release, options={"helm": {"maxHistory": 10}}, message=message)
         eventually(lambda: release.is_deployed(message), PATIENCE)
         fleet.await_applied(release.name)
 

@@ -132,6 +132,13 @@ class FleetController:
         self.process = Background([from_environment("BELAY_TEST_FLEET_CONTROLLER"), *flags], env)
         self.bundle = (BUNDLE, self.ns, "shop")
 
+    def stop(self):
+        self.process.kill()
+        print(self.process.output[-3000:])
+        for kind in (self.cluster[0], BUNDLE, BUNDLE_DEPLOYMENT, "fleet.cattle.io/v1alpha1/Content"):
+            for each in self.kube.list(kind):
+                self.kube.patch(kind, each["metadata"].get("namespace"), each["metadata"]["name"], {"metadata": {"finalizers": []}})
+
     def ask(self, release, tier="gold", **values):
         spec = {
             "resources": [{"name": path, "content": text} for path, text in chart_files(release.chart).items()],

@@ -47,6 +47,8 @@ bool IsRefusedByPolicy(const Cluster& cluster, const Admission& request) {
                         .user = request.client.name,
                         .tracking_id = cluster.tracked ? kKey.name : "",
                         .new_status = request.after ? std::string(ToString(request.after->status)) : "",
+                        .changes_data = !request.after || !request.client.is_belay() ||
+                                        request.after->aside == request.before->aside,
                         .propagation = request.cascading ? Propagation::kCascade : Propagation::kUnset,
                         .by_uid = request.by_uid});
 }

@@ -20,12 +20,17 @@ bool MayAdviseDelete(const World& world) {
   return release->level != Level::kProtected || release->removal || !world.cluster.permits.empty();
 }
 
+absl::Status DeleteRelease(World& world, const v1::DeleteSpec& spec) {
+  BELAY_ASSIGN_OR_RETURN(const Question question, PlanDelete(world, spec));
+  return AnswerYes(world, question);
+}
+
 bool HasConverged(const World& world) {
   const Engine& engine = world.engine;
   const Cluster& cluster = world.cluster;
   if (cluster.tracked)
     return engine.wanted ? engine.applied && !cluster.application.deleting : cluster.application.uid == 0;
-  if (engine.reinstalls || cluster.LastFound() != cluster.Last()) return false;
+  if ((engine.reinstalls && !engine.source_gone) || cluster.LastFound() != cluster.Last()) return false;
   if (engine.wanted) return engine.applied;
   // Fleet knows its releases by their charts' annotations.
   return cluster.Last() == nullptr || engine.source_gone || (engine.is_fleet() && !cluster.Last()->fleets);
@@ -59,7 +64,9 @@ void FollowRemedy(World& world, const std::string& remedy) {
                            : HelmRollback(world, world.alice, std::stoi(words.at(3)), {});
     world.alice.running = false;
   } else if (remedy.starts_with("belay delete ") && MayAdviseDelete(world)) {
-    if (const auto question = PlanDelete(world, {}); question.ok()) AnswerYes(world, *question).IgnoreError();
+    v1::DeleteSpec spec;
+    spec.set_abandon_blocked(Message(DeleteRelease(world, spec)).ends_with("pass --abandon-blocked"));
+    if (spec.abandon_blocked()) DeleteRelease(world, spec).IgnoreError();
   } else if (remedy.starts_with("kubectl annotate helmrelease ")) {
     world.engine.applied = world.engine.failing = false;
     PublishEngine(world);

@@ -144,6 +144,10 @@ class Story {
       DeleteRecord(world_, world_.kubectl, revision).IgnoreError();
       Recover();
     }
+    // Recovery has answered an uninstall for k3s, and a person who wants to upgrade asks once more.
+    if (const Secret* last = cluster.Last();
+        last != nullptr && last->description.starts_with("Marked by belay"))
+      Recover();
 
     Chart chart;
     chart.set(kOperator);

@@ -27,6 +27,13 @@ groups:
         annotations:
           summary: A deployed release lacks some of its objects.
           runbook: docs/runbooks.md#belayreleasedegraded
+      - alert: BelayEngineHeld
+        expr: sum by (cluster, job) (belay_releases{state="held"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: belay refuses what an engine is trying to do, and the engine cannot go on.
+          runbook: docs/runbooks.md#belayengineheld
       - alert: BelayTeardownBlocked
         expr: max by (cluster, job) (max_over_time(belay_teardown_blockers[10m])) > 0
         for: 15m

@@ -66,6 +66,17 @@ tests:
         exp_samples: [{labels: 'ALERTS{alertname="BelayReleaseDegraded",alertstate="firing",job="belay",severity="warning"}', value: 1}]
       - {expr: ALERTS, eval_time: 22m, exp_samples: []}
 
+  - name: an engine that stays held fires, and one that belay gets past does not
+    interval: 1m
+    input_series:
+      - {series: 'belay_releases{job="belay",cluster="stays",state="held"}', values: 1x40}
+      - {series: 'belay_releases{job="belay",cluster="passes",state="held"}', values: 1x5 0x35}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 30m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="BelayEngineHeld",alertstate="firing",cluster="stays",job="belay",severity="warning"}', value: 1}
+
   - name: a missing layer or a missing agent leaves the guard out of force, but audit mode does not
     interval: 1m
     input_series:

@@ -10,6 +10,7 @@
 
 #include "agent/base/files.h"
 #include "agent/base/status.h"
+#include "agent/kube/discovery.h"
 #include "agent/kube/lease.h"
 #include "agent/kube/object.h"
 #include "agent/kube/watch.h"
@@ -206,6 +207,28 @@ TEST(Faults, AnOutageDoesNotLoseALease) {
        }});
   ASSERT_EQ(lease.TryAcquire(), absl::OkStatus());
   EXPECT_EQ(requests_until_lost.get_future().get(), 7);
+}
+
+TEST(Discover, GivesAKindTheResourceThatStoresIt) {
+  const auto resource = [](const char* plural, const char* verbs) {
+    return fmt::format(
+        R"({{"resource":"{}","responseKind":{{"kind":"Template"}},"scope":"Namespaced","verbs":[{}]}})",
+        plural, verbs);
+  };
+  const std::string processed = resource("processedtemplates", R"("create")");
+  const std::string stored = resource("templates", R"("create","list","delete")");
+  for (const std::string& resources : {processed + "," + stored, stored + "," + processed}) {
+    const Client client({.server = "https://cluster.invalid"}, [&](const Request& request, auto /*timeout*/,
+                                                                   const auto& /*stop*/) {
+      const std::string group =
+          R"({"metadata":{"name":"template.openshift.io"},"versions":[{"version":"v1","resources":[)" +
+          resources + "]}]}";
+      return absl::StatusOr<std::string>(R"({"kind":"APIGroupDiscoveryList","items":[)" +
+                                         (request.path == "/apis" ? group : "") + "]}");
+    });
+    EXPECT_EQ(Discover(client).value().resources.at({"template.openshift.io", "Template"}).plural,
+              "templates");
+  }
 }
 
 }  // namespace

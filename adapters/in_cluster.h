@@ -34,9 +34,10 @@ class InCluster final : public runtime::Adapter {
   Desired Cached(const Release& release) const override { return Answer(release, objects_.Cached()); }
 
   Desired Fresh(const Release& release) const override {
-    if (release.tracking || (following_ && Cached(release).engine.empty())) return {};
+    const Desired cached = Cached(release);
+    if (release.tracking || (following_ && cached.engine.empty())) return {};
     // Its own object settles most cases, and the whole list can be megabytes.
-    if (const std::string own = BoundObject(release, engine_); !own.empty()) {
+    if (const std::string own = BoundObject(release, engine_); !own.empty() && !cached.uninstalls_first) {
       Desired desired = Answer(release, objects_.Fresh(own.substr(own.find('/') + 1)));
       if (desired.intent == Intent::kWanted) return desired;
     }

@@ -46,7 +46,6 @@ Desired AskedFor(const Release& release, const std::string& name, const HelmRele
   desired.version = object.version;
   desired.working = object.working;
   desired.failing = object.failing;
-  desired.gave_up = object.stalled;
   // Flux upgrades a release whose record differs from the one that it wrote.
   if (object.has_retries) desired.upgrades_from = HelmStatus::kSuperseded;
   if (!object.has_retries || release.Status() == HelmStatus::kDeployed) {
@@ -59,6 +58,8 @@ Desired AskedFor(const Release& release, const std::string& name, const HelmRele
   }
   // Nothing else has Flux uninstall a release whose name and namespaces stay.
   desired.uninstalls_first = object.uninstall_failed && object.installed == object.asked;
+  desired.gave_up = object.stalled && !desired.uninstalls_first &&
+                    !(object.has_retries && release.Status() != HelmStatus::kDeployed);
   return desired.uninstalls_first ? With(desired, Intent::kReinstall, "the name of its chart has changed")
                                   : With(desired, Intent::kWanted);
 }
@@ -92,27 +93,30 @@ HelmRelease ToHelmRelease(const json& object) {
   for (const json& each : At(object, "/status/history")) {
     if (Number(each, "/version") > Number(*latest, "/version")) latest = &each;
   }
-  return {.fault = TypeFault(object, {{"/spec", Type::object},
-                                      {"/spec/suspend", Type::boolean},
-                                      {"/spec/releaseName", Type::string},
-                                      {"/spec/targetNamespace", Type::string},
-                                      {"/spec/storageNamespace", Type::string}}),
-          .asked = {{FirstOf({Text(object, "/spec/storageNamespace"), ns}),
-                     Shortened(FirstOf(
-                         {Text(object, "/spec/releaseName"), target.empty() ? name : target + "-" + name}))},
-                    FirstOf({target, ns})},
-          .installed = {{Text(object, "/status/storageNamespace"), Text(*latest, "/name")},
-                        Text(*latest, "/namespace")},
-          // A chart from Git or a bucket has the version that it has.
-          .version =
-              Text(chart, "/sourceRef/kind") == "HelmRepository" ? ExactVersion(Text(chart, "/version")) : "",
-          .suspended = Flag(object, "/spec/suspend"),
-          .terminating = IsTerminating(object),
-          .working = Reports(object, "Ready", "Unknown", "Progressing"),
-          .failing = Reports(object, "Ready", "False"),
-          .stalled = Reports(object, "Stalled", "True"),
-          .uninstall_failed = Reports(object, "Released", "False", "UninstallFailed"),
-          .has_retries = HasRetries(object)};
+  return {
+      .fault = TypeFault(object, {{"/spec", Type::object},
+                                  {"/spec/suspend", Type::boolean},
+                                  {"/spec/releaseName", Type::string},
+                                  {"/spec/targetNamespace", Type::string},
+                                  {"/spec/storageNamespace", Type::string}}),
+      .asked = {{FirstOf({Text(object, "/spec/storageNamespace"), ns}),
+                 Shortened(FirstOf(
+                     {Text(object, "/spec/releaseName"), target.empty() ? name : target + "-" + name}))},
+                FirstOf({target, ns})},
+      .installed = {{Text(object, "/status/storageNamespace"), Text(*latest, "/name")},
+                    Text(*latest, "/namespace")},
+      // A chart from Git or a bucket has the version that it has.
+      .version =
+          Text(chart, "/sourceRef/kind") == "HelmRepository" ? ExactVersion(Text(chart, "/version")) : "",
+      .suspended = Flag(object, "/spec/suspend"),
+      .terminating = IsTerminating(object),
+      .working = Reports(object, "Ready", "Unknown", "Progressing"),
+      .failing = Reports(object, "Ready", "False"),
+      // When the change that it uninstalled for is undone, Flux has nothing to do, and goes on reporting that
+      // failure.
+      .stalled = Reports(object, "Stalled", "True") || Reports(object, "Ready", "False", "UninstallFailed"),
+      .uninstall_failed = Reports(object, "Released", "False", "UninstallFailed"),
+      .has_retries = HasRetries(object)};
 }
 
 Desired Describe(const Release& release, const Items<HelmRelease>& objects) {
@@ -132,6 +136,7 @@ Desired Describe(const Release& release, const Items<HelmRelease>& objects) {
   Desired desired = core::ChooseAnswer(std::move(answers));
   if (uninstalls && desired.intent == Intent::kWanted) {
     desired.uninstalls_first = true;
+    desired.gave_up = false;
     desired.why = "another HelmRelease, which had it before, uninstalls it";
   }
   return desired;

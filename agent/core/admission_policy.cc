@@ -2,6 +2,7 @@
 
 #include "agent/core/classify.h"
 #include "agent/core/consent.h"
+#include "agent/core/holds.h"
 #include "agent/core/ledger.h"
 
 namespace belay::core {
@@ -22,6 +23,10 @@ class ReleasePlanner {
     const Contents& contents = newest == nullptr || release_.tracking ? listed : newest->record.contents;
     if (release_.level != Level::kObserved) {
       Show(contents);
+      // A refused uninstall can outlast the records that are let go.
+      if (newest == nullptr && !release_.revisions.empty() &&
+          (!snapshot.refused_users.empty() || WasLetGoWhileHeld(release_)))
+        Show(release_.revisions.back().record.contents);
       // Until a revision is deployed, what it drops is still there, for the uninstall of an older one to
       // delete.
       for (const Revision& revision : release_.revisions) {

@@ -137,10 +137,13 @@ Verdict AdmitMember(const ReleaseSnapshot& snapshot, const LiveData& live, const
   if (!as_hook.allowed() || request.verb != Verb::kDelete) return as_hook;
 
   // Comes before break-glass: the annotation allows deleting one object, and this is an uninstall.
-  if ((object.mark == release.mark() || request.by_helm) && FollowsRefusal(snapshot, request.by_belay) &&
-      attempts.TakeObjectDelete(object.ref, snapshot.now)) {
+  if (FollowsRefusal(snapshot, request.by_belay) &&
+      (attempts.TakeRetry(object, snapshot.now) || ((object.mark == release.mark() || request.by_helm) &&
+                                                    attempts.TakeObjectDelete(object, snapshot.now)))) {
     return RefuseRestOfUninstall(snapshot);
   }
+  if (request.by_helm && object.mark == release.mark() && WasJustLetGo(release, snapshot.now))
+    return RefuseRestOfUninstall(snapshot);
   if (request.by_helm) {
     if (Verdict left = AdmitHelmDelete(snapshot, object); !left.allowed()) return left;
   }
@@ -205,7 +208,8 @@ Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& bef
 
 Verdict AdmitRecordDelete(const ReleaseSnapshot& snapshot, const RecordDelete& request,
                           RefusedUninstalls& attempts) {
-  if (request.record.allow_delete || !FollowsRefusal(snapshot, request.by_belay)) return {};
+  // Helm's purge has no precondition, and a let-go must not be counted as the end of an attempt.
+  if (request.record.allow_delete || request.by_belay || !FollowsRefusal(snapshot, false)) return {};
   // An uninstall purges only once the objects are gone. Before that, it is an upgrade that prunes its
   // history.
   const Revision* base = snapshot.release->Deployed();

@@ -102,7 +102,8 @@ Diagnosis Disagree(const ReleaseSnapshot& snapshot) {
     return {.problem = fmt::format("{} wants chart version {}, and revision {} has {}", engine,
                                    desired.version, newest->record.revision, newest->record.chart_version)};
   }
-  return {.problem = desired.gave_up ? engine + " has given up on " + desired.source : ""};
+  if (!desired.gave_up) return {};
+  return {.problem = engine + " has given up on " + desired.source, .remedy = desired.way_on};
 }
 
 Diagnosis Assess(const ReleaseSnapshot& snapshot) {
@@ -137,7 +138,9 @@ Objection EngineObjection(const ReleaseSnapshot& snapshot, Command command, int 
             true};
   }
   if (command == Command::kLetGo) {
-    return {fmt::format("{} still wants it, and will install it over its objects.", desired.engine)};
+    return {fmt::format(
+        "{} still wants it, and will install it over its objects, with any generated password made anew.",
+        desired.engine)};
   }
   // Applying the present revision again only brings back what the engine put there.
   const Revision* newest = release.Newest();

@@ -43,6 +43,7 @@ void HelmRuns::Expire(const Release& release, Time now) {
     if (own == nullptr || own->record.install != run.install) return !recent;
     const HelmStatus status = own->record.status;
     if (!run.uninstall) return HasSecret(*own) ? !IsPending(status) : !recent;
+    if (WasJustLetGo(release, now)) return !recent;
     return !HasSecret(*own) || status == HelmStatus::kUninstalled ||
            (status != HelmStatus::kUninstalling && !recent);
   });

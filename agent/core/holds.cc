@@ -108,7 +108,8 @@ class HoldReader {
     }
     const std::string outlook =
         next->ns == release_.mark().ns
-            ? "The new release adopts what it renders under the same name, and renders random values anew"
+            ? "The new release adopts what it renders under the same name, and makes generated passwords "
+              "anew, so pin those in its values first"
             : "Claims cannot change namespace: the old ones stay, and the new release starts with empty ones";
     return Say(
         fmt::format("{}. Undo that change, or keep the objects with the command below. {}", problem, outlook),

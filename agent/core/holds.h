@@ -27,6 +27,11 @@ WayRound ChooseWayRound(const ReleaseSnapshot& snapshot);
 // Whether the engine wants the release, is trying to remove it all the same, and may not.
 bool IsRemovingByTheWay(const ReleaseSnapshot& snapshot);
 
+// Its engine may have been in the middle of another uninstall then.
+inline bool WasLetGoWhileHeld(const Release& release) {
+  return release.removal && release.removal->let_go && release.binding && release.binding->refused;
+}
+
 struct Hold {
   Time since{};
   std::string problem;

@@ -398,7 +398,9 @@ bool EverListed(const Release& release, const ObjectRef& ref) {
                                     [&](const FormerObject& object) { return SameObject(object.ref, ref); });
   ForEachCurrent(
       release, [&](const ManifestObject& object, Origin) { listed = listed || SameObject(object.ref, ref); });
-  return listed;
+  // Its records may have just been let go.
+  return listed ||
+         (!release.revisions.empty() && release.revisions.back().record.contents.FindObject(ref) != nullptr);
 }
 
 }  // namespace belay::core

@@ -1,9 +1,15 @@
 #include "agent/core/membership.h"
 
+#include "agent/core/marks.h"
 #include "agent/core/policy_parameter.h"
 
 namespace belay::core {
 namespace {
+
+// Its records describe another release's objects, as after a backup was restored to another namespace.
+bool IsCopy(const Release& release) {
+  return release.mark().ns.empty() && MarkAskedFor(release) != release.key;
+}
 
 // The entry of the claim to which a volume is bound.
 const DataObject* BoundClaim(const Release& release, const LiveObject& volume) {
@@ -82,7 +88,8 @@ std::set<std::string> NamespacesWithData(const Release& release, const LiveData&
   // Claims that were never traced to it may be its own, unless the namespace has been made anew since.
   const bool may_have_claims = home != nullptr && !home->claims.empty() && !release.revisions.empty() &&
                                !IsFromEarlierNamespace(release.revisions.back(), home->uid);
-  if (!release.tracking && (release.HasRecords() || may_have_claims)) namespaces.insert(release.key.ns);
+  if (!release.tracking && !IsCopy(release) && (release.HasRecords() || may_have_claims))
+    namespaces.insert(release.key.ns);
   for (const DataObject& data : release.ledger.data) {
     if (IsClaim(data.ref) && data.existence == Existence::kLive &&
         !(release.tracking && IsListed(data.origin)))
@@ -101,7 +108,7 @@ std::set<std::string> NamespacesWithData(const Release& release, const LiveData&
 
 std::set<std::string> NamespacesInUse(const Release& release) {
   std::set<std::string> namespaces;
-  if (release.level == Level::kObserved || !release.IsInstalled()) return namespaces;
+  if (release.level == Level::kObserved || !release.IsInstalled() || IsCopy(release)) return namespaces;
   for (const Sighting& seen : release.ledger.sightings) namespaces.insert(seen.ref.ns);
   if (!release.tracking) {
     namespaces.insert(release.key.ns);

@@ -1,11 +1,18 @@
 #include "agent/core/refused_uninstalls.h"
+#include "agent/model/containers.h"
 
 namespace belay::core {
 namespace {
 
 constexpr std::size_t kMaxAttempts = 64;
+constexpr Seconds kTimeForRetry{1};
 
 }  // namespace
+
+bool WasJustLetGo(const Release& release, Time now) {
+  return release.removal && release.removal->authority.kind == Authority::Kind::kLetGo &&
+         now - release.removal->began <= kAttemptQuietPeriod;
+}
 
 void RefusedUninstalls::StatusRefused(const Record& written, Time now) {
   const bool finishing = written.status == HelmStatus::kUninstalled;
@@ -52,10 +59,18 @@ bool RefusedUninstalls::Awaits(const ObjectRef& ref) const {
   return std::ranges::any_of(attempts_, [&](const Attempt& each) { return each.objects_left.Contains(ref); });
 }
 
-bool RefusedUninstalls::TakeObjectDelete(const ObjectRef& ref, Time now) {
+bool RefusedUninstalls::TakeRetry(const LiveObject& object, Time now) {
+  const std::string* version = FindOrNull(just_refused_, object.uid);
+  return version != nullptr && *version != object.resource_version && now - last_refused_ <= kTimeForRetry &&
+         just_refused_.erase(object.uid) > 0;
+}
+
+bool RefusedUninstalls::TakeObjectDelete(const LiveObject& object, Time now) {
   if (Idle(now)) return false;
   for (Attempt& attempt : attempts_) {
-    if (!attempt.objects_left.Erase(ref)) continue;
+    if (!attempt.objects_left.Erase(object.ref)) continue;
+    just_refused_[object.uid] = object.resource_version;
+    last_refused_ = now;
     attempt.delete_refused = true;
     attempt.last_request = now;
     return true;
@@ -88,6 +103,7 @@ bool RefusedUninstalls::TakeSupersede(Time now) {
 }
 
 bool RefusedUninstalls::Idle(Time now) {
+  if (now - last_refused_ > kTimeForRetry) just_refused_.clear();
   std::erase_if(attempts_, [&](const Attempt& attempt) {
     return now - attempt.last_request > kAttemptQuietPeriod ||
            (attempt.delete_refused && attempt.objects_left.empty());

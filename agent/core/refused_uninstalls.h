@@ -4,12 +4,15 @@
 #pragma once
 
 #include "agent/model/common.h"
-#include "agent/model/record.h"
+#include "agent/model/release.h"
 
 namespace belay::core {
 
 // Helm sends an attempt's requests back to back; this leaves room for a throttled client.
 inline constexpr Seconds kAttemptQuietPeriod{30};
+
+// A Helm that read its records before they went may still be at work on its uninstall.
+bool WasJustLetGo(const Release& release, Time now);
 
 // The open attempts on one release. Each Take method says whether the request is an attempt's, and counts it.
 class RefusedUninstalls {
@@ -27,7 +30,9 @@ class RefusedUninstalls {
   // Whether an attempt has yet to delete this.
   bool Awaits(const ObjectRef& ref) const;
 
-  bool TakeObjectDelete(const ObjectRef& ref, Time now);
+  bool TakeObjectDelete(const LiveObject& object, Time now);
+  // The API server asks about a refused delete once more if the object has changed meanwhile.
+  bool TakeRetry(const LiveObject& object, Time now);
   bool TakeHookRequest(const Hook& hook, Time now);
   bool TakePurge(Time now);
   // With --keep-history, Helm 4 ends by superseding the deployed record.
@@ -49,6 +54,8 @@ class RefusedUninstalls {
   std::vector<Attempt>::iterator Unhindered(Time now);
 
   std::vector<Attempt> attempts_;
+  std::map<std::string, std::string> just_refused_;  // UID to resourceVersion.
+  Time last_refused_{};
 };
 
 }  // namespace belay::core

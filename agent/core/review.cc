@@ -4,6 +4,7 @@
 #include "agent/core/classify.h"
 #include "agent/core/failed_install.h"
 #include "agent/core/holds.h"
+#include "agent/core/ledger.h"
 #include "agent/core/tracked.h"
 #include "agent/core/transition.h"
 
@@ -111,7 +112,10 @@ class Reviewer {
       refs = ObjectsOfFailedInstall(release, t_.now).value_or(refs);
     } else if (Object() != nullptr) {
       const LiveObject& object = Object()->object;
-      if (IsCrd(object.ref) ? IsBeingPruned(release, object.ref) : pending_.afresh && MayBeTiedToNode(object))
+      const bool cleans_up =
+          release.removal && release.removal->authority.kind == Authority::Kind::kFailedInstall;
+      if (IsCrd(object.ref) ? cleans_up || IsBeingPruned(release, object.ref)
+                            : pending_.afresh && MayBeTiedToNode(object))
         refs.push_back(object.ref);
       if (pending_.afresh) Append(refs, ResourcesIn(release, *t_.state.cluster->live, object));
       const DataObject* claim =
@@ -212,7 +216,14 @@ class Reviewer {
 
   bool IsByHelm() const {
     return Object() != nullptr && Object()->verb == Verb::kDelete && !review_.by_belay && !review_.dry_run &&
-           t_.state.runs.Deletes(review_.user, Object()->object.ref);
+           (t_.state.runs.Deletes(review_.user, Object()->object.ref) || IsByHeldEngine());
+  }
+
+  // No webhook sees the write that begins an uninstall once the record has gone.
+  bool IsByHeldEngine() const {
+    const Release& release = t_.release();
+    return WasJustLetGo(release, t_.now) && WasLetGoWhileHeld(release) &&
+           release.binding->refused->who == review_.user && EverListed(release, Object()->object.ref);
   }
 
   Verdict Judge(const ReleaseSnapshot& snapshot, RefusedUninstalls& attempts) const {

@@ -78,6 +78,7 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
 
     v1::Plan plan;
     WaitForEngine(plan);
+    WarnOfTargetNamespace(plan);
     plan.set_summary(
         fmt::format("permit {} {}", objects.empty() ? "the removal of" : "deletions from", key_));
     AddStep(plan,
@@ -132,6 +133,19 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
 
  private:
   static std::string InWords(Seconds length) { return absl::FormatDuration(absl::FromChrono(length)); }
+
+  void WarnOfTargetNamespace(v1::Plan& plan) const {
+    const std::string target = context_.inventory.Known(key_)->mark().ns;
+    const auto is_home = [&](const PermitObject& each) {
+      return each.kind == "Namespace" && each.name == key_.ns;
+    };
+    if (target != key_.ns && std::ranges::any_of(permit_.objects, is_home)) {
+      plan.add_warnings(
+          fmt::format("Deleting namespace {} ends the release, so its engine may then delete its objects in "
+                      "{} too, but for its data.",
+                      key_.ns, target));
+    }
+  }
 
   // An engine that has been refused for a while pauses for longer and longer.
   void WaitForEngine(v1::Plan& plan) {

@@ -3,6 +3,7 @@
 
 #include "agent/base/status.h"
 #include "agent/base/time.h"
+#include "agent/core/holds.h"
 #include "agent/runtime/inventory.h"
 
 namespace belay::runtime {
@@ -224,7 +225,7 @@ bool Inventory::Publish(const ReleaseKey& key, const core::ReleaseState& state) 
     changed_.NotifyAll();
   }
   helm_at_work_.erase(key);
-  if (!state.runs.empty()) helm_at_work_.insert(key);
+  if (!state.runs.empty() || core::WasLetGoWhileHeld(*state.release)) helm_at_work_.insert(key);
   unsaved_.erase(key);
   if (state.commit.failing) unsaved_.insert(key);
   if (cluster_->journal_failing == unsaved_.empty()) {

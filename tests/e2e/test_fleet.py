@@ -220,7 +220,7 @@ def test_an_upstream_that_cannot_be_reached_is_never_consent(deploy, upstream, l
         link.stall()
         assert_held(release)
         link.cut()
-        assert "cannot tell what Fleet wants" in await_listed(belay, release, "unknown")["problem"]
+        assert "belay cannot tell what it wants" in await_listed(belay, release, "unknown")["problem"]
         assert agent.metrics()[UNREADABLE] == 1
         assert "what Fleet wants is unknown" in agent.log
         assert_held(release)

@@ -1,5 +1,7 @@
 """The Flux adapter. The tests write the HelmReleases, and run Helm as test_real_flux.py saw Flux do."""
 
+import contextlib
+
 import pytest
 
 from harness.belay import assert_refused, policy_entries
@@ -100,6 +102,30 @@ def test_a_new_chart_name_gets_past_its_uninstall(deploy, release, belay):
     release.await_statuses({1: "deployed"})
     release.upgrade(message="second")
     assert release.identity() == before
+
+
+def test_a_helm_release_that_takes_over_gets_the_old_one_past_its_uninstall(deploy, release, kube, belay):
+    old = deploy(release, pvc=True)
+    kube.create(HELM_RELEASE, release.ns, "a-next", {"spec": {"releaseName": release.name}})
+    kube.patch(*old.address, {"metadata": {"finalizers": ["finalizers.fluxcd.io"]}})
+    kube.delete(*old.address)
+    eventually(lambda: belay.status(release)["state"] == "held")
+    release.uninstall(expect=1)
+    eventually(lambda: not release.secrets())
+    kube.patch(*old.address, {"metadata": {"finalizers": []}})
+    release.await_statuses({1: "deployed"})
+
+
+@pytest.mark.parametrize("renamed", [True, False], ids=["handed-over", "let-go"])
+def test_an_uninstall_that_read_the_records_before_a_let_go_deletes_nothing(deploy, release, kube, belay, renamed):
+    source = deploy(release, pvc=True)
+    kube.patch(*source.address, {"spec": {"releaseName": "next"}})
+    release.uninstall(expect=1)
+    belay.on(release, "let-go", "--yes", *(["--to", "next"] if renamed else []))
+    # Its write of the record finds none, and its deletes follow.
+    with contextlib.suppress(ApiError):
+        kube.delete(*release.deployment)
+    assert kube.is_live(*release.deployment)
 
 
 def hook_refusal(release):

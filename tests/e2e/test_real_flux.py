@@ -169,3 +169,27 @@ def test_a_release_in_another_namespace_is_guarded(agent, flux, release, kube, b
     belay.permit(release)
     eventually(lambda: not kube.get(HELM_RELEASE, release.ns, release.name), PATIENCE)
     eventually(lambda: not kube.get(*objects.claim))
+
+
+def test_another_helm_release_takes_the_release_over(agent, flux, release, kube, belay):
+    deploy(flux, release.name, DATA)
+    agent.await_protected(release)
+    before = release.identity()
+    deploy(flux, "a-next", DATA, releaseName=release.name)
+    kube.delete(HELM_RELEASE, release.ns, release.name)
+    eventually(lambda: not kube.get(HELM_RELEASE, release.ns, release.name), PATIENCE)
+    deploy(flux, "a-next", {**DATA, "message": "second"}, releaseName=release.name)
+    assert release.is_deployed("second") and release.identity() == before
+
+
+def test_a_rename_that_is_undone_ends_with_the_advised_command(agent, flux, release, belay):
+    deploy(flux, release.name, DATA)
+    agent.await_protected(release)
+    before = release.identity()
+    flux.ask(release.name, DATA, releaseName="other")
+    eventually(lambda: belay.refusals(release), PATIENCE)
+    flux.ask(release.name, DATA, releaseName=None)
+    belay.follow(eventually(lambda: (status := belay.status(release))["engine"]["intent"] == "wanted" and status["remedy"]))
+    eventually(lambda: flux.is_ready(release.name), PATIENCE)
+    assert release.identity() == before
+    belay.await_status(release, state="healthy", problem="")

@@ -119,8 +119,11 @@ def test_only_the_profile_decides(deploy, release, belay, kind):
     deployment = deploy(release, kind=kind)
     assert belay.status(release)["level"] == "Managed"
     deployment.withdraw()
-    assert_held(release)
+    release.uninstall(expect=1)
+    eventually(lambda: not release.secrets())
+    assert release.message() == "first"
     deployment.delete()
+    release.await_statuses({1: "deployed"})
     assert_uninstalls(release)
     assert belay.events(release, "removal")[0]["why"] == "Sveltos no longer wants it"
 
@@ -230,30 +233,6 @@ def test_the_agent_takes_up_new_credentials(deploy, managed, release, agent, kub
     assert users == {f"system:serviceaccount:default:{managed.account}"}
 
 
-# These two end the module's agent.
-
-
-def test_the_agent_ends_when_its_cluster_moves(managed, agent, cluster):
-    link = Link(cluster)
-    managed.renew_credentials(server=link.url)
-    assert agent.process.finish() == 1
-    assert "another Secret, server or authority" in agent.log
-    link.close()
-
-
-def test_a_cluster_api_cluster_is_guarded_too(crds, new_agent, cluster, kube, release, belay):
-    managed = ManagedCluster(kube, cluster, kube, capi=True)
-    new_agent(*managed.flags)
-    deployment = Deployment(managed, release)
-    release.install()
-    await_listed(belay, release, "wanted")
-    await_guarded(kube)
-    assert_held(release)
-    kube.patch(*managed.object, {"metadata": {"labels": {"tenant": "another"}}})
-    deployment.withdraw()
-    assert_uninstalls(release)
-
-
 @pytest.mark.parametrize("pvc", [True, False], ids=["protected", "managed"])
 def test_a_deleted_summary_gets_past_its_uninstall(deploy, release, kube, belay, pvc):
     deployment = deploy(release, {"pvc": pvc, "password": True})
@@ -296,3 +275,27 @@ def test_plain_objects_are_guarded_like_a_release(managed, agent, release, kube,
     belay.follow(belay.await_hold(tracked, "Sveltos")["remedy"])
     assert not kube.list(CLAIM, ns, labelSelector=f"projectsveltos.io/reason={feature}")
     assert kube.is_live(*settings) and kube.refusal(*data)
+
+
+# These two end the module's agent.
+
+
+def test_the_agent_ends_when_its_cluster_moves(managed, agent, cluster):
+    link = Link(cluster)
+    managed.renew_credentials(server=link.url)
+    assert agent.process.finish() == 1
+    assert "another Secret, server or authority" in agent.log
+    link.close()
+
+
+def test_a_cluster_api_cluster_is_guarded_too(crds, new_agent, cluster, kube, release, belay):
+    managed = ManagedCluster(kube, cluster, kube, capi=True)
+    new_agent(*managed.flags)
+    deployment = Deployment(managed, release)
+    release.install()
+    await_listed(belay, release, "wanted")
+    await_guarded(kube)
+    assert_held(release)
+    kube.patch(*managed.object, {"metadata": {"labels": {"tenant": "another"}}})
+    deployment.withdraw()
+    assert_uninstalls(release)

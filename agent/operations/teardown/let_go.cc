@@ -53,6 +53,11 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     }
     if (!release.HasRecords() && !release.removal)
       AddStep(plan, "note that its records are meant to be gone");
+    if (const Desired& desired = snapshot_.desired; desired.successor && !spec_.has_to()) {
+      plan.add_warnings(
+          fmt::format("{} then installs {}, which renders its random values anew. That can change passwords.",
+                      desired.engine, *desired.successor));
+    }
     if (release.Status() == HelmStatus::kUninstalling) {
       plan.add_warnings(
           "An uninstall has begun, and a delete hook that it started can still run. `belay recover` stops "

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: {{ .Values.claimName | default (print .Release.Name "-data") }}
+  name: {{ if .Values.claimName }}{{ .Values.claimName }}{{ else }}{{ .Release.Name }}-data{{ end }}
   {{- if .Values.keep }}
   annotations: {helm.sh/resource-policy: keep}
   {{- end }}

@@ -66,8 +66,11 @@ std::optional<core::Review> ToRecordReview(const Review& review, const runtime::
     return core::Review{core::review::DeleteRecord{before(), IsCascading(review)}};
 
   // Annotating a stuck record, for break-glass say, begins nothing. Nor does superseding one, but after a
-  // refusal.
-  const bool supersedes = kube::Label(review.after, "status") == "superseded";
+  // refusal, or where no revision follows it for an engine.
+  const std::shared_ptr<const Release> known = inventory.Known(key);
+  const bool is_last =
+      known->binding && known->Newest() != nullptr && known->Newest()->record.revision == version.revision;
+  const bool supersedes = kube::Label(review.after, "status") == "superseded" && !is_last;
   if (review.verb == Verb::kUpdate &&
       (review.same_data || (supersedes && inventory.Get(key).refused_users.empty())))
     return std::nullopt;

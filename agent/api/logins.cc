@@ -137,7 +137,7 @@ absl::StatusOr<kube::Identity> Logins::Redeem(const std::string& token) {
   if (created < Now() - kSessionLength) return refuse(Unavailable("it has expired, by the agent's clock"));
   DeleteOlderThan(created - kSessionLength).IgnoreError();
 
-  const kube::Identity identity = kube::ToIdentity(At(*login, "/spec"));
+  kube::Identity identity = kube::ToIdentity(At(*login, "/spec"));
   const MutexLock lock(mutex_);
   // Whoever loses a session logs in again.
   if (sessions_.size() >= kMostSessions) sessions_.erase(sessions_.begin());

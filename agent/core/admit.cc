@@ -169,6 +169,11 @@ Verdict AdmitRecordUpdate(const ReleaseSnapshot& snapshot, const LiveObject& bef
                           RefusedUninstalls& attempts, bool by_belay, bool cleans_up) {
   const Release& release = *snapshot.release;
   const Revision* newest = release.Newest();
+  // An install with --replace that found no records, because they were set aside, and has now found them
+  // back.
+  if (release.binding && written.status == HelmStatus::kSuperseded && before.status_label == "deployed" &&
+      written.description == "superseded by new release")
+    return Refuse(release, Reason::kInstallsOver);
   if (!IsUninstall(written.status)) {
     // An upgrade or a rollback supersedes too, but under a pending revision of its own.
     const Revision* deployed = release.Deployed();

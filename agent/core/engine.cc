@@ -109,7 +109,7 @@ Diagnosis Disagree(const ReleaseSnapshot& snapshot) {
 Diagnosis Assess(const ReleaseSnapshot& snapshot) {
   Diagnosis own = Diagnose(snapshot);
   if (snapshot.desired.engine.empty()) return own;
-  const Diagnosis engine = Disagree(snapshot);
+  Diagnosis engine = Disagree(snapshot);
   if (engine.problem.empty()) return own;
   if (snapshot.release->tracking) return engine;
   // A failed release needs no mending, and its own remedy is one that the engine's wish rules out.

@@ -80,6 +80,8 @@ std::string Grounds(const Denial& denial) {
       return fmt::format(
           "{} still needs it{}. To see that release, which must go first, run: belay status {}",
           OwnerOf(denial), KeepAdvice(denial), target);
+    case kInstallsOver:
+      return "it is deployed, and an install would make its generated passwords anew. Upgrade it instead";
     case kIsData:
       return "it is data of " + OwnerOf(denial) + KeepAdvice(denial) + ObjectPermitAdvice(denial);
     case kHoldsData:
@@ -105,6 +107,8 @@ std::string ActionOf(const Denial& denial) {
     case kDropsData:
     case kRecyclesData:
       return "store a new revision of " + OwnerOf(denial);
+    case kInstallsOver:
+      return "install over " + OwnerOf(denial);
     case kCascade:
       return "remove what belongs to " + OwnerOf(denial);
     case kOutOfOrder:

@@ -17,6 +17,7 @@ struct Denial {
     kRecyclesData,
     kMarkedKeep,  // Only a permit that names it will do.
     kStillNeeded,
+    kInstallsOver,
     // Helm is told that these two are not found, so that it finishes without them.
     kAdopted,
     kKept,

@@ -95,7 +95,7 @@ struct LiveData {
   std::map<ReleaseKey, ReleaseKey> mark_owners;
 
   // The release whose objects bear `mark`.
-  const ReleaseKey& OwnerOf(const ReleaseKey& mark) const {
+  ReleaseKey OwnerOf(const ReleaseKey& mark) const {
     const ReleaseKey* owner = FindOrNull(mark_owners, mark);
     return owner == nullptr ? mark : *owner;
   }

@@ -38,10 +38,10 @@ absl::Status BlockInstall(const kube::Client& client, const Record& owner) {
   const json metadata = {{"name", helm::RecordName(key.name, 1)},
                          {"labels", {{"app.kubernetes.io/managed-by", "belay"}}},
                          {"ownerReferences", json::array({reference})}};
-  const absl::Status status = client
-                                  .Create(runtime::Secrets(key.ns),
-                                          {{"apiVersion", "v1"}, {"kind", "Secret"}, {"metadata", metadata}})
-                                  .status();
+  absl::Status status = client
+                            .Create(runtime::Secrets(key.ns),
+                                    {{"apiVersion", "v1"}, {"kind", "Secret"}, {"metadata", metadata}})
+                            .status();
   if (!absl::IsAlreadyExists(status)) return status;
   // An earlier one's owner may be about to be pruned.
   BELAY_ASSIGN_OR_RETURN(json known, client.Get(runtime::RecordTarget(key, 1)));

@@ -20,6 +20,7 @@ from harness.engines import (
     stamp,
 )
 from harness.helm import encode_record
+from harness.kube import ApiError
 from harness.process import eventually
 from harness.sveltos import CAPI_CLUSTER, CLUSTER_PROFILE, PROFILE, SUMMARY, SVELTOS_CLUSTER, ManagedCluster, release_of_profile
 
@@ -246,6 +247,9 @@ def test_a_deleted_summary_gets_past_its_uninstall(deploy, release, kube, belay,
 
     deployment.finish_withdrawal(summary)
     release.await_statuses({1: "superseded", 2: "deployed"})
+    # An install with --replace that began a moment earlier goes on with this write.
+    with pytest.raises(ApiError, match="belay refused to install over"):
+        release.edit_record(2, lambda record: record["info"].update(status="superseded", description="superseded by new release"))
     release.upgrade(message="third")
     assert release.identity() == before
     belay.await_status(release, state="healthy", revision=3)

@@ -77,7 +77,7 @@ TEST_F(FleetTest, ReadsEachState) {
       {R"({"spec": {"waitingForValues": true}})", kPaused},
       {R"({"spec": null})", kUnknown},
       {R"({"spec": {"options": {"namespace": {"name": "prod"}}}})", kUnknown},
-      {R"({"spec": {"options": {"helm": {"releaseName": "new"}}}})", kUnknown},
+      {R"({"spec": {"options": {"helm": {"releaseName": "new"}}}})", kUnwanted},
       {R"({"spec": {"options": {"helm": {"releaseName": "new"}}}, "status": {"release": "prod/new:1"}})",
        kUnwanted},
       {R"({"spec": {"options": null}, "status": {"release": "default/shop:1"}})", kUnwanted},

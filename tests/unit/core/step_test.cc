@@ -45,6 +45,7 @@ class Steps : public testing::Test, public Story {
   void FinishReads() {
     if (Take<effect::ReadRules>()) Send(input::RulesRead{});
     if (const auto read = Take<effect::ReadSource>()) Send(input::SourceRead{read->id, std::nullopt});
+    while (const auto read = Take<effect::ReadObjects>()) Send(input::ObjectsRead{read->id});
   }
   void RunOutOfTimeToRead() {
     const effect::SetTimer timer = Take<effect::SetTimer>().value();

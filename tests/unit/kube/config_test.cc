@@ -211,8 +211,7 @@ printf '{"kind":"ExecCredential","apiVersion":"v","status":{"token":"%s","expira
 }
 
 TEST_F(KubeconfigFiles, APluginsFailureIsExplainedWithoutItsOutput) {
-  EXPECT_THAT(Message(FromPlugin("echo log in first >&2; exit 4").status()),
-              HasSubstr("status 4: log in first"));
+  EXPECT_EQ(Message(FromPlugin("echo hunter2; exit 4").status()), "exec plugin sh: exit status 4");
   EXPECT_EQ(Message(FromPlugin("echo hunter2").status()),
             "exec plugin sh: it printed no ExecCredential of v");
   EXPECT_THAT(Message(FromPlugin(R"(echo '{"kind":"ExecCredential","apiVersion":"v"}')").status()),

@@ -189,7 +189,7 @@ def await_guarded(kube, resource="configmaps"):
 
     def shown():
         webhooks = kube.get("MutatingWebhookConfiguration", None, "belay")["webhooks"]
-        rules = [rule for each in webhooks if each["name"].startswith("objects") for rule in each["rules"]]
+        rules = [rule for each in webhooks if each["name"].startswith("objects") for rule in each.get("rules", [])]
         return any(resource in rule["resources"] for rule in rules)
 
     eventually(shown)

@@ -267,7 +267,9 @@ def test_a_volume_that_was_deleted_first_stays_with_the_hold_until_it_expires(ag
     assert row["held"] and agent.metrics()["belay_trash_held_volumes"] == 1
     old.assert_kept()
     assert old.policy() == "Delete"
-    old.await_erased()
+    await_gone(kube, old.address)
+    # Before HonorPVReclaimPolicy, Kubernetes never erased the disk of a volume that was being deleted.
+    old.await_erased() if int(kube.request("GET", "/version")["minor"]) > 30 else old.assert_kept()
 
 
 def test_unjudged_volumes_are_held_by_option(new_agent, installed, belay, kube, disk, ns):

@@ -61,8 +61,9 @@ bool RefusedUninstalls::Awaits(const ObjectRef& ref) const {
 
 bool RefusedUninstalls::TakeRetry(const LiveObject& object, Time now) {
   const std::string* version = FindOrNull(just_refused_, object.uid);
-  return version != nullptr && *version != object.resource_version && now - last_refused_ <= kTimeForRetry &&
-         just_refused_.erase(object.uid) > 0;
+  // That annotation is the change of a person who now deletes it by hand.
+  return !object.allow_delete && version != nullptr && *version != object.resource_version &&
+         now - last_refused_ <= kTimeForRetry && just_refused_.erase(object.uid) > 0;
 }
 
 bool RefusedUninstalls::TakeObjectDelete(const LiveObject& object, Time now) {

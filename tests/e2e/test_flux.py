@@ -73,7 +73,7 @@ def test_with_no_retries_left_the_status_names_the_command(deploy, release, kube
     assert release.statuses() == {1: "deployed", 2: "failed"}
 
 
-def test_a_new_release_name_is_consent_only_without_data(deploy, new_release, helm, kube, ns, belay):
+def test_a_new_release_name_is_consent_only_without_data(deploy, agent, new_release, helm, kube, ns, belay):
     plain, holder = new_release(), new_release()
     for release, pvc in ((plain, False), (holder, True)):
         kube.patch(*deploy(release, pvc=pvc).address, {"spec": {"releaseName": f"{release.name}-next"}})
@@ -85,7 +85,7 @@ def test_a_new_release_name_is_consent_only_without_data(deploy, new_release, he
     successor = Release(helm, kube, ns, f"{holder.name}-next")
     successor.install(pvc=True, claimName=holder.claim[2])
     assert kube.get(*holder.claim)["metadata"]["uid"] == uid
-    eventually(lambda: successor.name in kube.refusal(*holder.claim))
+    agent.await_protected(successor)
 
 
 def test_a_new_chart_name_gets_past_its_uninstall(deploy, release, belay):

@@ -244,6 +244,10 @@ def test_with_no_agent_a_provider_is_known_by_its_workloads(no_agent, installed,
 
 
 def test_with_no_agent_a_subcharts_crds_and_a_failed_revisions_objects_go(no_agent, plain, belay, kube):
+    # The CRDs that other tests have just left would pass for the subchart's too.
+    for name in (each["metadata"]["name"] for each in kube.list("CustomResourceDefinition")):
+        if name.endswith(".example.com"):
+            kube.patch("CustomResourceDefinition", None, name, {"metadata": {"annotations": {"helm.sh/hook": "test"}}})
     definition = new_crd()
     release = plain(config("a"))
 

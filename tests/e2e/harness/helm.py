@@ -130,13 +130,13 @@ class Release:
         config = self.kube.get("ConfigMap", self.ns, self.name)
         return config and config["data"]["message"]
 
-    def password(self):
+    def generated_password(self):
         secret = self.kube.get("Secret", self.ns, f"{self.name}-password")
         return secret and secret["data"]["password"]
 
     def identity(self):
         """What a reinstall would change."""
-        return {**self.uids(), "password": self.password()}
+        return {**self.uids(), "password": self.generated_password()}
 
     def is_deployed(self, message):
         statuses = {revision: secret["metadata"]["labels"]["status"] for revision, secret in self.secrets().items()}

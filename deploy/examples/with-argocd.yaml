@@ -6,7 +6,7 @@ argocd:
   # kubeconfigSecret: hub
   # clusterNames: [production, "https://production.example.com:6443"]
 features:
-  # Without it, a permitted Application that holds data stays until someone runs `belay delete`.
+  # Without it, a permitted Application whose objects must go in order stays until someone runs `belay delete`.
   unattended: true
 protectSelf: true
 journal:

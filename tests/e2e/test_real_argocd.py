@@ -1,4 +1,4 @@
-"""Argo CD's real programs. docs/argocd.md names the variables that turn these tests on."""
+"""Argo CD's real programs. docs/real-engines.md names the variables that turn these tests on."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Fleet's real agent, first without belay and then with it. docs/fleet.md says how to run these."""
+"""Fleet's real agent, first without belay and then with it. docs/real-engines.md says how to run these."""
 
 import time
 

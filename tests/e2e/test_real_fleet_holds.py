@@ -1,4 +1,4 @@
-"""Fleet's real agent and controller go on after belay has held them. docs/fleet.md says how to run these."""
+"""Fleet's real agent and controller go on after belay has held them. docs/real-engines.md says how to run these."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Flux's real helm-controller, without belay and with it. docs/flux.md says how to run these."""
+"""Flux's real helm-controller, without belay and with it. docs/real-engines.md says how to run these."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""k3s's real helm-controller and job script, without belay and with it. docs/k3s.md says how to run these."""
+"""k3s's real helm-controller and job script, without belay and with it. docs/real-engines.md says how to run these."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Sveltos's real addon-controller, first without belay and then with it. docs/sveltos.md says how to run these."""
+"""Sveltos's real addon-controller, first without belay and then with it. docs/real-engines.md says how to run these."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Sveltos's real addon-controller goes on after belay has held it. docs/sveltos.md says how to run these."""
+"""Sveltos's real addon-controller goes on after belay has held it. docs/real-engines.md says how to run these."""
 
 import pytest
 

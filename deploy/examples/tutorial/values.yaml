@@ -1,0 +1,1 @@
+image: busybox:1.37

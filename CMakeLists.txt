@@ -16,6 +16,7 @@ include(CTest)
 include(cmake/Toolchain.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/StaticLibraries.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(proto)

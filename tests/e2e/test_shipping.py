@@ -33,7 +33,7 @@ def packaged(tmp_path):
     """belay, unpacked from its Debian package."""
     run(["cpack", "--config", BELAY.parent / "CPackConfig.cmake", "-B", tmp_path / "package"])
     (package,) = (tmp_path / "package").glob("*.deb")
-    assert "libgrpc" in run(["dpkg-deb", "--field", package, "Depends"]).stdout
+    assert "libspdlog" in run(["dpkg-deb", "--field", package, "Depends"]).stdout
     run(["dpkg-deb", "--extract", package, tmp_path / "root"])
     shutil.rmtree(tmp_path / "package")
     return tmp_path / "root/usr/bin/belay"

@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/kube/proxy.h"
 
@@ -40,6 +41,17 @@ absl::StatusOr<Route> RouteTo(const Config& config) {
 }
 
 }  // namespace
+
+void TrustHostRoots(CURL* easy) {
+  if (const std::string file = GetEnv("SSL_CERT_FILE"); access(file.c_str(), R_OK) == 0) {
+    for (const CURLoption option : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO})
+      curl_easy_setopt(easy, option, file.c_str());
+  }
+  if (const std::string folders = GetEnv("SSL_CERT_DIR"); !folders.empty()) {
+    for (const CURLoption option : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH})
+      curl_easy_setopt(easy, option, folders.c_str());
+  }
+}
 
 absl::Status Transfer::Prepare(const Config& config, const Request& request, Attempt attempt, bool upgrade) {
   BELAY_ASSIGN_OR_RETURN(const Route route, RouteTo(config));
@@ -146,6 +158,7 @@ void Transfer::SetTls(const Config& config, const Credentials& credentials) {
     if (!pem.empty()) Set(option, &blob);
   };
   Set(CURLOPT_SSLVERSION, static_cast<long>(CURL_SSLVERSION_TLSv1_2));
+  TrustHostRoots(easy());
   if (config.insecure || !config.ca_pem.empty()) {
     Set(CURLOPT_CAINFO, nullptr);
     Set(CURLOPT_CAPATH, nullptr);

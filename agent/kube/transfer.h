@@ -8,6 +8,10 @@
 
 namespace belay::kube {
 
+// Has `easy` trust the authorities in SSL_CERT_FILE and SSL_CERT_DIR, as kubectl and Helm do. libcurl alone
+// looks only where Debian keeps them, so every handle needs this before its own settings.
+void TrustHostRoots(CURL* easy);
+
 class Transfer {
  public:
   // `request` must outlive the transfer if it has a body. With `upgrade` it only connects, and makes `head`.

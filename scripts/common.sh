@@ -37,6 +37,19 @@ job_count() {
   echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
 }
 
+# Prints belay's version, provided that the chart has the same, and RELEASE_TAG too if it is set.
+release_version() {
+  local version field
+  version=$(sed -nE 's/^project\(belay VERSION ([0-9.]+) .*/\1/p' "$root/CMakeLists.txt")
+  for field in version appVersion; do
+    grep -qxF "$field: $version" "$root/deploy/chart/Chart.yaml" ||
+      die "$field in deploy/chart/Chart.yaml must be $version, as in CMakeLists.txt"
+  done
+  [[ ${RELEASE_TAG:-v$version} == "v$version" ]] ||
+    die "the tag is $RELEASE_TAG, but the version in CMakeLists.txt and deploy/chart/Chart.yaml is $version"
+  echo "$version"
+}
+
 # configure_sanitized FOLDER SANITIZERS [CMAKE_ARGUMENT...]
 configure_sanitized() {
   cmake -S "$root" -B "$1" -G Ninja -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22 \

@@ -17,6 +17,7 @@ from harness.helm import Helm, Release
 from harness.kube import Cluster, Kube
 from harness.node import Node, obstacle
 from harness.process import eventually
+from harness.skips import pytest_terminal_summary  # pytest finds the hook here.
 
 LOG_LINES_SHOWN = 15
 

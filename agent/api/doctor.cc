@@ -103,16 +103,33 @@ class Doctor {
   void CheckGuard(bool has_policy) {
     const auto lease = kube::ReadLease(context_.client, kSystemNamespace, kLeaseName);
     const bool audit = lease.ok() && lease->annotations.contains(kAuditAnnotation);
+    const auto policy = has_policy ? admission::ProbePolicy(context_.client) : std::optional<std::string>();
+    // The webhook answers its probe even while it lets everything pass.
+    const bool broken_glass = !audit && (context_.in_agent() ? !context_.inventory.enforcing()
+                                                             : has_policy && policy.ok() && !*policy);
+    enforcing_ = !audit && !broken_glass;
     if (context_.in_agent()) {
-      Add("agent", audit ? kWarning : kOk,
-          audit ? "it is in audit mode, and refuses and repairs nothing" : "it is running");
+      Add("agent", enforcing_ ? kOk : kWarning,
+          enforcing_ ? "it is running"
+                     : fmt::format("it is {}, and refuses and repairs nothing",
+                                   audit ? "in audit mode" : "switched off by break-glass"));
     } else {
       Add("agent", lease.ok() ? kProblem : kWarning,
           lease.ok() ? "it is installed, and does not answer" : "none is installed");
     }
-    if (has_policy) CheckLayer("floor", admission::ProbePolicy(context_.client), lease.ok() && !audit);
+    if (has_policy) CheckLayer("floor", policy, lease.ok() && !audit);
     if (context_.policy_gaps) CheckPolicyGaps(context_.policy_gaps());
-    CheckLayer("webhook", admission::ProbeWebhook(context_.client), lease.ok());
+    if (const auto webhook = admission::ProbeWebhook(context_.client);
+        enforcing_ || !webhook.value_or(std::nullopt)) {
+      CheckLayer("webhook", webhook, lease.ok());
+    } else if (audit) {
+      Add("webhook", kWarning, "it answers, and in audit mode only reports what it would refuse");
+    } else {
+      Add("webhook", kProblem,
+          "it refuses nothing, because the ValidatingAdmissionPolicyBinding belay was deleted. To switch the "
+          "guard on "
+          "again, restart the agent: kubectl rollout restart deployment/belay -n belay-system");
+    }
     if (context_.autopilot) {
       Add("webhook", kWarning,
           "in Autopilot mode it is not shown volumes, nor what hooks create. So a claim that a hook's Job "
@@ -169,6 +186,7 @@ class Doctor {
 
   void CheckSelf() {
     if (context_.trash == nullptr) return;
+    if (!enforcing_) return Add("self", kWarning, "the guard is off, so removing belay needs no permit");
     const auto all = context_.inventory.AllKnown();
     const auto* own = FindIf(
         *all, [](const auto& release) { return core::IsOwnRelease(*release) && release->IsInstalled(); });
@@ -236,9 +254,13 @@ class Doctor {
     for (const ReleaseKey& key : Subjects()) {
       if (!request_.name().empty() || !context_.inventory.Known(key)->ledger.missing.empty())
         CheckObjects(context_, key).IgnoreError();
-      if (const core::Diagnosis found = core::Diagnose(context_.inventory.Get(key));
-          found.state == core::State::kDegraded)
+      const ReleaseSnapshot snapshot = context_.inventory.Get(key);
+      const core::Diagnosis found = core::Diagnose(snapshot);
+      if (found.state == core::State::kDegraded)
         Add("release", kProblem, fmt::format("{} is degraded: {}{}", key, found.problem, Advice(found)));
+      if (!core::HasEnded(found.state)) continue;
+      if (const core::Diagnosis left = Assess(context_, snapshot); !left.remedy.empty())
+        Add("release", kWarning, fmt::format("{}: {}{}", key, left.problem, Advice(left)));
     }
   }
 
@@ -256,6 +278,7 @@ class Doctor {
   const Caller& caller_;
   const v1::DiagnoseRequest& request_;
   v1::DiagnoseResponse response_;
+  bool enforcing_ = false;  // Set by CheckGuard.
 };
 
 }  // namespace

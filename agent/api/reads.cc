@@ -6,6 +6,7 @@
 #include "agent/core/diagnose.h"
 #include "agent/core/engine.h"
 #include "agent/core/holds.h"
+#include "agent/core/left_data.h"
 #include "agent/core/restore.h"
 #include "agent/kube/watch.h"
 #include "agent/model/containers.h"
@@ -46,9 +47,9 @@ void AddRecord(const Record& record, auto& view) {
   *view.mutable_update_time() = ToProto(record.deployed_at);
 }
 
-v1::Release Summary(const ReleaseSnapshot& snapshot) {
+v1::Release Summary(const Context& context, const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
-  const core::Diagnosis diagnosis = core::Assess(snapshot);
+  const core::Diagnosis diagnosis = Assess(context, snapshot);
   v1::Release view;
   view.set_namespace_(release.key.ns);
   view.set_name(release.key.name);
@@ -66,8 +67,8 @@ v1::Release Summary(const ReleaseSnapshot& snapshot) {
 }
 
 // With its data objects and valid permits.
-v1::Release Details(const ReleaseSnapshot& snapshot) {
-  v1::Release view = Summary(snapshot);
+v1::Release Details(const Context& context, const ReleaseSnapshot& snapshot) {
+  v1::Release view = Summary(context, snapshot);
   for (const DataObject& data : snapshot.release->ledger.data) {
     if (!data.IsGuarded() || !data.MayExist()) continue;
     *view.add_data_objects() = ToProto(data.ref);
@@ -126,6 +127,12 @@ absl::Status CheckFilters(const v1::ListReleasesRequest& request) {
   return absl::OkStatus();
 }
 
+bool HasStateOf(const v1::ListReleasesRequest& request, const v1::Release& view) {
+  if (request.states().empty()) return !IsPast(view);
+  return Contains(request.states(), view.state()) ||
+         (view.state() == "let-go" && Contains(request.states(), "removed"));
+}
+
 // A local journal sees no uninstall, so it cannot tell a release that was removed from one that was lost.
 bool IsListed(const Context& context, const Release& release) {
   return context.in_agent() ? release.IsKnown() : release.HasRecords() || release.removal;
@@ -169,6 +176,22 @@ absl::StatusOr<bool> Visibility::Shows(const Release& release) {
   return MayRead("");
 }
 
+core::Diagnosis Assess(const Context& context, const ReleaseSnapshot& snapshot) {
+  core::Diagnosis found = core::Assess(snapshot);
+  if (!core::HasEnded(found.state) || !found.problem.empty()) return found;
+  const std::vector<ObjectRef> guarded = core::DataStillGuarded(snapshot);
+  if (guarded.empty()) return found;
+  // The successor's name is on the objects, which this release's readers can see.
+  const auto all = context.inventory.AllKnown();
+  const auto* successor = FindIf(*all, [&](const auto& other) { return core::HasTakenUp(*other, guarded); });
+  return core::DiagnoseLeftData(*snapshot.release, guarded,
+                                successor == nullptr ? nullptr : successor->get());
+}
+
+bool IsPast(const v1::Release& view) {
+  return (view.state() == "removed" || view.state() == "let-go") && view.problem().empty();
+}
+
 absl::Status ReadNamespace(Context& context, const std::string& ns) {
   if (context.in_agent()) return absl::OkStatus();
   BELAY_RETURN_IF_ERROR(context.inventory.RefreshNamespace(ns));
@@ -192,10 +215,10 @@ absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Ca
     if (release->key <= after || !IsListed(context, *release)) continue;
     BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Shows(*release));
     if (!allowed) continue;
-    v1::Release view = Summary(context.inventory.Get(release->key));
-    const bool state_matches =
-        request.states().empty() ? view.state() != "removed" : Contains(request.states(), view.state());
-    if (!state_matches || (!request.levels().empty() && !Contains(request.levels(), view.level()))) continue;
+    v1::Release view = Summary(context, context.inventory.Get(release->key));
+    if (!HasStateOf(request, view) ||
+        (!request.levels().empty() && !Contains(request.levels(), view.level())))
+      continue;
     if (response.releases_size() == page_size) {
       const v1::Release& last = response.releases(page_size - 1);
       response.set_next_page_token(last.namespace_() + "/" + last.name());
@@ -215,7 +238,7 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
   BELAY_RETURN_IF_ERROR(CheckObjects(context, key));
   snapshot.release = context.inventory.Known(key);
   v1::GetReleaseResponse response;
-  v1::Release& view = *response.mutable_release() = Details(snapshot);
+  v1::Release& view = *response.mutable_release() = Details(context, snapshot);
   if (const auto volumes = FindDependentVolumes(context, caller, key); volumes.ok())
     view.mutable_dependent_volumes()->Add(volumes->begin(), volumes->end());
   if (!snapshot.release->trash.volumes.empty()) {
@@ -223,7 +246,7 @@ absl::StatusOr<v1::GetReleaseResponse> GetRelease(Context& context, const Caller
          operations::ReadTrash(context, caller, key).value_or(std::vector<core::TrashItem>()))
       *view.add_trash() = operations::ToProto(context, item);
   }
-  if (view.state() != "removed" || snapshot.release->tracking) return response;
+  if (view.state() != "removed" || snapshot.release->tracking || !view.remedy().empty()) return response;
 
   const auto leftovers = operations::FindLeftovers(context, caller, key);
   if (!leftovers.ok())
@@ -309,9 +332,8 @@ absl::Status WatchReleases(Context& context, const Caller& caller, const std::st
       const ReleaseSnapshot snapshot = context.inventory.Get(key);
       BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Shows(*snapshot.release));
       if (!allowed) continue;
-      v1::Release view = Summary(snapshot);
-      if (!sent.contains(key) && (view.state() == "removed" || !IsListed(context, *snapshot.release)))
-        continue;
+      v1::Release view = Summary(context, snapshot);
+      if (!sent.contains(key) && (IsPast(view) || !IsListed(context, *snapshot.release))) continue;
       const std::string bytes = view.SerializeAsString();
       if (std::exchange(sent[key], bytes) != bytes) send(std::move(view));
     }

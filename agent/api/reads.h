@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include "agent/core/diagnose.h"
 #include "agent/operations/context.h"
 #include "belay/v1/service.pb.h"
 
@@ -31,6 +32,12 @@ class Visibility {
   std::map<std::string, bool> answers_;
   Time asked_{};
 };
+
+// core::Assess, with the data that a release which has ended still guards.
+core::Diagnosis Assess(const Context& context, const ReleaseSnapshot& snapshot);
+
+// Whether it has ended and left nothing to say, so that lists leave it out unless asked.
+bool IsPast(const v1::Release& view);
 
 // With no agent, reads the releases of `ns`, or all, with their data and what they lack.
 absl::Status ReadNamespace(Context& context, const std::string& ns);

@@ -2,6 +2,7 @@
 
 #include "agent/core/consent.h"
 #include "agent/core/engine.h"
+#include "agent/core/history.h"
 #include "agent/core/holds.h"
 #include "agent/core/marks.h"
 #include "agent/core/membership.h"
@@ -111,13 +112,15 @@ Diagnosis DiagnoseNewest(const ReleaseSnapshot& snapshot, const Revision& newest
 
 std::string_view ToString(State state) {
   constexpr std::array<std::string_view, kStates.size()> kNames = {
-      "healthy", "failed",       "pending", "locked",           "stuck-uninstalling", "removing",
-      "removed", "history-lost", "corrupt", "several-deployed", "degraded",           "held"};
+      "healthy",  "failed",  "pending",      "locked",  "stuck-uninstalling",
+      "removing", "removed", "history-lost", "corrupt", "several-deployed",
+      "degraded", "held",    "let-go"};
   return kNames.at(static_cast<std::size_t>(state));
 }
 
 Diagnosis Diagnose(const ReleaseSnapshot& snapshot) {
   const Release& release = *snapshot.release;
+  if (WasLetGo(release)) return {.state = State::kLetGo};
   if (release.tracking) return DiagnoseTracked(snapshot);
   const std::string recover = fmt::format("belay recover {} -n {}", release.key.name, release.key.ns);
   const Revision* corrupt = FindBy(release.revisions, &Revision::presence, Presence::kCorrupt);

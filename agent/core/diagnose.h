@@ -18,12 +18,16 @@ enum class State : std::uint8_t {
   kSeveralDeployed,
   kDegraded,  // Deployed, but some of its objects are missing.
   kHeld,      // Its records are sound, but its engine cannot go on.
+  kLetGo,     // Its records are gone on purpose, and its objects were meant to stay.
 };
 
 inline constexpr std::array kStates = {
-    State::kHealthy,           State::kFailed,          State::kPending,  State::kLocked,
-    State::kStuckUninstalling, State::kRemoving,        State::kRemoved,  State::kHistoryLost,
-    State::kCorrupt,           State::kSeveralDeployed, State::kDegraded, State::kHeld};
+    State::kHealthy,  State::kFailed,  State::kPending,     State::kLocked,  State::kStuckUninstalling,
+    State::kRemoving, State::kRemoved, State::kHistoryLost, State::kCorrupt, State::kSeveralDeployed,
+    State::kDegraded, State::kHeld,    State::kLetGo};
+
+// Nothing of it is installed, and nothing is to be mended.
+inline bool HasEnded(State state) { return state == State::kRemoved || state == State::kLetGo; }
 
 std::string_view ToString(State state);
 

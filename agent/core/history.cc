@@ -218,7 +218,12 @@ void Trim(Release& release, int keep) {
 bool MayForget(const Release& release, Time now) {
   const bool accounted_for = release.removal || release.level == Level::kObserved ||
                              (release.tracking && release.level == Level::kManaged);
-  return !release.HasRecords() && accounted_for && release.trash.volumes.empty() &&
+  // Helm's marks would go on guarding its claims, with no release to show for it.
+  const bool guards_claims = WasLetGo(release) && release.level == Level::kProtected &&
+                             std::ranges::any_of(release.ledger.data, [](const DataObject& data) {
+                               return IsClaim(data.ref) && data.existence == Existence::kLive;
+                             });
+  return !release.HasRecords() && accounted_for && !guards_claims && release.trash.volumes.empty() &&
          now - release.changed > kGoneReleaseLifetime;
 }
 

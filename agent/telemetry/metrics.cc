@@ -54,7 +54,7 @@ std::string Metrics::Render(Samples samples) const {
       set("belay_releases", "Releases, by level of protection and state.", samples.releases[{level, state}],
           {{"level", fmt::to_string(level)}, {"state", fmt::to_string(state)}});
     }
-    if (state == core::State::kHealthy || state == core::State::kRemoved) continue;
+    if (state == core::State::kHealthy || core::HasEnded(state)) continue;
     set("belay_release_stuck_seconds", "The longest that a release in this state has not changed.",
         samples.longest_unchanged[state].count(), {{"state", fmt::to_string(state)}});
   }

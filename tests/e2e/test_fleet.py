@@ -268,7 +268,7 @@ def test_lost_records_come_back_unless_fleet_meant_to_drop_them(deploy, upstream
     for release in (kept, lost):
         release.delete_records()
     lost.await_statuses({1: "deployed"})
-    belay.await_status(kept, state="removed")
+    belay.await_status(kept, state="let-go")
     assert not kept.secrets()
     assert [event["what"] for event in belay.events(kept, "removal")] == ["let go"]
 

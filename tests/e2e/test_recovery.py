@@ -227,7 +227,7 @@ class TestWithTheAgent:
 
         belay.on(protected, "let-go", "--yes")
 
-        belay.await_status(protected, state="removed")
+        belay.await_status(protected, state="let-go")
         assert protected.snapshot() == uids
 
     def test_a_helm_that_read_the_records_before_a_let_go_starts_no_hook(self, agent, release, belay, kube):

@@ -140,7 +140,7 @@ bool WorthRestoring(const Context& context, const Caller& caller, const Release&
 }
 
 bool NeedsMending(const Context& context, const Caller& caller, const Release& release, State state) {
-  if (state == State::kRemoved) return false;
+  if (core::HasEnded(state)) return false;
   if (state == State::kHistoryLost) return WorthRestoring(context, caller, release);
   if ((state != State::kHealthy && state != State::kFailed) || IsPending(release.Status())) return true;
   const Revision* base = core::UpgradeBase(release);

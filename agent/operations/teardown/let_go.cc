@@ -5,6 +5,7 @@
 #include "agent/base/status.h"
 #include "agent/core/history.h"
 #include "agent/core/ledger.h"
+#include "agent/core/left_data.h"
 #include "agent/core/marks.h"
 #include "agent/kube/conflict.h"
 #include "agent/operations/records.h"
@@ -95,6 +96,9 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
 
   std::string Result() const {
     if (!spec_.has_to()) return fmt::format("Helm has forgotten {}; its objects are untouched", key_);
+    if (tracked_heir_)
+      return fmt::format("Helm has forgotten {}; its objects belong to {} alone", key_,
+                         tracked_heir_->tracking->source.ref);
     if (heir_ != own_)
       return fmt::format("Helm has forgotten {}; an install or upgrade of {} adopts its objects", key_,
                          heir_);
@@ -113,21 +117,28 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
         spec_.to().namespace_().empty() ? core::MarkAskedFor(*snapshot_.release).ns : spec_.to().namespace_(),
         spec_.to().name()};
     BELAY_RETURN_IF_ERROR(RequireReadable(context_, caller_, heir_));
-    if (!CanBeInstalled(heir_)) {
+    if (auto heir = context_.inventory.Known(heir_); !heir->tracking && !CanBeInstalled(heir_)) {
       return InvalidArgument(
           "{} is not valid: Helm takes a DNS name of up to {} characters, in a namespace with no dots", heir_,
           kLongestHelmName);
     }
-    return context_.inventory.Refresh(heir_);
+    BELAY_RETURN_IF_ERROR(context_.inventory.Refresh(heir_));
+    if (auto heir = context_.inventory.Known(heir_); heir->tracking && heir->HasRecords())
+      tracked_heir_ = std::move(heir);
+    return absl::OkStatus();
   }
 
   absl::Status Objection() const {
     const Release& release = *snapshot_.release;
-    if (const auto heir = context_.inventory.Known(heir_); heir->tracking && heir->HasRecords()) {
+    // With records, the release would go on fighting the engine for the objects.
+    if (tracked_heir_ && release.IsInstalled()) {
       return Refusal(v1::REASON_ENGINE_DISAGREES,
-                     "{} is the name of {}, which does not adopt objects by Helm's marks", heir_,
-                     heir->tracking->source.ref);
+                     "{} is the name of {}, which does not adopt objects by Helm's marks. Have it sync them, "
+                     "and run first: belay let-go {} -n {}",
+                     heir_, tracked_heir_->tracking->source.ref, key_.name, key_.ns);
     }
+    if (tracked_heir_ && tracked_heir_->level < release.level && !core::DataStillGuarded(snapshot_).empty())
+      return Refusal(v1::REASON_DATA_AT_RISK, "{} is not Protected, so the data would not be guarded", heir_);
     if (heir_.ns == kSystemNamespace && key_.ns != kSystemNamespace)
       return Refusal(v1::REASON_DATA_AT_RISK, "belay guards no release in {}", heir_.ns);
     if (core::LastRevision(release) == nullptr)
@@ -182,6 +193,10 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
                   "it belongs to release " + ToString(*live.mark));
         continue;
       }
+      if (tracked_heir_ && !core::EverListed(*tracked_heir_, ref)) {
+        AddChange(plan, ref, v1::ObjectChange::KIND_KEPT, data, ToString(heir_) + " does not list it");
+        continue;
+      }
       BELAY_ASSIGN_OR_RETURN(const kube::Target target, reader_.TargetOf(ref));
       BELAY_RETURN_IF_ERROR(
           Require(context_, caller_,
@@ -193,8 +208,9 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
     for (const std::string& warning : composition.warnings) plan.add_warnings(warning);
     if (handed_.empty()) return absl::OkStatus();
     AddStep(plan, fmt::format("mark {} as {}'s", NameSome(Transformed(handed_, &LiveObject::ref)), heir_),
-            "Helm adopts an object whose marks name the release that lists it");
-    if (heir_ != own_) WarnOfAdoption(plan, *release);
+            tracked_heir_ ? "Helm's marks are what ties them to this release"
+                          : "Helm adopts an object whose marks name the release that lists it");
+    if (heir_ != own_ && !tracked_heir_) WarnOfAdoption(plan, *release);
     return absl::OkStatus();
   }
 
@@ -239,6 +255,7 @@ class LetGo final : public ReleaseAction<v1::LetGoSpec> {
   ReleaseSnapshot snapshot_;
   ReleaseKey own_;  // These two are as marks have them.
   ReleaseKey heir_;
+  std::shared_ptr<const Release> tracked_heir_;  // Set when an engine's object has the heir's name.
   teardown::Reader reader_{caller_.client, nullptr};
   std::vector<LiveObject> handed_;
   std::map<ReleaseKey, std::optional<ObjectSet>> listings_;  // Of earlier heirs. Unset when unreadable.

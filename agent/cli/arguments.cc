@@ -5,6 +5,7 @@
 #include "adapters/adapters.h"
 #include "agent/base/status.h"
 #include "agent/cli/commands.h"
+#include "agent/cli/contexts.h"
 #include "agent/cli/terminal.h"
 
 namespace belay::cli {
@@ -29,6 +30,7 @@ Outcome PrintCompletionScript(const Options& options) {
 void AddGlobalFlags(Subcommand root, GlobalOptions& global) {
   root.Text("--kubeconfig", global.kube.kubeconfig, "FILE", "In place of KUBECONFIG and ~/.kube/config");
   root.Text("--context", global.kube.context, "NAME", "The kubeconfig's context");
+  AddContextFlags(root, global);
   root.Text("-n,--namespace", global.ns, "NAME", "The default is the context's")
       .Name(/*may_be_empty=*/true)
       .Short();
@@ -108,6 +110,9 @@ class Grammar {
     if (options_.global.all_namespaces && !options_.name.empty()) {
       throw CLI::ValidationError("-A", "one release is in one namespace; name it with -n");
     }
+    const std::string command = PathTo(Innermost()).substr(root_.get_name().size());
+    if (const std::string fault = ContextFlagsFault(command, options_); !fault.empty())
+      throw CLI::ValidationError(fault);
     const ChangeOptions& change = options_.change;
     if (std::ranges::count(change.values_files, "-") + (change.chart.password_stdin ? 1 : 0) > 1) {
       throw CLI::ValidationError("standard input can be read only once, by -f - or by --password-stdin");

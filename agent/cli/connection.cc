@@ -29,10 +29,10 @@ constexpr auto kAnswerWithin = std::chrono::seconds(2);
 constexpr auto kAnswerThroughTunnelWithin = std::chrono::seconds(5);
 constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
 
-// With no holder when there is no agent. Until one is installed, most users may not read the Lease.
-absl::StatusOr<kube::LeaseState> FindAgent(const kube::Client& client) {
+// Empty when no agent is installed. Until one is, most users may not read the Lease.
+absl::StatusOr<std::optional<kube::LeaseState>> FindAgent(const kube::Client& client) {
   auto lease = kube::ReadLease(client, kSystemNamespace, kLeaseName);
-  if (absl::IsNotFound(lease.status()) || absl::IsPermissionDenied(lease.status())) return kube::LeaseState{};
+  if (absl::IsNotFound(lease.status()) || absl::IsPermissionDenied(lease.status())) return std::nullopt;
   return lease;
 }
 
@@ -129,6 +129,14 @@ absl::Status Connection::Rpc::Convert(const grpc::Status& status) const {
 
 absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSilent if_silent) {
   BELAY_ASSIGN_OR_RETURN(kube::Config config, kube::LoadConfig(options.kube));
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Open(std::move(config), options, if_silent));
+  if (!connection.silence_.empty())
+    Warn(connection.silence_ + "\nGoing on without it, with this machine's journal.");
+  return connection;
+}
+
+absl::StatusOr<Connection> Connection::Open(kube::Config config, const GlobalOptions& options,
+                                            IfSilent if_silent) {
   const kube::Client own(std::move(config));
   const kube::Client client =
       options.as.empty() ? own : own.As({.user = options.as, .groups = options.as_groups});
@@ -142,7 +150,11 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
 
   kube::LeaseState lease;
   if (options.agent_ca.empty()) {
-    BELAY_ASSIGN_OR_RETURN(lease, FindAgent(own));
+    BELAY_ASSIGN_OR_RETURN(const std::optional<kube::LeaseState> found, FindAgent(own));
+    lease = found.value_or(lease);
+    // An agent that stops frees its Lease.
+    if (found && lease.holder.empty() && options.agent.empty())
+      connection.silence_ = "the agent is installed, and is not running";
   } else {
     BELAY_ASSIGN_OR_RETURN(lease.annotations[api::kCaAnnotation], ReadFile(options.agent_ca, kChunkBytes));
   }
@@ -169,14 +181,22 @@ absl::StatusOr<Connection> Connection::Open(const GlobalOptions& options, IfSile
       if (own.server().find("/k8s/clusters/") != std::string::npos) BELAY_RETURN_IF_ERROR(connection.LogIn());
       return connection;
     }
-    const std::string silence =
+    connection.silence_ =
         fmt::format("the agent at {} does not answer: {}", address, Message(channel.status()));
     connection.tunnel_.reset();
-    if (named || if_silent == IfSilent::kFail) return absl::UnavailableError(silence);
-    Warn(silence + "\nGoing on without it, with this machine's journal.");
   }
+  if (!connection.silence_.empty() && (named || if_silent == IfSilent::kFail))
+    return absl::UnavailableError(connection.silence_);
   BELAY_RETURN_IF_ERROR(connection.WorkLocally(/*beside_agent=*/false));
   return connection;
+}
+
+std::string Connection::JournalNotice() const {
+  if (!in_process()) return "";
+  return fmt::format("{}, so this comes from the cluster as it is now and from this machine's journal, {}.",
+                     silence_.empty() ? "No agent is installed" : "The agent does not answer",
+                     silence_.empty() ? "which has only what commands here have seen"
+                                      : "and lacks what only the agent's journal has");
 }
 
 absl::Status Connection::WorkLocally(bool beside_agent) {

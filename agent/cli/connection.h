@@ -36,11 +36,19 @@ class Connection {
   static absl::StatusOr<Connection> Open(const GlobalOptions& options,
                                          IfSilent if_silent = IfSilent::kWorkLocally);
 
+  // To the cluster of `config`, with no warning when its agent is silent.
+  static absl::StatusOr<Connection> Open(kube::Config config, const GlobalOptions& options,
+                                         IfSilent if_silent = IfSilent::kWorkLocally);
+
   // Sees to it that a change in ns() has all of the caller's rights, which impersonation can lose. The work
   // then moves into this process or, if it needs the agent's journal, the agent acts with the caller's token.
   absl::Status KeepRights(bool needs_journal);
 
   bool in_process() const { return local_ != nullptr; }
+  // Why an agent that is installed was not used. Empty when it was, or when there is none.
+  const std::string& silence() const { return silence_; }
+  // For the output of a command that reads the journal. Empty when the agent answers.
+  std::string JournalNotice() const;
   // From the flags or else the context. Empty with --all-namespaces.
   const std::string& ns() const { return ns_; }
   // Calls end with Cancelled once `stop` is requested. It replaces any earlier token.
@@ -102,6 +110,7 @@ class Connection {
   kube::Client client_;
   std::string helm_;
   std::string ns_;
+  std::string silence_;
   std::unique_ptr<api::LocalService> local_;
   std::unique_ptr<kube::Tunnel> tunnel_;
   std::shared_ptr<grpc::Channel> channel_;  // Null with no agent.

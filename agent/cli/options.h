@@ -18,6 +18,11 @@ struct GlobalOptions {
   std::string as;
   std::vector<std::string> as_groups;
   std::string helm = "helm";
+  std::vector<std::string> contexts;
+  bool all_contexts = false;
+  Seconds context_timeout{15};
+
+  bool spans_contexts() const { return all_contexts || !contexts.empty(); }
 };
 
 struct ChartOptions {

@@ -1,8 +1,10 @@
 // The commands that change nothing.
 
+#include "agent/api/reads.h"
 #include "agent/base/status.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/connection.h"
+#include "agent/cli/listing.h"
 #include "agent/cli/render.h"
 #include "agent/cli/terminal.h"
 #include "agent/core/diagnose.h"
@@ -22,17 +24,24 @@ absl::StatusOr<Response> CallAbout(Connection& connection, const Options& option
 
 Style OutStyle() { return Output(stdout).style(); }
 
-Outcome NoneFound(std::string_view what, const std::string& ns) {
-  Output(stderr).Write(
-      fmt::format("No {} found{}.\n", what, ns.empty() ? "" : " in the namespace " + Printable(ns)));
-  return Exit::kDone;
+// Show, for an answer that is not whole without the agent's journal.
+Outcome ShowFromJournal(const Connection& connection, const Options& options, auto response,
+                        const std::string& text) {
+  response.set_notice(connection.JournalNotice());
+  return Show(options, response, NoticeLine(response.notice()) + text);
+}
+
+// For an answer that the cluster alone can give, unless an agent knows more.
+std::string NoticeIfSilent(const Connection& connection) {
+  return connection.silence().empty() ? "" : connection.JournalNotice();
 }
 
 absl::StatusOr<v1::ListReleasesResponse> List(Connection& connection, bool with_removed) {
   v1::ListReleasesRequest request;
   request.set_namespace_(connection.ns());
   for (const core::State state : core::kStates) {
-    if (with_removed) request.add_states(std::string(ToString(state)));
+    // An older agent does not know that state, and "removed" selects it too.
+    if (with_removed && state != core::State::kLetGo) request.add_states(std::string(ToString(state)));
   }
   v1::ListReleasesResponse all;
   do {
@@ -47,12 +56,12 @@ absl::StatusOr<v1::ListReleasesResponse> List(Connection& connection, bool with_
 class ReleaseFeed {
  public:
   explicit ReleaseFeed(const Options& options)
-      : options_(options), table_(ReleaseTable(options.global.all_namespaces)) {}
+      : options_(options), table_(ReleaseHeader(options.global.all_namespaces)) {}
 
   absl::Status Add(const v1::Release& release) {
     if (!options_.name.empty() && release.name() != options_.name) return absl::OkStatus();
     const ReleaseKey key = {release.namespace_(), release.name()};
-    const bool hidden = release.state() == "removed" && !options_.all && options_.name.empty();
+    const bool hidden = api::IsPast(release) && !options_.all && options_.name.empty();
     if (hidden && !shown_.contains(key)) return absl::OkStatus();
     const std::string& format = options_.global.output;
     if (!format.empty()) {
@@ -100,29 +109,38 @@ Outcome WatchStatus(Connection& connection, const Options& options) {
   return Exit::kDone;
 }
 
+absl::StatusOr<Listing> AskStatus(Connection& connection, const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(auto list, List(connection, options.all || !options.name.empty()));
+  auto& releases = *list.mutable_releases();
+  const auto is_other = [&](const v1::Release& each) {
+    return !options.name.empty() && each.name() != options.name;
+  };
+  releases.erase(std::remove_if(releases.begin(), releases.end(), is_other), releases.end());
+  list.set_notice(NoticeIfSilent(connection));
+  Listing listing{.notice = list.notice()};
+  const Style style = OutStyle();
+  for (const v1::Release& release : releases) {
+    listing.rows.push_back(ReleaseRow(release, options.global.all_namespaces));
+    if (!release.problem().empty()) listing.notes += "\n" + RenderProblem(release, style);
+  }
+  listing.document = std::make_unique<v1::ListReleasesResponse>(std::move(list));
+  return listing;
+}
+
 Outcome ShowStatus(const Options& options) {
+  if (options.global.spans_contexts() || (options.name.empty() && !options.watch))
+    return ShowListing(options, {"releases", ReleaseHeader(options.global.all_namespaces), AskStatus});
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   if (options.watch) return WatchStatus(connection, options);
-  const Style style = OutStyle();
-  if (!options.name.empty()) {
-    BELAY_ASSIGN_OR_RETURN(const auto found, CallAbout(connection, options, &Stub::GetRelease));
-    return Show(options, found.release(), RenderRelease(found.release(), style));
-  }
-  BELAY_ASSIGN_OR_RETURN(const auto list, List(connection, options.all));
-  if (list.releases().empty() && options.global.output.empty()) return NoneFound("releases", connection.ns());
-  Table table = ReleaseTable(options.global.all_namespaces);
-  std::string problems;
-  for (const v1::Release& release : list.releases()) {
-    table.Add(ReleaseRow(release, options.global.all_namespaces));
-    if (!release.problem().empty()) problems += "\n" + RenderProblem(release, style);
-  }
-  return Show(options, list, table.Take() + problems);
+  BELAY_ASSIGN_OR_RETURN(const auto found, CallAbout(connection, options, &Stub::GetRelease));
+  return Show(options, found.release(),
+              NoticeLine(NoticeIfSilent(connection)) + RenderRelease(found.release(), OutStyle()));
 }
 
 Outcome ShowHistory(const Options& options) {
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   BELAY_ASSIGN_OR_RETURN(const auto history, CallAbout(connection, options, &Stub::GetHistory));
-  return Show(options, history, RenderHistory(history));
+  return ShowFromJournal(connection, options, history, RenderHistory(history));
 }
 
 Outcome ShowDiff(const Options& options) {
@@ -135,45 +153,73 @@ Outcome ShowDiff(const Options& options) {
   const std::string heading =
       fmt::format("From revision {} to {}:{}\n", diff.from_revision(), diff.to_revision(),
                   diff.changes().empty() ? " no object differs." : "");
-  return Show(options, diff, heading + RenderChanges(diff.changes(), true, OutStyle()));
+  return ShowFromJournal(connection, options, diff,
+                         heading + RenderChanges(diff.changes(), true, OutStyle()));
+}
+
+absl::StatusOr<Listing> AskCoverage(Connection& connection, const Options& options) {
+  v1::GetCoverageRequest request;
+  request.set_namespace_(connection.ns());
+  BELAY_ASSIGN_OR_RETURN(auto coverage, connection.Call(&Stub::GetCoverage, request));
+  Listing listing{
+      .notes = RenderCoverageTotals(coverage.claims()) + RenderUnguarded(coverage.unguarded(), OutStyle()),
+      .notice = NoticeIfSilent(connection)};
+  for (const v1::ClaimCoverage& claim : coverage.claims())
+    listing.rows.push_back(CoverageRow(claim, options.global.all_namespaces));
+  listing.document = std::make_unique<v1::GetCoverageResponse>(std::move(coverage));
+  return listing;
 }
 
 Outcome ShowCoverage(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  v1::GetCoverageRequest request;
-  request.set_namespace_(connection.ns());
-  BELAY_ASSIGN_OR_RETURN(const auto coverage, connection.Call(&Stub::GetCoverage, request));
-  const std::string text =
-      (coverage.claims().empty() ? "" : RenderCoverage(coverage.claims(), options.global.all_namespaces)) +
-      RenderUnguarded(coverage.unguarded(), OutStyle());
-  if (text.empty() && options.global.output.empty()) return NoneFound("claims", connection.ns());
-  return Show(options, coverage, text);
+  return ShowListing(options, {"claims", CoverageHeader(options.global.all_namespaces), AskCoverage});
+}
+
+// One cluster's findings are no table, since their messages have several lines.
+absl::StatusOr<Listing> AskDoctor(Connection& connection, const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(auto report, CallAbout(connection, options, &Stub::Diagnose));
+  const auto* problem = FindBy(report.findings(), &v1::Finding::severity, v1::Finding::SEVERITY_PROBLEM);
+  Listing listing{.exit = problem == nullptr ? Exit::kDone : Exit::kRefused};
+  if (options.global.spans_contexts()) {
+    listing.rows = Transformed(report.findings(), FindingRow);
+  } else {
+    listing.notes = RenderFindings(report.findings(), OutStyle());
+  }
+  listing.document = std::make_unique<v1::DiagnoseResponse>(std::move(report));
+  return listing;
 }
 
 Outcome Doctor(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const auto report, CallAbout(connection, options, &Stub::Diagnose));
-  BELAY_RETURN_IF_ERROR(Show(options, report, RenderFindings(report.findings(), OutStyle())).status());
-  const auto* problem = FindBy(report.findings(), &v1::Finding::severity, v1::Finding::SEVERITY_PROBLEM);
-  return problem == nullptr ? Exit::kDone : Exit::kRefused;
+  return ShowListing(options, {"findings", {"RESULT", "CHECK", "MESSAGE"}, AskDoctor});
+}
+
+absl::StatusOr<Listing> AskTrash(Connection& connection, const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(auto list, CallAbout(connection, options, &Stub::ListTrash));
+  list.set_notice(NoticeIfSilent(connection));
+  Listing listing{.notice = list.notice()};
+  for (const v1::TrashedVolume& volume : list.volumes())
+    listing.rows.push_back(TrashRow(volume, options.global.all_namespaces));
+  listing.document = std::make_unique<v1::ListTrashResponse>(std::move(list));
+  return listing;
+}
+
+absl::StatusOr<Listing> AskOperations(Connection& connection, const Options& options) {
+  BELAY_ASSIGN_OR_RETURN(auto list, CallAbout(connection, options, &Stub::ListOperations));
+  list.set_notice(connection.JournalNotice());
+  Listing listing{.notice = list.notice()};
+  for (const v1::Operation& each : list.operations())
+    listing.rows.push_back(OperationRow(each, options.global.all_namespaces));
+  listing.document = std::make_unique<v1::ListOperationsResponse>(std::move(list));
+  return listing;
 }
 
 }  // namespace
 
 Outcome ListTrash(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const auto list, CallAbout(connection, options, &Stub::ListTrash));
-  if (list.volumes().empty() && options.global.output.empty())
-    return NoneFound("volumes in the trash", connection.ns());
-  return Show(options, list, RenderTrash(list.volumes(), options.global.all_namespaces));
+  return ShowListing(options, {"volumes in the trash", TrashHeader(options.global.all_namespaces), AskTrash});
 }
 
 Outcome ListOperations(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const auto list, CallAbout(connection, options, &Stub::ListOperations));
-  if (list.operations().empty() && options.global.output.empty())
-    return NoneFound("operations", connection.ns());
-  return Show(options, list, RenderOperations(list.operations(), options.global.all_namespaces));
+  return ShowListing(options, {"operations", OperationHeader(options.global.all_namespaces), AskOperations});
 }
 
 Outcome ShowOperation(const Options& options) {
@@ -194,7 +240,7 @@ void AddReading(Subcommand root, Options& options) {
   const Subcommand status =
       root.Add("status", ShowStatus, "List releases, with what is wrong and what mends it");
   status.Release(options);
-  status.Switch("-a,--all", options.all, "Include removed releases");
+  status.Switch("-a,--all", options.all, "Include releases that were removed or let go");
   status.Switch("-w,--watch", options.watch, "Go on printing releases as they change");
   root.Add("history", ShowHistory, "Show a release's journaled revisions and events")
       .Release(options)

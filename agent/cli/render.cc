@@ -119,9 +119,9 @@ std::string Count(int count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-Table ReleaseTable(bool with_namespace) {
-  return Table(WithNamespace(with_namespace, "NAMESPACE",
-                             {"NAME", "REVISION", "CHART", "STATUS", "LEVEL", "STATE", "ENGINE"}));
+std::vector<std::string> ReleaseHeader(bool with_namespace) {
+  return WithNamespace(with_namespace, "NAMESPACE",
+                       {"NAME", "REVISION", "CHART", "STATUS", "LEVEL", "STATE", "ENGINE"});
 }
 
 std::vector<std::string> ReleaseRow(const v1::Release& release, bool with_namespace) {
@@ -168,12 +168,13 @@ std::string RenderRelease(const v1::Release& release, Style style) {
                            When(permit.expire_time()),
                            permit.reason().empty() ? "" : " (" + Printable(permit.reason()) + ")");
   }
+  Table trash(TrashHeader(false));
+  for (const v1::TrashedVolume& volume : release.trash()) trash.Add(TrashRow(volume, false));
   const std::string problem = RenderProblem(release, style);
   return fields.Take() + Section("Data objects:", ObjectList(release.data_objects()), style) +
          Section("Missing objects:", ObjectList(release.missing_objects()), style) +
          Section("Volumes that depend on it:", DependentList(release.dependent_volumes()), style) +
-         Section("In the trash:",
-                 release.trash().empty() ? "" : Indented(RenderTrash(release.trash(), false), "  "), style) +
+         Section("In the trash:", release.trash().empty() ? "" : Indented(trash.Take(), "  "), style) +
          Section("Permits:", permits, style) +
          Section("Left behind by an uninstall:", ObjectList(release.leftovers()), style) +
          (problem.empty() ? "" : "\n" + problem);
@@ -188,44 +189,47 @@ std::string RenderUnguarded(const Repeated<v1::Unguarded>& all, Style style) {
   return Section("belay cannot guard:", out, style);
 }
 
-std::string RenderCoverage(const Repeated<v1::ClaimCoverage>& claims, bool with_namespace) {
-  Table table(
-      WithNamespace(with_namespace, "NAMESPACE", {"CLAIM", "SIZE", "RELEASE", "GUARDED", "TRASH", "WHY"}));
-  for (const v1::ClaimCoverage& claim : claims) {
-    const v1::ReleaseRef& release = claim.release();
-    const bool elsewhere = claim.has_release() && release.namespace_() != claim.namespace_();
-    table.Add(WithNamespace(
-        with_namespace, claim.namespace_(),
-        {claim.name(), OrDash(claim.size()),
-         OrDash((elsewhere ? release.namespace_() + "/" : "") + release.name()),
-         claim.guarded() ? "yes" : "no",
-         claim.trash() ? FormatDuration(Seconds(claim.keep_for().seconds())) : "no",
-         claim.why() +
-             (claim.trash() || !claim.has_release() ? "" : "; no trash: " + claim.why_no_trash())}));
-  }
-  return table.Take() + fmt::format("\nGuarded: {} of {}. The trash would catch {}.\n",
-                                    std::ranges::count(claims, true, &v1::ClaimCoverage::guarded),
-                                    Count(claims.size(), "claim"),
-                                    std::ranges::count(claims, true, &v1::ClaimCoverage::trash));
+std::vector<std::string> CoverageHeader(bool with_namespace) {
+  return WithNamespace(with_namespace, "NAMESPACE", {"CLAIM", "SIZE", "RELEASE", "GUARDED", "TRASH", "WHY"});
 }
 
-std::string RenderTrash(const Repeated<v1::TrashedVolume>& volumes, bool with_namespace) {
-  Table table(WithNamespace(with_namespace, "NAMESPACE",
-                            {"RELEASE", "CLAIM", "SIZE", "VOLUME", "DELETED", "BY", "PERMITTED", "UNTIL"}));
-  for (const v1::TrashedVolume& each : volumes) {
-    const std::string& ns = each.release().namespace_();
-    const std::string claim =
-        (each.claim().namespace_() == ns ? "" : each.claim().namespace_() + "/") + each.claim().name();
-    const std::string until = each.has_expire_time() ? When(each.expire_time()) : "no expiry: " + each.why();
-    table.Add(WithNamespace(with_namespace, ns,
-                            {each.release().name(), claim, each.size(), each.volume(),
-                             When(each.delete_time()), OrDash(each.deleted_by()),
-                             each.permitted()            ? "yes"
-                             : each.deleted_by().empty() ? "-"
-                                                         : "no",
-                             until + (each.held() ? " (only the hold keeps it)" : "")}));
-  }
-  return table.Take();
+std::vector<std::string> CoverageRow(const v1::ClaimCoverage& claim, bool with_namespace) {
+  const v1::ReleaseRef& release = claim.release();
+  const bool elsewhere = claim.has_release() && release.namespace_() != claim.namespace_();
+  return WithNamespace(
+      with_namespace, claim.namespace_(),
+      {claim.name(), OrDash(claim.size()),
+       OrDash((elsewhere ? release.namespace_() + "/" : "") + release.name()), claim.guarded() ? "yes" : "no",
+       claim.trash() ? FormatDuration(Seconds(claim.keep_for().seconds())) : "no",
+       claim.why() + (claim.trash() || !claim.has_release() ? "" : "; no trash: " + claim.why_no_trash())});
+}
+
+std::string RenderCoverageTotals(const Repeated<v1::ClaimCoverage>& claims) {
+  if (claims.empty()) return "";
+  return fmt::format("\nGuarded: {} of {}. The trash would catch {}.\n",
+                     std::ranges::count(claims, true, &v1::ClaimCoverage::guarded),
+                     Count(claims.size(), "claim"),
+                     std::ranges::count(claims, true, &v1::ClaimCoverage::trash));
+}
+
+std::vector<std::string> TrashHeader(bool with_namespace) {
+  return WithNamespace(with_namespace, "NAMESPACE",
+                       {"RELEASE", "CLAIM", "SIZE", "VOLUME", "DELETED", "BY", "PERMITTED", "UNTIL"});
+}
+
+std::vector<std::string> TrashRow(const v1::TrashedVolume& volume, bool with_namespace) {
+  const std::string& ns = volume.release().namespace_();
+  const std::string claim =
+      (volume.claim().namespace_() == ns ? "" : volume.claim().namespace_() + "/") + volume.claim().name();
+  const std::string until =
+      volume.has_expire_time() ? When(volume.expire_time()) : "no expiry: " + volume.why();
+  return WithNamespace(with_namespace, ns,
+                       {volume.release().name(), claim, volume.size(), volume.volume(),
+                        When(volume.delete_time()), OrDash(volume.deleted_by()),
+                        volume.permitted()            ? "yes"
+                        : volume.deleted_by().empty() ? "-"
+                                                      : "no",
+                        until + (volume.held() ? " (only the hold keeps it)" : "")});
 }
 
 std::string RenderHistory(const v1::GetHistoryResponse& history) {
@@ -306,16 +310,21 @@ std::string RenderOperation(const v1::Operation& operation, Style style) {
                  style);
 }
 
-std::string RenderOperations(const Repeated<v1::Operation>& operations, bool with_namespace) {
-  Table table(WithNamespace(with_namespace, "NAMESPACE",
-                            {"ID", "RELEASE", "KIND", "USER", "STATE", "CREATED", "RESULT"}));
-  for (const v1::Operation& each : operations) {
-    const std::string& result = each.has_failure() ? each.failure().message() : each.result();
-    table.Add(WithNamespace(with_namespace, each.namespace_(),
-                            {each.id(), each.name(), each.kind(), OrDash(each.user()), StateName(each),
-                             When(each.create_time()), result.substr(0, result.find('\n'))}));
-  }
-  return table.Take();
+std::vector<std::string> OperationHeader(bool with_namespace) {
+  return WithNamespace(with_namespace, "NAMESPACE",
+                       {"ID", "RELEASE", "KIND", "USER", "STATE", "CREATED", "RESULT"});
+}
+
+std::vector<std::string> OperationRow(const v1::Operation& operation, bool with_namespace) {
+  const std::string& result = operation.has_failure() ? operation.failure().message() : operation.result();
+  return WithNamespace(
+      with_namespace, operation.namespace_(),
+      {operation.id(), operation.name(), operation.kind(), OrDash(operation.user()), StateName(operation),
+       When(operation.create_time()), result.substr(0, result.find('\n'))});
+}
+
+std::vector<std::string> FindingRow(const v1::Finding& finding) {
+  return {std::string(Mark(finding.severity()).first), finding.check(), finding.message()};
 }
 
 std::string RenderFindings(const Repeated<v1::Finding>& findings, Style style) {

@@ -119,7 +119,7 @@ void Table::Add(std::vector<std::string> row) {
   widths_.resize(std::max(widths_.size(), row.size()));
   for (std::size_t i = 0; i < row.size(); ++i) {
     row[i] = Printable(row[i]);
-    widths_[i] = std::max(widths_[i], Width(row[i]));
+    if (i + 1 < row.size() || row.size() == widths_.size()) widths_[i] = std::max(widths_[i], Width(row[i]));
   }
   rows_.push_back(std::move(row));
 }
@@ -129,23 +129,32 @@ std::string Table::Take() {
   for (const std::vector<std::string>& row : std::exchange(rows_, {})) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i)
-      line += row[i] + std::string(widths_[i] - Width(row[i]) + 3, ' ');
+      line += row[i] + std::string(i + 1 < row.size() ? widths_[i] - Width(row[i]) + 3 : 0, ' ');
     out += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }
   return out;
 }
 
-absl::StatusOr<std::string> Serialize(const google::protobuf::Message& message, std::string_view format) {
+absl::StatusOr<nlohmann::ordered_json> ToDocument(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.always_print_primitive_fields = true;
   std::string text;
   const auto status = google::protobuf::util::MessageToJsonString(message, &text, options);
   if (!status.ok()) return absl::InternalError(status.ToString());
-  const auto value = nlohmann::ordered_json::parse(text);
-  if (format != "yaml") return value.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
+  return absl::StatusOr<nlohmann::ordered_json>(absl::in_place, nlohmann::ordered_json::parse(text));
+}
+
+std::string Serialize(const nlohmann::ordered_json& document, std::string_view format) {
+  if (format != "yaml") return document.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
   std::string yaml;
-  AppendYaml(value, "", yaml);
+  AppendYaml(document, "", yaml);
   return yaml;
+}
+
+absl::StatusOr<std::string> Serialize(const google::protobuf::Message& message, std::string_view format) {
+  const absl::StatusOr<nlohmann::ordered_json> document = ToDocument(message);
+  if (!document.ok()) return document.status();
+  return Serialize(*document, format);
 }
 
 Output::Output(std::FILE* file) : file_(file) {

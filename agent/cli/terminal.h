@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <stop_token>
 
+#include "agent/base/json.h"
 #include "agent/model/common.h"
 
 namespace google::protobuf {
@@ -32,6 +33,7 @@ struct Style {
 class Table {
  public:
   explicit Table(std::vector<std::string> header) { Add(std::move(header)); }
+  // The last cell of a row that is shorter than the header runs on over the other columns.
   void Add(std::vector<std::string> row);
   // The rows added since the last call. Columns never narrow, so later rows line up with earlier ones.
   std::string Take();
@@ -41,7 +43,10 @@ class Table {
   std::vector<std::size_t> widths_;
 };
 
-// Proto JSON with its defaults, or with `format` "yaml" the same values as YAML.
+// Proto JSON with its defaults.
+absl::StatusOr<nlohmann::ordered_json> ToDocument(const google::protobuf::Message& message);
+// As JSON, or with `format` "yaml" as YAML.
+std::string Serialize(const nlohmann::ordered_json& document, std::string_view format);
 absl::StatusOr<std::string> Serialize(const google::protobuf::Message& message, std::string_view format);
 
 // Standard output or standard error.

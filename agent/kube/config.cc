@@ -153,6 +153,14 @@ class Merged {
     return WithContext(Add(text, fs::absolute(path, ignored).parent_path()), "kubeconfig " + path.string());
   }
 
+  std::vector<std::string> ContextNames() const {
+    std::vector<std::string> names;
+    for (const auto& [kind, name] : std::views::keys(entries_)) {
+      if (kind == "context" && !name.empty()) names.push_back(name);
+    }
+    return names;
+  }
+
   absl::StatusOr<Config> Resolve(const std::string& chosen_context) const {
     const std::string& name = chosen_context.empty() ? current_context_ : chosen_context;
     if (name.empty())
@@ -186,6 +194,16 @@ std::vector<std::string> DefaultFiles() {
   return GetEnv("HOME").empty() ? std::vector<std::string>() : std::vector{GetEnv("HOME") + "/.kube/config"};
 }
 
+absl::StatusOr<Merged> ReadKubeconfigs(const std::string& named) {
+  Merged merged;
+  if (!named.empty()) {
+    BELAY_RETURN_IF_ERROR(merged.AddFile(named));
+    return merged;
+  }
+  for (const std::string& file : DefaultFiles()) BELAY_RETURN_IF_ERROR(IgnoreNotFound(merged.AddFile(file)));
+  return merged;
+}
+
 absl::StatusOr<Config> InClusterConfig(std::string host, const fs::path& service_account) {
   if (host.find(':') != std::string::npos) host = "[" + host + "]";
   Config config{.server = fmt::format("https://{}:{}", host, GetEnv("KUBERNETES_SERVICE_PORT")),
@@ -206,18 +224,24 @@ Identity ToIdentity(const json& user) {
 }
 
 absl::StatusOr<Config> LoadConfig(const ConfigOptions& options) {
-  Merged merged;
-  if (!options.kubeconfig.empty()) {
-    BELAY_RETURN_IF_ERROR(merged.AddFile(options.kubeconfig));
+  BELAY_ASSIGN_OR_RETURN(const Merged merged, ReadKubeconfigs(options.kubeconfig));
+  if (!merged.empty() || !options.kubeconfig.empty() || !options.context.empty())
     return merged.Resolve(options.context);
-  }
-  const std::vector<std::string> files = DefaultFiles();
-  for (const std::string& file : files) BELAY_RETURN_IF_ERROR(IgnoreNotFound(merged.AddFile(file)));
-  if (!merged.empty() || !options.context.empty()) return merged.Resolve(options.context);
   const std::string host = GetEnv("KUBERNETES_SERVICE_HOST");
   if (!host.empty()) return InClusterConfig(host, options.service_account);
   return NotFound("no cluster is configured in [{}]; set KUBECONFIG or pass --kubeconfig",
-                  fmt::join(files, ", "));
+                  fmt::join(DefaultFiles(), ", "));
+}
+
+absl::StatusOr<std::vector<std::pair<std::string, absl::StatusOr<Config>>>> LoadContexts(
+    const std::string& kubeconfig, std::vector<std::string> names) {
+  BELAY_ASSIGN_OR_RETURN(const Merged merged, ReadKubeconfigs(kubeconfig));
+  if (names.empty()) names = merged.ContextNames();
+  if (names.empty()) return NotFound("the kubeconfig has no context; set KUBECONFIG or pass --kubeconfig");
+  std::vector<std::pair<std::string, absl::StatusOr<Config>>> contexts;
+  contexts.reserve(names.size());
+  for (const std::string& name : names) contexts.emplace_back(name, merged.Resolve(name));
+  return contexts;
 }
 
 absl::StatusOr<Config> ParseConfig(std::string_view kubeconfig) {

@@ -67,6 +67,11 @@ struct ConfigOptions {
 // The first of: the named file, the files in KUBECONFIG merged, ~/.kube/config, the pod's service account.
 absl::StatusOr<Config> LoadConfig(const ConfigOptions& options = {});
 
+// The contexts with these names, or with none every context, in the order given or else by name. The files
+// are found as by LoadConfig, and read once.
+absl::StatusOr<std::vector<std::pair<std::string, absl::StatusOr<Config>>>> LoadContexts(
+    const std::string& kubeconfig, std::vector<std::string> names);
+
 // Of the current context. The text counts as untrusted, as a Secret's is, and may name neither files nor an
 // exec plugin.
 absl::StatusOr<Config> ParseConfig(std::string_view kubeconfig);

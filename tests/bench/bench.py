@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+from contexts import CONTEXTS, ROUND_TRIP, TIMEOUT, Contexts
 from harness.belay import Agents, remove_guard
 from harness.helm import Helm, Release, encode_record
 from harness.kube import Cluster, Kube
@@ -291,6 +292,17 @@ def scale(size):
     report("10× the releases, small records", f"ready in {many:.1f} s, {many / few:.1f}× as long; {peak:.0f} MiB peak")
 
 
+def contexts(size):
+    with bench(SimpleNamespace(releases=max(size.releases // 10, 2)), fields=0) as state:
+        for far, where in ((False, "on loopback"), (True, f"{ROUND_TRIP * 1000:.0f} ms away")):
+            asked = Contexts(state, far)
+            many, one = in_pairs(size.burst_pairs, lambda: seconds(asked.many), lambda: seconds(asked.one))
+            times = f"{statistics.median(many) * 1000:.0f} ms against {statistics.median(one) * 1000:.0f} ms"
+            report(f"`status -A` on {CONTEXTS} contexts against one, {where}", f"{times}, {ratio(many, one)}")
+        taken = seconds(asked.with_a_dead_one)
+        report("the same with a dead cluster", f"{taken:.2f} s, {taken / TIMEOUT:.2f}× its timeout")
+
+
 def ledger(size):
     releases, claims_each = 10 * size.releases, 5
     with control_plane() as (folder, cluster):
@@ -380,7 +392,7 @@ def trash(size):
 
 
 def main():
-    sharing_a_cluster, others = [start, refusals, memory, restart], [upgrade, policy, scale, ledger, trash]
+    sharing_a_cluster, others = [start, refusals, memory, restart], [upgrade, policy, scale, contexts, ledger, trash]
     names = [section.__name__ for section in sharing_a_cluster + others]
     parser = argparse.ArgumentParser(prog="bench")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(names)}; default: all")

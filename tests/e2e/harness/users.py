@@ -46,3 +46,16 @@ def write_kubeconfig(cluster, path, user):
     endpoint["certificate-authority"] = str(cluster.folder / endpoint["certificate-authority"])
     path.write_text(json.dumps(config))
     return str(path)
+
+
+def write_contexts(cluster, path, contexts):
+    """`contexts` has for each name what differs from the administrator's: "namespace", "server" or "user"."""
+    own = json.loads(run(["kubectl", "config", "view", "--flatten", "-o", "json", "--kubeconfig", cluster.kubeconfig]).stdout)
+    endpoint, user = own["clusters"][0]["cluster"], own["users"][0]["user"]
+    config = {"clusters": [], "users": [], "contexts": []}
+    for name, changes in contexts.items():
+        config["clusters"].append({"name": name, "cluster": {**endpoint, "server": changes.get("server", endpoint["server"])}})
+        config["users"].append({"name": name, "user": changes.get("user", user)})
+        config["contexts"].append({"name": name, "context": {"cluster": name, "user": name, "namespace": changes.get("namespace", "")}})
+    path.write_text(yaml.safe_dump(config))
+    return str(path)

@@ -45,6 +45,25 @@ absl::Status ImportKey(Store& store, const ReleaseKey& key, const Change& import
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<StoredEvent>> EventsAfter(Store& store, const ReleaseKey& key,
+                                                     const StoredEvent& seen) {
+  const auto is_seen = [&](const StoredEvent& stored) {
+    return stored.event.time == seen.event.time && CountRepeat(stored.event, seen.event);
+  };
+  BELAY_ASSIGN_OR_RETURN(std::vector<StoredEvent> events, store.EventsFrom(key, seen.sequence));
+  // An import has moved it, newer events have pushed it out, or the release was forgotten.
+  if (events.empty() || !is_seen(events.front())) {
+    BELAY_ASSIGN_OR_RETURN(events, store.EventsFrom(key, 0));
+  }
+  const auto found = std::ranges::find_if(events, is_seen);
+  if (found == events.end()) {
+    std::erase_if(events, [&](const StoredEvent& stored) { return stored.event.time < seen.event.time; });
+  } else {
+    events.erase(events.begin(), found->event.count == seen.event.count ? found + 1 : found);
+  }
+  return events;
+}
+
 // Reads all of `input` and keeps it on disk: an export can be far larger than the agent's memory.
 absl::StatusOr<Spool> CheckAndPark(std::istream& input, const std::filesystem::path& dir) {
   BELAY_ASSIGN_OR_RETURN(Spool spool, Spool::Create(dir));
@@ -87,7 +106,7 @@ std::uint64_t Journal::SizeBytes() const {
 }
 
 absl::Status Journal::Commit(const Change& change) {
-  return store_.Take()->Write([&](Store& store) {
+  absl::Status status = store_.Take()->Write([&](Store& store) {
     for (const Body& body : change.bodies) {
       if (body.id != Sha256Hex(body.bytes)) return InvalidArgument("a body does not match its id");
     }
@@ -95,9 +114,13 @@ absl::Status Journal::Commit(const Change& change) {
     for (const Event& event : change.events) BELAY_RETURN_IF_ERROR(store.AppendEvent(event));
     return absl::OkStatus();
   });
+  if (!status.ok()) return status;
+  for (const Event& event : change.events) event_changes_.Note(event.release);
+  return status;
 }
 
 absl::Status Journal::Forget(const ReleaseKey& key) {
+  event_changes_.Forget(key);
   return store_.Take()->Write([&](Store& store) { return store.Forget(key); });
 }
 
@@ -118,6 +141,26 @@ absl::StatusOr<std::string> Journal::ReadBody(const ReleaseKey& key, std::string
 
 absl::StatusOr<std::vector<Event>> Journal::ReadEvents(const ReleaseKey& key) {
   return store_.Take()->Read([&](Store& store) { return store.Events(key); });
+}
+
+absl::StatusOr<std::vector<StoredEvent>> Journal::ReadEventsAfter(const ReleaseKey& key,
+                                                                  const StoredEvent* seen) {
+  return store_.Take()->Read([&](Store& store) {
+    return seen == nullptr ? store.EventsFrom(key, 0) : EventsAfter(store, key, *seen);
+  });
+}
+
+absl::StatusOr<std::vector<ReleaseKey>> Journal::Keys() {
+  return store_.Take()->Read(
+      [](Store& store) { return absl::StatusOr<std::vector<ReleaseKey>>(store.Keys()); });
+}
+
+absl::Status Journal::NoteOtherWriters() {
+  return store_.Take()->Read([&](Store& store) {
+    if (!store.OthersHaveWritten()) return absl::OkStatus();
+    for (const ReleaseKey& key : store.Keys()) event_changes_.Note(key);
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Journal::PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes) {
@@ -162,6 +205,7 @@ absl::StatusOr<ImportReport> Journal::Import(std::istream& input) {
   };
   BELAY_RETURN_IF_ERROR(
       store->Write([&](Store&) { return ReadExport([&] { return spool.Next(); }, merge); }));
+  for (const ReleaseKey& key : report.touched) event_changes_.Note(key);
   return report;
 }
 

@@ -8,6 +8,7 @@
 #include <iosfwd>
 
 #include "agent/base/turns.h"
+#include "agent/journal/event_changes.h"
 #include "agent/model/event.h"
 #include "agent/model/release.h"
 
@@ -29,6 +30,11 @@ struct Change {
   std::optional<Release> release;  // Replaces the stored one.
   std::vector<Body> bodies;        // Of `release`. One that none of its revisions names is not stored.
   std::vector<Event> events;       // Of any release, stored or not.
+};
+
+struct StoredEvent {
+  std::int64_t sequence = 0;  // Rises within a release. An import numbers its events anew.
+  Event event;
 };
 
 struct Operation {
@@ -87,6 +93,15 @@ class Journal {
   absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, std::string_view id);
   // Oldest first.
   absl::StatusOr<std::vector<Event>> ReadEvents(const ReleaseKey& key);
+  // Those that came after `seen`, led by `seen` itself if it has been counted again. All of them for null.
+  absl::StatusOr<std::vector<StoredEvent>> ReadEventsAfter(const ReleaseKey& key, const StoredEvent* seen);
+  // Of every release that has anything stored, sorted.
+  absl::StatusOr<std::vector<ReleaseKey>> Keys();
+
+  // Learns of this object's own writes once they are on disk.
+  EventChanges& event_changes() { return event_changes_; }
+  // Notes every release there, if another process has written since the last call.
+  absl::Status NoteOtherWriters();
 
   // Adds or replaces. Operations are not exported.
   virtual absl::Status PutOperation(std::string_view id, const ReleaseKey& key, std::string_view bytes);
@@ -113,6 +128,7 @@ class Journal {
   const std::unique_ptr<Folder> folder_;
   const std::string id_;
   Turns<Store> store_;
+  EventChanges event_changes_;
 };
 
 }  // namespace belay::journal

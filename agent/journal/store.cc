@@ -3,6 +3,8 @@
 #include <SQLiteCpp/Statement.h>
 #include <sqlite3.h>
 
+#include <limits>
+
 #include "agent/base/crypto.h"
 #include "agent/base/json.h"
 #include "agent/base/status.h"
@@ -168,6 +170,11 @@ std::vector<ReleaseKey> Store::Keys() {
   return keys;
 }
 
+bool Store::OthersHaveWritten() {
+  const std::int64_t version = db_.execAndGet("PRAGMA data_version").getInt64();
+  return std::exchange(data_version_, version) != version;
+}
+
 absl::StatusOr<std::vector<Release>> Store::Releases() {
   Query query(db_, "SELECT ns, name, sealed FROM releases ORDER BY ns, name");
   std::vector<Release> releases;
@@ -219,10 +226,23 @@ absl::StatusOr<std::string> Store::ReadBody(const ReleaseKey& key, std::string_v
 }
 
 absl::StatusOr<std::vector<Event>> Store::Events(const ReleaseKey& key) {
-  Query query(db_, "SELECT sequence, sealed FROM events WHERE ns = ? AND name = ? ORDER BY sequence", key);
+  BELAY_ASSIGN_OR_RETURN(std::vector<StoredEvent> stored,
+                         EventsFrom(key, std::numeric_limits<std::int64_t>::min()));
   std::vector<Event> events;
+  events.reserve(stored.size());
+  for (StoredEvent& each : stored) events.push_back(std::move(each.event));
+  return events;
+}
+
+absl::StatusOr<std::vector<StoredEvent>> Store::EventsFrom(const ReleaseKey& key, std::int64_t sequence) {
+  Query query(
+      db_,
+      "SELECT sequence, sealed FROM events WHERE ns = ? AND name = ? AND sequence >= ? ORDER BY sequence",
+      key, sequence);
+  std::vector<StoredEvent> events;
   while (query.executeStep()) {
-    BELAY_ASSIGN_OR_RETURN(events.emplace_back(),
+    StoredEvent& stored = events.emplace_back(StoredEvent{query.getColumn(0).getInt64()});
+    BELAY_ASSIGN_OR_RETURN(stored.event,
                            UnsealJson<Event>({"event", key, query.Text(0)}, query.Text(1), DecodeEvent));
   }
   return events;

@@ -32,6 +32,8 @@ class Store {
   absl::Status CheckStructure();
   // Of every release, body and event, sorted.
   std::vector<ReleaseKey> Keys();
+  // Through another connection, since the last call. True at the first.
+  bool OthersHaveWritten();
 
   absl::StatusOr<std::vector<Release>> Releases();
   absl::StatusOr<std::optional<Release>> FindRelease(const ReleaseKey& key);
@@ -41,6 +43,7 @@ class Store {
   absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, std::string_view id);
 
   absl::StatusOr<std::vector<Event>> Events(const ReleaseKey& key);
+  absl::StatusOr<std::vector<StoredEvent>> EventsFrom(const ReleaseKey& key, std::int64_t sequence);
   absl::Status AppendEvent(const Event& event);
   void ReplaceEvents(const ReleaseKey& key, const std::vector<Event>& events);
 
@@ -72,6 +75,7 @@ class Store {
   SQLite::Database db_;
   std::string key_;
   std::string id_;
+  std::optional<std::int64_t> data_version_;
 };
 
 }  // namespace belay::journal

@@ -118,11 +118,14 @@ std::string ActionOf(const Denial& denial) {
   }
 }
 
+std::string GroundsOf(const Denial& denial) {
+  return Grounds(denial) +
+         (denial.journal_failing ? " (no permit counts until belay's journal can be written again)" : "");
+}
+
 std::string ToString(const Denial& denial) {
-  return fmt::format(
-      "belay {}refused to {}: {}{}", denial.audited ? "is not enforcing, and would have " : "",
-      ActionOf(denial), Grounds(denial),
-      denial.journal_failing ? " (no permit counts until belay's journal can be written again)" : "");
+  return fmt::format("belay {}refused to {}: {}", denial.audited ? "is not enforcing, and would have " : "",
+                     ActionOf(denial), GroundsOf(denial));
 }
 
 std::string KeepCommand(const Denial& denial) {

@@ -44,6 +44,8 @@ struct Denial {
 
 // Such as "uninstall release shop/db".
 std::string ActionOf(const Denial& denial);
+// What ToString says after the action.
+std::string GroundsOf(const Denial& denial);
 // One line, which ends with the ways on, from the safest to the most destructive. Constant for a given case,
 // since engines retry at once when an error's text changes.
 std::string ToString(const Denial& denial);

@@ -22,7 +22,19 @@ inline constexpr const char* kRepair = "repair";
 inline constexpr const char* kHookLog = "hook-log";
 inline constexpr const char* kTrash = "trash";
 inline constexpr const char* kOperation = "operation";
+inline constexpr const char* kRestore = "restore";
+
+inline constexpr auto kAll = std::to_array<std::string_view>(
+    {kRefusal, kPermit, kRemoval, kRepair, kRestore, kTrash, kOperation, kRevision, kStatus, kLevel, kEngine,
+     kHookLog, kRecordDeleted, kRecordCorrupt, kRecordRewritten});
 }  // namespace event_kind
+
+// The words that tell events of one kind apart.
+namespace event_text {
+inline constexpr const char* kAudited = "would have refused to ";  // Begins a refusal's `what`.
+inline constexpr const char* kUnpermitted = "no permit was seen";  // Why a volume is in the trash.
+inline constexpr const char* kExpired = "its time was up";         // Why it has left.
+}  // namespace event_text
 
 struct Event {
   Time time{};
@@ -38,5 +50,9 @@ struct Event {
 
   bool operator==(const Event&) const = default;
 };
+
+inline Time LastTimeOf(const Event& event) { return std::max(event.time, event.last_time); }
+// Its `why`, less the repetition of `what` with which an earlier belay stored a refusal.
+std::string WhyOf(const Event& event);
 
 }  // namespace belay

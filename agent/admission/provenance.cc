@@ -148,7 +148,8 @@ http::Response Provenance::Note(const http::Request& request) {
     spdlog::debug("{}: {} creates {}", maker->release, maker->hook, object.ref);
     inventory_.Post(maker->release, core::input::HookCreated{{object.ref, object.uid}});
   }
-  return {.content_type = "application/json", .body = RenderAnswer(*review, {})};
+  return {
+      .content_type = "application/json", .body = RenderAnswer(*review, {}), .may_be_late = review->dry_run};
 }
 
 }  // namespace belay::admission

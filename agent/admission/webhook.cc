@@ -86,17 +86,6 @@ std::optional<core::Review> ToRecordReview(const Review& review, const runtime::
   return core::Review{core::review::CreateRecord{*std::move(written)}};
 }
 
-kube::EventSubject SubjectOf(const Release& release) {
-  if (const auto& tracking = release.tracking) {
-    const ObjectRef& ref = tracking->source.ref;
-    return {ref.group + "/" + tracking->source.version, ref.kind, ref.ns, ref.name, tracking->install};
-  }
-  const Revision* newest = release.Newest();
-  return {"v1", "Secret", release.key.ns,
-          helm::RecordName(release.key.name, newest == nullptr ? 1 : newest->record.revision),
-          newest == nullptr ? "" : newest->record.uid};
-}
-
 Answer InWords(const core::effect::Answer& answer) {
   if (!answer.denial) return {};
   const std::string text = ToString(*answer.denial);
@@ -121,17 +110,44 @@ std::optional<Deletion> ToDeletion(const Review& review, const std::optional<run
   return deletion.object.terminating ? std::nullopt : std::optional(std::move(deletion));
 }
 
+std::string UncopiedAction(const ObjectRef& crd) {
+  return fmt::format("refused to delete {} before its journal has the instances", crd);
+}
+
+std::string UncopiedGrounds(const ObjectRef& crd, const absl::Status& why) {
+  return fmt::format(
+      "{}. To delete it with no copy of them, run first: kubectl annotate crd {} belay.dev/allow-delete=true",
+      Message(why), crd.name);
+}
+
 Answer RefuseUncopied(const ObjectRef& crd, const absl::Status& why) {
-  const std::string text = fmt::format(
-      "belay refused to delete {} before its journal has the instances: {}. To delete it with no copy of "
-      "them, run first: "
-      "kubectl annotate crd {} belay.dev/allow-delete=true",
-      crd, Message(why), crd.name);
+  const std::string text = fmt::format("belay {}: {}", UncopiedAction(crd), UncopiedGrounds(crd, why));
   return {text, text};
 }
 
-http::Response Respond(const std::string& uid, const Answer& answer) {
-  return {.content_type = "application/json", .body = RenderAnswer({.uid = uid}, answer)};
+// The core had allowed the deletion, so it knows nothing of this refusal.
+void JournalUncopied(runtime::Inventory& inventory, const Deletion& deletion, const absl::Status& why) {
+  const ObjectRef& crd = deletion.object.ref;
+  for (const auto all = inventory.AllKnown(); const auto& release : *all) {
+    if (release->FindData(crd) == nullptr) continue;
+    inventory.Post(release->key, core::input::Note{{.kind = event_kind::kRefusal,
+                                                    .who = deletion.user,
+                                                    .what = UncopiedAction(crd),
+                                                    .why = UncopiedGrounds(crd, why)}});
+  }
+}
+
+// A dry run changes nothing whatever its answer, so it has a count of its own, which no alert reads.
+VerdictResult ResultOf(const std::optional<Denial>& denial, bool dry_run) {
+  if (dry_run) return VerdictResult::kDryRun;
+  return !denial           ? VerdictResult::kAllowed
+         : denial->audited ? VerdictResult::kAudited
+                           : VerdictResult::kRefused;
+}
+
+http::Response Respond(const std::string& uid, const Answer& answer, bool dry_run = false) {
+  return {
+      .content_type = "application/json", .body = RenderAnswer({.uid = uid}, answer), .may_be_late = dry_run};
 }
 
 }  // namespace
@@ -145,19 +161,18 @@ struct Webhook::Gate {
 
   Mutex mutex;
   BeforeDeletion before_deletion ABSL_GUARDED_BY(mutex);
+  // Posting to a mailbox can answer other reviews, which must not happen under the mutex.
+  TaskGroup notes{1};
 };
 
-Webhook::Webhook(const kube::Client& client, runtime::Inventory& inventory, telemetry::Metrics& metrics,
-                 BeforeDeletion before_deletion)
-    : inventory_(inventory),
-      metrics_(metrics),
-      events_(std::make_shared<kube::EventRecorder>(client)),
-      gate_(std::make_shared<Gate>()) {
+Webhook::Webhook(runtime::Inventory& inventory, telemetry::Metrics& metrics, BeforeDeletion before_deletion)
+    : inventory_(inventory), metrics_(metrics), gate_(std::make_shared<Gate>()) {
   const MutexLock lock(gate_->mutex);
   gate_->before_deletion = std::move(before_deletion);
 }
 
 Webhook::~Webhook() {
+  gate_->notes.Stop();
   const MutexLock lock(gate_->mutex);
   gate_->before_deletion = nullptr;
 }
@@ -170,34 +185,26 @@ void Webhook::Handle(const http::Request& request, const http::Reply& reply) {
     return reply({.status = 400, .body = Message(review.status()) + "\n"});
   }
   if (const std::size_t probe = request.path.rfind(kProbePath); probe != std::string::npos)
-    return reply(Respond(review->uid, {WebhookProbeRefusal(request.path.substr(probe + kProbePath.size()))}));
+    return reply(Respond(review->uid, {WebhookProbeRefusal(request.path.substr(probe + kProbePath.size()))},
+                         /*dry_run=*/true));
 
   const json& object = review->verb == Verb::kCreate ? review->after : review->before;
   const auto record =
       review->kind == GroupKind{"", "Secret"} ? runtime::ToRecordVersion(object) : std::nullopt;
   const Clock::time_point deadline =
       request.received + request.timeout.value_or(kUsualTimeout) - kTimeInTransit;
-  auto on_answer = [&inventory = inventory_, &metrics = metrics_, events = std::weak_ptr(events_),
-                    gate = gate_, reply, uid = review->uid, user = review->user, received = request.received,
+  auto on_answer = [&inventory = inventory_, &metrics = metrics_, gate = gate_, reply, uid = review->uid,
+                    dry_run = review->dry_run, received = request.received,
                     deletion = ToDeletion(*review, record, deadline)](const core::effect::Answer& answer) {
     const std::optional<Denial>& denial = answer.denial;
-    metrics.CountVerdict(!denial           ? VerdictResult::kAllowed
-                         : denial->audited ? VerdictResult::kAudited
-                                           : VerdictResult::kRefused,
-                         Clock::now() - received);
-    if (deletion && (!denial || denial->audited)) {
-      gate->Pass(*deletion, [reply, uid, words = InWords(answer),
-                             ref = deletion->object.ref](const absl::Status& copied) {
-        reply(Respond(uid, copied.ok() ? words : RefuseUncopied(ref, copied)));
-      });
-    } else {
-      reply(Respond(uid, InWords(answer)));
-    }
-    const auto recorder = answer.is_new ? events.lock() : nullptr;
-    if (!recorder) return;
-    spdlog::warn("{} (asked by {})", *denial, user);
-    recorder->Record(SubjectOf(*inventory.Known(denial->release)),
-                     denial->audited ? "RemovalAudited" : "RemovalRefused", ToString(*denial));
+    metrics.CountVerdict(ResultOf(denial, dry_run), Clock::now() - received);
+    if (!deletion || (denial && !denial->audited)) return reply(Respond(uid, InWords(answer), dry_run));
+    gate->Pass(*deletion, [&inventory, gate, reply, uid, words = InWords(answer),
+                           deletion = *deletion](const absl::Status& copied) {
+      reply(Respond(uid, copied.ok() ? words : RefuseUncopied(deletion.object.ref, copied)));
+      if (!copied.ok())
+        gate->notes.Post([&inventory, deletion, copied] { JournalUncopied(inventory, deletion, copied); });
+    });
   };
 
   std::optional<core::Review> asked =

@@ -3,7 +3,6 @@
 
 #include "agent/admission/review.h"
 #include "agent/http/server.h"
-#include "agent/kube/events.h"
 #include "agent/runtime/inventory.h"
 #include "agent/telemetry/metrics.h"
 
@@ -22,8 +21,7 @@ using BeforeDeletion = std::function<void(const Deletion&, runtime::Done)>;
 
 class Webhook {
  public:
-  Webhook(const kube::Client& client, runtime::Inventory& inventory, telemetry::Metrics& metrics,
-          BeforeDeletion before_deletion = {});
+  Webhook(runtime::Inventory& inventory, telemetry::Metrics& metrics, BeforeDeletion before_deletion = {});
   ~Webhook();
 
   // Returns at once. The reply may come after the webhook is gone, but not after the inventory is.
@@ -34,7 +32,6 @@ class Webhook {
 
   runtime::Inventory& inventory_;
   telemetry::Metrics& metrics_;
-  const std::shared_ptr<kube::EventRecorder> events_;
   const std::shared_ptr<Gate> gate_;
 };
 

@@ -10,18 +10,29 @@
 namespace belay::kube {
 namespace {
 
-constexpr std::size_t kMaxWaiting = 256;
+constexpr std::size_t kMaxWaiting = 2048;
 constexpr std::size_t kMaxMessageBytes = 1024;
 constexpr int kBurst = 25;
-constexpr std::chrono::milliseconds kInterval{200};
+constexpr std::chrono::milliseconds kInterval{50};
+constexpr std::chrono::seconds kPauseWhileDown{2};
+constexpr int kTriesWhileDown = 30;
 
 }  // namespace
 
-void EventRecorder::Record(EventSubject subject, std::string reason, const std::string& message) {
-  const Entry entry{std::move(subject), std::move(reason), Truncate(message, kMaxMessageBytes)};
-  const MutexLock lock(mutex_);
-  if (repeats_.size() >= kMaxWaiting && !repeats_.contains(entry)) return;
-  if (++repeats_[entry] == 1) tasks_.Post([this, entry] { PostInTurn(entry); });
+void EventRecorder::Record(EventSubject subject, std::string reason, const std::string& message,
+                           EventType type) {
+  const Entry entry{std::move(subject), std::move(reason), Truncate(message, kMaxMessageBytes), type};
+  {
+    const MutexLock lock(mutex_);
+    if (repeats_.empty()) dropping_ = false;
+    if (repeats_.size() < kMaxWaiting || repeats_.contains(entry)) {
+      if (++repeats_[entry] == 1) tasks_.Post([this, entry] { PostInTurn(entry); });
+      return;
+    }
+    if (std::exchange(dropping_, true)) return;
+  }
+  spdlog::warn("{} Kubernetes Events are waiting, so new ones are dropped; `belay events` has them all",
+               kMaxWaiting);
 }
 
 void EventRecorder::PostInTurn(const Entry& entry) {
@@ -31,10 +42,27 @@ void EventRecorder::PostInTurn(const Entry& entry) {
   mutex_.lock();
   const std::int64_t repeats = repeats_.extract(entry).mapped();
   mutex_.unlock();
-  const absl::Status status =
-      Post(client_.WithStop(stop).WithTimeout(std::chrono::seconds(10)), entry, repeats);
+  const Client client = client_.WithStop(stop).WithTimeout(std::chrono::seconds(10));
+  absl::Status status = PostSomewhere(client, entry, repeats);
+  for (int tries = 1; absl::IsUnavailable(status) && tries < kTriesWhileDown && Pause(kPauseWhileDown, stop);
+       ++tries)
+    status = PostSomewhere(client, entry, repeats);
   if (!status.ok() && !stop.stop_requested())
     spdlog::warn("cannot post the {} Event: {}", entry.reason, Message(status));
+}
+
+absl::Status EventRecorder::PostSomewhere(const Client& client, Entry entry, std::int64_t repeats) const {
+  const EventSubject& subject = entry.subject;
+  if (!fallback_ || subject.ns.empty() || subject == *fallback_) return Post(client, entry, repeats);
+  const absl::StatusOr<json> ns = client.GetMetadata({"", "v1", "namespaces", "", subject.ns});
+  if (absl::IsUnavailable(ns.status())) return ns.status();
+  if (ns.ok() && Text(*ns, "/metadata/deletionTimestamp").empty() &&
+      (subject.namespace_uid.empty() || subject.namespace_uid == Text(*ns, "/metadata/uid"))) {
+    absl::Status status = Post(client, entry, repeats);
+    if (!absl::IsNotFound(status) && !absl::IsPermissionDenied(status)) return status;
+  }
+  entry.subject = *fallback_;
+  return Post(client, entry, repeats);
 }
 
 absl::Status EventRecorder::Post(const Client& client, const Entry& entry, std::int64_t repeats) {
@@ -47,7 +75,7 @@ absl::Status EventRecorder::Post(const Client& client, const Entry& entry, std::
                   {"namespace", subject.ns},
                   {"name", subject.name},
                   {"uid", subject.uid}}},
-                {"type", "Warning"},
+                {"type", entry.type == EventType::kWarning ? "Warning" : "Normal"},
                 {"reason", entry.reason},
                 {"message", entry.message},
                 {"source", {{"component", "belay"}}},

@@ -7,6 +7,7 @@
 #include "agent/base/time.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
+#include "agent/runtime/event_reporter.h"
 #include "agent/runtime/local_volumes.h"
 #include "agent/runtime/resources.h"
 
@@ -16,22 +17,15 @@ namespace {
 // From this many objects of a kind on, one list costs less than a request for each.
 constexpr std::size_t kObjectsWorthAList = 25;
 
-void Log(const Event& event) {
-  const bool notable = event.kind == event_kind::kLevel || event.kind == event_kind::kRemoval;
-  const auto level = event.kind == event_kind::kRecordCorrupt ? spdlog::level::warn
-                     : notable                                ? spdlog::level::info
-                                                              : spdlog::level::debug;
-  // A hook's log is its Pod's to show.
-  const bool has_reason = !event.why.empty() && event.kind != event_kind::kHookLog;
-  spdlog::log(level, "{}: {}: {}{}", ToString(event.release), event.kind, event.what,
-              has_reason ? ": " + event.why : "");
-}
-
 class ClusterEnvironment final : public Environment {
  public:
   ClusterEnvironment(kube::Client client, kube::DiscoveryCache& discovery, journal::Journal& journal,
-                     telemetry::Metrics& metrics)
-      : client_(std::move(client)), discovery_(discovery), journal_(journal), metrics_(metrics) {
+                     telemetry::Metrics& metrics, bool in_agent)
+      : client_(std::move(client)),
+        discovery_(discovery),
+        journal_(journal),
+        metrics_(metrics),
+        reporter_(client_, in_agent) {
     metrics_.SetJournalSize(journal_.SizeBytes());
   }
 
@@ -101,19 +95,26 @@ class ClusterEnvironment final : public Environment {
     return objects;
   }
 
-  absl::StatusOr<std::vector<Release>> LoadReleases() override { return journal_.LoadReleases(); }
+  absl::StatusOr<std::vector<Release>> LoadReleases() override {
+    BELAY_ASSIGN_OR_RETURN(std::vector<Release> releases, journal_.LoadReleases());
+    for (const Release& release : releases) reporter_.Learn(release);
+    return releases;
+  }
   absl::StatusOr<std::string> ReadBody(const ReleaseKey& key, const std::string& id) override {
     return journal_.ReadBody(key, id);
   }
-  absl::Status Forget(const ReleaseKey& key) override { return journal_.Forget(key); }
+  absl::Status Forget(const ReleaseKey& key) override {
+    reporter_.Forget(key);
+    return journal_.Forget(key);
+  }
 
   absl::Status Commit(const core::Unsaved& change) override {
     const absl::Status status = journal_.Commit(
         {change.release ? std::optional(*change.release) : std::nullopt, change.bodies, change.events});
     metrics_.SetJournalSize(journal_.SizeBytes());
-    if (status.ok()) {
-      std::ranges::for_each(change.events, Log);
-    } else {
+    if (change.release) reporter_.Learn(*change.release);
+    reporter_.Report(change.events, status.ok());
+    if (!status.ok()) {
       metrics_.CountJournalError();
       spdlog::error("the journal cannot be written: {}", Message(status));
     }
@@ -132,6 +133,7 @@ class ClusterEnvironment final : public Environment {
   kube::DiscoveryCache& discovery_;
   journal::Journal& journal_;
   telemetry::Metrics& metrics_;
+  EventReporter reporter_;
 };
 
 }  // namespace
@@ -146,8 +148,9 @@ std::map<ObjectRef, core::ObjectReading> Environment::ReadObjects(const std::vec
 }
 
 std::unique_ptr<Environment> MakeEnvironment(kube::Client client, kube::DiscoveryCache& discovery,
-                                             journal::Journal& journal, telemetry::Metrics& metrics) {
-  return std::make_unique<ClusterEnvironment>(std::move(client), discovery, journal, metrics);
+                                             journal::Journal& journal, telemetry::Metrics& metrics,
+                                             bool in_agent) {
+  return std::make_unique<ClusterEnvironment>(std::move(client), discovery, journal, metrics, in_agent);
 }
 
 std::optional<int> CountInstances(const kube::Client& client, const Catalog& catalog,

@@ -33,6 +33,13 @@ std::string OnOneLine(const std::string& message) {
   return absl::StrReplaceAll(line, {{"\u0085", "\\u0085"}, {"\u2028", "\\u2028"}, {"\u2029", "\\u2029"}});
 }
 
+// spdlog's records have no room for fields, and it formats each on the thread that logs it.
+thread_local const LogFields* current_fields = nullptr;
+
+std::string AsJsonString(std::string_view text) {
+  return json(text).dump(-1, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace);
+}
+
 class LineFormatter final : public spdlog::formatter {
  public:
   explicit LineFormatter(bool as_json) : json_(as_json) {}
@@ -43,10 +50,13 @@ class LineFormatter final : public spdlog::formatter {
     const std::string_view level = kLevels.at(static_cast<std::size_t>(record.level));
     const std::string message(record.payload.data(), record.payload.size());
     if (json_) {
-      const std::string quoted =
-          json(message).dump(-1, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace);
-      fmt::format_to(std::back_inserter(out), R"({{"time":"{}","level":"{}","message":{}}})", time, level,
-                     quoted);
+      fmt::format_to(std::back_inserter(out), R"({{"time":"{}","level":"{}","message":{})", time, level,
+                     AsJsonString(message));
+      if (current_fields != nullptr) {
+        for (const auto& [name, value] : *current_fields)
+          fmt::format_to(std::back_inserter(out), ",{}:{}", AsJsonString(name), AsJsonString(value));
+      }
+      out.push_back('}');
     } else {
       fmt::format_to(std::back_inserter(out), "{} {:5} {}", time, level, OnOneLine(message));
     }
@@ -72,6 +82,13 @@ absl::Status ConfigureLogging(std::string_view level, std::string_view format) {
   logger->set_level(static_cast<spdlog::level::level_enum>(threshold));
   spdlog::set_default_logger(std::move(logger));
   return absl::OkStatus();
+}
+
+void Log(LogLevel level, const std::string& message, const LogFields& fields) {
+  constexpr std::array kInSpdlog = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn};
+  current_fields = &fields;
+  spdlog::log(kInSpdlog.at(static_cast<std::size_t>(level)), "{}", message);
+  current_fields = nullptr;
 }
 
 }  // namespace belay::telemetry

@@ -13,7 +13,7 @@
 
 namespace belay::telemetry {
 
-enum class VerdictResult : std::uint8_t { kAllowed, kRefused, kAudited, kError };
+enum class VerdictResult : std::uint8_t { kAllowed, kRefused, kAudited, kError, kDryRun };
 enum class GuardLayer : std::uint8_t { kAdmissionPolicy, kWebhook };
 enum class RepairResult : std::uint8_t { kDone, kFailed, kAudited };
 enum class OperationKind : std::uint8_t {
@@ -123,7 +123,7 @@ class Metrics {
   prometheus::Registry registry_;
   std::vector<Counter*> verdicts_ =
       AddEach(Counters("belay_guard_verdicts_total", "Admission requests that the webhook answered."),
-              "verdict", {"allowed", "refused", "audited", "error"});
+              "verdict", {"allowed", "refused", "audited", "error", "dry-run"});
   // The last bound is the webhook's timeout, past which the API server has stopped waiting.
   prometheus::Histogram& verdict_seconds_ =
       prometheus::BuildHistogram()

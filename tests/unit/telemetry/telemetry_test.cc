@@ -41,6 +41,20 @@ TEST(Logging, JsonSurvivesQuotesNewlinesAndBrokenUtf8) {
   EXPECT_TRUE(ParseTime(record.at("time").get<std::string>()));
 }
 
+TEST(Logging, FieldsStayTextAndBelongToOneRecord) {
+  EXPECT_TRUE(ConfigureLogging("info", "json").ok());
+  testing::internal::CaptureStderr();
+  Log(LogLevel::kWarn, "{}", {{"who", "a\",\"level\":\"x\n"}});
+  spdlog::info("next");
+  const std::vector<std::string> lines =
+      absl::StrSplit(testing::internal::GetCapturedStderr(), '\n', absl::SkipEmpty());
+  ASSERT_EQ(lines.size(), 2);
+  const auto record = nlohmann::json::parse(lines[0]);
+  EXPECT_EQ(record.at("who").get<std::string>(), "a\",\"level\":\"x\n");
+  EXPECT_EQ(record.at("level").get<std::string>(), "warn");
+  EXPECT_FALSE(nlohmann::json::parse(lines[1]).contains("who"));
+}
+
 TEST(Logging, DropsWhatIsBelowTheLevel) { EXPECT_EQ(Logged("error", "text", "quiet"), ""); }
 
 TEST(Logging, NamesTheChoices) {
@@ -75,7 +89,7 @@ TEST(Metrics, EverySeriesExistsAtZeroFromTheStart) {
                                                {"belay_guard_verdict_seconds_bucket", 14},
                                                {"belay_guard_verdict_seconds_count", 1},
                                                {"belay_guard_verdict_seconds_sum", 1},
-                                               {"belay_guard_verdicts_total", 4},
+                                               {"belay_guard_verdicts_total", 5},
                                                {"belay_journal_errors_total", 1},
                                                {"belay_journal_healthy", 1},
                                                {"belay_journal_size_bytes", 1},

@@ -24,7 +24,8 @@ kind: PrometheusRule
 metadata:
   {{- include "belay.monitoring.metadata" . | nindent 2 }}
 spec:
-  {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+  {{- $own := "https://belay.dev/docs/runbooks.md" }}
+  {{- .Files.Get "monitoring/alerts.yaml" | replace $own (.Values.monitoring.runbookURL | default $own) | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboards }}
 ---

@@ -9,6 +9,7 @@ tests:
       - {series: 'belay_guard_in_force{job="belay",layer="floor"}', values: 1x60}
       - {series: 'belay_guard_verdicts_total{job="belay",verdict="allowed"}', values: 0+5x60}
       - {series: 'belay_guard_verdicts_total{job="belay",verdict="refused"}', values: 0x60}
+      - {series: 'belay_guard_verdicts_total{job="belay",verdict="dry-run"}', values: 0+5x60}
       - {series: 'belay_webhook_abandoned_total{job="belay"}', values: 3x60}
       - {series: 'belay_releases{job="belay",state="pending"}', values: 1x60}
       - {series: 'belay_releases{job="belay",state="failed"}', values: 0x5 1x3 0x52}
@@ -180,3 +181,50 @@ tests:
         eval_time: 5m
         exp_samples: [{labels: 'ALERTS{alertname="BelayTrashNotInForce",alertstate="firing",job="belay",severity="critical"}', value: 1}]
       - {expr: ALERTS, eval_time: 11m, exp_samples: []}
+
+  - name: every state that was wrong when the agent went stays so, until the agent is back and says otherwise
+    interval: 1m
+    input_series:
+      - {series: 'up{job="belay"}', values: 1x70 stale _x128 1x30}
+      - {series: 'belay_trash_enabled{job="belay"}', values: 1x70 stale _x128 1x30}
+      - {series: 'belay_releases{job="belay",state="failed"}', values: 1x70 stale _x128 0x30}
+      - {series: 'belay_releases{job="belay",state="degraded"}', values: 1x70 stale _x128 0x30}
+      - {series: 'belay_releases{job="belay",state="held"}', values: 1x70 stale _x128 0x30}
+      - {series: 'belay_teardown_blockers{job="belay"}', values: 1x70 stale _x128 0x30}
+      - {series: 'belay_policy_write_failed{job="belay"}', values: 1x70 stale _x128 0x30}
+      - {series: 'belay_journal_healthy{job="belay"}', values: 0x70 stale _x128 1x30}
+      - {series: 'belay_engine_unreadable{job="belay",engine="fleet"}', values: 1x70 stale _x128 0x30}
+      - {series: 'belay_trash_last_unpermitted_timestamp_seconds{job="belay"}', values: 3000x70 stale _x128 0x30}
+      - {series: 'belay_trash_next_unpermitted_expiry_timestamp_seconds{job="belay"}', values: 80000x70 stale _x128 0x30}
+      - {series: 'belay_trash_stuck_volumes{job="belay"}', values: 1x70 stale _x128 0x30}
+      - {series: 'belay_trash_held_volumes{job="belay"}', values: 1x70 stale _x128 0x30}
+      - {series: 'belay_trash_hold_in_force{job="belay"}', values: 0x70 stale _x128 1x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 199m
+        exp_samples:
+          - {labels: '{alertname="BelayGuardNotInForce"}', value: 1}
+          - {labels: '{alertname="BelayReleaseStuck"}', value: 1}
+          - {labels: '{alertname="BelayReleaseDegraded"}', value: 1}
+          - {labels: '{alertname="BelayEngineHeld"}', value: 1}
+          - {labels: '{alertname="BelayTeardownBlocked"}', value: 1}
+          - {labels: '{alertname="BelayPolicyIncomplete"}', value: 1}
+          - {labels: '{alertname="BelayJournalFailing"}', value: 1}
+          - {labels: '{alertname="BelayAdapterBlind"}', value: 1}
+          - {labels: '{alertname="BelayDataTrashed"}', value: 1}
+          - {labels: '{alertname="BelayTrashExpiring"}', value: 1}
+          - {labels: '{alertname="BelayTrashExpiryStuck"}', value: 1}
+          - {labels: '{alertname="BelayVolumesHeld"}', value: 1}
+          - {labels: '{alertname="BelayTrashNotInForce"}', value: 1}
+      - {expr: ALERTS, eval_time: 201m, exp_samples: []}
+
+  - name: a Prometheus that has never seen an agent says so, until it does
+    interval: 1m
+    input_series:
+      - {series: 'up{job="belay"}', values: _x20 1x20}
+      - {series: 'belay_ready{job="belay"}', values: _x20 1x20}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 19m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayGuardNotInForce",alertstate="firing",severity="critical"}', value: 1}]
+      - {expr: ALERTS, eval_time: 21m, exp_samples: []}

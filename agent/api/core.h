@@ -9,10 +9,10 @@ namespace belay::api {
 
 struct Core {
   Core(const kube::Client& client, std::unique_ptr<journal::Journal> opened, int kept_revisions,
-       std::string helm)
+       std::string helm, bool in_agent = false)
       : journal(std::move(opened)),
         discovery(client),
-        environment(runtime::MakeEnvironment(client, discovery, *journal, metrics)),
+        environment(runtime::MakeEnvironment(client, discovery, *journal, metrics, in_agent)),
         inventory(*environment, kept_revisions),
         context{client, inventory, discovery, *journal, metrics, std::move(helm)} {}
 

@@ -108,7 +108,7 @@ v1::Event View(const Event& event) {
   view.set_kind(event.kind);
   view.set_who(event.who);
   view.set_what(event.what);
-  view.set_why(event.why);
+  view.set_why(WhyOf(event));
   view.set_count(event.count);
   *view.mutable_last_time() = ToProto(std::max(event.time, event.last_time));
   return view;

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "agent/api/endpoint.h"
+#include "agent/api/events.h"
 #include "agent/api/reads.h"
 #include "agent/base/files.h"
 #include "agent/base/status.h"
@@ -82,6 +83,14 @@ class Service final : public v1::BelayService::Service {
     return Serve(*call, [&](const Caller& caller) {
       return api::WatchReleases(context_, caller, request->namespace_(), send,
                                 [&] { return call->IsCancelled(); });
+    });
+  }
+
+  BELAY_UNARY(ListEvents) { return Read(*call, api::ListEvents, *request, response); }
+  BELAY_STREAM(WatchEvents) {
+    const auto send = [&](const v1::WatchEventsResponse& response) { return writer->Write(response); };
+    return Serve(*call, [&](const Caller& caller) {
+      return api::WatchEvents(context_, caller, *request, send, [&] { return call->IsCancelled(); });
     });
   }
 

@@ -6,6 +6,7 @@
 #include "agent/base/status.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/contexts.h"
+#include "agent/cli/events.h"
 #include "agent/cli/terminal.h"
 
 namespace belay::cli {
@@ -61,7 +62,7 @@ class Grammar {
     top.Switch("--version", version_, "Print the version and the commit");
     AddGlobalFlags(top, options_.global);
     for (const auto add :
-         {AddReading, AddChanges, AddOperations, AddJournal, adapters::AddCommands, AddAgent})
+         {AddReading, AddEvents, AddChanges, AddOperations, AddJournal, adapters::AddCommands, AddAgent})
       add(top, options_);
     top.Add("completion", PrintCompletionScript, "Print a shell's completion script")
         .Choice("SHELL", options_.shell, "bash|zsh|fish", "The shell")

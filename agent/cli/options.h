@@ -70,6 +70,13 @@ struct ChangeOptions {
   bool undo = false;
 };
 
+struct EventOptions {
+  Seconds since{};  // Zero means all that the journal has.
+  std::vector<std::string> kinds;
+  std::vector<std::string> actors;
+  int limit = 0;  // Zero means none.
+};
+
 struct JournalOptions {
   std::string file;
   std::string state_dir;  // Empty means the cluster's journal.
@@ -87,6 +94,7 @@ struct Options {
   bool watch = false;
   bool show_secrets = false;
   ChangeOptions change;
+  EventOptions events;
   JournalOptions journal;
   daemon::Options agent;
   std::string mode = "enforce";

@@ -336,8 +336,8 @@ class Reviewer {
     t_.Note({.revision = revision,
              .kind = event_kind::kRefusal,
              .who = review_.user,
-             .what = (Counts() ? "refused to " : "would have refused to ") + ActionOf(*answer.denial),
-             .why = ToString(*answer.denial)});
+             .what = (Counts() ? "refused to " : event_text::kAudited) + ActionOf(*answer.denial),
+             .why = GroundsOf(*answer.denial)});
     if (Counts() && verdict.writer_gone) t_.NoteWriterGone(revision);
     if (Counts() && t_.release().binding) {
       Release next = t_.release();

@@ -35,7 +35,7 @@ class TrashEditor {
                  .what = fmt::format("the volume {} of {} is in the trash", volume.name, volume.claim.ref),
                  .why = volume.inherited   ? "it was there before this journal knew of it"
                         : volume.permitted ? "its deletion was permitted"
-                                           : "no permit was seen"};
+                                           : event_text::kUnpermitted};
   }
 
   std::optional<Event> operator()(const trash_change::Drop& drop) {

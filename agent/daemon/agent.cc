@@ -41,7 +41,8 @@ class Agent {
         addresses_(std::move(addresses)),
         on_stop_(stop, [this] { stop_.request_stop(); }),
         client_(client),
-        core_(client.WithStop(stop_.get_token()), std::move(journal), options.keep_revisions, options.helm),
+        core_(client.WithStop(stop_.get_token()), std::move(journal), options.keep_revisions, options.helm,
+              /*in_agent=*/true),
         health_(options, core_) {}
 
   // `home` is the cluster that the kubeconfig names.
@@ -145,7 +146,7 @@ class Agent {
         {std::bind_front(&admission::AdmissionConfigReconciler::Settle, &admission_config),
          std::bind_front(&admission::AdmissionConfigReconciler::Pass, &admission_config)});
     admission::Provenance provenance(client, core_.inventory, placement_, identity_->ca_bundle());
-    admission::Webhook webhook(client, core_.inventory, core_.metrics,
+    admission::Webhook webhook(core_.inventory, core_.metrics,
                                std::bind_front(&trash::Controller::BeforeDeletion, &trash));
     const auto route = [&](const http::Request& request, const http::Reply& reply) {
       if (request.path.find(placement_.webhook_token) == std::string::npos) return reply({.status = 404});

@@ -12,7 +12,7 @@
 namespace belay::daemon {
 namespace {
 
-// Whoever asked may have given up, and nothing else would end the alert.
+// For a delete that left the release as it was: whoever asked may have given up.
 constexpr std::chrono::hours kBlockersCountFor{24};
 
 int CountBlockers(const operations::Runner& runner, const runtime::Inventory& inventory) {
@@ -29,7 +29,8 @@ int CountBlockers(const operations::Runner& runner, const runtime::Inventory& in
     const Time ended{Seconds(state.end_time().seconds())};
     const std::shared_ptr<const Release> release = inventory.Known(key);
     const bool unchanged = release->Newest() != nullptr && release->Newest()->record.created <= ended;
-    if (stopped && unchanged && Now() - ended < kBlockersCountFor)
+    const bool half_removed = release->removal || IsUninstall(release->Status());
+    if (stopped && unchanged && (half_removed || Now() - ended < kBlockersCountFor))
       count += std::max(1, state.teardown().blocked_size());
   }
   return count;

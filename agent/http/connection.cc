@@ -220,6 +220,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void Respond(const Response& response) {
     if (!socket_.is_open()) return;
+    if (response.may_be_late) owed_ = false;
     if (Clock::now() > deadline_ || ClientHasClosed()) Abandon();
     if (response.tunnel_to && !service_->tls) {
       tunnel_to_ = *response.tunnel_to;

@@ -34,6 +34,7 @@ struct Response {
   std::string body;
   // Without TLS: answer 101, and from then on join the connection to this port of 127.0.0.1.
   std::optional<std::uint16_t> tunnel_to;
+  bool may_be_late = false;  // Nothing depends on it, so on_abandoned is not called for it.
 };
 
 // May be called from any thread, also after the server is gone. Only the first call counts, and the client

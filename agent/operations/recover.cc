@@ -1,7 +1,5 @@
 #include "agent/operations/recover.h"
 
-#include <spdlog/spdlog.h>
-
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/classify.h"
@@ -126,7 +124,6 @@ class Recover final : public ReleaseAction<v1::WriterEvidence> {
         context_.metrics.CountRepair(telemetry::RepairResult::kFailed);
         return WithContext(status, "cannot " + step.what);
       }
-      spdlog::info("{}: {}, because {}", key_, step.what, step.why);
       execution.Say(step.what);
     }
     context_.metrics.CountRepair(telemetry::RepairResult::kDone);

@@ -31,9 +31,10 @@ class Environment {
   virtual absl::Status Forget(const ReleaseKey& key) = 0;
 };
 
-// The real API server and the real journal. It refers to the last three arguments.
+// The real API server and the real journal. It refers to `discovery`, `journal` and `metrics`.
 std::unique_ptr<Environment> MakeEnvironment(kube::Client client, kube::DiscoveryCache& discovery,
-                                             journal::Journal& journal, telemetry::Metrics& metrics);
+                                             journal::Journal& journal, telemetry::Metrics& metrics,
+                                             bool in_agent = false);
 // In every namespace. Empty when they cannot be counted.
 std::optional<int> CountInstances(const kube::Client& client, const Catalog& catalog,
                                   const std::string& crd_name);

@@ -225,8 +225,7 @@ absl::Status VolumeReconciler::Do(VolumeWork work, const Volume& volume, const c
     case VolumeWork::kFree:
       inventory_.ChangeTrash(key, core::trash_change::Free{volume.uid});
       if (!inventory_.saved()) return Unavailable("nothing expires while the journal cannot be written");
-      spdlog::info("{}: the volume {} of {} has expired", key, volume.name, volume.claim.ref);
-      return drop(Write(Free(client_, volume, *facts.item)), "its time was up");
+      return drop(Write(Free(client_, volume, *facts.item)), event_text::kExpired);
     case VolumeWork::kNone:
       break;
   }
@@ -242,10 +241,7 @@ absl::Status VolumeReconciler::TakeOver(const Volume& volume, const json& object
   if (!runtime::IsReleaseName(key.ns)) return absl::OkStatus();
   // The journal comes first. Should it fail, Retain is still the safer state.
   const TrashedVolume entry = entries_.Add(key, volume, object);
-  BELAY_RETURN_IF_ERROR(Write(Patch(client_, volume, TakeOverPatch(volume, key, entry))));
-  spdlog::log(entry.permitted ? spdlog::level::info : spdlog::level::warn,
-              "{}: the volume {} of {} is in the trash", key, volume.name, volume.claim.ref);
-  return absl::OkStatus();
+  return Write(Patch(client_, volume, TakeOverPatch(volume, key, entry)));
 }
 
 absl::Status VolumeReconciler::Settle(const ReleaseKey& key) {

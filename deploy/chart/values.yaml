@@ -76,6 +76,7 @@ service:
 monitoring:
   serviceMonitor: false
   alerts: false  # A PrometheusRule.
+  runbookURL: https://belay.dev/docs/runbooks.md  # Where docs/runbooks.md is published. Each alert adds its anchor.
   dashboards: false  # A ConfigMap labelled grafana_dashboard.
   labels: {}
 

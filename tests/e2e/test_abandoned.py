@@ -16,7 +16,7 @@ def test_a_request_that_timed_out_is_counted(agent, protected, kube):
 
     agent.process.send_signal(signal.SIGSTOP)
     try:
-        assert kube.refusal(*protected.claim, dryRun="All")
+        assert kube.refusal(*protected.claim)
     finally:
         agent.process.send_signal(signal.SIGCONT)
 

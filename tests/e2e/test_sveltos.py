@@ -208,7 +208,7 @@ def test_data_outlasts_its_profile(deploy, release, belay, agent):
     agent.await_protected(release)
     deployment.delete()
     assert_held(release)
-    assert_refused(belay.events(release, "refusal")[0]["why"], release)
+    assert_refused("belay {what}: {why}".format(**belay.events(release, "refusal")[0]), release)
     assert "belay holds it" in belay.status(release)["problem"]
 
 

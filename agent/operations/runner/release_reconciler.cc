@@ -102,7 +102,6 @@ class Job {
   }
 
   void Report(const std::string& what, const std::string& why, const char* kind = event_kind::kRepair) {
-    spdlog::warn("{}: {}: {}", release_.key, what, why);
     context_.inventory.Note(EventOf(release_.key, belay_, kind, what, why));
   }
 

@@ -277,10 +277,16 @@ void Runner::Finish(const Job& job, const absl::Status& status) {
   const std::string what =
       fmt::format("{} {} {}", state.kind(), state.id(), status.ok() ? "succeeded" : "did not succeed");
   // An error can quote a chart's values, so its text stays with the operation.
-  const std::string why = status.ok() ? state.result() : absl::StatusCodeToString(status.code());
-  spdlog::info("{}: {} for {}: {}", key, what, job.caller.name, why);
-  if (context_.inventory.Known(key)->IsKnown())
-    context_.inventory.Note(EventOf(key, job.caller, event_kind::kOperation, what, why));
+  const std::string why = status.ok()         ? state.result()
+                          : IsRefusal(status) ? v1::Reason_Name(ReasonOf(status))
+                                              : absl::StatusCodeToString(status.code());
+  const bool restores = job.request.has_restore();
+  if (context_.inventory.Known(key)->IsKnown() || (restores && status.ok())) {
+    context_.inventory.Note(
+        EventOf(key, job.caller, restores ? event_kind::kRestore : event_kind::kOperation, what, why));
+  } else {
+    spdlog::info("{}: {} for {}: {}", key, what, job.caller.name, why);
+  }
   context_.metrics.CountOperation(KindOf(job.request).metric, MetricOf(status));
   job.operation->Finish(status);
   ForgetOld(key);

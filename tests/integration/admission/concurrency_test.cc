@@ -109,7 +109,7 @@ TEST_F(Guarded, ReleasesAreJudgedWhileOthersChangeAndAreRead) {
   const auto policy_control =
       inventory.SetPolicyControl({std::bind_front(&AdmissionConfigReconciler::Settle, &admission_config),
                                   std::bind_front(&AdmissionConfigReconciler::Pass, &admission_config)});
-  Webhook webhook(client(), inventory, metrics);
+  Webhook webhook(inventory, metrics);
   serving = &webhook;
   EXPECT_TRUE(kube::Eventually([&] { return admission_config.fault().empty(); })) << admission_config.fault();
   {

@@ -6,7 +6,6 @@
 #include "agent/base/status.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/contexts.h"
-#include "agent/cli/events.h"
 #include "agent/cli/terminal.h"
 
 namespace belay::cli {

@@ -31,6 +31,7 @@ Outcome Show(const Options& options, const google::protobuf::Message& message, c
 // The exit status for a command that failed.
 Exit ExitFor(const absl::Status& error);
 
+void AddEvents(Subcommand root, Options& options);
 void AddJournal(Subcommand root, Options& options);
 void AddAgent(Subcommand root, Options& options);
 

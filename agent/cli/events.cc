@@ -1,9 +1,11 @@
-#include "agent/cli/events.h"
+// `belay events`.
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
 #include "agent/base/time.h"
+#include "agent/cli/commands.h"
+#include "agent/cli/listing.h"
 
 namespace belay::cli {
 namespace {
@@ -42,6 +44,34 @@ std::string EventTime(const google::protobuf::Timestamp& time) {
   return FormatTime(Time(Seconds(time.seconds())));
 }
 
+Row EventHeader(bool with_namespace) {
+  Row header = {"TIME", "RELEASE", "EVENT", "WHO", "WHAT"};
+  if (with_namespace) header.insert(header.begin() + 1, "NAMESPACE");
+  return header;
+}
+
+// One row for each event, and one more for each further line of a hook's log.
+std::vector<Row> EventRows(const google::protobuf::RepeatedPtrField<v1::ReleaseEvent>& events,
+                           bool with_namespace) {
+  std::vector<Row> rows;
+  for (const v1::ReleaseEvent& event : events) {
+    std::string what = event.what();
+    if (event.count() > 1)
+      what += fmt::format(" ({} times since {})", event.count(), EventTime(event.time()));
+    if (!event.why().empty()) what += ": " + event.why();
+    Row row = {EventTime(event.last_time()), event.name(), event.kind(),
+               event.who().empty() ? "-" : event.who(), ""};
+    if (with_namespace) row.insert(row.begin() + 1, event.namespace_());
+    for (const absl::string_view line : absl::StrSplit(absl::StripTrailingAsciiWhitespace(what), '\n')) {
+      row.back() = std::string(line);
+      rows.push_back(row);
+      // The time stays, so that the lines stay together among other clusters' events.
+      std::fill(row.begin() + 1, row.end(), "");
+    }
+  }
+  return rows;
+}
+
 Outcome FollowEvents(Connection& connection, const Options& options) {
   const std::string& format = options.global.output;
   const bool with_namespace = options.global.all_namespaces;
@@ -68,56 +98,28 @@ Outcome FollowEvents(Connection& connection, const Options& options) {
   return Exit::kDone;
 }
 
-Outcome ShowEvents(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  if (options.watch) return FollowEvents(connection, options);
-  BELAY_ASSIGN_OR_RETURN(const v1::ListEventsResponse list, FetchEvents(connection, options));
-  if (list.events().empty() && options.global.output.empty()) {
-    const std::string& ns = connection.ns();
-    Output(stderr).Write(
-        fmt::format("No events found{}.\n", ns.empty() ? "" : " in the namespace " + Printable(ns)));
-    return Exit::kDone;
-  }
-  Table table(EventHeader(options.global.all_namespaces));
-  for (auto& row : EventRows(list.events(), options.global.all_namespaces)) table.Add(std::move(row));
-  return Show(options, list, table.Take());
-}
-
-}  // namespace
-
-absl::StatusOr<v1::ListEventsResponse> FetchEvents(Connection& connection, const Options& options) {
+absl::StatusOr<Listing> AskEvents(Connection& connection, const Options& options) {
   v1::ListEventsRequest request;
   *request.mutable_filter() = EventFilterOf(connection, options);
   request.set_page_size(options.events.limit);
   BELAY_ASSIGN_OR_RETURN(v1::ListEventsResponse list, connection.Call(&Stub::ListEvents, request));
   BELAY_RETURN_IF_ERROR(AddOlderEvents(connection, options, list));
-  return list;
+  list.set_notice(connection.JournalNotice());
+  Listing listing{.rows = EventRows(list.events(), options.global.all_namespaces), .notice = list.notice()};
+  listing.document = std::make_unique<v1::ListEventsResponse>(std::move(list));
+  return listing;
 }
 
-std::vector<std::string> EventHeader(bool with_namespace) {
-  std::vector<std::string> header = {"TIME", "RELEASE", "EVENT", "WHO", "WHAT"};
-  if (with_namespace) header.insert(header.begin() + 1, "NAMESPACE");
-  return header;
+Outcome ShowEvents(const Options& options) {
+  if (!options.watch)
+    return ShowListing(options,
+                       {"events", EventHeader(options.global.all_namespaces), AskEvents, /*by_time=*/true});
+  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
+  TextOutput(options).Write(NoticeLine(connection.JournalNotice()));
+  return FollowEvents(connection, options);
 }
 
-std::vector<std::vector<std::string>> EventRows(
-    const google::protobuf::RepeatedPtrField<v1::ReleaseEvent>& events, bool with_namespace) {
-  std::vector<std::vector<std::string>> rows;
-  for (const v1::ReleaseEvent& event : events) {
-    std::string what = event.what();
-    if (event.count() > 1)
-      what += fmt::format(" ({} times since {})", event.count(), EventTime(event.time()));
-    if (!event.why().empty()) what += ": " + event.why();
-    std::vector<std::string> row = {EventTime(event.last_time()), event.name(), event.kind(),
-                                    event.who().empty() ? "-" : event.who(), ""};
-    if (with_namespace) row.insert(row.begin() + 1, event.namespace_());
-    for (const absl::string_view line : absl::StrSplit(absl::StripTrailingAsciiWhitespace(what), '\n')) {
-      row.back() = std::string(line);
-      rows.push_back(std::exchange(row, std::vector<std::string>(row.size())));
-    }
-  }
-  return rows;
-}
+}  // namespace
 
 void AddEvents(Subcommand root, Options& options) {
   const Subcommand events = root.Add("events", ShowEvents, "List who did what to which release, and why");

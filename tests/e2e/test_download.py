@@ -192,6 +192,15 @@ def test_the_packaged_chart_runs_the_image_of_its_release(files, helm):
     assert f'image: "{IMAGE}:{VERSION}"' in rendered.stdout
 
 
+def test_a_published_chart_links_its_alerts_to_the_runbooks_of_its_tag(helm, tmp_path):
+    repository = "https://git.example.com/team/belay"
+    variables = environment(RELEASE_URL=f"{repository}/releases/download/v{VERSION}", HOME=tmp_path)
+    run([ROOT / "scripts/package-chart", f"{IMAGE}:{VERSION}", tmp_path], variables)
+    flags = ("-n", SYSTEM, "--set=journal.ephemeral=true,monitoring.alerts=true")
+    rendered = helm.run("template", "belay", tmp_path / f"belay-{VERSION}.tgz", *flags).stdout
+    assert f"{repository}/blob/v{VERSION}/docs/runbooks.md#belayuninstallrefused" in rendered
+
+
 def test_a_tag_of_another_version_is_refused():
     result = run([ROOT / "scripts/package"], environment(RELEASE_TAG=f"v{VERSION}-rc.1"), expect=1)
     assert f"the tag is v{VERSION}-rc.1, but" in result.stderr

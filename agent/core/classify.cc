@@ -6,9 +6,9 @@
 namespace belay::core {
 namespace {
 
-bool Selects(const std::vector<std::string>& patterns, const std::string& value) {
+bool MatchesAny(const std::vector<std::string>& patterns, const std::string& value) {
   return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) {
-           return fnmatch(pattern.c_str(), value.c_str(), 0) == 0;
+           return MatchesPattern(pattern, value);
          });
 }
 
@@ -46,20 +46,31 @@ std::string DataHeld(const Release& release) {
 
 }  // namespace
 
-Settings ResolveSettings(std::span<const Policy> policies, const Release& release) {
+std::string ChartOf(const Release& release) {
   const Revision* newest = release.NewestKnown();
-  const std::string chart = newest == nullptr ? "" : newest->record.chart;
+  return newest == nullptr ? "" : newest->record.chart;
+}
 
+bool MatchesPattern(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+bool Selects(const Policy& policy, const ReleaseKey& key, const std::string& chart) {
+  return MatchesAny(policy.namespaces, key.ns) && MatchesAny(policy.names, key.name) &&
+         MatchesAny(policy.charts, chart);
+}
+
+Settings ResolveSettings(std::span<const Policy> policies, const Release& release) {
+  const std::string chart = ChartOf(release);
   Settings merged;
   for (const Policy& policy : policies) {
-    if (!Selects(policy.namespaces, release.key.ns) || !Selects(policy.names, release.key.name) ||
-        !Selects(policy.charts, chart)) {
-      continue;
-    }
+    if (!Selects(policy, release.key, chart)) continue;
     // A pattern such as "*" must not stand between a person and the removal of belay.
     if (release.key.ns != kSystemNamespace || Contains(policy.namespaces, kSystemNamespace))
       merged.level = std::max(merged.level, policy.settings.level);
     merged.retention = std::max(merged.retention, policy.settings.retention);
+    if (const std::optional<Seconds>& cap = policy.settings.longest_permit)
+      merged.longest_permit = std::min(merged.longest_permit.value_or(*cap), *cap);
     merged.auto_repair = merged.auto_repair && policy.settings.auto_repair;
     Append(merged.data_kinds, policy.settings.data_kinds);
     if (policy.settings.default_data_kinds) merged.default_data_kinds = policy.settings.default_data_kinds;

@@ -11,6 +11,11 @@
 
 namespace belay::core {
 
+// What a selector's `charts` are held against. Empty for a release that an engine tracks.
+std::string ChartOf(const Release& release);
+bool MatchesPattern(const std::string& pattern, const std::string& name);
+bool Selects(const Policy& policy, const ReleaseKey& key, const std::string& chart);
+
 // Where policies disagree, the setting that keeps more wins.
 Settings ResolveSettings(std::span<const Policy> policies, const Release& release);
 

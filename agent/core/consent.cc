@@ -28,16 +28,22 @@ bool IsLateCleanUp(const Removal& removal, Time now) {
 
 }  // namespace
 
-bool IsValid(const Permit& permit, const ReleaseSnapshot& snapshot) {
-  if (permit.spent || snapshot.now >= permit.expires) return false;
-  const std::string install = CurrentInstall(*snapshot.release);
+bool IsForInstall(const Permit& permit, const Release& release) {
+  if (permit.misplaced) return false;
+  const std::string install = CurrentInstall(release);
   if (!permit.install.empty()) return permit.install == install;
-  if (const auto& tracking = snapshot.release->tracking) return tracking->created <= permit.created;
-  // Not bound yet. Both times are the API server's, so no other clock is trusted.
-  const auto& revisions = snapshot.release->revisions;
-  return revisions.empty() || std::ranges::any_of(revisions, [&](const Revision& revision) {
-           return revision.record.install == install && revision.record.created <= permit.created;
+  if (const auto& tracking = release.tracking) return tracking->created <= permit.created;
+  // Not bound yet. Both times are the API server's, so no other clock is trusted. One that was acknowledged
+  // with nothing to bind to came first, even within the same second.
+  const Time until = permit.created - Seconds(permit.journaled || permit.is_copy ? 1 : 0);
+  return release.revisions.empty() || std::ranges::any_of(release.revisions, [&](const Revision& revision) {
+           return revision.record.install == install && revision.record.created <= until;
          });
+}
+
+bool IsValid(const Permit& permit, const ReleaseSnapshot& snapshot) {
+  if (permit.spent || permit.revoked || snapshot.now >= permit.expires) return false;
+  return IsForInstall(permit, *snapshot.release);
 }
 
 const Permit* ReleasePermit(const ReleaseSnapshot& snapshot) {

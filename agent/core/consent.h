@@ -14,7 +14,10 @@ struct Consent {
   bool uses_permit() const { return !under_way && authority.kind == Authority::Kind::kPermit; }
 };
 
-// Unexpired, unspent, and made for the release as it is now installed.
+// Whether it was made for the release as it is now installed.
+bool IsForInstall(const Permit& permit, const Release& release);
+
+// That, and neither expired, spent nor revoked.
 bool IsValid(const Permit& permit, const ReleaseSnapshot& snapshot);
 
 // A valid permit for the whole release, or null.

@@ -48,6 +48,7 @@ struct UpdatePermit {
   std::optional<std::string> bound_to;
   std::optional<Time> used;
   bool spent = false;
+  std::optional<PermitState> state;  // With it go the expiry and the message.
 };
 // Done, once the admission policy acts on the release as it now is.
 struct SettlePolicy {

@@ -156,6 +156,10 @@ struct Note {
 struct WriterGone {
   int revision = 0;
 };
+struct PermitDeleting {
+  std::string uid;
+  std::string user;
+};
 struct HookCreated {
   Sighting object;
 };
@@ -207,12 +211,12 @@ struct TimerFired {
 
 }  // namespace input
 
-using Input =
-    std::variant<input::ClusterChanged, input::EngineChanged, input::Expire, input::SourceChanged,
-                 input::ObjectsChanged, input::ObjectsListed, input::CheckObjects, input::Admit,
-                 input::Refresh, input::Flush, input::SettlePermits, input::Decide, input::Note,
-                 input::WriterGone, input::HookCreated, input::TrashChanged, input::Imported,
-                 input::SourceRead, input::RulesRead, input::EngineRecalled, input::EngineAnswered,
-                 input::ObjectsRead, input::Committed, input::Done, input::Performed, input::TimerFired>;
+using Input = std::variant<input::ClusterChanged, input::EngineChanged, input::Expire, input::SourceChanged,
+                           input::ObjectsChanged, input::ObjectsListed, input::CheckObjects, input::Admit,
+                           input::Refresh, input::Flush, input::SettlePermits, input::Decide, input::Note,
+                           input::WriterGone, input::PermitDeleting, input::HookCreated, input::TrashChanged,
+                           input::Imported, input::SourceRead, input::RulesRead, input::EngineRecalled,
+                           input::EngineAnswered, input::ObjectsRead, input::Committed, input::Done,
+                           input::Performed, input::TimerFired>;
 
 }  // namespace belay::core

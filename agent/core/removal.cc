@@ -2,6 +2,7 @@
 
 #include "agent/core/consent.h"
 #include "agent/core/history.h"
+#include "agent/core/permits.h"
 
 namespace belay::core {
 namespace {
@@ -62,6 +63,11 @@ class Decider {
   absl::Status operator()(decision::AnswerUninstall /*answer*/) {
     if (release_.binding) release_.binding->uninstall_tried = false;
     return absl::OkStatus();
+  }
+
+  absl::Status operator()(const decision::NotePermit& step) {
+    KeepPermitNote(step.note, snapshot_, release_);
+    return step.event ? (*this)(*step.event) : absl::OkStatus();
   }
 
   absl::Status operator()(Event event) {

@@ -44,11 +44,18 @@ struct HandOver {
 // The agent is answering the uninstall that the engine tried, and does so again only after the next.
 struct AnswerUninstall {};
 
+// A step in a permit's life. The note and the event are one commit, so that each step is journaled once.
+struct NotePermit {
+  PermitNote note;
+  std::optional<Event> event;
+};
+
 }  // namespace decision
 
 // What takes effect only once the journal has it. An Event is the note that precedes an action.
-using Decision = std::variant<decision::Authorize, decision::EndRemoval, decision::GuardDataAgain,
-                              decision::Trace, decision::HandOver, decision::AnswerUninstall, Event>;
+using Decision =
+    std::variant<decision::Authorize, decision::EndRemoval, decision::GuardDataAgain, decision::Trace,
+                 decision::HandOver, decision::AnswerUninstall, decision::NotePermit, Event>;
 
 // Changes `release`, a copy of the snapshot's, and adds the events. Aborted when the release is no longer the
 // one that was meant; PermissionDenied when there is no consent.

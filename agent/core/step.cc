@@ -61,6 +61,9 @@ class InputHandler {
 
   void operator()(input::Note note) { t_.Note(std::move(note.event)); }
   void operator()(input::WriterGone gone) { t_.NoteWriterGone(gone.revision); }
+  void operator()(input::PermitDeleting deleting) {
+    if (std::string* who = FindOrNull(state_.seen_permits, deleting.uid)) *who = std::move(deleting.user);
+  }
   void operator()(input::HookCreated created) {
     Release next = t_.release();
     if (next.ledger.made_by_hooks.size() >= kMaxMadeByHooks)
@@ -121,11 +124,12 @@ class InputHandler {
   }
   void operator()(input::Performed performed) { OnPerformed(t_, std::move(performed)); }
   void operator()(input::TimerFired fired) {
-    if (state_.lapse_timer != 0 && state_.lapse_timer == fired.id) state_.upkeep.due = true;
+    if (fired.id != 0 && (state_.lapse_timer == fired.id || state_.expiry_timer == fired.id))
+      state_.upkeep.due = true;
     std::vector timers = {&state_.read.retry.timer,   &state_.commit.retry.timer,
                           &state_.upkeep.retry.timer, &state_.reconcile.retry.timer,
                           &state_.attempts_timer,     &state_.lapse_timer,
-                          &state_.check.retry.timer};
+                          &state_.check.retry.timer,  &state_.expiry_timer};
     for (auto& [id, review] : state_.reviews) Append(timers, {&review.reads_timer, &review.answer_timer});
     for (Id* timer : timers) {
       if (*timer == fired.id) *timer = 0;
@@ -190,6 +194,7 @@ ReleaseSnapshot SnapshotOf(std::shared_ptr<const Release> release, const Cluster
                            .permits = PermitsOf(cluster, release->key),
                            .desired = std::move(desired),
                            .now = now};
+  for (Permit& permit : snapshot.permits) permit = InEffect(std::move(permit), *release, snapshot.settings);
   snapshot.release = std::move(release);
   return snapshot;
 }

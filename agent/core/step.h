@@ -5,6 +5,7 @@
 
 #include "agent/core/effects.h"
 #include "agent/core/helm_runs.h"
+#include "agent/core/permits.h"
 
 namespace belay::core {
 
@@ -115,10 +116,14 @@ struct ReleaseState {
   Id attempts_timer = 0;
 
   Routine upkeep;
-  std::optional<effect::UpdatePermit> acknowledgement;  // To send once the journal has the permit.
+  std::optional<effect::UpdatePermit> acknowledgement;  // To send once the task has ended.
   std::optional<Time> record_modified;                  // As in SourceReading, from the last whole read.
   std::vector<Id> awaiting_upkeep;
   Id lapse_timer = 0;
+  bool showing_state = false;  // The task only has a permit's status say what already holds.
+  SeenPermits seen_permits;
+  Id expiry_timer = 0;
+  Time expiry_due{};  // Of that timer.
 
   struct {
     Id id = 0;  // Set while a read is under way.

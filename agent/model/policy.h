@@ -44,16 +44,22 @@ struct Settings {
   std::shared_ptr<const std::set<GroupKind>>
       default_data_kinds;            // Those of the policy that ships with belay.
   std::optional<Seconds> retention;  // How long the trash keeps a volume. Zero turns it off.
+  std::optional<Seconds> longest_permit;
 };
 
 struct Policy {
   std::string name;
-  std::string version;  // Differs after any change.
+  std::string version;  // Differs after any change to its spec.
   // Each list that is not empty must have a match. "*" stands for any run of characters.
   std::vector<std::string> namespaces;
   std::vector<std::string> names;
   std::vector<std::string> charts;
   Settings settings;
+  std::string uid;
+  std::int64_t generation = 0;
+
+  // False for the policy that ships with belay.
+  bool IsStored() const { return !uid.empty(); }
 };
 
 struct PermitObject {
@@ -64,6 +70,23 @@ struct PermitObject {
   bool operator==(const PermitObject&) const = default;
 };
 
+enum class PermitState : std::uint8_t {
+  kPending,  // No agent has acknowledged it.
+  kActive,
+  kNoRelease,
+  kOtherInstall,
+  kUsed,
+  kExpired,
+  kRevoked,
+};
+
+std::string_view ToString(PermitState state);
+
+// The most that `belay permit` gives.
+inline constexpr Seconds kLongestPermit = std::chrono::days(30);
+inline constexpr std::size_t kMaxPermitReason = 1024;
+
+// In a snapshot it is as core::InEffect has made it.
 struct Permit {
   std::string name;
   std::string uid;
@@ -76,11 +99,25 @@ struct Permit {
   std::string install;     // Empty until it is bound.
   bool journaled = false;  // The agent has recorded and acknowledged it.
   bool used = false;
-  bool spent = false;     // A removal began under it, so it starts no other.
-  bool detached = false;  // It stands in kSystemNamespace, since the release's namespace has gone.
+  bool spent = false;       // A removal began under it, so it starts no other.
+  bool detached = false;    // It stands in kSystemNamespace, since the release's namespace has gone.
+  bool misplaced = false;   // It names another namespace, and may not.
+  bool in_chart = false;    // The release's own chart made it.
+  bool by_command = false;  // belay's command line or API made it.
+  std::string digest;       // The same for each permit that one manifest creates.
+  bool revoked = false;
+  std::string revoked_by;
+  std::string revoke_reason;
+  PermitState shown = PermitState::kPending;  // What its status says,
+  Time shown_expiry{};                        // and of when it expires.
+  Time asked_until{};                         // In a snapshot, its spec.expiresAt.
+  bool is_copy = false;                       // In a snapshot, whether it repeats an earlier permit.
 
   std::string ns() const { return detached ? kSystemNamespace : release.ns; }
   bool operator==(const Permit&) const = default;
 };
+
+// The state in full sentences.
+std::string Explain(const Permit& permit, PermitState state);
 
 }  // namespace belay

@@ -13,7 +13,6 @@
 namespace belay::operations {
 namespace {
 
-constexpr Seconds kLongestPermit = std::chrono::days(30);
 // Beyond an engine's longest pause, for its attempt itself.
 constexpr std::chrono::minutes kTimeForAttempt{5};
 
@@ -78,6 +77,7 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
 
     v1::Plan plan;
     WaitForEngine(plan);
+    KeepToCap(plan);
     WarnOfTargetNamespace(plan);
     plan.set_summary(
         fmt::format("permit {} {}", objects.empty() ? "the removal of" : "deletions from", key_));
@@ -159,6 +159,15 @@ class PermitAction final : public ReleaseAction<v1::PermitSpec> {
                                   too_short ? ", so the permit lasts longer than was asked" : ""));
     if (desired.intent == Intent::kUnwanted && permit_.objects.empty())
       plan.add_warnings(fmt::format("To remove it now, run: belay delete {} -n {}", key_.name, key_.ns));
+  }
+
+  void KeepToCap(v1::Plan& plan) {
+    const std::optional<Seconds> cap = context_.inventory.Get(key_).settings.longest_permit;
+    if (!cap || duration_ <= *cap) return;
+    plan.add_warnings(fmt::format(
+        "A ReleasePolicy limits this release's permits to {}, so this one lasts that long and not {}.",
+        FormatDuration(*cap), FormatDuration(duration_)));
+    duration_ = *cap;
   }
 
   void WarnOfDependentVolumes(v1::Plan& plan) const {

@@ -1,5 +1,6 @@
 #include "agent/runtime/resources.h"
 
+#include "agent/base/crypto.h"
 #include "agent/base/time.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/secret.h"
@@ -10,7 +11,7 @@ namespace belay::runtime {
 namespace {
 
 constexpr std::size_t kMaxReleaseName = 63;
-constexpr const char* kRequestedBy = "belay.dev/requested-by";
+constexpr const char* kManagedBy = "app.kubernetes.io/managed-by";
 
 constexpr std::string_view kDefaultPolicyYaml =
 #include "default_policy.inc"
@@ -37,6 +38,26 @@ TeardownSettings ToTeardownSettings(const json& spec) {
                                       .labels = Text(extra, "/labelSelector")});
   }
   return settings;
+}
+
+// Of what a person wrote, however it was formatted. A generated name is no part of that, unless belay asked
+// for it: each of its permits is a new word.
+std::string DigestOfManifest(const Permit& permit, const json& object) {
+  const std::string prefix = permit.by_command ? "" : Text(object, "/metadata/generateName");
+  std::set<std::array<std::string, 3>> objects;
+  for (const PermitObject& named : permit.objects) objects.insert({named.kind, named.ns, named.name});
+  const json manifest = json::array({prefix.empty() ? permit.name : prefix + "*", permit.misplaced, objects,
+                                     permit.reason, FormatTime(permit.expires)});
+  return Sha256Hex(DumpJson(manifest)).substr(0, 32);
+}
+
+// With no agent to note the user, only the tool is known.
+std::string MakerOf(const json& object) {
+  if (std::string user = kube::Annotation(object, kRequestedBy); !user.empty()) return user;
+  for (const json& entry : At(object, "/metadata/managedFields")) {
+    if (At(entry, "/fieldsV1/f:spec").is_object()) return "field manager " + Text(entry, "/manager");
+  }
+  return "";
 }
 
 }  // namespace
@@ -74,15 +95,20 @@ void KeepRecordVersion(json& secret) {
 
 Policy ToPolicy(const json& object) {
   const json& spec = At(object, "/spec");
-  Policy policy{.name = Text(object, "/metadata/name"),
-                .version = Text(object, "/metadata/uid") + Text(object, "/metadata/resourceVersion"),
-                .namespaces = Texts(spec, "/selector/namespaces"),
-                .names = Texts(spec, "/selector/names"),
-                .charts = Texts(spec, "/selector/charts"),
-                .settings = {.level = ParseLevel(Text(spec, "/level")),
-                             .auto_repair = Flag(spec, "/autoRepair", true),
-                             .auto_rollback = GivenFlag(spec, "/autoRollback"),
-                             .let_go_orphans = GivenFlag(spec, "/letGoOrphans")}};
+  Policy policy{
+      .name = Text(object, "/metadata/name"),
+      .version = fmt::format("{} {}", Text(object, "/metadata/uid"), Number(object, "/metadata/generation")),
+      .namespaces = Texts(spec, "/selector/namespaces"),
+      .names = Texts(spec, "/selector/names"),
+      .charts = Texts(spec, "/selector/charts"),
+      .settings = {.level = ParseLevel(Text(spec, "/level")),
+                   .auto_repair = Flag(spec, "/autoRepair", true),
+                   .auto_rollback = GivenFlag(spec, "/autoRollback"),
+                   .let_go_orphans = GivenFlag(spec, "/letGoOrphans")},
+      .uid = Text(object, "/metadata/uid"),
+      .generation = Number(object, "/metadata/generation")};
+  if (const auto cap = ParseDuration(Text(spec, "/permits/maxDuration")); cap.ok())
+    policy.settings.longest_permit = *cap;
   for (const json& kind : At(spec, "/dataKinds")) {
     policy.settings.data_kinds.push_back({Text(kind, "/group"), Text(kind, "/kind")});
   }
@@ -113,7 +139,7 @@ Permit ToPermit(const json& object) {
                 .uid = Text(object, "/metadata/uid"),
                 .release = {Text(object, "/metadata/namespace"), Text(object, "/spec/release")},
                 .reason = Text(object, "/spec/reason"),
-                .requested_by = kube::Annotation(object, kRequestedBy),
+                .requested_by = MakerOf(object),
                 .created = TimeAt(object, "/metadata/creationTimestamp"),
                 .expires = TimeAt(object, "/spec/expiresAt"),
                 .install = Text(object, "/status/incarnation"),
@@ -123,24 +149,39 @@ Permit ToPermit(const json& object) {
   // Anywhere else, a tenant could permit what is another's.
   if (const std::string ns = Text(object, "/spec/namespace"); !ns.empty() && ns != permit.release.ns) {
     permit.detached = permit.release.ns == kSystemNamespace;
-    permit.detached ? permit.release.ns = ns : permit.release.name = "";
+    permit.misplaced = !permit.detached;
+    if (permit.detached) permit.release.ns = ns;
   }
   for (const json& named : At(object, "/spec/objects")) {
     permit.objects.push_back({Text(named, "/kind"), Text(named, "/namespace"), Text(named, "/name")});
   }
+  permit.by_command = kube::Label(object, kManagedBy) == "belay";
+  const LiveObject live = kube::ToLiveObject(object, {"belay.dev", "DeletePermit"});
+  permit.in_chart =
+      live.mark ? live.mark == permit.release : !kube::Annotation(object, "helm.sh/hook").empty();
+  permit.digest = DigestOfManifest(permit, object);
+  permit.shown =
+      ParseEnum(Text(object, "/status/state"), PermitState::kRevoked).value_or(PermitState::kPending);
+  permit.shown_expiry = TimeAt(object, "/status/expiresAt");
+  permit.spent |= permit.shown == PermitState::kUsed;
+  permit.revoked = permit.shown == PermitState::kRevoked ||
+                   Member(At(object, "/metadata/annotations"), kRevoked).is_string();
+  permit.revoked_by = kube::Annotation(object, kRevokedBy);
+  permit.revoke_reason = kube::Annotation(object, kRevoked).substr(0, kMaxPermitReason);
   return permit;
 }
 
 json ToJson(const Permit& permit) {
-  json object = {
-      {"apiVersion", "belay.dev/v1alpha1"},
-      {"kind", "DeletePermit"},
-      {"metadata",
-       {{"generateName", permit.release.name + "-"}, {"annotations", {{kRequestedBy, permit.requested_by}}}}},
-      {"spec",
-       {{"release", permit.release.name},
-        {"reason", permit.reason},
-        {"expiresAt", FormatTime(permit.expires)}}}};
+  json object = {{"apiVersion", "belay.dev/v1alpha1"},
+                 {"kind", "DeletePermit"},
+                 {"metadata",
+                  {{"generateName", permit.release.name + "-"},
+                   {"labels", {{kManagedBy, "belay"}}},
+                   {"annotations", {{kRequestedBy, permit.requested_by}}}}},
+                 {"spec",
+                  {{"release", permit.release.name},
+                   {"reason", permit.reason},
+                   {"expiresAt", FormatTime(permit.expires)}}}};
   if (permit.detached) object["spec"]["namespace"] = permit.release.ns;
   for (const PermitObject& named : permit.objects) {
     json& entry = object["spec"]["objects"].emplace_back();
@@ -148,6 +189,12 @@ json ToJson(const Permit& permit) {
     if (!named.ns.empty()) entry["namespace"] = named.ns;
   }
   return object;
+}
+
+json StatusOf(const Permit& permit, PermitState state) {
+  return {{"state", ToString(state)},
+          {"message", Explain(permit, state)},
+          {"expiresAt", FormatTime(permit.expires)}};
 }
 
 }  // namespace belay::runtime

@@ -16,6 +16,11 @@ inline bool IsRecordOwner(std::string_view owner) { return owner == kHelmOwner |
 // belay sets it on a hook's Job before stopping it, since stopping removes the Pods that would tell.
 inline constexpr const char* kHookStartedAnnotation = "belay.dev/hook-started";
 
+// On a DeletePermit. The last revokes it, and holds the reason.
+inline constexpr const char* kRequestedBy = "belay.dev/requested-by";
+inline constexpr const char* kRevokedBy = "belay.dev/revoked-by";
+inline constexpr const char* kRevoked = "belay.dev/revoked";
+
 inline kube::Target Secrets(const std::string& ns = "") { return {"", "v1", "secrets", ns}; }
 inline kube::Target Policies() { return {"belay.dev", "v1alpha1", "releasepolicies"}; }
 inline kube::Target Permits(const std::string& ns = "") {
@@ -49,5 +54,7 @@ std::vector<Policy> WithDefaultPolicy(std::vector<Policy> policies);
 Permit ToPermit(const json& object);
 // A DeletePermit to create, with a generated name.
 json ToJson(const Permit& permit);
+// The fields of its status that tell of `state`.
+json StatusOf(const Permit& permit, PermitState state);
 
 }  // namespace belay::runtime

@@ -18,12 +18,17 @@ spec:
         status: {}
       additionalPrinterColumns:
         - {name: Release, type: string, jsonPath: .spec.release}
+        - {name: State, type: string, jsonPath: .status.state}
         - {name: Expires, type: string, jsonPath: .spec.expiresAt}
         - {name: Used, type: string, jsonPath: .status.usedAt}
         - {name: Reason, type: string, jsonPath: .spec.reason}
+        - {name: Ends, type: string, jsonPath: .status.expiresAt, priority: 1}
+        - {name: Message, type: string, jsonPath: .status.message, priority: 1}
       schema:
         openAPIV3Schema:
-          description: Allows the removal of one release in this namespace, or of some of its data objects. belay never deletes one.
+          description: >-
+            Allows the removal of one release in this namespace, or of some of its data objects. belay never deletes one.
+            The annotation belay.dev/revoked, whose value is the reason, ends it for good.
           type: object
           required: [spec]
           properties:
@@ -64,6 +69,16 @@ spec:
             status:
               type: object
               properties:
+                state:
+                  description: Active, NoRelease, OtherInstall, Used, Expired or Revoked. Only an Active one allows an uninstall.
+                  type: string
+                message:
+                  description: The state as a sentence.
+                  type: string
+                expiresAt:
+                  description: When it expires. That is before spec.expiresAt where a ReleasePolicy limits its length.
+                  type: string
+                  format: date-time
                 acknowledgedAt:
                   description: When the agent journaled it.
                   type: string

@@ -14,9 +14,14 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      subresources:
+        status: {}
       additionalPrinterColumns:
         - {name: Level, type: string, jsonPath: .spec.level}
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Releases, type: integer, jsonPath: .status.matchedReleases}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, jsonPath: .status.message}
       schema:
         openAPIV3Schema:
           description: Changes how belay treats the releases that it selects. Where policies disagree, the one that keeps more wins.
@@ -73,8 +78,15 @@ spec:
                     type: object
                     required: [kind]
                     properties:
-                      group: {type: string, maxLength: 253}
-                      kind: {type: string, minLength: 1, maxLength: 63}
+                      group:
+                        description: The API group with no version, such as apps. It is empty for the core group.
+                        type: string
+                        maxLength: 253
+                      kind:
+                        description: As in a manifest, such as ConfigMap.
+                        type: string
+                        minLength: 1
+                        maxLength: 63
                 trash:
                   description: >-
                     What becomes of a Protected release's volume that loses its claim. Where policies disagree, the one
@@ -88,6 +100,27 @@ spec:
                       description: >-
                         How long the volume is kept, from 1s to 3650d, such as 90s, 12h, 1h30m, 7d or 1d12h. The default
                         is 3d.
+                      type: string
+                      maxLength: 40
+                      pattern: ^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$
+                      x-kubernetes-validations:
+                        # Rules run even when the pattern has failed. Nine digits cannot overflow.
+                        - rule: >-
+                            self.matches('^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$') &&
+                            self.matches('[1-9]') &&
+                            int('0' + self.find('[0-9]+d').replace('d', '')) * 86400 +
+                            int('0' + self.find('[0-9]+h').replace('h', '')) * 3600 +
+                            int('0' + self.find('[0-9]+m').replace('m', '')) * 60 +
+                            int('0' + self.find('[0-9]+s').replace('s', '')) <= 3650 * 86400
+                          message: must be from 1s to 3650d, in whole numbers and in the order d, h, m, s, such as 90s, 1h30m or 7d
+                permits:
+                  description: Limits on the DeletePermits of the selected releases.
+                  type: object
+                  properties:
+                    maxDuration:
+                      description: >-
+                        A permit expires this long after it was first created, at the latest, such as 30m, 12h or 7d.
+                        Where policies disagree, the shortest wins. There is no limit by default.
                       type: string
                       maxLength: 40
                       pattern: ^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$
@@ -148,3 +181,42 @@ spec:
                       type: array
                       maxItems: 1024
                       items: {type: string, minLength: 1, maxLength: 253}
+            status:
+              description: What the policy matches in this cluster. The agent keeps it up to date.
+              type: object
+              properties:
+                observedGeneration: {type: integer, format: int64}
+                state:
+                  description: >-
+                    Valid; Unmatched when the policy or one of its entries matches nothing now; or Invalid when an entry
+                    can never match. The other entries apply in any state.
+                  type: string
+                message:
+                  description: The first problem, if there is one.
+                  type: string
+                matchedReleases:
+                  description: How many installed releases the selector matches.
+                  type: integer
+                releases:
+                  description: The first 100 of them, as NAMESPACE/NAME.
+                  type: array
+                  items: {type: string}
+                dataKinds:
+                  description: Those of spec.dataKinds that the cluster serves.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      group: {type: string}
+                      kind: {type: string}
+                problems:
+                  description: The first 100 entries that match nothing.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      field: {type: string}
+                      reason:
+                        description: InvalidName, InvalidKind, NoRelease or UnknownKind.
+                        type: string
+                      message: {type: string}

@@ -23,7 +23,7 @@ rules:
   # To see that Fleet's agent has been replaced.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleet-agent], verbs: [watch]}
   - {apiGroups: [belay.dev], resources: [releasepolicies, deletepermits], verbs: [watch]}
-  - {apiGroups: [belay.dev], resources: [deletepermits/status], verbs: [patch]}
+  - {apiGroups: [belay.dev], resources: [deletepermits/status, releasepolicies/status], verbs: [patch]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [releasepolicies.belay.dev, deletepermits.belay.dev, logins.belay.dev]
@@ -96,4 +96,32 @@ metadata: {name: belay, namespace: belay-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: belay}
 subjects:
   {{- include "belay.subjects" . | nindent 2 }}
+{{- /* An upgrade with --reuse-values has no defaults for these. */}}
+{{- $roles := .Values.roles | default dict }}
+---
+# For people. ReleasePolicies are cluster-scoped, so only a ClusterRoleBinding gives the right to read them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: belay-view
+  labels:
+    app.kubernetes.io/part-of: belay
+    {{- range dig "viewAggregatesTo" (list "view" "edit" "admin") $roles | uniq }}
+    rbac.authorization.k8s.io/aggregate-to-{{ . }}: "true"
+    {{- end }}
+rules:
+  - {apiGroups: [belay.dev], resources: [deletepermits, releasepolicies], verbs: [get, list, watch]}
+---
+# Whoever has this in a namespace may allow the removal of its releases, and revoke that.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: belay-permit
+  labels:
+    app.kubernetes.io/part-of: belay
+    {{- range dig "permitAggregatesTo" (list "admin") $roles | uniq }}
+    rbac.authorization.k8s.io/aggregate-to-{{ . }}: "true"
+    {{- end }}
+rules:
+  - {apiGroups: [belay.dev], resources: [deletepermits], verbs: [get, list, watch, create, update, patch, delete]}
 {{- end }}

@@ -20,11 +20,15 @@ class FakeEnvironment final : public runtime::Environment {
 
   absl::Status UpdatePermit(const core::effect::UpdatePermit& update) override {
     return link_.Write(Kind::kPermit, [&] {
-      Permit& permit = *std::ranges::find(cluster_.permits, update.permit.uid, &Permit::uid);
+      Permit* stored = FindBy(cluster_.permits, &Permit::uid, update.permit.uid);
+      if (stored == nullptr) return absl::AbortedError("it has been created again");
+      Permit& permit = *stored;
       permit.install = update.bound_to.value_or(permit.install);
       permit.journaled |= update.bound_to.has_value();
       permit.used |= update.used.has_value();
       permit.spent |= update.spent;
+      permit.shown = update.state.value_or(permit.shown);
+      if (update.state) permit.shown_expiry = update.permit.expires;
       link_.world.store.PublishPermit(permit);
       return absl::OkStatus();
     });

@@ -15,13 +15,26 @@ v1::PlanRequest NewRequest() {
 Time CreatePermit(World& world, Part part, Seconds life) {
   Cluster& cluster = world.cluster;
   const std::string name = fmt::format("shop-{}", cluster.permits.size() + 1);
-  Permit& permit = cluster.permits.emplace_back(
-      Permit{.name = name, .uid = name, .release = kKey, .created = Now(), .expires = Now() + life});
+  Permit& permit = cluster.permits.emplace_back(Permit{
+      .name = name, .uid = name, .release = kKey, .created = Now(), .expires = Now() + life, .digest = name});
   if (part != kPartCount) permit.objects.push_back({.kind = RefOf(part).kind, .name = RefOf(part).name});
   world.Say("permit {} covers {} for {} s", name, part == kPartCount ? "the release" : RefOf(part).name,
             life.count());
   world.store.PublishPermit(permit);
   return permit.expires;
+}
+
+void RecreatePermit(World& world) {
+  Permit& permit = world.cluster.permits.back();
+  permit = {.name = permit.name,
+            .uid = permit.uid + "+",
+            .release = kKey,
+            .objects = permit.objects,
+            .created = Now(),
+            .expires = permit.expires,
+            .digest = permit.digest};
+  world.Say("Git creates permit {} again", permit.name);
+  world.store.PublishPermit(permit);
 }
 
 void GrantPermit(World& world, Part part, Seconds life) {

@@ -11,6 +11,8 @@ enum class Damage : std::uint8_t { kLoseAll, kLose, kCorrupt, kDeployAgain };
 void GrantPermit(World& world, Part part, Seconds life);
 // The same, by someone who does not mean data to go. Returns when it expires.
 Time CreatePermit(World& world, Part part, Seconds life);
+// The newest one, from the same manifest. That is nobody's word, so the referee is not told.
+void RecreatePermit(World& world);
 void SetPolicy(World& world, Settings settings);
 // Neither layer of the guard is asked about these.
 void MarkKeep(World& world, Part part);

@@ -219,6 +219,7 @@ class Interpreter {
     constexpr std::array<std::string_view, 3> kDamages = {"loses-all-records", "loses-record",
                                                           "corrupts-record"};
     const std::string what = command.Word();
+    if (what == "recreates-permit") return RecreatePermit(world_);
     if (what == "hooks" || what == "workloads") {
       (what == "hooks" ? world_.hooks : world_.workloads) = Named<Outcome>(kOutcomes, command.Word());
     } else if (what == "nodes") {

@@ -3,6 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_replace.h>
 
+#include "agent/admission/own_kinds.h"
 #include "agent/base/crypto.h"
 #include "agent/helm/manifest.h"
 #include "agent/model/containers.h"
@@ -191,6 +192,9 @@ json Webhooks(const Placement& placement, const core::GuardScope& scope, const P
         fmt::format("{} && ({})", HasAny("object", "annotations", marks.hook_annotations),
                     marks.IsTracked("object", scope.tracking_labels)));
   }
+  std::vector<json> own = Rules({{"belay.dev", {"deletepermits"}}}, {"CREATE", "UPDATE", "DELETE"});
+  Append(own, Rules({{"belay.dev", {"releasepolicies"}}}, {"CREATE", "UPDATE"}));
+  add("own-kinds", std::move(own), json::object(), "");
   add("probe", Rules({{"", {"configmaps"}}}, {"CREATE"}), {{"matchLabels", {{kProbeLabel, "webhook"}}}}, "");
   return webhooks;
 }
@@ -307,7 +311,8 @@ Layer WebhookConfiguration(const Placement& placement, const core::GuardScope& s
                       placement.webhook_token})};
   for (json& webhook : webhooks) {
     // The others keep their path, and with it the API server's open connections.
-    const std::string path = webhook["name"] == "probe.belay.dev" ? "/probe/" + layer.digest : "/admit";
+    std::string path = webhook["name"] == "probe.belay.dev" ? "/probe/" + layer.digest : "/admit";
+    if (webhook["name"] == "own-kinds.belay.dev") path = kOwnKindsPath;
     webhook["clientConfig"] = ClientConfig(placement, path, ca_bundle);
   }
   layer.object["webhooks"] = std::move(webhooks);

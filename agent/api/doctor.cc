@@ -4,6 +4,7 @@
 #include "agent/admission/manifests.h"
 #include "agent/admission/setup.h"
 #include "agent/api/endpoint.h"
+#include "agent/api/permits.h"
 #include "agent/api/reads.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
@@ -51,6 +52,8 @@ class Doctor {
     CheckEngines();
     CheckReleases();
     CheckUnguarded();
+    for (const v1::Finding& finding : DiagnoseRules(context_, caller_, request_))
+      *response_.add_findings() = finding;
     const auto blockers = operations::FindBlockers(context_, caller_, request_.namespace_(), request_.name());
     if (!blockers.ok()) Add("blocker", kWarning, "cannot look for blockers: " + Message(blockers.status()));
     for (const v1::Finding& blocker : blockers.value_or(std::vector<v1::Finding>()))

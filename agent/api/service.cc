@@ -6,6 +6,7 @@
 
 #include "agent/api/endpoint.h"
 #include "agent/api/events.h"
+#include "agent/api/permits.h"
 #include "agent/api/reads.h"
 #include "agent/base/files.h"
 #include "agent/base/status.h"
@@ -74,6 +75,7 @@ class Service final : public v1::BelayService::Service {
   BELAY_UNARY(GetCoverage) { return Read(*call, api::GetCoverage, *request, response); }
 
   BELAY_UNARY(ListTrash) { return Read(*call, api::ListTrash, *request, response); }
+  BELAY_UNARY(ListPermits) { return Read(*call, api::ListPermits, *request, response); }
   BELAY_STREAM(WatchReleases) {
     const auto send = [&](v1::Release release) {
       v1::WatchReleasesResponse response;
@@ -104,6 +106,9 @@ class Service final : public v1::BelayService::Service {
   BELAY_STREAM(Rollback) { return Change(*call, *request, &v1::PlanRequest::mutable_rollback, *writer); }
   BELAY_STREAM(Recover) { return Change(*call, *request, &v1::PlanRequest::mutable_recover, *writer); }
   BELAY_STREAM(Permit) { return Change(*call, *request, &v1::PlanRequest::mutable_permit, *writer); }
+  BELAY_STREAM(RevokePermit) {
+    return Change(*call, *request, &v1::PlanRequest::mutable_revoke_permit, *writer);
+  }
   BELAY_STREAM(LetGo) { return Change(*call, *request, &v1::PlanRequest::mutable_let_go, *writer); }
   BELAY_STREAM(Delete) { return Change(*call, *request, &v1::PlanRequest::mutable_teardown, *writer); }
 

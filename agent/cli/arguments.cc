@@ -60,8 +60,8 @@ class Grammar {
     const Subcommand top{&root_, &action_};
     top.Switch("--version", version_, "Print the version and the commit");
     AddGlobalFlags(top, options_.global);
-    for (const auto add :
-         {AddReading, AddEvents, AddChanges, AddOperations, AddJournal, adapters::AddCommands, AddAgent})
+    for (const auto add : {AddReading, AddEvents, AddChanges, AddPermits, AddOperations, AddJournal,
+                           adapters::AddCommands, AddAgent})
       add(top, options_);
     top.Add("completion", PrintCompletionScript, "Print a shell's completion script")
         .Choice("SHELL", options_.shell, "bash|zsh|fish", "The shell")

@@ -51,8 +51,8 @@ Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& 
   BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
   const std::stop_token interrupt = CatchInterrupts();
   connection.SetStop(interrupt);
-  BELAY_RETURN_IF_ERROR(
-      connection.KeepRights(!request.has_apply() && !request.has_recover() && !request.has_permit()));
+  BELAY_RETURN_IF_ERROR(connection.KeepRights(!request.has_apply() && !request.has_recover() &&
+                                              !request.has_permit() && !request.has_revoke_permit()));
 
   const ReleaseKey key = {connection.ns(), options.name};
   request.set_namespace_(key.ns);
@@ -181,6 +181,10 @@ Outcome EmptyTrash(const Options& options) {
 }
 
 }  // namespace
+
+Outcome RunChange(const std::string& kind, v1::PlanRequest request, const Options& options) {
+  return Change(kind, std::move(request), options);
+}
 
 void AddConfirmation(Subcommand command, Options& options) {
   command.Switch("-y,--yes", options.change.yes, "Do not ask");

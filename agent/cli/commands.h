@@ -16,6 +16,8 @@ absl::StatusOr<std::vector<std::string>> ReleaseNames(const GlobalOptions& optio
 
 // In change.cc.
 void AddChanges(Subcommand root, Options& options);
+// Plans, shows, asks and carries out. `kind` is as in Operation.kind.
+Outcome RunChange(const std::string& kind, v1::PlanRequest request, const Options& options);
 // Adds --yes and --dry-run.
 void AddConfirmation(Subcommand command, Options& options);
 
@@ -32,6 +34,7 @@ Outcome Show(const Options& options, const google::protobuf::Message& message, c
 Exit ExitFor(const absl::Status& error);
 
 void AddEvents(Subcommand root, Options& options);
+void AddPermits(Subcommand root, Options& options);
 void AddJournal(Subcommand root, Options& options);
 void AddAgent(Subcommand root, Options& options);
 

@@ -265,6 +265,7 @@ absl::Status Connection::Start(const v1::PlanRequest& action, const v1::Operatio
   if (action.has_rollback()) return start(&Stub::Rollback, action.rollback());
   if (action.has_recover()) return start(&Stub::Recover, action.recover());
   if (action.has_permit()) return start(&Stub::Permit, action.permit());
+  if (action.has_revoke_permit()) return start(&Stub::RevokePermit, action.revoke_permit());
   if (action.has_let_go()) return start(&Stub::LetGo, action.let_go());
   if (action.has_teardown()) return start(&Stub::Delete, action.teardown());
   if (action.has_restore()) return start(&Stub::Restore, action.restore());

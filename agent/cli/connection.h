@@ -45,10 +45,10 @@ class Connection {
   absl::Status KeepRights(bool needs_journal);
 
   bool in_process() const { return local_ != nullptr; }
-  // Why an agent that is installed was not used. Empty when it was, or when there is none.
-  const std::string& silence() const { return silence_; }
   // For the output of a command that reads the journal. Empty when the agent answers.
   std::string JournalNotice() const;
+  // The same for an answer that the cluster alone can give. Empty too when no agent is installed.
+  std::string NoticeIfSilent() const { return silence_.empty() ? "" : JournalNotice(); }
   // From the flags or else the context. Empty with --all-namespaces.
   const std::string& ns() const { return ns_; }
   // Calls end with Cancelled once `stop` is requested. It replaces any earlier token.
@@ -110,7 +110,7 @@ class Connection {
   kube::Client client_;
   std::string helm_;
   std::string ns_;
-  std::string silence_;
+  std::string silence_;  // Why an agent that is installed was not used.
   std::unique_ptr<api::LocalService> local_;
   std::unique_ptr<kube::Tunnel> tunnel_;
   std::shared_ptr<grpc::Channel> channel_;  // Null with no agent.

@@ -1,6 +1,8 @@
-#include "agent/cli/permits.h"
+// `belay permits`.
 
 #include "agent/base/time.h"
+#include "agent/cli/commands.h"
+#include "agent/cli/listing.h"
 #include "agent/model/containers.h"
 
 namespace belay::cli {
@@ -17,45 +19,16 @@ std::string CoveredBy(const v1::DeletePermit& permit) {
   return fmt::to_string(fmt::join(names, ","));
 }
 
-Outcome ShowPermits(const Options& options) {
-  BELAY_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options.global));
-  BELAY_ASSIGN_OR_RETURN(const v1::ListPermitsResponse list, FetchPermits(connection));
-  if (list.permits().empty() && options.global.output.empty()) {
-    const std::string& ns = connection.ns();
-    Output(stderr).Write(
-        fmt::format("No permits found{}.\n", ns.empty() ? "" : " in the namespace " + Printable(ns)));
-    return Exit::kDone;
-  }
-  Table table(PermitHeader(options.global.all_namespaces));
-  for (std::vector<std::string>& row : PermitRows(list, options.global.all_namespaces))
-    table.Add(std::move(row));
-  return Show(options, list, table.Take());
-}
-
-Outcome RevokePermit(const Options& options) {
-  v1::PlanRequest request;
-  request.mutable_revoke_permit()->set_reason(options.change.reason);
-  return RunChange("revoke-permit", std::move(request), options);
-}
-
-}  // namespace
-
-absl::StatusOr<v1::ListPermitsResponse> FetchPermits(Connection& connection) {
-  v1::ListPermitsRequest request;
-  request.set_namespace_(connection.ns());
-  return connection.Call(&Stub::ListPermits, request);
-}
-
-std::vector<std::string> PermitHeader(bool with_namespace) {
-  std::vector<std::string> header = {"NAME", "RELEASE", "STATE", "COVERS", "EXPIRES", "BY", "REASON"};
+Row PermitHeader(bool with_namespace) {
+  Row header = {"NAME", "RELEASE", "STATE", "COVERS", "EXPIRES", "BY", "REASON"};
   if (with_namespace) header.insert(header.begin(), "NAMESPACE");
   return header;
 }
 
-std::vector<std::vector<std::string>> PermitRows(const v1::ListPermitsResponse& list, bool with_namespace) {
+std::vector<Row> PermitRows(const v1::ListPermitsResponse& list, bool with_namespace) {
   return Transformed(list.permits(), [&](const v1::DeletePermit& permit) {
     const v1::ReleaseRef& release = permit.release();
-    std::vector<std::string> row = {
+    Row row = {
         permit.name(),
         (release.namespace_() == permit.namespace_() ? "" : release.namespace_() + "/") + release.name(),
         permit.state(),
@@ -67,6 +40,28 @@ std::vector<std::vector<std::string>> PermitRows(const v1::ListPermitsResponse& 
     return row;
   });
 }
+
+absl::StatusOr<Listing> AskPermits(Connection& connection, const Options& options) {
+  v1::ListPermitsRequest request;
+  request.set_namespace_(connection.ns());
+  BELAY_ASSIGN_OR_RETURN(auto list, connection.Call(&Stub::ListPermits, request));
+  Listing listing{.rows = PermitRows(list, options.global.all_namespaces),
+                  .notice = connection.NoticeIfSilent()};
+  listing.document = std::make_unique<v1::ListPermitsResponse>(std::move(list));
+  return listing;
+}
+
+Outcome ShowPermits(const Options& options) {
+  return ShowListing(options, {"permits", PermitHeader(options.global.all_namespaces), AskPermits});
+}
+
+Outcome RevokePermit(const Options& options) {
+  v1::PlanRequest request;
+  request.mutable_revoke_permit()->set_reason(options.change.reason);
+  return RunChange("revoke-permit", std::move(request), options);
+}
+
+}  // namespace
 
 void AddPermits(Subcommand root, Options& options) {
   const Subcommand permits = root.Add("permits", ShowPermits, "List permits with their state, or revoke one");

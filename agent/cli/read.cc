@@ -31,11 +31,6 @@ Outcome ShowFromJournal(const Connection& connection, const Options& options, au
   return Show(options, response, NoticeLine(response.notice()) + text);
 }
 
-// For an answer that the cluster alone can give, unless an agent knows more.
-std::string NoticeIfSilent(const Connection& connection) {
-  return connection.silence().empty() ? "" : connection.JournalNotice();
-}
-
 absl::StatusOr<v1::ListReleasesResponse> List(Connection& connection, bool with_removed) {
   v1::ListReleasesRequest request;
   request.set_namespace_(connection.ns());
@@ -116,7 +111,7 @@ absl::StatusOr<Listing> AskStatus(Connection& connection, const Options& options
     return !options.name.empty() && each.name() != options.name;
   };
   releases.erase(std::remove_if(releases.begin(), releases.end(), is_other), releases.end());
-  list.set_notice(NoticeIfSilent(connection));
+  list.set_notice(connection.NoticeIfSilent());
   Listing listing{.notice = list.notice()};
   const Style style = OutStyle();
   for (const v1::Release& release : releases) {
@@ -134,7 +129,7 @@ Outcome ShowStatus(const Options& options) {
   if (options.watch) return WatchStatus(connection, options);
   BELAY_ASSIGN_OR_RETURN(const auto found, CallAbout(connection, options, &Stub::GetRelease));
   return Show(options, found.release(),
-              NoticeLine(NoticeIfSilent(connection)) + RenderRelease(found.release(), OutStyle()));
+              NoticeLine(connection.NoticeIfSilent()) + RenderRelease(found.release(), OutStyle()));
 }
 
 Outcome ShowHistory(const Options& options) {
@@ -163,7 +158,7 @@ absl::StatusOr<Listing> AskCoverage(Connection& connection, const Options& optio
   BELAY_ASSIGN_OR_RETURN(auto coverage, connection.Call(&Stub::GetCoverage, request));
   Listing listing{
       .notes = RenderCoverageTotals(coverage.claims()) + RenderUnguarded(coverage.unguarded(), OutStyle()),
-      .notice = NoticeIfSilent(connection)};
+      .notice = connection.NoticeIfSilent()};
   for (const v1::ClaimCoverage& claim : coverage.claims())
     listing.rows.push_back(CoverageRow(claim, options.global.all_namespaces));
   listing.document = std::make_unique<v1::GetCoverageResponse>(std::move(coverage));
@@ -194,7 +189,7 @@ Outcome Doctor(const Options& options) {
 
 absl::StatusOr<Listing> AskTrash(Connection& connection, const Options& options) {
   BELAY_ASSIGN_OR_RETURN(auto list, CallAbout(connection, options, &Stub::ListTrash));
-  list.set_notice(NoticeIfSilent(connection));
+  list.set_notice(connection.NoticeIfSilent());
   Listing listing{.notice = list.notice()};
   for (const v1::TrashedVolume& volume : list.volumes())
     listing.rows.push_back(TrashRow(volume, options.global.all_namespaces));

@@ -223,8 +223,11 @@ bool MayForget(const Release& release, Time now) {
                              std::ranges::any_of(release.ledger.data, [](const DataObject& data) {
                                return IsClaim(data.ref) && data.existence == Existence::kLive;
                              });
-  return !release.HasRecords() && accounted_for && !guards_claims && release.trash.volumes.empty() &&
-         now - release.changed > kGoneReleaseLifetime;
+  // Until it has expired, a permit that is created again must be recognised.
+  const bool permits_over = std::ranges::all_of(
+      release.permits, [&](const PermitNote& note) { return now - note.expires > kGoneReleaseLifetime; });
+  return !release.HasRecords() && accounted_for && permits_over && !guards_claims &&
+         release.trash.volumes.empty() && now - release.changed > kGoneReleaseLifetime;
 }
 
 bool HasRecord(const Release& release, const LiveObject& secret) {

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "adapters/adapters.h"
+#include "agent/admission/own_kinds.h"
 #include "agent/admission/provenance.h"
 #include "agent/admission/setup.h"
 #include "agent/admission/webhook.h"
@@ -21,6 +22,7 @@
 #include "agent/kube/lease.h"
 #include "agent/operations/runner/runner.h"
 #include "agent/runtime/inventory_sync.h"
+#include "agent/runtime/policy_status.h"
 #include "agent/runtime/tracker.h"
 #include "agent/trash/controller.h"
 
@@ -134,6 +136,7 @@ class Agent {
     runtime::InventorySync sync(client, core_.inventory, core_.discovery);
     if (!sync.WaitUntilSynced(stop_.get_token())) return absl::OkStatus();
     malloc_trim(0);
+    const runtime::PolicyStatusWriter policy_status(client, core_.inventory, core_.discovery);
 
     core_.inventory.SetEnforcing(!options_.audit);
     // First, so that the admission policy is never told that belay itself is unguarded.
@@ -151,6 +154,8 @@ class Agent {
     const auto route = [&](const http::Request& request, const http::Reply& reply) {
       if (request.path.find(placement_.webhook_token) == std::string::npos) return reply({.status = 404});
       if (request.path.ends_with(admission::kProvenancePath)) return provenance.Handle(request, reply);
+      if (request.path.ends_with(admission::kOwnKindsPath))
+        return reply(admission::ReviewOwnKind(core_.inventory, *core_.discovery.Get(), request));
       webhook.Handle(request, reply);
     };
     http::Server::Options port{addresses_.webhook_listen, kWebhookThreads, kMaxReviewBytes,

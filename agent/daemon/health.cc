@@ -86,8 +86,9 @@ std::string Health::RenderMetrics() const {
   core::CoverClaims(snapshots, *core_.inventory.live_data(), core_.inventory.enforcing(),
                     [&](const core::ClaimCoverage& claim) { ++samples.claims[claim.cover]; });
   for (const ReleaseSnapshot& snapshot : snapshots) {
-    // It has only volumes in the trash.
-    if (!snapshot.release->IsKnown() && !snapshot.release->trash.volumes.empty()) continue;
+    // It has only volumes in the trash, or permits.
+    const Release& release = *snapshot.release;
+    if (!release.IsKnown() && !(release.trash.volumes.empty() && release.permits.empty())) continue;
     const core::State state = core::Assess(snapshot).state;
     samples.self_protected |=
         core::IsOwnRelease(*snapshot.release) && snapshot.release->level == Level::kProtected;

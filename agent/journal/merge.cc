@@ -116,6 +116,16 @@ int MergeRelease(Release& release, const Release& imported) {
       release.ledger.former.push_back({object.ref, object.origin, object.keep});
   }
 
+  // These only ever narrow what a permit allows. The oldest of a manifest's notes speaks for the rest.
+  for (const PermitNote& note : imported.permits) {
+    if (PermitNote* known = FindBy(release.permits, &PermitNote::uid, note.uid)) {
+      known->revoked |= note.revoked;
+    } else {
+      const auto is_later = [&](const PermitNote& own) { return own.created > note.created; };
+      release.permits.insert(std::ranges::find_if(release.permits, is_later), note);
+    }
+  }
+
   MergeTrash(release.trash, imported.trash);
   int added = 0;
   for (const Revision& revision : imported.revisions) added += AddRevision(release, revision) ? 1 : 0;

@@ -49,8 +49,12 @@ BOOST_DESCRIBE_STRUCT(RestoreScope, (), (objects, from, undo))
 BOOST_DESCRIBE_STRUCT(Restore, (), (scope, point, replaces_secrets, began, displaced, first_point, deployed))
 BOOST_DESCRIBE_STRUCT(Trash, (),
                       (volumes, points, copies, restore, restored_point, undo, field_manager, orphans))
+BOOST_DESCRIBE_STRUCT(PermitNote, (),
+                      (name, uid, digest, install, created, expires, expired, in_chart, spent, revoked,
+                       deleted))
 BOOST_DESCRIBE_STRUCT(Release, (),
-                      (key, revisions, level, removal, changed, binding, tracking, trash, other_mark))
+                      (key, revisions, level, removal, changed, binding, tracking, trash, other_mark,
+                       permits))
 BOOST_DESCRIBE_STRUCT(Event, (), (time, release, revision, kind, who, what, why, count, last_time))
 
 }  // namespace belay

@@ -24,6 +24,7 @@ void Add(Catalog& catalog, Resource resource, const json& entry) {
   if (resource.kind.empty()) return;
   const std::vector<std::string> verbs = Texts(entry, "/verbs");
   resource.verbs = {verbs.begin(), verbs.end()};
+  resource.short_names = Texts(entry, "/shortNames");
   Resource& known = catalog.resources.try_emplace({resource.group, resource.kind}, resource).first->second;
   // Several resources can have one kind, as OpenShift's templates and processedtemplates do. The one that
   // stores objects can be listed.

@@ -13,6 +13,7 @@ struct Resource {
   bool namespaced = false;
   std::set<std::string> versions;  // Every version that serves this kind.
   std::set<std::string> verbs;
+  std::vector<std::string> short_names;
 };
 
 struct Catalog {

@@ -5,6 +5,7 @@
 #include "agent/model/desired.h"
 #include "agent/model/ledger.h"
 #include "agent/model/object.h"
+#include "agent/model/permit_note.h"
 #include "agent/model/record.h"
 #include "agent/model/removal.h"
 #include "agent/model/trash.h"
@@ -112,6 +113,7 @@ struct Release {
   Trash trash;
   // Set when Helm's marks on its objects are not its key; see core::UpdateMark.
   std::optional<ReleaseKey> other_mark;
+  std::vector<PermitNote> permits;  // Oldest first; they span installs.
 
   // What Helm's marks on its objects say. It has no namespace while no marks can be the release's.
   const ReleaseKey& mark() const { return other_mark ? *other_mark : key; }

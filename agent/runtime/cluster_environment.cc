@@ -31,18 +31,22 @@ class ClusterEnvironment final : public Environment {
 
   absl::StatusOr<std::vector<Policy>> ListPolicies() override { return List(Policies(), ToPolicy); }
   absl::StatusOr<std::vector<Permit>> ListPermits(const std::string& ns) override {
-    BELAY_ASSIGN_OR_RETURN(const std::vector<Permit> permits, List(Permits(ns), ToPermit));
-    return Filtered(permits, [](const Permit& permit) { return !permit.release.name.empty(); });
+    return List(Permits(ns), ToPermit);
   }
 
   absl::Status UpdatePermit(const core::effect::UpdatePermit& update) override {
-    json status;
+    json status = json::object();
     if (update.bound_to) status = {{"acknowledgedAt", FormatTime(Now())}, {"incarnation", *update.bound_to}};
     if (update.used) status["usedAt"] = FormatTime(*update.used);
     if (update.spent) status["usedFor"] = "uninstall";
     const Permit& permit = update.permit;
+    if (update.state) status.update(StatusOf(permit, *update.state));
     const auto patched = client_.MergePatch(TargetOf(permit).Sub("status"),
                                             {{"metadata", {{"uid", permit.uid}}}, {"status", status}});
+    // Or the same would be written again at once, without end.
+    if (patched.ok() && update.state && !update.bound_to && !update.spent &&
+        Text(*patched, "/status/state").empty())
+      return FailedPrecondition("the DeletePermit CRD is older than the agent");
     return IgnoreNotFound(patched.status());
   }
 

@@ -47,6 +47,7 @@ class Inventory {
   std::shared_ptr<const LiveData> live_data() const { return cluster()->live; }
   bool enforcing() const { return cluster()->enforcing; }
   std::shared_ptr<const core::ClusterState::Permits> permits() const { return cluster()->permits; }
+  std::shared_ptr<const std::vector<Policy>> policies() const { return cluster()->policies; }
   // Whether the journal takes what it is given.
   bool saved() const { return !cluster()->journal_failing; }
   // How long the oldest change has waited to be read and journaled.

@@ -58,7 +58,7 @@ class Inventory::Dispatcher {
   void operator()(effect::UpdatePermit update) {
     Start(inventory_.urgent_reads_, [update = std::move(update)](Inventory& inventory) {
       absl::Status status = inventory.environment_.UpdatePermit(update);
-      if (status.ok()) status = inventory.RefreshRules(update.permit.release.ns);
+      if (status.ok()) status = inventory.RefreshRules(update.permit.ns());
       return input::Done{update.id, status};
     });
   }

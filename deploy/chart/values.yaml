@@ -32,6 +32,11 @@ features:
 trash:
   holdUnjudged: false  # Also keeps volumes that the agent has not judged yet, such as those made while it was down.
 
+# The built-in ClusterRoles that take in belay-view and belay-permit. With [], bind those by themselves.
+roles:
+  viewAggregatesTo: [view, edit, admin]
+  permitAggregatesTo: [admin]
+
 argocd:
   namespace: argocd
   kubeconfigSecret: ""  # For Argo CD on a hub: a Secret whose key `value` holds the hub's kubeconfig.

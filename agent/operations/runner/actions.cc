@@ -8,6 +8,7 @@
 #include "agent/operations/restore/delete_with_trash.h"
 #include "agent/operations/restore/empty_trash.h"
 #include "agent/operations/restore/restore.h"
+#include "agent/operations/revoke_permit.h"
 #include "agent/operations/teardown/backend.h"
 #include "agent/operations/teardown/let_go.h"
 #include "agent/operations/teardown/teardown.h"
@@ -80,6 +81,7 @@ class MissingObjectsCheck final : public ReleaseAction<v1::PlanRequest> {
 absl::StatusOr<std::unique_ptr<Action>> MakeAction(Context& context, const Caller& caller,
                                                    const v1::PlanRequest& request) {
   const ReleaseKey key{request.namespace_(), request.name()};
+  if (request.has_revoke_permit()) return MakeRevokePermit(context, caller, key, request.revoke_permit());
   // These two come from an engine's own parts, which may not read Secrets.
   if (request.has_render()) return MakeRenderCheck(context, caller, key, request.render());
   if (request.teardown().from_hook()) {

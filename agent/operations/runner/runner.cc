@@ -60,6 +60,7 @@ RequestKind KindOf(const v1::PlanRequest& request) {
   if (request.has_rollback()) return {"rollback", kRollback};
   if (request.has_recover()) return {"recover", kRecover};
   if (request.has_permit()) return {"permit", kPermit};
+  if (request.has_revoke_permit()) return {"revoke-permit", kPermit};
   if (request.has_let_go()) return {"let-go", kLetGo};
   if (request.has_restore()) return {"restore", kRestore};
   if (request.has_empty_trash()) return {"empty-trash", kEmptyTrash};

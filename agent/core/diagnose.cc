@@ -13,11 +13,19 @@
 namespace belay::core {
 namespace {
 
+// A Helm that had read an earlier install can write that one's record over another of the same number.
+bool IsLost(const Release& release, const Revision& revision) {
+  return revision.presence == Presence::kMissing &&
+         std::ranges::none_of(release.revisions, [&](const Revision& other) {
+           return HasSecret(other) && other.record.revision == revision.record.revision;
+         });
+}
+
 // Losing an old record costs Helm nothing. Losing all of them, or the one that it would upgrade from, does.
 bool LacksBase(const Release& release) {
   if (release.Newest() == nullptr) return true;
   const Revision* good = release.LastGood();
-  return release.Deployed() == nullptr && good != nullptr && good->presence == Presence::kMissing;
+  return release.Deployed() == nullptr && good != nullptr && IsLost(release, *good);
 }
 
 // An Observed release needs no consent, which does not show that anyone means it to go.
@@ -153,8 +161,7 @@ std::vector<const Revision*> Restorable(const Release& release) {
   const bool lacks_base = LacksBase(release);
   std::vector<const Revision*> revisions;
   for (const Revision& revision : release.revisions) {
-    const bool needed =
-        revision.presence == Presence::kCorrupt || (lacks_base && revision.presence == Presence::kMissing);
+    const bool needed = revision.presence == Presence::kCorrupt || (lacks_base && IsLost(release, revision));
     if (needed && !revision.body_id.empty() && !IsPending(revision.record.status)) {
       revisions.push_back(&revision);
     }

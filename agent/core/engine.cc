@@ -114,7 +114,8 @@ Diagnosis Assess(const ReleaseSnapshot& snapshot) {
   if (snapshot.release->tracking) return engine;
   // A failed release needs no mending, and its own remedy is one that the engine's wish rules out.
   const bool sound = own.problem.empty() || own.state == State::kFailed;
-  if (sound && (!engine.remedy.empty() || engine.state == State::kHeld)) own.remedy = engine.remedy;
+  const bool ruled_out = engine.state == State::kHeld && snapshot.desired.intent != Intent::kWanted;
+  if (sound && (!engine.remedy.empty() || ruled_out)) own.remedy = engine.remedy;
   own.problem += (own.problem.empty() ? "" : ". ") + engine.problem;
   if (own.state == State::kHealthy) own.state = engine.state;
   return own;

@@ -40,6 +40,14 @@ TEST_F(Holds, AFailureIsMarkedOnlyAfterARefusedUninstallOfThatRecord) {
   EXPECT_EQ(ChooseWayRound(snapshot()), WayRound::kNone);
 }
 
+TEST_F(Holds, AHeldEngineThatFindsOnlyASupersededRecordGetsARollback) {
+  desired.upgrades_from = kUnknown;
+  Set(1, kSuperseded);
+  RefuseTo(Denial::Reason::kUninstall);
+  EXPECT_THAT(Assess(snapshot()).problem, HasSubstr("k3s has been held since"));
+  EXPECT_EQ(Assess(snapshot()).remedy, "belay rollback shop 1 -n prod");
+}
+
 TEST_F(Holds, APermittedUninstallIsNotWorkedAround) {
   Fail(Chart({kWeb, kClaim}));
   RefuseTo(Denial::Reason::kUninstall);

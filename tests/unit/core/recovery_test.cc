@@ -115,6 +115,16 @@ TEST_F(Recovery, AnAllowedUninstallIsNeverUndoneUnasked) {
   EXPECT_THAT(Plan().blocked, HasSubstr("it was uninstalled (permit ok)"));
 }
 
+TEST_F(Recovery, ARecordThatAnEarlierInstallsHasReplacedIsNotRestored) {
+  Deploy(chart);
+  const Record earlier = With(1, kSuperseded);
+  Erase(1);
+  Deploy(chart);
+  Write(earlier);
+  EXPECT_EQ(state(), State::kFailed);
+  EXPECT_THAT(Restorable(release), IsEmpty());
+}
+
 TEST_F(Recovery, AnEnginesOwnRemovalIsLeftAloneThoughTheGuardMissedItsStart) {
   desired = {.engine = "Fleet", .intent = Intent::kUnwanted};
   Deploy(Chart({kWeb}));

@@ -22,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxKeyFileBytes = 1024;
+constexpr int kCopyAttempts = 5;
 constexpr std::size_t kSpoolSizeDigits = 10;
 constexpr const char* kSpoolName = "the import's scratch file";
 
@@ -72,18 +73,6 @@ absl::Status Publish(const fs::path& path, std::string_view text,
   return Sync(path.parent_path());
 }
 
-absl::StatusOr<std::string> ReadKey(const fs::path& path) {
-  BELAY_ASSIGN_OR_RETURN(const bool exists, Exists(path));
-  if (!exists) return DataLoss("the journal's key {} is missing", path.string());
-  BELAY_ASSIGN_OR_RETURN(const Descriptor file, OpenFile(path, O_RDONLY));
-  BELAY_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(kMaxKeyFileBytes, file, path));
-
-  const absl::string_view hex = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
-  if (hex.size() != 2 * kSealKeyBytes || !std::ranges::all_of(hex, absl::ascii_isxdigit))
-    return DataLoss("the journal's key {} is not {} hexadecimal digits", path.string(), 2 * kSealKeyBytes);
-  return absl::HexStringToBytes(hex);
-}
-
 absl::Status MakeFolder(const fs::path& dir) {
   std::error_code error;
   if (fs::create_directories(dir, error)) {
@@ -122,13 +111,83 @@ absl::StatusOr<Descriptor> LockExclusively(const fs::path& dir) {
   return FailedPrecondition("another agent is using the journal in {}", dir.string());
 }
 
+// Differs after any write to the database or its log.
+std::string StampOf(const fs::path& database) {
+  std::string stamp;
+  for (const fs::path& path : {database, WithSuffix(database, "-wal")}) {
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0) continue;
+    stamp += fmt::format("{} {}.{};", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  }
+  return stamp;
+}
+
+absl::Status CopyWithLog(const fs::path& database, const fs::path& copy) {
+  for (const char* suffix : {"", "-wal"}) {
+    const fs::path from = WithSuffix(database, suffix);
+    const fs::path to = WithSuffix(copy, suffix);
+    BELAY_ASSIGN_OR_RETURN(const bool exists, Exists(from));
+    if (!exists) continue;
+    std::error_code error;
+    if (fs::copy_file(from, to, error))
+      fs::permissions(to, fs::perms::owner_read | fs::perms::owner_write, error);
+    if (error)
+      return Failure(fmt::format("copy {} to the temporary folder (TMPDIR) as", from.string()), to,
+                     error.value());
+  }
+  return absl::OkStatus();
+}
+
+// SQLite writes in order to replay a log, and so does the conversion of an older schema. Opening the database
+// as immutable would instead ignore the log, which after a crash has the newest writes. The key is not
+// copied.
+absl::Status UseCopy(Folder& folder) {
+  for (int attempt = 0; attempt < kCopyAttempts; ++attempt) {
+    BELAY_ASSIGN_OR_RETURN(folder.copy, TempDir::Create());
+    const fs::path copy = folder.copy->path() / folder.database.filename();
+    const std::string before = StampOf(folder.database);
+    const absl::Status copied = CopyWithLog(folder.database, copy);
+    if (StampOf(folder.database) != before) continue;
+    if (copied.ok()) folder.database = copy;
+    return copied;
+  }
+  return Unavailable(
+      "an agent keeps writing {}, which is read-only here: leave out --state-dir to ask that agent",
+      folder.database.string());
+}
+
+bool IsWritable(const fs::path& path) { return faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) == 0; }
+
 }  // namespace
+
+fs::path KeyFileOf(const Options& options) {
+  return fs::path(".") / (options.key_file.empty() ? options.dir / "journal.key" : options.key_file);
+}
+
+absl::StatusOr<std::string> ReadKey(const fs::path& path) {
+  BELAY_ASSIGN_OR_RETURN(const bool exists, Exists(path));
+  if (!exists) return DataLoss("the journal's key {} is missing", path.string());
+  BELAY_ASSIGN_OR_RETURN(const Descriptor file, OpenFile(path, O_RDONLY));
+  BELAY_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(kMaxKeyFileBytes, file, path));
+
+  const absl::string_view hex = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+  if (hex.size() != 2 * kSealKeyBytes || !std::ranges::all_of(hex, absl::ascii_isxdigit))
+    return DataLoss("the journal's key {} is not {} hexadecimal digits", path.string(), 2 * kSealKeyBytes);
+  return absl::HexStringToBytes(hex);
+}
+
+Contents ContentsOf(const Options& options) {
+  const auto has = [](const fs::path& path) { return Exists(path).value_or(false); };
+  if (has(options.dir / "journal.db")) return Contents::kJournal;
+  if (has(options.dir / "journal.key") || has(options.dir / "journal.lock")) return Contents::kRemains;
+  return has(KeyFileOf(options)) ? Contents::kKey : Contents::kNothing;
+}
 
 absl::StatusOr<Folder> OpenFolder(const Options& options) {
   if (options.dir.empty()) return InvalidArgument("the journal's folder is not named");
   // SQLite could take a relative path that starts with "file:" for a URI.
   const fs::path dir = fs::path(".") / options.dir;
-  const fs::path key_file = options.key_file.empty() ? dir / "journal.key" : fs::path(".") / options.key_file;
+  const fs::path key_file = KeyFileOf(options);
   Folder folder{.database = dir / "journal.db"};
   if (options.create) BELAY_RETURN_IF_ERROR(CreateIfAbsent(folder.database, key_file));
 
@@ -144,6 +203,8 @@ absl::StatusOr<Folder> OpenFolder(const Options& options) {
     BELAY_ASSIGN_OR_RETURN(folder.lock, LockExclusively(dir));
   }
   BELAY_ASSIGN_OR_RETURN(folder.key, ReadKey(key_file));
+  const bool only_reads = !options.create && !options.exclusive;
+  if (only_reads && !(IsWritable(dir) && IsWritable(folder.database))) BELAY_RETURN_IF_ERROR(UseCopy(folder));
   return folder;
 }
 

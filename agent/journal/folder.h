@@ -13,8 +13,22 @@ namespace belay::journal {
 struct Folder {
   std::filesystem::path database;
   std::string key;
-  Descriptor lock{-1};  // Held by an exclusive opener.
+  Descriptor lock{-1};          // Held by an exclusive opener.
+  std::optional<TempDir> copy;  // Holds `database` for a reader of a folder that cannot be written.
 };
+
+std::filesystem::path KeyFileOf(const Options& options);
+// The key's bytes. DataLoss for a file that is missing, or is not a key.
+absl::StatusOr<std::string> ReadKey(const std::filesystem::path& path);
+
+// What a folder has before it is opened.
+enum class Contents : std::uint8_t {
+  kJournal,
+  kNothing,
+  kKey,  // Only a key that is kept elsewhere, as before a first start or after the loss of the whole disk.
+  kRemains,  // No database, but files that are made only along with one.
+};
+Contents ContentsOf(const Options& options);
 
 // A new database appears whole or not at all, so an empty file is always damage.
 absl::StatusOr<Folder> OpenFolder(const Options& options);

@@ -2,6 +2,7 @@
 
 #include <absl/strings/escaping.h>
 #include <openssl/evp.h>
+#include <openssl/hmac.h>
 #include <openssl/rand.h>
 #include <openssl/sha.h>
 #include <spdlog/spdlog.h>
@@ -16,6 +17,7 @@ namespace {
 
 constexpr std::size_t kNonceBytes = 12;
 constexpr std::size_t kTagBytes = 16;
+static_assert(kNonceBytes + kTagBytes == kSealOverheadBytes);
 
 // These calls fail only without memory or randomness, and no result is safe to use then.
 void Require(bool succeeded, std::source_location where = std::source_location::current()) {
@@ -89,6 +91,14 @@ std::string Sha256Hex(std::string_view bytes) {
 }
 
 std::string RandomHex(std::size_t bytes) { return absl::BytesToHexString(RandomBytes(bytes)); }
+
+std::string DeriveKey(std::string_view key, std::string_view purpose) {
+  static_assert(kSealKeyBytes == SHA256_DIGEST_LENGTH);
+  std::string derived(kSealKeyBytes, '\0');
+  Require(HMAC(EVP_sha256(), key.data(), Length(key), Bytes(purpose), purpose.size(), Bytes(derived),
+               nullptr) != nullptr);
+  return derived;
+}
 
 std::string Seal(std::string_view key, std::string_view plaintext, std::string_view associated) {
   std::string sealed = RandomBytes(kNonceBytes);

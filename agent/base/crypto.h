@@ -29,6 +29,11 @@ std::string Sha256Hex(std::string_view bytes);
 std::string RandomHex(std::size_t bytes);
 
 inline constexpr std::size_t kSealKeyBytes = 32;
+// How much longer than its plaintext a seal is.
+inline constexpr std::size_t kSealOverheadBytes = 28;
+
+// A key of kSealKeyBytes for one purpose, which tells nothing of `key`: HMAC-SHA-256 of `purpose`.
+std::string DeriveKey(std::string_view key, std::string_view purpose);
 
 // AES-256-GCM with a random nonce: nonce, ciphertext, tag. Requires a key of kSealKeyBytes.
 // `associated` is not stored, and Open needs the same text again.

@@ -20,6 +20,28 @@ Outcome RunAgent(const Options& options) {
   return Exit::kError;
 }
 
+void AddBackupFlags(Subcommand agent, backup::Options& flags) {
+  const Argument url =
+      agent.Text("--backup-url", flags.url, "URL", "Back the journal up to s3://BUCKET/PREFIX");
+  const Argument endpoint = agent.Text("--backup-endpoint", flags.endpoint, "URL",
+                                       "The S3 server, such as https://s3.eu-west-1.amazonaws.com");
+  const Argument credentials = agent.Path("--backup-credentials-dir", flags.credentials_dir, "DIR",
+                                          "Holds the files AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+  url.Needs(endpoint).Needs(credentials);
+  // Any of these alone would look like backups, and make none.
+  for (const Argument flag :
+       {endpoint, credentials,
+        agent.Text("--backup-region", flags.region, "NAME", "The bucket's region").ShowDefault(flags.region),
+        agent.Path("--backup-ca-file", flags.ca_file, "FILE",
+                   "Trust this CA for the server, and not the system's"),
+        agent.Text("--backup-label", flags.label, "TEXT",
+                   "Goes into each backup's name, such as the cluster's name"),
+        agent.Duration("--backup-interval", flags.interval, "Between two backups (default 1h)"),
+        agent.Number("--backup-keep", flags.keep, 1, "Backups to keep of this journal")
+            .ShowDefault(std::to_string(flags.keep))})
+    flag.Needs(url);
+}
+
 }  // namespace
 
 void AddAgent(Subcommand root, Options& options) {
@@ -29,6 +51,7 @@ void AddAgent(Subcommand root, Options& options) {
   agent.Path("--journal-key-file", flags.journal_key_file, "FILE", "The default is in --state-dir");
   agent.Number("--keep-revisions", flags.keep_revisions, 1, "Journaled revisions for each release")
       .ShowDefault(std::to_string(flags.keep_revisions));
+  AddBackupFlags(agent, flags.backup);
   agent.Choice("--mode", options.mode, "enforce|audit", "audit only reports refusals and repairs")
       .ShowDefault(options.mode);
   agent.Choice("--trash", options.trash, "on|off", "Keep the volumes that lose their claims")

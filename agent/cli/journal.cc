@@ -11,6 +11,7 @@
 #include "agent/base/crypto.h"
 #include "agent/base/files.h"
 #include "agent/base/status.h"
+#include "agent/cli/backups.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/connection.h"
 #include "agent/cli/render.h"
@@ -141,7 +142,9 @@ Outcome VerifyJournal(const Options& options) {
 
 void AddJournal(Subcommand root, Options& options) {
   JournalOptions& flags = options.journal;
-  const Subcommand journal = root.Add("journal", nullptr, "Export, import or verify the journal");
+  const Subcommand journal =
+      root.Add("journal", nullptr, "Back up, restore, export, import or verify the journal");
+  AddBackups(journal, options);
   const Subcommand save = journal.Add("export", ExportJournal, "Write the journal out, NOT encrypted");
   save.Text("--output", flags.file, "FILE", "Made with mode 0600; the default is standard output");
   const Subcommand load =

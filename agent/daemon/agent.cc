@@ -14,6 +14,7 @@
 #include "agent/api/endpoint.h"
 #include "agent/api/logins.h"
 #include "agent/api/server.h"
+#include "agent/backup/backups.h"
 #include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
@@ -33,16 +34,23 @@ constexpr int kWebhookThreads = 4;
 // An AdmissionReview holds an object twice, and etcd takes objects of up to 1.5 MiB, more as JSON.
 constexpr std::size_t kMaxReviewBytes = std::size_t{16} << 20;
 
+journal::Options JournalOptions(const Options& options) {
+  return {.dir = options.state_dir, .key_file = options.journal_key_file, .exclusive = true};
+}
+
 class Agent {
  public:
   Agent(const Options& options, Addresses addresses, const kube::Client& client,
-        std::unique_ptr<journal::Journal> journal, const std::stop_token& stop)
+        std::unique_ptr<journal::Journal> journal, journal::Contents found, const std::stop_token& stop)
       : options_(options),
         addresses_(std::move(addresses)),
         on_stop_(stop, [this] { stop_.request_stop(); }),
         client_(client),
         core_(client.WithStop(stop_.get_token()), std::move(journal), options.keep_revisions, options.helm),
-        health_(options, core_) {}
+        backups_(options.backup, JournalOptions(options), found, *core_.journal, client, stop_.get_token()),
+        health_(options, core_) {
+    core_.context.backups = &backups_;
+  }
 
   // `home` is the cluster that the kubeconfig names.
   absl::Status Run(const kube::Client& home) {
@@ -61,6 +69,7 @@ class Agent {
     core_.metrics.SetCertificateExpiry(identity_->expires());
 
     BELAY_RETURN_IF_ERROR(Persist([this] { return LearnPlacement(); }));
+    BELAY_RETURN_IF_ERROR(Persist([this] { return backups_.Prepare(); }));
     kube::Lease lease(client_, LeaseOptions());
     BELAY_RETURN_IF_ERROR(lease.Acquire(stop_.get_token()));
     BELAY_RETURN_IF_ERROR(Persist([this] { return Prepare(); }));
@@ -173,6 +182,7 @@ class Agent {
         Serving{&sync, &admission_config, &trash, &runner, static_cast<std::uint16_t>(api_server.port())});
     spdlog::info("journaled {} releases; mode {}; API on port {}", core_.inventory.AllKnown()->size(),
                  options_.audit ? "audit" : "enforce", api_server.port());
+    backups_.Start();
 
     for (Time next = identity_->next_renewal(); Pause(next - Now(), stop_.get_token());) {
       absl::Status status = identity_->Renew(Now()).status();
@@ -207,6 +217,7 @@ class Agent {
   std::atomic<bool> lease_lost_ = false;
   const kube::Client client_;  // Still works after the stop, to release the Lease.
   api::Core core_;
+  backup::Backups backups_;
   Health health_;
   std::unique_ptr<http::ServerIdentity> identity_;
   admission::Placement placement_;
@@ -221,6 +232,7 @@ absl::Status Run(const Options& options, const std::stop_token& stop) {
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   mallopt(M_TRIM_THRESHOLD, 8 << 20);
   BELAY_ASSIGN_OR_RETURN(Addresses addresses, ResolveAddresses(options));
+  BELAY_RETURN_IF_ERROR(backup::CheckOptions(options.backup, JournalOptions(options)));
   BELAY_ASSIGN_OR_RETURN(kube::Config config, kube::LoadConfig(options.kube));
   const kube::Client home(std::move(config));
   std::stop_source ending;
@@ -235,11 +247,14 @@ absl::Status Run(const Options& options, const std::stop_token& stop) {
     return InvalidArgument(
         "outside a cluster the agent needs --webhook-url, by which the API server reaches it");
   }
-  BELAY_ASSIGN_OR_RETURN(
-      auto journal, journal::Journal::Open(
-                        {.dir = options.state_dir, .key_file = options.journal_key_file, .exclusive = true}));
+  const journal::Contents found = journal::ContentsOf(JournalOptions(options));
+  BELAY_ASSIGN_OR_RETURN(auto journal, journal::Journal::Open(JournalOptions(options)));
+  // The rest, with the latest backup's name, has to wait for the cluster and the bucket.
+  if (found == journal::Contents::kKey || found == journal::Contents::kRemains)
+    spdlog::warn("found the journal's key but no journal.db in {}: beginning a new journal",
+                 options.state_dir.string());
   absl::Status status =
-      Agent(options, std::move(addresses), guarded, std::move(journal), ending.get_token()).Run(home);
+      Agent(options, std::move(addresses), guarded, std::move(journal), found, ending.get_token()).Run(home);
   if (ending.stop_requested() && !stop.stop_requested()) return Aborted("the agent must start anew");
   return stop.stop_requested() && absl::IsCancelled(status) ? absl::OkStatus() : status;
 }

@@ -8,6 +8,7 @@
 #include <stop_token>
 
 #include "adapters/options.h"
+#include "agent/backup/options.h"
 #include "agent/kube/config.h"
 #include "agent/model/common.h"
 #include "agent/model/object.h"
@@ -21,6 +22,7 @@ struct Options {
   std::filesystem::path state_dir;
   std::filesystem::path journal_key_file;  // Empty keeps the key in state_dir.
   int keep_revisions = 25;
+  backup::Options backup;
   bool audit = false;
   bool trash = true;
   bool hold_unjudged = false;

@@ -1,6 +1,7 @@
 #include "agent/daemon/health.h"
 
 #include "agent/api/endpoint.h"
+#include "agent/backup/backups.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/classify.h"
@@ -33,6 +34,12 @@ int CountBlockers(const operations::Runner& runner, const runtime::Inventory& in
       count += std::max(1, state.teardown().blocked_size());
   }
   return count;
+}
+
+telemetry::BackupSamples SampleBackups(const backup::Backups& backups) {
+  const backup::Report report = backups.report();
+  return {backups.enabled() ? backups.options().interval : Seconds(), report.AgeAt(Now()),
+          report.memo.last_backup, report.awaited.has_value()};
 }
 
 }  // namespace
@@ -73,7 +80,8 @@ std::string Health::RenderMetrics() const {
                              .commit = options_.commit,
                              .audit = options_.audit,
                              .ready = Fault().empty(),
-                             .journal_healthy = core_.inventory.saved()};
+                             .journal_healthy = core_.inventory.saved(),
+                             .backup = SampleBackups(*core_.context.backups)};
   if (const auto* serving = std::get_if<Serving>(&phase_)) {
     samples.teardown_blockers = CountBlockers(*serving->runner, core_.inventory);
     samples.trash = serving->trash->Sample();

@@ -22,6 +22,17 @@ journal:
   keySecret: ""  # A Secret whose key `journal.key` holds the journal's key. Otherwise it is on the volume.
   keepRevisions: 25
 
+# Encrypted backups of the journal in S3-compatible storage. They need journal.keySecret: see docs/backups.md.
+backup:
+  url: ""  # s3://BUCKET or s3://BUCKET/PREFIX, which clusters may share. Empty turns backups off.
+  endpoint: ""  # Such as https://s3.eu-west-1.amazonaws.com.
+  region: us-east-1
+  credentialsSecret: ""  # A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  caSecret: ""  # A Secret whose key `ca.crt` is trusted for the endpoint, in place of the system's authorities.
+  label: ""  # Goes into each backup's name, so that people can tell clusters apart.
+  interval: 1h
+  keep: 72
+
 # Each adds rights: see docs/security.md.
 features:
   changes: true  # apply, rollback, recover, permit, let-go and delete through the agent, as the caller.

@@ -78,6 +78,14 @@ labels:
       (print "--keep-revisions=" (int .Values.journal.keepRevisions))
       (print "--certificate-lifetime=" .Values.certificateLifetime) -}}
 {{- if .Values.journal.keySecret }}{{ $args = append $args "--journal-key-file=/etc/belay/key/journal.key" }}{{ end -}}
+{{- if (.Values.backup).url -}}
+  {{- $args = append $args "--backup-credentials-dir=/etc/belay/backup" -}}
+  {{- if .Values.backup.caSecret }}{{ $args = append $args "--backup-ca-file=/etc/belay/backup-ca/ca.crt" }}{{ end -}}
+  {{- range $flag := list "url" "endpoint" "region" "label" "interval" -}}
+    {{- with get $.Values.backup $flag }}{{ $args = append $args (print "--backup-" $flag "=" .) }}{{ end -}}
+  {{- end -}}
+  {{- with .Values.backup.keep }}{{ $args = append $args (print "--backup-keep=" (int .)) }}{{ end -}}
+{{- end -}}
 {{- if not (include "belay.trashFeature" .) }}{{ $args = append $args "--trash=off" -}}
 {{- else if (.Values.trash).holdUnjudged }}{{ $args = append $args "--hold-unjudged" }}{{ end -}}
 {{- if .Values.protectSelf }}{{ $args = append $args "--protect-self" }}{{ end -}}

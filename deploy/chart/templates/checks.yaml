@@ -15,3 +15,14 @@
 {{- if ne (include "belay.ports" . | fromJson | values | uniq | len) 3 }}
 {{- fail "ports.webhook, ports.grpc and ports.metrics must differ" }}
 {{- end }}
+{{- with .Values.backup }}
+{{- if and .url (not (and .endpoint .credentialsSecret)) }}
+{{- fail "backup.url needs backup.endpoint and backup.credentialsSecret" }}
+{{- end }}
+{{- if and (not .url) (or .endpoint .credentialsSecret) }}
+{{- fail "backup.endpoint and backup.credentialsSecret make no backups without backup.url" }}
+{{- end }}
+{{- if and .url (not $.Values.journal.keySecret) }}
+{{- fail "backups need a key that is not on the journal's disk: set journal.keySecret to a Secret whose key `journal.key` holds the running agent's /var/lib/belay/journal/journal.key or, for a first install, the output of `openssl rand -hex 32`. See docs/backups.md" }}
+{{- end }}
+{{- end }}

@@ -72,6 +72,12 @@ spec:
             {{- if .Values.journal.keySecret }}
             - {name: key, mountPath: /etc/belay/key, readOnly: true}
             {{- end }}
+            {{- if (.Values.backup).url }}
+            - {name: backup, mountPath: /etc/belay/backup, readOnly: true}
+            {{- if .Values.backup.caSecret }}
+            - {name: backup-ca, mountPath: /etc/belay/backup-ca, readOnly: true}
+            {{- end }}
+            {{- end }}
             {{- if .Values.hosted.kubeconfigSecret }}
             - {name: hosted, mountPath: /etc/belay/hosted, readOnly: true}
             {{- end }}
@@ -91,6 +97,13 @@ spec:
         - {name: tmp, emptyDir: {}}
         {{- with .Values.journal.keySecret }}
         - {name: key, secret: {secretName: {{ quote . }}, defaultMode: 288}}
+        {{- end }}
+        {{- if (.Values.backup).url }}
+        {{- /* Optional, so that a missing Secret stops the backups and not the guard. */}}
+        - {name: backup, secret: {secretName: {{ quote .Values.backup.credentialsSecret }}, defaultMode: 288, optional: true}}
+        {{- with .Values.backup.caSecret }}
+        - {name: backup-ca, secret: {secretName: {{ quote . }}, defaultMode: 288, optional: true, items: [{key: ca.crt, path: ca.crt}]}}
+        {{- end }}
         {{- end }}
         {{- with .Values.hosted.kubeconfigSecret }}
         - {name: hosted, secret: {secretName: {{ quote . }}, defaultMode: 288}}

@@ -1,0 +1,1 @@
+belay_library(backup belay_core belay_journal belay_kube)

@@ -1,0 +1,1 @@
+belay_test(backup belay_backup)

@@ -20,7 +20,7 @@ include(cmake/StaticLibraries.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(proto)
-foreach(folder model core base helm kube journal http telemetry runtime sources admission trash operations
+foreach(folder model core base helm kube journal backup http telemetry runtime sources admission trash operations
         operations/apply operations/teardown operations/tracked operations/restore operations/runner api daemon cli launcher)
   add_subdirectory(agent/${folder})
 endforeach()

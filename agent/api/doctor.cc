@@ -3,6 +3,7 @@
 
 #include "agent/admission/manifests.h"
 #include "agent/admission/setup.h"
+#include "agent/api/backups.h"
 #include "agent/api/endpoint.h"
 #include "agent/api/permits.h"
 #include "agent/api/reads.h"
@@ -46,6 +47,7 @@ class Doctor {
     CheckHelm();
     CheckGuard(has_policy);
     CheckJournal();
+    for (const v1::Finding& finding : DiagnoseBackups(context_, caller_)) *response_.add_findings() = finding;
     CheckTrash();
     CheckSelf();
     ReadNamespace(context_, request_.namespace_()).IgnoreError();

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "agent/api/backups.h"
 #include "agent/api/endpoint.h"
 #include "agent/api/events.h"
 #include "agent/api/permits.h"
@@ -198,6 +199,7 @@ class Service final : public v1::BelayService::Service {
       BELAY_ASSIGN_OR_RETURN(const journal::ImportReport report,
                              context_.inventory.Import(context_.journal, file));
       spdlog::info("{} imported {} revisions into the journal", caller.name, report.revisions);
+      NoteImport(context_);
       *response = operations::WithCounts<v1::ImportJournalResponse>(report);
       return absl::OkStatus();
     });
@@ -211,6 +213,10 @@ class Service final : public v1::BelayService::Service {
       return absl::OkStatus();
     });
   }
+
+  BELAY_UNARY(ListBackups) { return Read(*call, api::ListBackups, *request, response); }
+  BELAY_UNARY(BackupJournal) { return Read(*call, api::BackupJournal, *request, response); }
+  BELAY_UNARY(RestoreJournal) { return Read(*call, api::RestoreJournal, *request, response); }
 
   BELAY_UNARY(Diagnose) { return Read(*call, api::Diagnose, *request, response); }
 

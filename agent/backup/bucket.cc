@@ -15,6 +15,7 @@
 #include "agent/base/text.h"
 #include "agent/kube/proxy.h"
 #include "agent/kube/target.h"
+#include "agent/kube/transfer.h"
 
 namespace belay::backup {
 namespace {
@@ -171,6 +172,7 @@ class Bucket::Transfer {
   }
 
   void Route() {
+    kube::TrustHostRoots(easy_.get());
     Set(CURLOPT_URL, bucket_.UrlOf(request_).c_str());
     Set(CURLOPT_ERRORBUFFER, error_.data());
     Set(CURLOPT_USERAGENT, "belay");

@@ -81,6 +81,8 @@ struct JournalOptions {
   std::string file;
   std::string state_dir;  // Empty means the cluster's journal.
   std::string key_file;
+  std::string backup;  // Empty means the latest.
+  bool all_clusters = false;
 };
 
 struct Options {

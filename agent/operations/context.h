@@ -13,6 +13,10 @@
 #include "agent/runtime/resources.h"
 #include "agent/telemetry/metrics.h"
 
+namespace belay::backup {
+class Backups;
+}  // namespace belay::backup
+
 namespace belay::trash {
 class Controller;
 }  // namespace belay::trash
@@ -45,6 +49,7 @@ struct Context {
   std::function<std::vector<std::string>(const ReleaseKey&)> find_helm_processes = FindHelmProcesses;
 
   trash::Controller* trash = nullptr;  // Set in the agent alone.
+  backup::Backups* backups = nullptr;  // Likewise.
 
   bool beside_agent = false;  // An agent is running, but cannot act with this process's rights.
   bool autopilot = false;     // As in admission::Placement.

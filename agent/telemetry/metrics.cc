@@ -26,6 +26,17 @@ std::string Metrics::Render(Samples samples) const {
   set("belay_journal_healthy", "1 when the journal can be written.", samples.journal_healthy);
   set("belay_journal_lag_seconds", "How long the oldest change to a record has waited to be read.",
       samples.journal_lag.count());
+  set("belay_journal_backup_interval_seconds",
+      "How often the journal is to be backed up; 0 with backups off.", samples.backup.interval.count());
+  set("belay_journal_backup_age_seconds",
+      "Time since the journal's last backup or, with none, since the agent first had this journal.",
+      samples.backup.age.count());
+  set("belay_journal_backup_last_success_timestamp_seconds",
+      "Unix time of the journal's last backup; 0 for none.",
+      samples.backup.last_success.time_since_epoch().count());
+  set("belay_journal_awaits_restore",
+      "1 when the journal is new, and a lost one's backup has not been restored.",
+      samples.backup.awaits_restore);
   set("belay_teardown_blockers", "Hooks and objects at which deletes have stopped.",
       samples.teardown_blockers);
   set("belay_self_protected", "1 while belay's own release is guarded.", samples.self_protected);

@@ -41,6 +41,13 @@ struct TrashSamples {
   int held = 0;
 };
 
+struct BackupSamples {
+  Seconds interval{};  // Zero with backups off.
+  Seconds age{};
+  Time last_success{};
+  bool awaits_restore = false;
+};
+
 // What is worked out at each scrape. A count that is left out is zero.
 struct Samples {
   std::string version;
@@ -52,6 +59,7 @@ struct Samples {
   int teardown_blockers = 0;
   bool self_protected = false;
   TrashSamples trash;
+  BackupSamples backup;
   std::map<std::pair<Level, core::State>, int> releases;
   std::map<core::Cover, int> claims;
   std::map<core::State, Seconds> longest_unchanged;

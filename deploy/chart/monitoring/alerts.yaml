@@ -107,6 +107,32 @@ groups:
           summary: The journal cannot be written, or is behind Helm's records.
           runbook_url: &belayjournalfailing https://belay.dev/docs/runbooks.md#belayjournalfailing
           runbook: *belayjournalfailing
+      # The interval is 0 with backups off. The age outlasts a restart, and with no backup counts from the journal's start.
+      - alert: BelayBackupStale
+        expr: >-
+          (max by (cluster, job) (belay_journal_backup_age_seconds)
+          > 2 * max by (cluster, job) (belay_journal_backup_interval_seconds)
+          or max by (cluster, job) (belay_journal_backup_last_success_timestamp_seconds) == 0)
+          and max by (cluster, job) (belay_journal_backup_interval_seconds) > 0
+          or max by (cluster, job) (ALERTS{alertname="BelayBackupStale",alertstate="firing"})
+          unless on (cluster, job) belay_journal_backup_interval_seconds
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The journal has missed two backups, or has never had one.
+          runbook_url: &belaybackupstale https://belay.dev/docs/runbooks.md#belaybackupstale
+          runbook: *belaybackupstale
+      - alert: BelayJournalNotRestored
+        expr: >-
+          max by (cluster, job) (belay_journal_awaits_restore) == 1
+          or max by (cluster, job) (ALERTS{alertname="BelayJournalNotRestored",alertstate="firing"})
+          unless on (cluster, job) belay_journal_awaits_restore
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The journal was lost, and its backup has not been restored.
+          runbook_url: &belayjournalnotrestored https://belay.dev/docs/runbooks.md#belayjournalnotrestored
+          runbook: *belayjournalnotrestored
       - alert: BelayAdapterBlind
         expr: >-
           max by (cluster, job, engine) (belay_engine_unreadable) == 1

@@ -168,6 +168,48 @@ tests:
         exp_samples: [{labels: 'ALERTS{alertname="BelayVolumesHeld",alertstate="firing",job="belay",severity="warning"}', value: 1}]
       - {expr: ALERTS, eval_time: 16m, exp_samples: []}
 
+  - name: backups that stop are stale after two intervals, across a restart, and those that go on or are off are not
+    interval: 1m
+    input_series:
+      - {series: 'belay_journal_backup_interval_seconds{job="belay",pod="a"}', values: 600x10 stale}
+      - {series: 'belay_journal_backup_age_seconds{job="belay",pod="a"}', values: 0+60x10 stale}
+      - {series: 'belay_journal_backup_interval_seconds{job="belay",pod="b"}', values: _x11 600x40}
+      - {series: 'belay_journal_backup_age_seconds{job="belay",pod="b"}', values: _x11 660+60x29 0+60x10}
+      - {series: 'belay_journal_backup_last_success_timestamp_seconds{job="belay",pod="b"}', values: _x11 1x40}
+      - {series: 'belay_journal_backup_interval_seconds{job="belay",cluster="well"}', values: 3600x50}
+      - {series: 'belay_journal_backup_age_seconds{job="belay",cluster="well"}', values: 600+60x50}
+      - {series: 'belay_journal_backup_last_success_timestamp_seconds{job="belay",cluster="well"}', values: 1x50}
+      - {series: 'belay_journal_backup_interval_seconds{job="belay",cluster="off"}', values: 0x50}
+      - {series: 'belay_journal_backup_age_seconds{job="belay",cluster="off"}', values: 0+60x50}
+      - {series: 'belay_journal_backup_last_success_timestamp_seconds{job="belay",cluster="off"}', values: 0x50}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 35m, exp_samples: []}
+      - expr: ALERTS
+        eval_time: 36m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayBackupStale",alertstate="firing",job="belay",severity="warning"}', value: 1}]
+      - {expr: ALERTS, eval_time: 42m, exp_samples: []}
+
+  - name: a first backup that never succeeds does not wait for two intervals
+    interval: 1m
+    input_series:
+      - {series: 'belay_journal_backup_interval_seconds{job="belay"}', values: 86400x20}
+      - {series: 'belay_journal_backup_age_seconds{job="belay"}', values: 0+60x20}
+      - {series: 'belay_journal_backup_last_success_timestamp_seconds{job="belay"}', values: 0x20}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 15m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayBackupStale",alertstate="firing",job="belay",severity="warning"}', value: 1}]
+
+  - name: a lost journal alerts until it is restored
+    interval: 1m
+    input_series:
+      - {series: 'belay_journal_awaits_restore{job="belay"}', values: 1x9 0x5}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 5m
+        exp_samples: [{labels: 'ALERTS{alertname="BelayJournalNotRestored",alertstate="firing",job="belay",severity="warning"}', value: 1}]
+      - {expr: ALERTS, eval_time: 10m, exp_samples: []}
+
   - name: a missing hold matters only where the trash is on
     interval: 1m
     input_series:

@@ -1,5 +1,7 @@
 #include "agent/helm/manifest.h"
 
+#include <cstring>
+
 #include "agent/base/status.h"
 #include "agent/helm/yaml.h"
 
@@ -27,6 +29,13 @@ absl::Status ForEachText(std::string_view manifest,
   const char* begin = manifest.begin();
   bool has_content = false;
   for (std::string_view rest = manifest; !rest.empty();) {
+    // Within a document, only the next separator matters.
+    if (has_content && !rest.starts_with(kSeparator)) {
+      const auto* next =
+          static_cast<const char*>(memmem(rest.data(), rest.size(), "\n---", kSeparator.size() + 1));
+      if (next == nullptr) break;
+      rest = {next + 1, rest.end()};
+    }
     std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
     rest.remove_prefix(line.size());
     if (!has_content && line.starts_with(kByteOrderMark)) {
@@ -90,8 +99,9 @@ bool MayHaveAnotherKey(std::string_view tail) {
   if (std::ranges::any_of(kOtherLineBreaks, [&](std::string_view b) { return tail.find(b) != tail.npos; }))
     return true;
   for (std::size_t end = tail.find('\n'); end < tail.size() - 1; end = tail.find('\n', end + 1)) {
-    const std::string_view rest = tail.substr(end + 1);
-    if (rest[0] != ' ' && rest[0] != '\n' && rest[0] != '#' && !rest.starts_with("status:\n")) return true;
+    const char first = tail[end + 1];
+    if (first != ' ' && first != '\n' && first != '#' && !tail.substr(end + 1).starts_with("status:\n"))
+      return true;
   }
   return false;
 }

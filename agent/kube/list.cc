@@ -45,6 +45,7 @@ absl::Status ReadPage(const Client& client, const Target& target, const ListOpti
   BELAY_ASSIGN_OR_RETURN(Request request, CollectionRequest(target, options, false));
   request.query.emplace_back("limit", std::to_string(options.page_size));
   request.query.emplace_back("continue", token);
+  if (options.from_cache && token.empty()) request.query.emplace_back("resourceVersion", "0");
   BELAY_ASSIGN_OR_RETURN(page.body, client.Send(request));
   if (!Split(page) || (!token.empty() && Text(page.metadata, "/continue") == token))
     return Unavailable("the answer from {}{} is not a valid list", client.server(), request.path);

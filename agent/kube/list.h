@@ -13,6 +13,9 @@ struct ListOptions {
   std::string field_selector;
   bool metadata_only = false;
   int page_size = 250;
+  // From the API server's watch cache, in one page: no read of etcd, and as far behind as a watch can be. A
+  // Watcher takes only its first list so.
+  bool from_cache = false;
   // ListAll applies it to each item before it reads the next, to bound its memory.
   std::function<void(json&)> slim;
 };

@@ -42,6 +42,7 @@ class ListWatch {
       const milliseconds patience = std::clamp<milliseconds>(Left(), seconds(5), seconds(60));
       BELAY_ASSIGN_OR_RETURN(std::vector<json> items,
                              ListAll(client_.WithTimeout(patience), target_, options_, &resource_version_));
+      options_.from_cache = false;
       if (handlers_.on_list) handlers_.on_list(std::move(items));
     }
     BELAY_ASSIGN_OR_RETURN(Request request, CollectionRequest(target_, options_, true));
@@ -125,7 +126,7 @@ class ListWatch {
 
   Client client_;
   const Target target_;
-  const ListOptions options_;
+  ListOptions options_;
   const WatchHandlers handlers_;
   const std::stop_token stop_;
   const Clock::time_point deadline_;

@@ -114,9 +114,12 @@ class HelmRecordSource final : public runtime::Source {
                      core::input::SourceChanged{{.revisions = {id->revision}}});
     };
     const auto on_list = [&inventory](const auto& secrets) { TellOutdated(inventory, secrets, "", true); };
+    // etcd would send every record whole. A list that is behind does no harm, since whatever differs from the
+    // journal is read again.
     const kube::ListOptions options{.label_selector = kRecordSelector,
                                     .metadata_only = true,
                                     .page_size = 1000,
+                                    .from_cache = true,
                                     .slim = runtime::KeepRecordVersion};
     sync.Watch(runtime::Secrets(), options, {.on_list = on_list, .on_event = on_event});
   }

@@ -64,12 +64,33 @@ std::string GetEnv(const char* name, const std::string& otherwise = "");
 // A new folder of mode 0700 under TMPDIR. It goes, with all that it holds, when the last copy does.
 class TempDir {
  public:
+  // Calls RemoveAbandoned too.
   static absl::StatusOr<TempDir> Create();
+  // Removes this user's folders whose process was killed.
+  static void RemoveAbandoned();
 
   const std::filesystem::path& path() const { return *path_; }
 
  private:
   std::shared_ptr<const std::filesystem::path> path_;
+};
+
+// A file that is on no disk and in no folder, so that no way of ending the process leaves it behind. Where
+// /proc is not mounted, as in a bare chroot, it has to be a file in a TempDir.
+class MemoryFile {
+ public:
+  static absl::StatusOr<MemoryFile> Create(std::string_view bytes = "");
+
+  const Descriptor& descriptor() const { return file_; }
+  // Opens the file anew: in this process, and in a child that has the descriptor (Command::descriptors).
+  const std::string& path() const { return path_; }
+  std::size_t size() const;
+  absl::StatusOr<std::string> Read() const;
+
+ private:
+  std::optional<TempDir> folder_;
+  Descriptor file_;
+  std::string path_;
 };
 
 }  // namespace belay

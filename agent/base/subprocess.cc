@@ -41,9 +41,9 @@ std::vector<char*> PointersTo(std::vector<std::string>& words) {
 }
 
 // Runs between fork and exec, where another thread may hold any lock: it must not allocate.
+// `kept` is sorted, and has `report`.
 [[noreturn]] void BecomeProgram(const Command& command, char** argv, char** envp, int in, int out, int err,
-                                int report, pid_t parent) {
-  constexpr int kReport = 3;
+                                int report, const std::vector<int>& kept, pid_t parent) {
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(127);
   for (int number = 1; number < NSIG; ++number) static_cast<void>(std::signal(number, SIG_DFL));
   sigset_t none;
@@ -55,14 +55,18 @@ std::vector<char*> PointersTo(std::vector<std::string>& words) {
                                               (command.shows_errors || dup2(err, STDERR_FILENO) >= 0))) &&
                      dup2(out, STDOUT_FILENO) >= 0 &&
                      (command.cwd.empty() || chdir(command.cwd.c_str()) == 0);
-  dup2(report, kReport);
   if (ready) {
-    fcntl(kReport, F_SETFD, FD_CLOEXEC);
-    closefrom(kReport + 1);
+    int next = STDERR_FILENO + 1;
+    for (const int fd : kept) {
+      for (; next < fd; ++next) close(next);
+      next = std::max(next, fd + 1);
+      if (fd != report) fcntl(fd, F_SETFD, 0);
+    }
+    closefrom(next);
     execvpe(argv[0], argv, envp);
   }
   const int cause = errno;
-  _exit(write(kReport, &cause, sizeof cause) < 0 ? 126 : 127);
+  _exit(write(report, &cause, sizeof cause) < 0 ? 126 : 127);
 }
 
 // A started program. The destructor kills and reaps one that is still running.
@@ -83,6 +87,7 @@ class Child {
     Reap();
   }
 
+  pid_t pid() const { return pid_; }
   void Signal(int number) const { kill(signal_target_, number); }
 
   int Reap() {
@@ -100,20 +105,33 @@ class Child {
 
 // Collects one output stream from a descriptor that does not block.
 struct Capture {
-  bool overflowed() const { return text.size() > limit; }
+  bool overflowed() const { return size > limit && !cuts; }
 
   // False when nothing was there to read.
   bool ReadSome() {
     if (!source.valid()) return false;
     std::array<char, 65536> buffer{};
     const ssize_t count = read(source.get(), buffer.data(), buffer.size());
-    if (count > 0) text.append(buffer.data(), static_cast<std::size_t>(count));
+    if (count > 0) Keep({buffer.data(), static_cast<std::size_t>(count)});
     if (count == 0 || overflowed()) source = Descriptor();
     return count > 0;
   }
 
+  void Keep(std::string_view bytes) {
+    const std::string_view within = bytes.substr(0, limit - std::min(size, limit));
+    size += bytes.size();
+    if (file == nullptr) {
+      text += within;
+    } else if (!file->WriteAll(within)) {
+      size = limit + 1;
+    }
+  }
+
   Descriptor source;
   std::size_t limit;
+  const Descriptor* file = nullptr;
+  bool cuts = false;
+  std::size_t size = 0;
   std::string text;
 };
 
@@ -145,7 +163,13 @@ absl::Status Supervise(const Command& command, const Child& child, Capture& out,
     return cause;
   };
   const auto deadline = command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
-  while (follow(stopped, deadline)) {
+  constexpr std::chrono::milliseconds kWatchEvery{10};
+  auto next_watch = command.watch ? Clock::now() : Clock::time_point::max();
+  while (follow(stopped, std::min(deadline, next_watch))) {
+    if (Clock::now() >= next_watch) {
+      BELAY_RETURN_IF_ERROR(command.watch(child.pid()));
+      next_watch = Clock::now() + kWatchEvery;
+    }
     if (command.stop.stop_requested()) return end(absl::CancelledError(command.argv[0] + " was stopped"));
     if (out.overflowed() || err.overflowed()) return end(TooMuchOutput(command));
     if (Clock::now() >= deadline)
@@ -180,12 +204,15 @@ absl::StatusOr<CommandResult> Run(const Command& command) {
       lseek(input.get(), 0, SEEK_SET) != 0)
     return absl::ErrnoToStatus(errno, failure);
 
+  std::vector<int> kept = command.descriptors;
+  kept.push_back(report.write.get());
+  std::ranges::sort(kept);
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) return absl::ErrnoToStatus(errno, failure);
   if (pid == 0) {
     BecomeProgram(command, argv.data(), envp.data(), input.get(), out_pipe.write.get(), err_pipe.write.get(),
-                  report.write.get(), parent);
+                  report.write.get(), kept, parent);
   }
   Child child(pid, !command.interactive, exited.get());
   for (Pipe* pipe : {&out_pipe, &err_pipe, &report}) pipe->write = Descriptor();
@@ -195,8 +222,9 @@ absl::StatusOr<CommandResult> Run(const Command& command) {
   if (cause != 0) return absl::ErrnoToStatus(cause, failure);
 
   for (const Pipe* pipe : {&out_pipe, &err_pipe}) fcntl(pipe->read.get(), F_SETFL, O_NONBLOCK);
-  Capture out{std::move(out_pipe.read), command.max_output_bytes};
-  Capture err{std::move(err_pipe.read), command.max_output_bytes};
+  Capture out{std::move(out_pipe.read), command.max_output_bytes, command.output_file};
+  Capture err{std::move(err_pipe.read), command.kept_error_bytes.value_or(command.max_output_bytes), nullptr,
+              command.kept_error_bytes.has_value()};
   const std::stop_callback wake(command.stop, [&] { eventfd_write(stopped.get(), 1); });
   BELAY_RETURN_IF_ERROR(Supervise(command, child, out, err, exited.get(), stopped.get()));
   const int exit_code = child.Reap();

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <stop_token>
 
+#include "agent/base/files.h"
 #include "agent/model/common.h"
 
 namespace belay {
@@ -24,6 +25,12 @@ struct Command {
   std::chrono::milliseconds grace = std::chrono::seconds(5);  // Between SIGTERM and SIGKILL.
   std::size_t max_output_bytes = std::size_t{64} << 20;       // For each of the two streams.
   std::stop_token stop;
+  std::vector<int> descriptors;             // The child has these too, under the same numbers.
+  const Descriptor* output_file = nullptr;  // Takes standard output, in place of CommandResult::out.
+  // When set, standard error is cut here, and no amount of it is an error.
+  std::optional<std::size_t> kept_error_bytes;
+  // Called with the child's id every 10 ms. An error kills the child at once, and is Run's.
+  std::function<absl::Status(pid_t)> watch;
 };
 
 struct CommandResult {

@@ -55,8 +55,8 @@ absl::StatusOr<std::string> Output(const Command& command) {
 
 class Chart {
  public:
-  Chart(const Request& request, std::string helm, fs::path scratch)
-      : request_(request), helm_(std::move(helm)), scratch_(std::move(scratch)) {}
+  Chart(const Request& request, std::string helm, fs::path scratch, const MemoryFile& values)
+      : request_(request), helm_(std::move(helm)), scratch_(std::move(scratch)), values_(values) {}
 
   absl::StatusOr<std::string> Render() const {
     BELAY_ASSIGN_OR_RETURN(const std::vector<std::string> arguments, Arguments());
@@ -69,7 +69,8 @@ class Chart {
  private:
   absl::StatusOr<std::string> Helm(std::vector<std::string> arguments) const {
     arguments.insert(arguments.begin(), helm_);
-    Command command{.argv = std::move(arguments), .cwd = request_.folder};
+    Command command{
+        .argv = std::move(arguments), .cwd = request_.folder, .descriptors = {values_.descriptor().get()}};
     for (const char* name : {"HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"})
       command.env[name] = scratch_ / name;
     return Output(command);
@@ -103,10 +104,7 @@ class Chart {
       if (!Exists(path) && !p.ignore_missing_value_files) return NotFound("there is no values file {}", name);
       if (Exists(path)) add("values", path);
     }
-    if (!p.values.empty()) {
-      BELAY_RETURN_IF_ERROR(WriteFileAtomically(scratch_ / "values.yaml", p.values));
-      add("values", scratch_ / "values.yaml");
-    }
+    if (!p.values.empty()) add("values", values_.path());
     for (const std::string& version : p.api_versions) add("api-versions", version);
     add("include-crds", p.skip_crds ? "" : "true");
     add("skip-tests", p.skip_tests ? "true" : "");
@@ -139,6 +137,7 @@ class Chart {
   const Request& request_;
   const std::string helm_;
   const fs::path scratch_;
+  const MemoryFile& values_;  // Those that the Application itself holds.
 };
 
 template <typename Iterator>
@@ -182,8 +181,9 @@ absl::StatusOr<Objects> RenderAny(const Request& request, const Programs& progra
   }
   if (Exists(folder / "Chart.yaml")) {
     BELAY_ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create());
+    BELAY_ASSIGN_OR_RETURN(const MemoryFile values, MemoryFile::Create(request.parameters.values));
     BELAY_ASSIGN_OR_RETURN(const std::string manifest,
-                           Chart(request, programs.helm, scratch.path()).Render());
+                           Chart(request, programs.helm, scratch.path(), values).Render());
     return helm::DocumentToJson(manifest);
   }
   BELAY_ASSIGN_OR_RETURN(const std::set<fs::path> files,

@@ -45,6 +45,23 @@ TEST(Files, AFailureNamesThePathAndLeavesNoDraft) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
 }
 
+TEST(Files, ATempDirInUseIsNotTakenForAbandoned) {
+  const TempDir used = TempDir::Create().value();
+  const std::filesystem::path abandoned = used.path().string() + "-of-a-killed-process";
+  std::filesystem::create_directory(abandoned);
+  TempDir::RemoveAbandoned();
+  EXPECT_TRUE(std::filesystem::exists(used.path()));
+  EXPECT_FALSE(std::filesystem::exists(abandoned));
+}
+
+TEST(Files, AChildReadsOnlyTheMemoryFilesThatItIsGiven) {
+  const MemoryFile withheld = MemoryFile::Create("withheld").value();
+  const MemoryFile given = MemoryFile::Create("given").value();
+  const Command cat{.argv = {"cat", withheld.path(), given.path()},
+                    .descriptors = {given.descriptor().get()}};
+  EXPECT_EQ(belay::Run(cat).value().out, "given");
+}
+
 TEST(Files, ATempDirIsPrivateAndGoesWithItsContents) {
   fs::path path;
   {

@@ -1,6 +1,7 @@
 #include "agent/helm/manifest.h"
 
 #include "agent/base/status.h"
+#include "agent/base/text.h"
 #include "agent/helm/yaml.h"
 
 namespace belay::helm {
@@ -207,6 +208,20 @@ absl::StatusOr<std::vector<ManifestObject>> IndexManifest(std::string_view manif
   BELAY_ASSIGN_OR_RETURN(auto objects, IndexObjects(manifest, default_ns, budget));
   std::erase_if(objects, IsUnnamed);
   return objects;
+}
+
+absl::Status MeasureYaml(std::string_view yaml, YamlBudget& budget,
+                         const std::function<void(std::string_view)>& visit) {
+  std::string converted;
+  if (yaml.starts_with("\xff\xfe") || yaml.starts_with("\xfe\xff"))
+    yaml = converted = ToUtf8(std::string(yaml));
+  std::size_t documents = 0;
+  return ForEachText(yaml, [&](std::string_view text) {
+    if (++documents > kMaxObjects * 2) return budget.Exceed(kMaxObjects * 2, "documents");
+    const absl::StatusOr<YamlDocument> document = YamlDocument::Parse(text, budget);
+    if (document.ok() && visit) document->ForEachValue(document->root(), visit);
+    return budget.exceeded ? document.status() : absl::OkStatus();
+  });
 }
 
 std::vector<std::string_view> SplitManifest(std::string_view manifest) {

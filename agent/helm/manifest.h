@@ -25,6 +25,8 @@ struct YamlBudget {
   std::size_t aliases = 0;
   std::size_t objects = 0;
   bool exceeded = false;
+  std::size_t max_nodes = kMaxYamlNodes;
+  std::size_t max_bytes = kMaxYamlBytes;
 
   // Sets `exceeded`, and returns the error that names the limit.
   absl::Status Exceed(std::size_t limit, std::string_view unit);
@@ -57,6 +59,11 @@ absl::StatusOr<std::string> RewriteApis(std::string_view manifest, std::string_v
 
 // The objects of one or more documents, with lists flattened and scalars typed by YAML 1.1, as in Kubernetes.
 absl::StatusOr<std::vector<json>> DocumentToJson(std::string_view yaml);
+
+// Charges every document of `yaml` to `budget`, and expands no alias. The only error is a limit that was
+// passed: what is not YAML is left for Helm to explain. `visit`, if set, sees each scalar that is no key.
+absl::Status MeasureYaml(std::string_view yaml, YamlBudget& budget,
+                         const std::function<void(std::string_view)>& visit = nullptr);
 
 // The first document of a file such as a kubeconfig. Scalars stay strings, except below an "extension" key,
 // whose reader is another program.

@@ -22,13 +22,19 @@ absl::Status TooLarge() {
   return InvalidArgument("the record inflates to more than {} MiB", kMaxInflatedBytes >> 20);
 }
 
-// A gzip stream ends with its inflated size. The buffer has just that size, so a lie cannot overrun it.
+// A gzip stream ends with its inflated size.
+std::size_t StatedSize(std::string_view gzip) {
+  std::size_t size = 0;
+  for (std::size_t i = 1; i <= std::min(kGzipSizeBytes, gzip.size()); ++i)
+    size = size << 8 | static_cast<unsigned char>(gzip[gzip.size() - i]);
+  return size;
+}
+
+// The buffer has just the stated size, so a lie cannot overrun it.
 absl::StatusOr<std::string> Gunzip(std::string_view gzip) {
   const auto corrupt = [] { return InvalidArgument("the record's gzip data is corrupt or cut short"); };
   if (gzip.size() < kGzipSizeBytes) return corrupt();
-  std::size_t size = 0;
-  for (std::size_t i = 1; i <= kGzipSizeBytes; ++i)
-    size = size << 8 | static_cast<unsigned char>(gzip[gzip.size() - i]);
+  const std::size_t size = StatedSize(gzip);
   if (size > gzip.size() * kMaxDeflateRatio) return corrupt();
   if (size > kMaxInflatedBytes) return TooLarge();
 
@@ -96,6 +102,10 @@ absl::Status Forged(std::string_view field) {
 
 }  // namespace
 
+std::size_t InflatedSize(const Secret& secret) {
+  return secret.payload.starts_with(kGzipMagic) ? StatedSize(secret.payload) : secret.payload.size();
+}
+
 absl::StatusOr<JsonDocument> OpenPayload(const Secret& secret) {
   if (secret.type != kSecretType) return InvalidArgument("the Secret's type is not {}", kSecretType);
   const std::optional<RecordId> id = ParseRecordName(secret.name);
@@ -117,10 +127,11 @@ std::string Gzip(std::string_view text) {
   const std::unique_ptr<libdeflate_compressor, decltype(&libdeflate_free_compressor)> compressor(
       libdeflate_alloc_compressor(kCompressionLevel), libdeflate_free_compressor);
   if (!compressor) throw std::bad_alloc();
-  std::string gzip(libdeflate_gzip_compress_bound(compressor.get(), text.size()), '\0');
-  gzip.resize(libdeflate_gzip_compress(compressor.get(), text.data(), text.size(), gzip.data(), gzip.size()));
-  gzip.shrink_to_fit();
-  return gzip;
+  const std::size_t bound = libdeflate_gzip_compress_bound(compressor.get(), text.size());
+  // Pages that are never written cost nothing.
+  const auto buffer = std::make_unique_for_overwrite<char[]>(bound);
+  return {buffer.get(),
+          libdeflate_gzip_compress(compressor.get(), text.data(), text.size(), buffer.get(), bound)};
 }
 
 }  // namespace belay::helm

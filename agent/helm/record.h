@@ -32,6 +32,9 @@ struct Documents {
 
 absl::StatusOr<Documents> ReadDocuments(const Secret& secret);
 
+// The size of the record's JSON, by the record's own word.
+std::size_t InflatedSize(const Secret& secret);
+
 // In these three, every field that is not named survives byte for byte.
 
 // Sets info.status, info.description and the status and modifiedAt labels, and clears info.deleted unless

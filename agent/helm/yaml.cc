@@ -115,6 +115,13 @@ void YamlDocument::ForEachMember(const YamlNode& mapping, const MemberVisitor& v
   }
 }
 
+void YamlDocument::ForEachValue(const YamlNode& node,
+                                const std::function<void(std::string_view)>& visit) const {
+  if (node.type == NodeType::kScalar) visit(Text(node));
+  ForEachElement(node, [&](const YamlNode& element) { ForEachValue(element, visit); });
+  ForEachMember(node, [&](const YamlNode& /*key*/, const YamlNode& value) { ForEachValue(value, visit); });
+}
+
 const YamlNode& YamlDocument::Find(const YamlNode& mapping, std::string_view key) const {
   static constexpr YamlNode kAbsent;
   const YamlNode* found = &kAbsent;
@@ -157,7 +164,7 @@ absl::StatusOr<json> ParseSettings(std::string_view yaml) {
   constexpr std::size_t kBytesPerNode = 64;
   constexpr std::size_t kMaxExpandedBytes = std::size_t{32} << 20;
   const std::string text = ToUtf8(std::string(yaml.substr(yaml.starts_with("\xef\xbb\xbf") ? 3 : 0)));
-  YamlBudget budget;
+  YamlBudget budget{.max_nodes = kMaxExpandedBytes / kBytesPerNode};
   const absl::StatusOr<YamlDocument> document = YamlDocument::Parse(text, budget);
   if (budget.nodes * kBytesPerNode + budget.bytes > kMaxExpandedBytes)
     return InvalidArgument("the YAML expands past the limit of {} MiB", kMaxExpandedBytes >> 20);

@@ -37,6 +37,8 @@ class YamlDocument {
   // Follows merge keys. The last of equal keys wins, and an absent one gives a null node.
   const YamlNode& Find(const YamlNode& mapping, std::string_view key) const;
   void ForEachElement(const YamlNode& sequence, const std::function<void(const YamlNode&)>& visit) const;
+  // The scalars at or below `node`, but for keys.
+  void ForEachValue(const YamlNode& node, const std::function<void(std::string_view)>& visit) const;
   // The bytes of the source that spell just this scalar, without quotes, unless it is shared or escaped.
   std::optional<std::string_view> Spelling(const YamlNode& scalar) const;
   // Unless `typed`, scalars are as in ParseSettings.

@@ -101,8 +101,10 @@ class YamlDocument::Builder {
         break;
     }
     if (deepest_ > kMaxYamlDepth) return budget_.Exceed(kMaxYamlDepth, "levels of nesting");
-    if (budget_.nodes > kMaxYamlNodes) return budget_.Exceed(kMaxYamlNodes, "nodes, with aliases expanded");
-    if (budget_.bytes > kMaxYamlBytes) return budget_.Exceed(kMaxYamlBytes, "bytes, with aliases expanded");
+    if (budget_.nodes > budget_.max_nodes)
+      return budget_.Exceed(budget_.max_nodes, "nodes, with aliases expanded");
+    if (budget_.bytes > budget_.max_bytes)
+      return budget_.Exceed(budget_.max_bytes, "bytes, with aliases expanded");
     if (budget_.aliases > kMaxYamlAliases) return budget_.Exceed(kMaxYamlAliases, "aliases");
     if (anchors_.size() > kMaxYamlAliases) return budget_.Exceed(kMaxYamlAliases, "anchors");
     return absl::OkStatus();

@@ -29,6 +29,8 @@ struct Caller {
   bool automatic = false;                  // The agent decided by itself; nobody asked.
   std::optional<kube::Client>
       own_token;  // Acts with the token that came with the call, if the cluster takes it.
+  // The request's share of the agent's memory. An operation keeps it, since it outlasts its call.
+  std::shared_ptr<const void> request_share;
 };
 
 struct Context {

@@ -1,15 +1,21 @@
 #include "agent/operations/apply/apply.h"
 
+#include <malloc.h>
+
+#include "agent/base/crypto.h"
 #include "agent/base/status.h"
 #include "agent/core/revise.h"
 #include "agent/model/containers.h"
 #include "agent/operations/apply/attempt.h"
+#include "agent/operations/apply/fingerprint.h"
 #include "agent/operations/apply/preflight.h"
+#include "agent/operations/apply/render.h"
 
 namespace belay::operations {
 namespace {
 
 constexpr int kDefaultHistoryMax = 10;
+constexpr std::size_t kLargeUploadBytes = std::size_t{1} << 20;
 
 class Apply final : public ReleaseAction<v1::ApplySpec> {
  public:
@@ -22,6 +28,11 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
     BELAY_RETURN_IF_ERROR(CheckNamespace());
     BELAY_ASSIGN_OR_RETURN(helm_, HelmProgram::Create(context_.helm));
     BELAY_ASSIGN_OR_RETURN(inputs_, PrepareInputs(context_, *helm_, spec_));
+    // Helm has its own copy now, and the request's would stay in memory for the whole operation.
+    if (spec_.chart().ByteSizeLong() > kLargeUploadBytes) {
+      const_cast<v1::ApplySpec&>(spec_).clear_chart();
+      malloc_trim(0);
+    }
     plan_.set_summary("apply a chart to " + ToString(key_));
     BELAY_ASSIGN_OR_RETURN(mending_, PlanMending(context_, caller_, snapshot, spec_.writer(), plan_));
     if (!plan_.has_refusal()) BELAY_RETURN_IF_ERROR(PlanRevision(snapshot, mending_ != nullptr, plan_));
@@ -55,21 +66,61 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
     return NotFound("there is no namespace {}; --create-namespace creates it", key_.ns);
   }
 
+  absl::StatusOr<Rendering> Render(const Revision* base, bool stuck) {
+    return Renderer(context_, caller_, key_, *helm_, spec_, inputs_).Render(base, stuck);
+  }
+
+  absl::StatusOr<Rendering> RenderTwice(const Revision* base, bool stuck, v1::Plan& plan) {
+    Fingerprint first;
+    {
+      BELAY_ASSIGN_OR_RETURN(const Rendering rendering, Render(base, stuck));
+      BELAY_ASSIGN_OR_RETURN(first, FingerprintOf(rendering.content));
+    }
+    // A time stamp must differ too.
+    if (inputs_.tells_time) Pause(std::chrono::seconds(1));
+    BELAY_ASSIGN_OR_RETURN(Rendering rendering, Render(base, stuck));
+    BELAY_ASSIGN_OR_RETURN(const Fingerprint second, FingerprintOf(rendering.content));
+    Pin(plan, DigestOfCommon(first, second));
+    return rendering;
+  }
+
+  // The digest covers what goes into the chart, since what comes out may be random. Helm prints the values
+  // in one form, however they were given.
+  void PinInputs(const Rendering& rendering, v1::Plan& plan) const {
+    Pin(plan, inputs_.chart_digest);
+    Pin(plan, rendering.assembled ? inputs_.values_digest : Sha256Hex(rendering.content.values));
+    Pin(plan, ShapeOf(rendering.content));
+    Pin(plan, fmt::format("{} {} {} {} {}", spec_.reuse_values(), spec_.force_conflicts(),
+                          spec_.take_ownership(), spec_.create_namespace(), HistoryMax()));
+  }
+
+  int HistoryMax() const { return spec_.history_max() == 0 ? kDefaultHistoryMax : spec_.history_max(); }
+
   absl::Status PlanRevision(const ReleaseSnapshot& snapshot, bool stuck, v1::Plan& plan) {
     const Release& release = *snapshot.release;
     const Revision* base = core::UpgradeBase(release);
-    BELAY_ASSIGN_OR_RETURN(Content next, Render(context_, caller_, key_, *helm_, inputs_, base, stuck, plan));
+    // The plan that follows a mending is compared by its removals, not by its digest.
+    const bool pins_lookups = inputs_.looks_up && !spec_.digest_omits_lookups() && &plan == &plan_;
+    BELAY_ASSIGN_OR_RETURN(Rendering rendering,
+                           pins_lookups ? RenderTwice(base, stuck, plan) : Render(base, stuck));
+    PinInputs(rendering, plan);
+    Content& next = rendering.content;
+    if (rendering.assembled) {
+      plan.add_warnings(
+          "The chart uses kinds that its crds/ folder defines, so it was rendered without the cluster's "
+          "checks.");
+    }
     // Helm 4 installs with server-side apply, but upgrades in the way of the newest revision.
     if (stuck && base != nullptr && next.server_side) {
       BELAY_ASSIGN_OR_RETURN(const Content newest, ReadContent(context_, *release.Newest()));
       next.server_side = newest.server_side;
     }
-    for (std::string& value : SecretValues(next.objects)) helm_->Conceal(std::move(value));
+    ConcealSecrets(next.objects, helm_->redactor());
     for (const std::string& warning : inputs_.warnings) plan.add_warnings(warning);
 
     if (base != nullptr) WarnOfUpgrade(release, *base, next, plan);
-    BELAY_ASSIGN_OR_RETURN(convergence_,
-                           Preflight(context_, caller_, snapshot, base, next, spec_.force_conflicts(), plan));
+    BELAY_ASSIGN_OR_RETURN(convergence_, Preflight(context_, caller_, snapshot, base, next,
+                                                   {spec_.force_conflicts(), spec_.take_ownership()}, plan));
 
     const std::string chart = ChartOf(next.record);
     if (base == nullptr) {
@@ -85,7 +136,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
 
   void WarnOfUpgrade(const Release& release, const Revision& base, const Content& next,
                      v1::Plan& plan) const {
-    if (!inputs_.has_values && next.values != "{}") {
+    if (inputs_.upgrade_flags.empty() && next.values != "{}") {
       plan.add_warnings(fmt::format("No values were given, so those of revision {} stay, as with Helm.",
                                     base.record.revision));
     }
@@ -101,6 +152,11 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
     const Revision* good = release.LastGood();
     if (!spec_.rollback_on_failure() || good == nullptr ||
         good->record.install != release.Newest()->record.install) {
+      return;
+    }
+    if (!convergence_.taken.empty()) {
+      plan.add_warnings(fmt::format("A failure will not be rolled back, since that would delete {}.",
+                                    NameSome(convergence_.taken)));
       return;
     }
     fallback_ = good->record.revision;
@@ -119,9 +175,8 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
   HelmCall Call() const {
     HelmCall call{.verb = {"upgrade"}, .flags = inputs_.flags, .operands = {key_.name, inputs_.chart}};
     Append(call.flags, wait_flags_);
-    const int history = spec_.history_max() == 0 ? kDefaultHistoryMax : spec_.history_max();
-    Append(call.flags, {"--install", fmt::format("--history-max={}", history)});
-    if (inputs_.has_values) call.flags.emplace_back("--reset-values");
+    Append(call.flags, {"--install", fmt::format("--history-max={}", HistoryMax())});
+    Append(call.flags, inputs_.upgrade_flags);
     if (spec_.create_namespace()) call.flags.emplace_back("--create-namespace");
     return call;
   }

@@ -231,6 +231,7 @@ Outcome RunAttempt(Context& context, const Caller& caller, const ReleaseKey& key
   if (rollback_to == 0) call.flags.push_back(fmt::format("--labels={}={}", kOperationLabel, execution.id()));
   call.client = &caller.client;
   call.stop = execution.stop();
+  call.changes = true;
   execution.Say(fmt::format("Helm is making revision {}", attempt.revision));
   absl::Status status;
   if (!fields.manager.empty())

@@ -15,7 +15,19 @@
 namespace belay::operations {
 namespace {
 
-using Lines = std::vector<std::string>;
+// An object's text. Its memory is bounded: past the limit it takes no more lines.
+struct Lines : std::vector<std::string> {
+  static constexpr std::size_t kMaxBytes = std::size_t{8} << 20;
+  static constexpr std::size_t kBytesPerLine = 160;  // With what comparing it takes.
+
+  void Add(std::string line) {
+    bytes += kBytesPerLine + line.size();
+    if (!full()) push_back(std::move(line));
+  }
+  bool full() const { return bytes > kMaxBytes; }
+
+  std::size_t bytes = 0;
+};
 
 constexpr std::size_t kContextLines = 3;
 constexpr std::size_t kMaxObjectComparisons = 1'000'000;
@@ -35,10 +47,11 @@ std::string Scalar(const json& value) {
 
 // Writes `value` in the manner of YAML, for reading only. `lead` is what its first line starts with.
 void Print(const json& value, const std::string& lead, std::size_t indent, Lines& lines) {
+  if (lines.full()) return;
   const std::string margin(indent, ' ');
   if (value.is_structured() && !value.empty()) {
     const bool shares_line = lead.empty() || lead.ends_with("- ");
-    if (!shares_line) lines.push_back(lead.substr(0, lead.size() - 1));
+    if (!shares_line) lines.Add(lead.substr(0, lead.size() - 1));
     std::string start = shares_line ? lead : margin;
     for (const auto& item : value.items()) {
       Print(item.value(), start + (value.is_array() ? "- " : Scalar(item.key()) + ": "), indent + 2, lines);
@@ -48,14 +61,14 @@ void Print(const json& value, const std::string& lead, std::size_t indent, Lines
     std::string text = value;
     const bool ends_line = text.ends_with('\n');
     if (ends_line) text.pop_back();
-    lines.push_back(lead + (ends_line ? "|" : "|-"));
+    lines.Add(lead + (ends_line ? "|" : "|-"));
     for (const absl::string_view line : absl::StrSplit(text, '\n')) {
       const bool printable =
           std::ranges::none_of(line, [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; });
-      lines.push_back(margin + (printable ? std::string(line) : DumpJson(std::string(line))));
+      lines.Add(margin + (printable ? std::string(line) : DumpJson(std::string(line))));
     }
   } else {
-    lines.push_back(lead + Scalar(value));
+    lines.Add(lead + Scalar(value));
   }
 }
 
@@ -103,6 +116,7 @@ class Differ {
     Lines to;
     if (!before.is_null()) Print(before, "", 0, from);
     if (!after.is_null()) Print(after, "", 0, to);
+    if (from.full() || to.full()) return std::string(kCut);
     std::string text = Hunks(Edits(from, to));
     const std::size_t limit = std::min(kMaxObjectDiffBytes, bytes_left_);
     bytes_left_ -= std::min(text.size(), limit);
@@ -205,19 +219,18 @@ std::vector<v1::ObjectChange> Compare(const Objects& before, const Objects& afte
   return changes;
 }
 
-std::vector<std::string> SecretValues(const Objects& objects) {
-  std::vector<std::string> values;
+void ConcealSecrets(const Objects& objects, Redactor& redactor) {
   for (const auto& [ref, object] : objects) {
     if (!IsCore(ref, "Secret")) continue;
     for (const auto& [key, base64] : TextMap(object, "/data")) {
-      values.push_back(base64);
-      if (std::string plain; absl::Base64Unescape(base64, &plain)) values.push_back(plain);
+      redactor.Conceal(base64);
+      if (std::string plain; absl::Base64Unescape(base64, &plain)) redactor.Conceal(plain);
     }
     for (const auto& [key, plain] : TextMap(object, "/stringData")) {
-      values.insert(values.end(), {plain, absl::Base64Escape(plain)});
+      redactor.Conceal(plain);
+      redactor.Conceal(absl::Base64Escape(plain));
     }
   }
-  return values;
 }
 
 }  // namespace belay::operations

@@ -7,6 +7,7 @@
 
 #include "agent/base/json.h"
 #include "agent/model/object.h"
+#include "agent/operations/apply/redactor.h"
 #include "belay/v1/release.pb.h"
 
 namespace belay::operations {
@@ -22,7 +23,7 @@ absl::StatusOr<Objects> ReadObjects(std::string_view manifest, const std::string
 // The objects added, changed and removed, with their diffs. Comments and the order of keys are no change.
 std::vector<v1::ObjectChange> Compare(const Objects& before, const Objects& after, bool show_secrets = false);
 
-// The values in the Secrets, both as written and in their other form, base64 or plain.
-std::vector<std::string> SecretValues(const Objects& objects);
+// Conceals the values in the Secrets, both as written and in their other form, base64 or plain.
+void ConcealSecrets(const Objects& objects, Redactor& redactor);
 
 }  // namespace belay::operations

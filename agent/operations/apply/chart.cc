@@ -1,12 +1,18 @@
 #include "agent/operations/apply/helm_program.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
 
+#include <fcntl.h>
+#include <sys/sendfile.h>
+
 #include <climits>
 
 #include "agent/base/status.h"
+#include "agent/helm/ignore.h"
+#include "agent/operations/apply/chart_files.h"
 
 namespace belay::operations {
 namespace {
@@ -15,8 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kDownloadTimeout{30};
 constexpr std::size_t kMaxTextBytes = 1024;
-constexpr const char* kArchive = "./chart.tgz";
-constexpr const char* kFolder = "./chart";
+constexpr std::size_t kMaxIgnoreBytes = std::size_t{64} << 10;
+constexpr const char* kArchive = "chart";
 constexpr const char* kDownloads = "downloads";
 constexpr const char* kCaFile = "source-ca.pem";
 
@@ -57,13 +63,16 @@ absl::Status DownloadError(const absl::Status& status, const std::string& source
   return {code, fmt::format("cannot get {}: {}", source, Message(status))};
 }
 
-absl::StatusOr<std::string> Pull(const HelmProgram& helm, const std::string& reference,
-                                 const std::string& version, std::vector<std::string> flags,
-                                 const std::string& source) {
+absl::StatusOr<std::string> Pull(HelmProgram& helm, const std::string& reference, const std::string& version,
+                                 std::vector<std::string> flags, const std::string& source) {
   if (!IsPlainText(version)) return InvalidArgument("the chart's version is not valid");
   const fs::path downloads = helm.folder() / kDownloads;
   std::error_code error;
   fs::create_directory(downloads, error);
+  // Helm has also saved the repository's password, and may have cached the chart.
+  const absl::Cleanup remove = [&] {
+    for (const char* name : {kDownloads, "home"}) fs::remove_all(helm.folder() / name, error);
+  };
   flags.insert(flags.end(), {"--version=" + version, fmt::format("--destination={}", kDownloads)});
   const auto pulled =
       helm.Run({.verb = {"pull"}, .flags = flags, .operands = {reference}, .timeout = kDownloadTimeout});
@@ -73,16 +82,20 @@ absl::StatusOr<std::string> Pull(const HelmProgram& helm, const std::string& ref
   // The repository chose the file's name.
   const fs::directory_iterator file(downloads, error);
   if (file == fs::directory_iterator()) return absl::NotFoundError("Helm downloaded nothing for " + source);
-  if (file->file_size(error) > kMaxChartBytes) return TooLarge();
-  fs::rename(file->path(), helm.folder() / kArchive, error);
-  if (error) return absl::InternalError("cannot keep the downloaded chart: " + error.message());
-  return kArchive;
+  const std::uintmax_t size = file->file_size(error);
+  if (size > kMaxChartBytes) return TooLarge();
+  BELAY_ASSIGN_OR_RETURN(MemoryFile archive, MemoryFile::Create());
+  const Descriptor download(open(file->path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (std::cmp_not_equal(sendfile(archive.descriptor().get(), download.get(), nullptr, size), size))
+    return absl::ErrnoToStatus(errno, "cannot keep the downloaded chart");
+  return helm.Add(kArchive, std::move(archive));
 }
 
-absl::Status Trust(const HelmProgram& helm, const v1::SourceAccess& access, std::vector<std::string>& flags) {
+absl::Status Trust(HelmProgram& helm, const v1::SourceAccess& access, std::vector<std::string>& flags) {
   if (access.ca_certificates().empty()) return absl::OkStatus();
-  flags.push_back("--ca-file=" + (helm.folder() / kCaFile).string());
-  return helm.Write(kCaFile, access.ca_certificates());
+  BELAY_ASSIGN_OR_RETURN(const std::string path, helm.Add(kCaFile, access.ca_certificates()));
+  flags.push_back("--ca-file=" + path);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> FromRepository(HelmProgram& helm, const v1::RepositoryChart& chart) {
@@ -94,7 +107,7 @@ absl::StatusOr<std::string> FromRepository(HelmProgram& helm, const v1::Reposito
         "a chart's name has letters, digits, dots, underscores and dashes, and does not start with a dash");
   }
   const v1::SourceAccess& access = chart.access();
-  helm.Conceal(access.password());
+  helm.redactor().Conceal(access.password());
   std::vector<std::string> flags;
   if (!access.username().empty()) flags = {"--username=" + access.username(), "--password-stdin"};
   if (!IsPlainText(access.username())) return InvalidArgument("the user name is not valid");
@@ -114,13 +127,13 @@ absl::StatusOr<std::string> FromRegistry(HelmProgram& helm, const v1::OciChart& 
   // Docker's own registry has this name in a credentials file.
   if (host == "docker.io" || host == "registry-1.docker.io") host = "https://index.docker.io/v1/";
   const v1::SourceAccess& access = chart.access();
-  helm.Conceal(access.password());
+  helm.redactor().Conceal(access.password());
   // Even an empty entry keeps Helm from asking this machine's credential helpers.
   json entry = json::object();
   if (!access.username().empty() || !access.password().empty()) {
     entry["auth"] = absl::Base64Escape(access.username() + ":" + access.password());
   }
-  BELAY_RETURN_IF_ERROR(helm.Write(HelmProgram::kRegistriesFile, DumpJson({{"auths", {{host, entry}}}})));
+  BELAY_RETURN_IF_ERROR(helm.SetRegistryLogins(DumpJson({{"auths", {{host, entry}}}})));
   std::vector<std::string> flags;
   if (chart.plain_http()) flags.emplace_back("--plain-http");
   BELAY_RETURN_IF_ERROR(Trust(helm, access, flags));
@@ -134,7 +147,7 @@ bool StaysInside(const std::string& path) {
          });
 }
 
-absl::StatusOr<std::string> FromFolder(const HelmProgram& helm, const v1::ChartFolder& folder) {
+absl::StatusOr<std::string> FromFolder(HelmProgram& helm, const v1::ChartFolder& folder) {
   const auto& files = folder.files();
   if (files.size() > kMaxChartFiles)
     return InvalidArgument("the chart has more than {} files", kMaxChartFiles);
@@ -153,10 +166,22 @@ absl::StatusOr<std::string> FromFolder(const HelmProgram& helm, const v1::ChartF
   }
   if (bytes > kMaxChartBytes) return TooLarge();
   if (!files.contains("Chart.yaml")) return InvalidArgument("the chart has no Chart.yaml");
+  // Helm applies .helmignore to a folder, but not to an archive.
+  const auto ignore_file = files.find(".helmignore");
+  if (ignore_file != files.end() && ignore_file->second.size() > kMaxIgnoreBytes)
+    return InvalidArgument(".helmignore is larger than {} KiB", kMaxIgnoreBytes >> 10);
+  BELAY_ASSIGN_OR_RETURN(const auto rules,
+                         helm::ParseIgnoreRules(ignore_file == files.end() ? "" : ignore_file->second));
+  std::vector<ChartEntry> entries;
   for (const auto& [path, contents] : files) {
-    BELAY_RETURN_IF_ERROR(helm.Write(fs::path(kFolder) / path, contents));
+    bool ignored = helm::IsIgnored(rules, path, /*folder=*/false);
+    for (fs::path parent = fs::path(path).parent_path(); !ignored && !parent.empty();
+         parent = parent.parent_path())
+      ignored = helm::IsIgnored(rules, parent, /*folder=*/true);
+    if (!ignored) entries.push_back({path, contents});
   }
-  return kFolder;
+  BELAY_ASSIGN_OR_RETURN(MemoryFile archive, PackChart(std::move(entries)));
+  return helm.Add(kArchive, std::move(archive));
 }
 
 }  // namespace
@@ -167,8 +192,7 @@ absl::StatusOr<std::string> FetchChart(HelmProgram& helm, const v1::Chart& chart
   if (chart.has_folder()) return FromFolder(helm, chart.folder());
   if (chart.archive().empty()) return InvalidArgument("the request has no chart");
   if (chart.archive().size() > kMaxChartBytes) return TooLarge();
-  BELAY_RETURN_IF_ERROR(helm.Write(kArchive, chart.archive()));
-  return kArchive;
+  return helm.Add(kArchive, chart.archive());
 }
 
 }  // namespace belay::operations

@@ -1,22 +1,27 @@
 #include "agent/operations/apply/chart_files.h"
 
-#include <libdeflate.h>
+#include <fcntl.h>
+#include <zlib.h>
 
 #include <charconv>
 
 #include "agent/base/files.h"
 #include "agent/base/status.h"
 #include "agent/model/containers.h"
-#include "agent/operations/apply/helm_program.h"
+#include "agent/operations/apply/inflater.h"
 
 namespace belay::operations {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Helm's own limit for an unpacked chart.
+// Helm's own limits for an unpacked chart, and for one of its files.
 constexpr std::size_t kMaxUnpackedBytes = std::size_t{100} << 20;
+constexpr std::size_t kMaxChartFileBytes = std::size_t{5} << 20;
+constexpr std::size_t kMaxNestedBytes = std::size_t{12} << 20;  // Of a file and the archives that it is in.
 constexpr int kMaxNesting = 10;
+constexpr std::size_t kMaxNameRecordBytes = std::size_t{64} << 10;
+constexpr std::size_t kMaxNameRecords = 16;
 constexpr std::size_t kBlock = 512;
 
 absl::Status BadArchive(std::string_view why) { return InvalidArgument("the chart archive {}", why); }
@@ -69,57 +74,22 @@ class Unpacker {
  public:
   explicit Unpacker(absl::FunctionRef<absl::Status(const ChartFile&)> visit) : visit_(visit) {}
 
-  absl::Status File(const fs::path& path, const std::vector<std::string>& names, std::string_view bytes,
-                    int depth) {
-    const ChartFile file{path, Transformed(names, FileName), bytes};
-    if (!path.empty() || depth > 0) BELAY_RETURN_IF_ERROR(visit_(file));
-    const auto is_archive = [](const fs::path& name) { return name.extension() == ".tgz"; };
-    // Helm drops a byte order mark from every file, archives included.
-    while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
-    if (std::ranges::none_of(file.names, is_archive) || !bytes.starts_with("\x1f\x8b"))
-      return absl::OkStatus();
-    // Only those under charts/ are subcharts.
-    return Archive(bytes, path.parent_path().filename() == "charts" ? path.parent_path() : path, depth + 1);
-  }
-
- private:
-  absl::StatusOr<std::string> Gunzip(std::string_view gzip) {
-    const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> decompressor(
-        libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-    if (!decompressor) throw std::bad_alloc();
-    // Pages that are never written cost nothing.
-    const auto buffer = std::make_unique_for_overwrite<char[]>(budget_);
-    std::size_t size = 0;
-    // Members may follow one another, and tar may pad the last with zeros.
-    while (gzip.find_first_not_of('\0') != std::string_view::npos) {
-      std::size_t read = 0;
-      std::size_t written = 0;
-      const libdeflate_result result = libdeflate_gzip_decompress_ex(
-          decompressor.get(), gzip.data(), gzip.size(), &buffer[size], budget_ - size, &read, &written);
-      if (result == LIBDEFLATE_INSUFFICIENT_SPACE) {
-        return BadArchive(fmt::format("unpacks to more than {} MiB", kMaxUnpackedBytes >> 20));
-      }
-      if (result != LIBDEFLATE_SUCCESS) return BadArchive("is corrupt or cut short");
-      gzip.remove_prefix(read);
-      size += written;
-    }
-    budget_ -= size;
-    return std::string(buffer.get(), size);
-  }
-
-  absl::Status Archive(std::string_view gzip, const fs::path& folder, int depth) {
+  absl::Status Archive(Inflater::Source source, const fs::path& folder, int depth) {
     if (depth > kMaxNesting) return BadArchive(fmt::format("nests more than {} archives", kMaxNesting));
-    BELAY_ASSIGN_OR_RETURN(const std::string unpacked, Gunzip(gzip));
+    Inflater tar(std::move(source));
     std::vector<std::string> names;
-    for (std::string_view rest = unpacked; rest.size() >= kBlock;) {
-      const std::string_view header = rest.substr(0, kBlock);
-      rest.remove_prefix(kBlock);
+    while (true) {
+      BELAY_ASSIGN_OR_RETURN(const std::string header, Read(tar, kBlock));
+      if (header.size() < kBlock) return absl::OkStatus();
       BELAY_ASSIGN_OR_RETURN(const std::size_t size, EntrySize(header));
-      if (size > rest.size()) return BadArchive("is cut short");
-      const std::string_view body = rest.substr(0, size);
-      rest.remove_prefix(std::min((size + kBlock - 1) / kBlock * kBlock, rest.size()));
+      BELAY_ASSIGN_OR_RETURN(const std::string body, Read(tar, size));
+      if (body.size() < size) return BadArchive("is cut short");
+      BELAY_RETURN_IF_ERROR(Read(tar, (kBlock - size % kBlock) % kBlock).status());
 
       const char type = header[156];
+      const bool names_next = type == 'x' || type == 'g' || type == 'L';
+      if ((names_next && size > kMaxNameRecordBytes) || names.size() > kMaxNameRecords)
+        return BadArchive("has an oversized header");
       if (type == 'x' || type == 'g') {
         BELAY_RETURN_IF_ERROR(ReadPax(body, names));
       } else if (type == 'L') {
@@ -141,36 +111,101 @@ class Unpacker {
         return BadArchive("holds a link or a special file");
       }
     }
-    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<std::string> Read(Inflater& tar, std::size_t size) {
+    if (size > budget_)
+      return BadArchive(fmt::format("unpacks to more than {} MiB", kMaxUnpackedBytes >> 20));
+    if (size > kMaxChartFileBytes)
+      return InvalidArgument("a file of the chart is larger than {} MiB", kMaxChartFileBytes >> 20);
+    if (held_ + size > kMaxNestedBytes)
+      return BadArchive(fmt::format("nests more than {} MiB of archives", kMaxNestedBytes >> 20));
+    budget_ -= size;
+    std::optional<std::string> bytes = tar.Read(size);
+    if (!bytes) return BadArchive("is corrupt or cut short");
+    return *std::move(bytes);
+  }
+
+  absl::Status File(const fs::path& path, const std::vector<std::string>& names, std::string_view bytes,
+                    int depth) {
+    ChartFile file{path, Transformed(names, FileName), bytes};
+    const auto is_archive = [](const fs::path& name) { return name.extension() == ".tgz"; };
+    // Helm drops a byte order mark from every file, archives included.
+    while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
+    const bool nests = std::ranges::any_of(file.names, is_archive) && bytes.starts_with("\x1f\x8b");
+    // Only those under charts/ are subcharts.
+    file.is_subchart = nests && path.parent_path().filename() == "charts";
+    BELAY_RETURN_IF_ERROR(visit_(file));
+    if (!nests) return absl::OkStatus();
+    held_ += file.bytes.size();
+    absl::Status status = Archive([&bytes] { return std::exchange(bytes, {}); },
+                                  file.is_subchart ? path.parent_path() : path, depth + 1);
+    held_ -= file.bytes.size();
+    return status;
   }
 
   const absl::FunctionRef<absl::Status(const ChartFile&)> visit_;
   std::size_t budget_ = kMaxUnpackedBytes;
+  std::size_t held_ = 0;
 };
+
+// In GNU's format, whose entries of type 'L' hold a name of any length.
+std::string TarHeader(std::string_view name, char type, std::size_t size) {
+  std::string header(kBlock, '\0');
+  const auto put = [&](std::size_t offset, std::string_view text) {
+    text.copy(&header[offset], text.size());
+  };
+  put(0, name.substr(0, 100));
+  put(100, "0000644");
+  put(124, fmt::format("{:011o}", size));
+  put(148, "        ");
+  put(156, {&type, 1});
+  put(257, "ustar  ");
+  unsigned checksum = 0;
+  for (const char byte : header) checksum += static_cast<unsigned char>(byte);
+  put(148, fmt::format("{:06o}{}", checksum, '\0'));
+  return header;
+}
 
 }  // namespace
 
 absl::Status ForEachChartFile(const fs::path& chart,
                               absl::FunctionRef<absl::Status(const ChartFile&)> visit) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  if (fs::is_directory(chart, error)) {
-    for (fs::recursive_directory_iterator entry(chart, error), end; entry != end; entry.increment(error)) {
-      if (entry->is_regular_file()) files.push_back(entry->path());
-    }
-  } else {
-    files.push_back(chart);
-  }
-  if (error) return absl::InternalError("cannot read the chart: " + error.message());
+  const Descriptor file(open(chart.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return absl::ErrnoToStatus(errno, "cannot read the chart");
+  std::string piece;
+  const auto next = [&]() -> std::string_view {
+    return piece = file.ReadUpTo(std::size_t{64} << 10).value_or("");
+  };
+  return Unpacker(visit).Archive(next, {}, 0);
+}
 
-  std::ranges::sort(files);  // As Helm reads them.
-  Unpacker unpacker(visit);
-  for (const fs::path& file : files) {
-    BELAY_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, kMaxChartBytes));
-    const fs::path path = file == chart ? fs::path() : file.lexically_relative(chart);
-    BELAY_RETURN_IF_ERROR(unpacker.File(path, {file.filename()}, bytes, 0));
+absl::StatusOr<MemoryFile> PackChart(std::vector<ChartEntry> files) {
+  // Helm reads a folder's entries by name, and each subfolder in its turn.
+  const auto slash_first = [](char c) { return c == '/' ? 0 : static_cast<unsigned char>(c); };
+  std::ranges::sort(files, [&](const ChartEntry& a, const ChartEntry& b) {
+    return std::ranges::lexicographical_compare(a.path, b.path, {}, slash_first, slash_first);
+  });
+  BELAY_ASSIGN_OR_RETURN(MemoryFile archive, MemoryFile::Create());
+  gzFile gzip = gzopen(archive.path().c_str(), "wb0e");  // It is not worth compressing.
+  if (gzip == nullptr) return absl::ErrnoToStatus(errno, "cannot pack the chart");
+  const auto write = [&](std::string_view bytes) { gzwrite(gzip, bytes.data(), bytes.size()); };
+  const auto add = [&](std::string_view name, char type, std::string_view bytes) {
+    write(TarHeader(name, type, bytes.size()));
+    write(bytes);
+    write(std::string((kBlock - bytes.size() % kBlock) % kBlock, '\0'));
+  };
+  for (const ChartEntry& file : files) {
+    const std::string name = fmt::format("chart/{}", file.path);
+    if (name.size() > 100) add("././@LongLink", 'L', name);
+    add(name, '0', file.bytes);
   }
-  return absl::OkStatus();
+  write(std::string(2 * kBlock, '\0'));
+  int error = Z_OK;
+  gzerror(gzip, &error);
+  if (gzclose(gzip) != Z_OK || error != Z_OK) return absl::InternalError("cannot pack the chart");
+  return archive;
 }
 
 }  // namespace belay::operations

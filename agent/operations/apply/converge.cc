@@ -164,6 +164,7 @@ class Completion {
 absl::Status Complete(Context& context, const Caller& caller, const ReleaseKey& key, int revision,
                       const Convergence& convergence, Execution& execution) {
   BELAY_ASSIGN_OR_RETURN(helm::Secret secret, FetchRecord(caller.client, key, revision));
+  BELAY_ASSIGN_OR_RETURN(const Budget::Share memory, TakeWorkingMemory(2 * WorkingBytes(secret)));
   BELAY_ASSIGN_OR_RETURN(const Content deployed, ReadContent(std::move(secret)));
   // The revision may have brought its own kinds.
   if (!std::ranges::all_of(deployed.record.contents.objects, IsBuiltIn, &ManifestObject::ref))

@@ -22,6 +22,7 @@ struct Convergence {
   std::string applier;                             // See Drift.
   std::vector<Sighting> pruned;                    // Helm deletes these,
   std::vector<Sighting> leftovers;                 // and belay these.
+  std::vector<ObjectRef> taken;                    // By --take-ownership.
 };
 
 // Adds Helm's own step to `plan`, with those around it. Nothing is added to a refused plan.

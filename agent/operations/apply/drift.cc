@@ -157,7 +157,7 @@ absl::StatusOr<json> DriftFinder::Read(const kube::Target& address) const {
   return live;
 }
 
-absl::StatusOr<Drift> DriftFinder::Find(const Listings& listings) const {
+absl::StatusOr<Drift> DriftFinder::Find(const Listings& listings, bool takes) const {
   const auto address = AddressOf(*catalog_, listings.ref, *listings.target);
   if (!address) {
     BELAY_ASSIGN_OR_RETURN(auto live, kube::ReadLiveObject(client_, *catalog_, listings.ref));
@@ -168,7 +168,7 @@ absl::StatusOr<Drift> DriftFinder::Find(const Listings& listings) const {
     if (absl::IsNotFound(live.status())) return Drift();
     BELAY_RETURN_IF_ERROR(live.status());
     Drift drift{.live = kube::ToLiveObject(*live, listings.ref.group_kind())};
-    if (drift.live->mark.value_or(key_) != key_) return drift;
+    if (!takes && drift.live->mark.value_or(key_) != key_) return drift;
     const std::string applier = server_side_ ? kube::ManagerOfMarks(*live) : "";
     if (!applier.empty() && applier != kHelmManager && RenameApplier(*live, applier, kHelmManager))
       drift.applier = applier;

@@ -40,8 +40,8 @@ class DriftFinder {
         server_side_(server_side),
         engines_(std::move(engines)) {}
 
-  // Changes nothing. An object of another release is not compared.
-  absl::StatusOr<Drift> Find(const Listings& listings) const;
+  // Changes nothing. An object of another release is compared only if this one `takes` it.
+  absl::StatusOr<Drift> Find(const Listings& listings, bool takes = false) const;
   // Sends the patch that Helm would, given the baseline. Not for server-side apply.
   absl::Status SetBack(const Listings& listings) const;
 

@@ -4,12 +4,13 @@
 #include <absl/strings/str_replace.h>
 
 #include <cstdlib>
-#include <fstream>
 
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/base/text.h"
+#include "agent/helm/rendered.h"
 #include "agent/model/containers.h"
+#include "agent/operations/apply/helm_memory.h"
 
 namespace belay::operations {
 namespace {
@@ -18,17 +19,17 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kTokenRefresh{10};
 constexpr std::size_t kMaxErrorBytes = 2000;
-// Shorter texts are too often part of the message itself.
-constexpr std::size_t kMinConcealedBytes = 6;
-constexpr const char* kKubeconfig = "kubeconfig";
-constexpr const char* kToken = "token";
+constexpr std::size_t kKeptErrorBytes = std::size_t{256} << 10;
+constexpr std::size_t kRedactedErrorBytes = std::size_t{16} << 10;
 
 std::map<std::string, std::string> Environment(const fs::path& folder) {
   std::map<std::string, std::string> env = {{"HOME", folder / "home"},
                                             {"TMPDIR", folder},
-                                            {"KUBECONFIG", folder / kKubeconfig},
+                                            {"KUBECONFIG", folder / "no-kubeconfig"},
                                             {"HELM_PLUGINS", folder / "no-plugins"},
-                                            {"HELM_REGISTRY_CONFIG", folder / HelmProgram::kRegistriesFile}};
+                                            {"HELM_REGISTRY_CONFIG", folder / "no-registries"},
+                                            // Go then collects its garbage before that counts against it.
+                                            {"GOMEMLIMIT", std::to_string(HelmMemoryLimit() / 2)}};
   for (const char* name : {"PATH", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy",
                            "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"}) {
     if (const char* value = std::getenv(name)) env[name] = value;
@@ -37,14 +38,37 @@ std::map<std::string, std::string> Environment(const fs::path& folder) {
 }
 
 // Helm reads a token file again every minute, so a wait can outlast the token that it began with.
-void KeepTokenFresh(TaskGroup& tasks, const kube::Client& client, const fs::path& file) {
-  const auto refresh = [&tasks, &client, file] {
+void KeepTokenFresh(TaskGroup& tasks, const kube::Client& client, const MemoryFile& file) {
+  const auto refresh = [&tasks, &client, &file] {
     // After a failure the last token stays, and Helm reports it if that has expired.
-    const auto credentials = client.WithStop(tasks.stop_token()).CurrentCredentials();
-    if (credentials.ok()) WriteFileAtomically(file, credentials->token).IgnoreError();
+    if (auto credentials = client.WithStop(tasks.stop_token()).CurrentCredentials(); credentials.ok()) {
+      // One write replaces the whole of the old token, and Helm trims the spaces.
+      std::string& token = credentials->token;
+      token.resize(std::max(token.size(), file.size()), ' ');
+      std::ignore = pwrite(file.descriptor().get(), token.data(), token.size(), 0);
+    }
     KeepTokenFresh(tasks, client, file);
   };
   tasks.Post(refresh, kTokenRefresh);
+}
+
+struct HelmAccess {
+  MemoryFile kubeconfig;
+  MemoryFile token;
+};
+
+absl::StatusOr<HelmAccess> AccessOf(const kube::Client& client) {
+  BELAY_ASSIGN_OR_RETURN(const std::string text, client.RenderKubeconfig());
+  BELAY_ASSIGN_OR_RETURN(json config, ParseJson(text));
+  json& user = config["users"][0]["user"];
+  HelmAccess access;
+  BELAY_ASSIGN_OR_RETURN(access.token, MemoryFile::Create(Text(user, "/token")));
+  if (user.contains("token")) {
+    user.erase("token");
+    user["tokenFile"] = access.token.path();
+  }
+  BELAY_ASSIGN_OR_RETURN(access.kubeconfig, MemoryFile::Create(DumpJson(config)));
+  return access;
 }
 
 }  // namespace
@@ -55,95 +79,96 @@ absl::StatusOr<HelmProgram> HelmProgram::Create(const std::string& program) {
   return HelmProgram(is_path ? fs::absolute(program).string() : program, std::move(folder));
 }
 
-absl::Status HelmProgram::Write(const fs::path& path, std::string_view bytes) const {
-  std::error_code error;
-  fs::create_directories((folder() / path).parent_path(), error);
-  std::ofstream file(folder() / path, std::ios::binary);
-  file << bytes;
-  file.close();
-  if (!error && file) return absl::OkStatus();
-  if (!error) error.assign(errno, std::generic_category());
-  return absl::InternalError(fmt::format("cannot write {} for Helm: {}", path.string(), error.message()));
+std::string HelmProgram::Add(std::string name, MemoryFile file) {
+  return files_.emplace_back(std::move(name), std::move(file)).second.path();
 }
 
-void HelmProgram::Conceal(std::string text) {
-  if (text.size() >= kMinConcealedBytes) concealed_.push_back(std::move(text));
+absl::StatusOr<std::string> HelmProgram::Add(std::string name, std::string_view bytes) {
+  BELAY_ASSIGN_OR_RETURN(MemoryFile file, MemoryFile::Create(bytes));
+  return Add(std::move(name), std::move(file));
 }
 
-void HelmProgram::ConcealQuoted(const std::string& text) {
-  for (const char quote : {'\'', '"', '`'}) Conceal(quote + text + quote);
-}
-
-absl::Status HelmProgram::WriteKubeconfig(const kube::Client& client) const {
-  BELAY_ASSIGN_OR_RETURN(const std::string text, client.RenderKubeconfig());
-  BELAY_ASSIGN_OR_RETURN(json config, ParseJson(text));
-  json& user = config["users"][0]["user"];
-  if (user.contains("token")) {
-    BELAY_RETURN_IF_ERROR(WriteFileAtomically(folder() / kToken, Text(user, "/token")));
-    user.erase("token");
-    user["tokenFile"] = folder() / kToken;
-  }
-  return WriteFileAtomically(folder() / kKubeconfig, DumpJson(config));
+absl::Status HelmProgram::SetRegistryLogins(std::string_view config) {
+  BELAY_ASSIGN_OR_RETURN(registry_logins_, Add("registries.json", config));
+  return absl::OkStatus();
 }
 
 std::string HelmProgram::Explain(std::string_view errors) const {
   constexpr std::string_view kMark = "\nError: ";
   std::string text = "\n" + std::string(errors);
   // What comes before is warnings, which can quote values.
-  if (const auto start = text.find(kMark); start != std::string::npos) text.erase(0, start + kMark.size());
+  if (const auto start = text.find(kMark); start != std::string::npos) {
+    text.erase(0, start + kMark.size());
+  } else if (errors.size() >= kKeptErrorBytes) {
+    return fmt::format("Helm failed after more than {} KiB of warnings", kKeptErrorBytes >> 10);
+  }
   std::vector<std::pair<std::string, std::string>> replacements = {
       {folder().string() + "/", ""},
       {"INSTALLATION FAILED: ", ""},
       {"UPGRADE FAILED: ", ""},
       {" (try 'helm repo update')", ""},
       {"Use --debug flag to render out invalid YAML", ""}};
-  for (const std::string& secret : concealed_) replacements.emplace_back(secret, "(redacted)");
-  text = std::string(absl::StripAsciiWhitespace(absl::StrReplaceAll(text, replacements)));
+  for (const auto& [name, file] : files_) replacements.emplace_back(file.path(), name);
   // The API server answers a patch that it cannot decode with the whole object, live data included.
   if (const auto dump = text.find("Invalid value: \"{"); dump != std::string::npos) {
     const auto end = text.rfind("}\": ");
     const bool closed = end != std::string::npos && end > dump;
     text.replace(dump, closed ? end + 2 - dump : std::string::npos, "Invalid value");
   }
+  text = redactor_.Redact(std::string_view(text).substr(0, kRedactedErrorBytes));
+  text = std::string(absl::StripAsciiWhitespace(absl::StrReplaceAll(text, replacements)));
   if (text.size() > kMaxErrorBytes) text = text.substr(0, kMaxErrorBytes) + "...";
   return AsUtf8(text);
 }
 
-absl::StatusOr<std::string> HelmProgram::Run(const HelmCall& call) const {
+absl::StatusOr<MemoryFile> HelmProgram::Run(const HelmCall& call) const {
+  BELAY_ASSIGN_OR_RETURN(const std::unique_ptr<HelmSeat> seat, HelmSeat::Take(call.changes, call.stop));
+  BELAY_ASSIGN_OR_RETURN(MemoryFile output, MemoryFile::Create());
   Command command{.argv = {program_},
                   .env = Environment(folder()),
                   .replace_env = true,
                   .cwd = folder(),
                   .input = call.input,
                   .timeout = call.timeout,
-                  .stop = call.stop};
+                  .max_output_bytes = helm::kMaxRenderedBytes,
+                  .stop = call.stop,
+                  .output_file = &output.descriptor(),
+                  .kept_error_bytes = kKeptErrorBytes,
+                  .watch = std::bind_front(&HelmSeat::Watch, seat.get())};
+  for (const auto& [name, file] : files_) command.descriptors.push_back(file.descriptor().get());
+  if (!registry_logins_.empty()) command.env["HELM_REGISTRY_CONFIG"] = registry_logins_;
   Append(command.argv, call.verb);
   Append(command.argv, call.flags);
   command.argv.emplace_back("--");
   Append(command.argv, call.operands);
 
+  HelmAccess access;
   TaskGroup refresher(1);
   if (call.client != nullptr) {
-    BELAY_RETURN_IF_ERROR(WriteKubeconfig(*call.client));
-    KeepTokenFresh(refresher, *call.client, folder() / kToken);
+    BELAY_ASSIGN_OR_RETURN(access, AccessOf(*call.client));
+    command.env["KUBECONFIG"] = access.kubeconfig.path();
+    Append(command.descriptors, {access.kubeconfig.descriptor().get(), access.token.descriptor().get()});
+    KeepTokenFresh(refresher, *call.client, access.token);
   }
-  auto result = belay::Run(command);
+  const auto result = belay::Run(command);
   refresher.Stop();
-  for (const char* name : {kKubeconfig, kToken}) {
-    std::error_code ignored;
-    fs::remove(folder() / name, ignored);
-  }
 
+  if (absl::IsResourceExhausted(result.status()) && output.size() >= helm::kMaxRenderedBytes) {
+    return ResourceExhausted(
+        "the chart's files, the values and what they render come to more than the limit of {} MiB",
+        helm::kMaxRenderedBytes >> 20);
+  }
   if (absl::IsNotFound(result.status()))
     return FailedPrecondition("this needs Helm 3 or 4: {}", Message(result.status()));
   BELAY_RETURN_IF_ERROR(result.status());
-  if (result->exit_code == 0) return std::move(result->out);
+  if (result->exit_code == 0) return output;
   const std::string why = Explain(result->err);
   return absl::UnknownError(why.empty() ? fmt::format("Helm ended with status {}", result->exit_code) : why);
 }
 
 absl::StatusOr<bool> HelmProgram::HasServerSideApply() const {
-  BELAY_ASSIGN_OR_RETURN(const std::string version, Run({.verb = {"version"}, .flags = {"--short"}}));
+  BELAY_ASSIGN_OR_RETURN(const MemoryFile output, Run({.verb = {"version"}, .flags = {"--short"}}));
+  BELAY_ASSIGN_OR_RETURN(const std::string version, output.Read());
   return !version.starts_with("v3.");
 }
 

@@ -1,4 +1,5 @@
 // The Helm program, run in a private folder with nothing of this process's environment but its network's.
+// The folder holds Helm's caches. Charts, values and the caller's credentials reach it as files in memory.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -9,6 +10,7 @@
 
 #include "agent/base/files.h"
 #include "agent/kube/client.h"
+#include "agent/operations/apply/redactor.h"
 #include "belay/v1/action.pb.h"
 
 namespace belay::operations {
@@ -22,38 +24,39 @@ struct HelmCall {
   const kube::Client* client = nullptr;
   std::optional<std::chrono::milliseconds> timeout;
   std::stop_token stop;
+  bool changes = false;  // It changes a release.
 };
 
 class HelmProgram {
  public:
-  // Where Helm looks for registry credentials, within the folder.
-  static constexpr std::string_view kRegistriesFile = "registries.json";
-
   static absl::StatusOr<HelmProgram> Create(const std::string& program);
 
   // Helm's working folder.
   const std::filesystem::path& folder() const { return folder_.path(); }
-  // Writes a file below the folder. `path` must be safe.
-  absl::Status Write(const std::filesystem::path& path, std::string_view bytes) const;
+  // Gives every later run a file, and returns its path. Errors call it `name`.
+  std::string Add(std::string name, MemoryFile file);
+  absl::StatusOr<std::string> Add(std::string name, std::string_view bytes);
+  // `config` is in the format of Docker's config.json.
+  absl::Status SetRegistryLogins(std::string_view config);
 
-  // Keeps `text` out of errors: wherever it appears, or only where it is quoted.
-  void Conceal(std::string text);
-  void ConcealQuoted(const std::string& text);
+  Redactor& redactor() { return redactor_; }
 
-  // Helm's standard output. When Helm fails, the code is Unknown and the message is Helm's.
-  absl::StatusOr<std::string> Run(const HelmCall& call) const;
+  // Helm's standard output. When Helm fails, the code is Unknown and the message is Helm's. It is
+  // ResourceExhausted when Helm takes too much memory or prints too much.
+  absl::StatusOr<MemoryFile> Run(const HelmCall& call) const;
   // True from Helm 4 on.
   absl::StatusOr<bool> HasServerSideApply() const;
 
  private:
   HelmProgram(std::string program, TempDir folder)
       : program_(std::move(program)), folder_(std::move(folder)) {}
-  absl::Status WriteKubeconfig(const kube::Client& client) const;
   std::string Explain(std::string_view errors) const;
 
   std::string program_;
   TempDir folder_;
-  std::vector<std::string> concealed_;
+  std::vector<std::pair<std::string, MemoryFile>> files_;
+  std::string registry_logins_;  // A path, or empty.
+  Redactor redactor_;
 };
 
 // Whether the message of `status` holds any of `phrases`.
@@ -62,16 +65,16 @@ bool Mentions(const absl::Status& status, std::initializer_list<std::string_view
 // Gives a failure of Helm's the code that its message suggests, or else `otherwise`. Others pass unchanged.
 absl::Status Classified(const absl::Status& status, absl::StatusCode otherwise);
 
-// Brings a chart into Helm's private folder, once, so that a plan and its run read the same bytes.
+// Gives Helm a chart, once, so that a plan and its run read the same bytes.
 
 inline constexpr std::size_t kMaxChartBytes = std::size_t{16} << 20;
 inline constexpr std::size_t kMaxChartFiles = 10'000;
 
-// The chart's path within the folder: an archive or a folder.
+// The path of the chart's archive, for Helm and for this process.
 absl::StatusOr<std::string> FetchChart(HelmProgram& helm, const v1::Chart& chart);
 
 // Helm follows a values.schema.json's references to any file or address, with the rights of its process.
-// Whether a schema of the chart at `path` (an archive or a folder), or of a subchart, refers outside itself.
+// Whether a schema of the chart whose archive is at `path`, or of a subchart, refers outside itself.
 // InvalidArgument for an archive or a schema that Helm might read differently.
 absl::StatusOr<bool> SchemaRefersOutside(const std::filesystem::path& path);
 

@@ -4,6 +4,7 @@
 #include "agent/base/status.h"
 #include "agent/core/admit.h"
 #include "agent/core/claim_holders.h"
+#include "agent/core/history.h"
 #include "agent/core/marks.h"
 #include "agent/core/membership.h"
 #include "agent/core/restore.h"
@@ -13,6 +14,7 @@
 #include "agent/operations/apply/apply.h"
 #include "agent/operations/apply/drift.h"
 #include "agent/operations/apply/leftovers.h"
+#include "agent/operations/apply/ownership.h"
 #include "agent/operations/apply/scaling.h"
 #include "agent/runtime/environment.h"
 
@@ -69,7 +71,7 @@ void ListFields(const std::vector<Field>& fields, google::protobuf::RepeatedPtrF
 
 class RevisionPlanner {
  public:
-  RevisionPlanner(const Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
+  RevisionPlanner(Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
                   const Content& next, v1::Plan& plan)
       : context_(context),
         caller_(caller),
@@ -77,11 +79,13 @@ class RevisionPlanner {
         release_(*snapshot.release),
         next_(next),
         plan_(plan),
-        catalog_(context.discovery.Get()) {}
+        catalog_(context.discovery.Get()),
+        taking_(context, caller, snapshot, plan) {}
 
-  absl::StatusOr<Convergence> Plan(const Revision* base, bool force_conflicts) && {
+  absl::StatusOr<Convergence> Plan(const Revision* base, Takes takes) && {
+    takes_objects_ = takes.objects;
     result_.server_side = next_.server_side;
-    result_.force_conflicts = force_conflicts;
+    result_.force_conflicts = takes.fields;
     result_.engines = RecordWriters(release_);
     Earlier earlier;
     if (base != nullptr) {
@@ -98,7 +102,9 @@ class RevisionPlanner {
     PlanHooks(base == nullptr ? "install" : "upgrade");
     PlanCrds(base == nullptr);
     result_.leftovers = PlanLeftovers(context_, caller_, release_, earlier, plan_);
+    taking_.Finish();
     RefuseTaking();
+    PinLiveState();
     CheckSize(next_.record.stored_bytes, plan_);
     return std::move(result_);
   }
@@ -161,7 +167,8 @@ class RevisionPlanner {
                       FindOrNull(result_.earlier, entry.first)};
     });
     const DriftFinder finder(caller_.client, catalog_, release_.key, next_.server_side, result_.engines);
-    const auto drifts = InParallel(all, [&](const Listings& listings) { return finder.Find(listings); });
+    const auto drifts =
+        InParallel(all, [&](const Listings& listings) { return finder.Find(listings, takes_objects_); });
     for (std::size_t i = 0; i < all.size(); ++i) {
       BELAY_RETURN_IF_ERROR(drifts[i].status());
       BELAY_RETURN_IF_ERROR(PlanObject(all[i], *drifts[i]));
@@ -214,14 +221,21 @@ class RevisionPlanner {
       }
       return absl::OkStatus();
     }
-    if (LeaveToOwner(ref, *drift.live)) {
+    const bool takes =
+        takes_objects_ && drift.live->mark != release_.key && (drift.live->mark || listings.base == nullptr);
+    if (!takes && LeaveToOwner(ref, *drift.live)) {
       taken_.push_back(ref);
       return absl::OkStatus();
     }
     result_.existing.insert(ref);
     if (!drift.applier.empty()) result_.applier = drift.applier;
     if (!drift.baseline.is_null()) result_.baseline[ref] = drift.baseline;
-    if (listings.base == nullptr) {
+    if (takes) {
+      result_.taken.push_back(ref);
+      const auto kind =
+          listings.base == nullptr ? v1::ObjectChange::KIND_ADDED : v1::ObjectChange::KIND_CHANGED;
+      BELAY_RETURN_IF_ERROR(taking_.Add(*listings.target, drift, List(ref, kind)));
+    } else if (listings.base == nullptr) {
       // Helm checks this for an upgrade. Helm 4's rollback takes any object, and Helm 3's fails halfway at
       // any.
       if (is_rollback() && !drift.live->mark) {
@@ -288,13 +302,29 @@ class RevisionPlanner {
     }
   }
 
+  // The digest covers what the plan says of live objects, and the revision that it starts from.
+  void PinLiveState() {
+    Pin(plan_, core::VersionOf(release_));
+    for (const auto& [ref, change] : listed_) {
+      if (change->why().empty() && change->drift().empty() && change->conflicts().empty()) continue;
+      // A chart may put a random value into the name of what it adds.
+      if (change->kind() == v1::ObjectChange::KIND_ADDED && !change->adopted() &&
+          !before_.objects.contains(ref))
+        continue;
+      Pin(plan_, fmt::format("{} {} {}", ref, change->why(), change->instances()));
+      for (const v1::LiveField& field : change->drift()) Pin(plan_, field.path());
+    }
+    for (const Sighting& pruned : result_.pruned) Pin(plan_, pruned.uid);
+  }
+
   void RefuseTaking() {
     if (!taken_.empty()) {
       const auto& [ns, name] = release_.key;
       Refuse(plan_,
              Refusal(v1::REASON_OTHER_OWNER,
                      "this would take {} from another release. Deploy a chart, or a revision, that does not "
-                     "list what the other release has. To undo a hand-over that it has not taken up, run: "
+                     "list what the other release has, or apply with --take-ownership, which takes no hook. "
+                     "To undo a hand-over that it has not taken up, run: "
                      "belay let-go {} -n {} --to {}",
                      NameSome(taken_), name, ns, name));
     }
@@ -308,13 +338,15 @@ class RevisionPlanner {
                           fmt::join(conflicts_, "; ")));
   }
 
-  const Context& context_;
+  Context& context_;
   const Caller& caller_;
   const ReleaseSnapshot& snapshot_;
   const Release& release_;
   const Content& next_;
   v1::Plan& plan_;
   const std::shared_ptr<const Catalog> catalog_;
+  Taking taking_;
+  bool takes_objects_ = false;
   Content before_;
   Convergence result_;
   std::map<ObjectRef, v1::ObjectChange*> listed_;
@@ -354,10 +386,10 @@ std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
   return missing;
 }
 
-absl::StatusOr<Convergence> Preflight(const Context& context, const Caller& caller,
-                                      const ReleaseSnapshot& snapshot, const Revision* base,
-                                      const Content& next, bool force_conflicts, v1::Plan& plan) {
-  return RevisionPlanner(context, caller, snapshot, next, plan).Plan(base, force_conflicts);
+absl::StatusOr<Convergence> Preflight(Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
+                                      const Revision* base, const Content& next, Takes takes,
+                                      v1::Plan& plan) {
+  return RevisionPlanner(context, caller, snapshot, next, plan).Plan(base, takes);
 }
 
 std::string ChartOf(const Record& record) { return record.chart + "-" + record.chart_version; }
@@ -389,6 +421,9 @@ absl::StatusOr<v1::DiffRevisionsResponse> DiffRevisions(Context& context, const 
   v1::DiffRevisionsResponse response;
   response.set_from_revision(request.from_revision());
   response.set_to_revision(request.to_revision() == 0 ? newest.record.revision : request.to_revision());
+  BELAY_ASSIGN_OR_RETURN(const Budget::Share memory,
+                         TakeWorkingMemory(WorkingBytes(context, release.Find(response.from_revision())) +
+                                           WorkingBytes(context, release.Find(response.to_revision()))));
   BELAY_ASSIGN_OR_RETURN(const Content from, read(response.from_revision()));
   BELAY_ASSIGN_OR_RETURN(const Content to, read(response.to_revision()));
   for (v1::ObjectChange& change : Compare(from.objects, to.objects, request.show_secrets())) {

@@ -18,34 +18,22 @@ absl::StatusOr<ReleaseSnapshot> Survey(Context& context, const Caller& caller, c
 std::vector<ObjectRef> FindMissing(const Context& context, const Caller& caller,
                                    const std::vector<ManifestObject>& objects);
 
+// What the request allows the revision to take.
+struct Takes {
+  bool fields = false;   // --force-conflicts
+  bool objects = false;  // --take-ownership
+};
+
 // Adds to `plan` the changes from what is live to `next`, whose status is the pending one that Helm would
 // store. Helm starts from `base`, which is null for an install. The plan is refused if data would go, another
 // release's object would be taken, a field conflicts or the record is too large. `snapshot` has the release
 // as Helm will find it.
-absl::StatusOr<Convergence> Preflight(const Context& context, const Caller& caller,
-                                      const ReleaseSnapshot& snapshot, const Revision* base,
-                                      const Content& next, bool force_conflicts, v1::Plan& plan);
+absl::StatusOr<Convergence> Preflight(Context& context, const Caller& caller, const ReleaseSnapshot& snapshot,
+                                      const Revision* base, const Content& next, Takes takes, v1::Plan& plan);
 
 // "chart-1.2.3"
 std::string ChartOf(const Record& record);
 // Names the hooks of pre-`event` and post-`event`, or is empty.
 std::string DescribeHooks(const Record& record, const std::string& event);
-
-// What every call of Helm for one apply is given.
-struct Inputs {
-  std::vector<std::string> flags;
-  std::string chart;
-  bool has_values = false;       // Without any, Helm keeps the release's present values.
-  json values = json::object();  // Of the values files, merged.
-  std::vector<std::string> warnings;
-};
-
-absl::StatusOr<Inputs> PrepareInputs(const Context& context, HelmProgram& helm, const v1::ApplySpec& spec);
-
-// The record that Helm would store after `base`, which is null for an install. Helm refuses to try an
-// upgrade of a release that is `stuck`, so that is rendered as an install.
-absl::StatusOr<Content> Render(const Context& context, const Caller& caller, const ReleaseKey& key,
-                               const HelmProgram& helm, const Inputs& inputs, const Revision* base,
-                               bool stuck, v1::Plan& plan);
 
 }  // namespace belay::operations

@@ -1,53 +1,17 @@
-// A chart and its values in Helm's private folder, rendered without changing the cluster.
-#include <absl/strings/str_split.h>
+#include "agent/operations/apply/render.h"
 
 #include "agent/base/status.h"
-#include "agent/helm/manifest.h"
-#include "agent/helm/record.h"
-#include "agent/operations/apply/helm_program.h"
-#include "agent/operations/apply/preflight.h"
+#include "agent/helm/rendered.h"
+#include "agent/helm/values.h"
+#include "agent/model/containers.h"
 #include "agent/operations/apply/stored_release.h"
 
 namespace belay::operations {
 namespace {
 
-constexpr std::size_t kMaxValuesBytes = std::size_t{8} << 20;
-constexpr std::size_t kMaxSetBytes = std::size_t{100} << 10;
-constexpr std::size_t kMaxValuesSources = 1000;
 constexpr std::chrono::minutes kRenderTimeout{2};
 
-absl::Status CheckValues(const v1::ApplySpec& spec) {
-  if (std::cmp_greater(spec.values_size() + spec.set_size() + spec.set_string_size(), kMaxValuesSources))
-    return InvalidArgument("there are more than {} values files and --set flags", kMaxValuesSources);
-  std::size_t file_bytes = 0;
-  for (const std::string& file : spec.values()) file_bytes += file.size();
-  if (file_bytes > kMaxValuesBytes)
-    return InvalidArgument("the values files are larger than {} MiB", kMaxValuesBytes >> 20);
-  const std::string sets = fmt::format("{}{}", fmt::join(spec.set(), ""), fmt::join(spec.set_string(), ""));
-  if (sets.size() > kMaxSetBytes)
-    return InvalidArgument("the --set flags are longer than {} KiB; use a values file", kMaxSetBytes >> 10);
-  if (sets.find('\0') != std::string::npos) return InvalidArgument("a --set flag holds a NUL byte");
-  return absl::OkStatus();
-}
-
-void ConcealStrings(HelmProgram& helm, const json& value) {
-  if (value.is_string()) helm.ConcealQuoted(value);
-  if (!value.is_structured()) return;
-  for (const json& child : value) ConcealStrings(helm, child);
-}
-
-void AddSets(HelmProgram& helm, const std::string& flag,
-             const google::protobuf::RepeatedPtrField<std::string>& sets, Inputs& inputs) {
-  for (const std::string& set : sets) {
-    inputs.flags.push_back(flag + "=" + set);
-    for (const absl::string_view pair : absl::StrSplit(set, ',')) {
-      const std::size_t equals = pair.find('=');
-      if (equals != absl::string_view::npos) helm.ConcealQuoted(std::string(pair.substr(equals + 1)));
-    }
-  }
-}
-
-absl::StatusOr<std::string> Ask(const HelmProgram& helm, HelmCall call) {
+absl::StatusOr<MemoryFile> Ask(const HelmProgram& helm, HelmCall call) {
   call.timeout = kRenderTimeout;
   auto output = helm.Run(call);
   if (absl::IsDeadlineExceeded(output.status())) {
@@ -68,120 +32,130 @@ std::size_t FirstTemplate(std::string_view output) {
   return output.size();
 }
 
-// `output` is a release as Helm prints it.
-absl::StatusOr<Content> AsStored(const ReleaseKey& key, std::string output, int revision, HelmStatus status) {
-  const helm::Secret plain{.ns = key.ns,
-                           .name = helm::RecordName(key.name, revision),
-                           .type = helm::kSecretType,
-                           .payload = std::move(output)};
-  // This also compresses it, as Helm would.
-  auto stored = helm::WithStatus(plain, status, "");
-  BELAY_RETURN_IF_ERROR(WithContext(stored.status(), "cannot read what Helm rendered"));
-  return ReadContent(*std::move(stored));
+// Aliases make a manifest larger than its text, so it is measured before its share of memory is known.
+absl::StatusOr<helm::Rendered> Measure(const ReleaseKey& key, const MemoryFile& release) {
+  constexpr std::size_t kTimesItsText = 16;
+  BELAY_ASSIGN_OR_RETURN(const Budget::Share memory, TakeWorkingMemory(kTimesItsText * release.size()));
+  BELAY_ASSIGN_OR_RETURN(std::string text, release.Read());
+  return helm::ReadRendered(key, std::move(text));
+}
+
+absl::StatusOr<Rendering> Open(helm::Rendered rendered, HelmStatus status, std::size_t base_bytes) {
+  constexpr std::size_t kBytesPerNode = 400;
+  constexpr std::size_t kCopiesOfText = 6;
+  const std::size_t expanded = kBytesPerNode * rendered.size.nodes + kCopiesOfText * rendered.size.bytes;
+  Rendering rendering;
+  BELAY_ASSIGN_OR_RETURN(rendering.memory,
+                         TakeWorkingMemory(std::max(expanded, WorkingBytes(rendered.secret)) + base_bytes));
+  BELAY_ASSIGN_OR_RETURN(rendering.content, ReadContent(std::move(rendered.secret)));
+  rendering.content.record.status = status;
+  return rendering;
+}
+
+// Adds the kinds that the CRDs in `text` define to `catalog`, one document at a time.
+absl::Status AddKinds(std::string_view text, Catalog& catalog) {
+  helm::YamlBudget all;
+  all.max_nodes = 4 * helm::kMaxRenderedNodes;
+  BELAY_RETURN_IF_ERROR(helm::MeasureManifest(text, all));
+  for (const std::string_view document : helm::SplitManifest(text)) {
+    helm::YamlBudget budget = helm::RenderedBudget();
+    BELAY_RETURN_IF_ERROR(helm::MeasureManifest(document, budget));
+    BELAY_ASSIGN_OR_RETURN(const std::vector<json> crds, helm::DocumentToJson(document));
+    for (const json& crd : crds) {
+      const GroupKind kind{Text(crd, "/spec/group"), Text(crd, "/spec/names/kind")};
+      for (const json& version : At(crd, "/spec/versions"))
+        catalog.resources[kind].versions.insert(Text(version, "/name"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+// The release that Helm would print, for the `templates` that it rendered.
+absl::StatusOr<std::string> Renderer::Assemble(std::string_view templates) const {
+  helm::YamlBudget budget = helm::RenderedBudget();
+  BELAY_RETURN_IF_ERROR(helm::MeasureManifest(templates, budget));
+  BELAY_ASSIGN_OR_RETURN(json release, StoredRelease(inputs_.chart, templates));
+  release.update({{"name", key_.name}, {"namespace", key_.ns}, {"version", 1}, {"info", json::object()}});
+  json& config = release["config"] = json::object();
+  for (const std::string& file : spec_.values()) {
+    const json values = helm::ParseSettings(file).value_or(json());
+    if (values.is_object()) config.merge_patch(values);
+  }
+  for (const v1::FileValue& value : spec_.set_file()) config[value.key()] = value.contents();
+  return DumpJson(release);
 }
 
 // Helm installs the crds/ folder before it checks the manifest, but not in a dry run. This renders with no
 // check, and returns `unknown_kind` unless those CRDs define every kind that the cluster lacks.
-absl::StatusOr<Content> RenderBeforeCrds(const Context& context, const ReleaseKey& key,
-                                         const HelmProgram& helm, const Inputs& inputs, HelmCall call,
-                                         const absl::Status& unknown_kind) {
-  Catalog catalog = *context.discovery.Get();
+absl::StatusOr<Rendering> Renderer::RenderBeforeCrds(HelmCall call, const absl::Status& unknown_kind) const {
+  Catalog catalog = *context_.discovery.Get();
   for (const auto& [kind, resource] : catalog.resources) {
     for (const std::string& version : resource.versions) {
       call.flags.push_back(
           fmt::format("--api-versions={0},{0}/{1}", ApiVersion(kind.group, version), kind.kind));
     }
   }
-  BELAY_ASSIGN_OR_RETURN(const kube::Version server, kube::ServerVersion(context.client));
+  BELAY_ASSIGN_OR_RETURN(const kube::Version server, kube::ServerVersion(context_.client));
   call.verb = {"template"};
   call.flags.insert(call.flags.end(), {"--include-crds", "--kube-version=" + server.text});
-  BELAY_ASSIGN_OR_RETURN(const std::string output, Ask(helm, call));
-  const std::string crd_text = output.substr(0, FirstTemplate(output));
-  BELAY_ASSIGN_OR_RETURN(json release,
-                         StoredRelease(helm.folder() / inputs.chart, output.substr(crd_text.size())));
-  release.update({{"name", key.name},
-                  {"namespace", key.ns},
-                  {"version", 1},
-                  {"info", json::object()},
-                  {"config", inputs.values}});
-  BELAY_ASSIGN_OR_RETURN(Content content, AsStored(key, DumpJson(release), 1, HelmStatus::kPendingInstall));
-  // The subcharts' are installed too, although no record holds them.
-  BELAY_ASSIGN_OR_RETURN(content.record.contents.crds, helm::IndexManifest(crd_text, key.ns));
+  BELAY_ASSIGN_OR_RETURN(const MemoryFile output, Ask(helm_, call));
 
-  BELAY_ASSIGN_OR_RETURN(const std::vector<json> crds, helm::DocumentToJson(crd_text));
-  for (const json& crd : crds) {
-    const GroupKind kind{Text(crd, "/spec/group"), Text(crd, "/spec/names/kind")};
-    for (const json& version : At(crd, "/spec/versions")) {
-      catalog.resources[kind].versions.insert(Text(version, "/name"));
-    }
+  helm::Rendered rendered;
+  std::vector<ManifestObject> crds;
+  {
+    BELAY_ASSIGN_OR_RETURN(const Budget::Share memory, TakeWorkingMemory(SIZE_MAX));
+    BELAY_ASSIGN_OR_RETURN(std::string text, output.Read());
+    const std::string_view crd_text = std::string_view(text).substr(0, FirstTemplate(text));
+    BELAY_RETURN_IF_ERROR(AddKinds(crd_text, catalog));
+    BELAY_ASSIGN_OR_RETURN(crds, helm::IndexManifest(crd_text, key_.ns));
+    BELAY_ASSIGN_OR_RETURN(text, Assemble(std::string_view(text).substr(crd_text.size())));
+    BELAY_ASSIGN_OR_RETURN(rendered, helm::ReadRendered(key_, std::move(text)));
   }
-  for (const ManifestObject& object : content.record.contents.objects) {
+  BELAY_ASSIGN_OR_RETURN(const bool server_side, helm_.HasServerSideApply());
+  BELAY_ASSIGN_OR_RETURN(Rendering rendering, Open(std::move(rendered), HelmStatus::kPendingInstall, 0));
+  rendering.assembled = true;
+  rendering.content.server_side = server_side;
+  Contents& contents = rendering.content.record.contents;
+  contents.crds = std::move(crds);  // The subcharts' are installed too, although no record holds them.
+  for (const ManifestObject& object : contents.objects) {
     const Resource* resource = catalog.Find(object.ref.group_kind());
     if (resource == nullptr || !resource->versions.contains(object.version)) return unknown_kind;
   }
-  BELAY_ASSIGN_OR_RETURN(content.server_side, helm.HasServerSideApply());
-  return content;
+  return rendering;
 }
 
-}  // namespace
-
-absl::StatusOr<Inputs> PrepareInputs(const Context& context, HelmProgram& helm, const v1::ApplySpec& spec) {
-  BELAY_RETURN_IF_ERROR(CheckValues(spec));
-  Inputs inputs;
-  for (const std::string& file : spec.values()) {
-    const std::string name = fmt::format("values-file-{}", inputs.flags.size() + 1);
-    BELAY_RETURN_IF_ERROR(helm.Write(name, file));
-    inputs.flags.push_back("--values=" + name);
-    // Whether the file is valid is for Helm to say.
-    const json values = helm::ParseSettings(file).value_or(json());
-    ConcealStrings(helm, values);
-    if (values.is_object()) inputs.values.merge_patch(values);
-  }
-  AddSets(helm, "--set", spec.set(), inputs);
-  AddSets(helm, "--set-string", spec.set_string(), inputs);
-  inputs.has_values = !inputs.flags.empty();
-
-  BELAY_ASSIGN_OR_RETURN(inputs.chart, FetchChart(helm, spec.chart()));
-  if (!context.in_agent()) return inputs;
-  BELAY_ASSIGN_OR_RETURN(const bool outside, SchemaRefersOutside(helm.folder() / inputs.chart));
-  if (outside) {
-    inputs.flags.emplace_back("--skip-schema-validation");
-    inputs.warnings.emplace_back(
-        "The values are not checked against the chart's values.schema.json: it refers to other files, which "
-        "the agent does not read.");
-  }
-  return inputs;
+absl::StatusOr<std::string> Renderer::AddPresentValues(const Revision& base) const {
+  BELAY_ASSIGN_OR_RETURN(const helm::Secret copy, context_.inventory.ReadCopy(key_, base.body_id));
+  BELAY_ASSIGN_OR_RETURN(const Budget::Share memory, TakeWorkingMemory(WorkingBytes(copy)));
+  BELAY_ASSIGN_OR_RETURN(const std::string values,
+                         spec_.reuse_values() ? helm::ComputedValues(copy) : helm::SuppliedValues(copy));
+  return helm_.Add("present-values", values == "null" ? "{}" : values);
 }
 
-absl::StatusOr<Content> Render(const Context& context, const Caller& caller, const ReleaseKey& key,
-                               const HelmProgram& helm, const Inputs& inputs, const Revision* base,
-                               bool stuck, v1::Plan& plan) {
-  HelmCall call{.flags = inputs.flags, .operands = {key.name, inputs.chart}, .client = &caller.client};
-  call.flags.push_back("--namespace=" + key.ns);
-  if (base != nullptr && stuck && !inputs.has_values) {
-    BELAY_ASSIGN_OR_RETURN(const Content present, ReadContent(context, *base));
-    BELAY_RETURN_IF_ERROR(helm.Write("present-values", present.values));
-    call.flags.emplace_back("--values=present-values");
+absl::StatusOr<Rendering> Renderer::Render(const Revision* base, bool stuck) const {
+  HelmCall call{.operands = {key_.name, inputs_.chart}, .client = &caller_.client};
+  if (base != nullptr && stuck && !Contains(inputs_.upgrade_flags, "--reset-values")) {
+    BELAY_ASSIGN_OR_RETURN(const std::string path, AddPresentValues(*base));
+    call.flags.push_back("--values=" + path);
   }
+  Append(call.flags, inputs_.flags);
+  call.flags.push_back("--namespace=" + key_.ns);
 
   HelmCall dry_run = call;
   const bool upgrade = base != nullptr && !stuck;
   dry_run.verb = {upgrade ? "upgrade" : "install"};
-  dry_run.flags.insert(dry_run.flags.end(), {"--dry-run=server", "--output=json"});
-  if (upgrade && inputs.has_values) dry_run.flags.emplace_back("--reset-values");
-  absl::StatusOr<std::string> output = Ask(helm, dry_run);
-  if (base == nullptr && Mentions(output.status(), {"no matches for kind"})) {
-    plan.add_warnings(
-        "The chart uses kinds that its crds/ folder defines, so it was rendered without the cluster's "
-        "checks.");
-    return RenderBeforeCrds(context, key, helm, inputs, call, output.status());
-  }
+  Append(dry_run.flags, {"--dry-run=server", "--output=json"});
+  if (upgrade) Append(dry_run.flags, inputs_.upgrade_flags);
+  const absl::StatusOr<MemoryFile> output = Ask(helm_, dry_run);
+  if (base == nullptr && Mentions(output.status(), {"no matches for kind"}))
+    return RenderBeforeCrds(call, output.status());
   BELAY_RETURN_IF_ERROR(output.status());
-
-  const int revision =
-      upgrade ? static_cast<int>(Number(json::parse(*output, nullptr, false), "/version")) : 1;
-  return AsStored(key, *std::move(output), revision,
-                  base == nullptr ? HelmStatus::kPendingInstall : HelmStatus::kPendingUpgrade);
+  BELAY_ASSIGN_OR_RETURN(helm::Rendered rendered, Measure(key_, *output));
+  return Open(std::move(rendered),
+              base == nullptr ? HelmStatus::kPendingInstall : HelmStatus::kPendingUpgrade,
+              WorkingBytes(context_, base));
 }
 
 }  // namespace belay::operations

@@ -38,7 +38,11 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     const core::RollbackTarget target = core::ChooseRollback(release, spec_.revision(), missing);
     if (target.revision == nullptr)
       return Refuse(plan_, Refusal(v1::REASON_NO_GOOD_REVISION, target.refusal));
+    BELAY_ASSIGN_OR_RETURN(
+        const Budget::Share memory,
+        TakeWorkingMemory(WorkingBytes(context_, target.revision) + WorkingBytes(context_, newest)));
     BELAY_ASSIGN_OR_RETURN(target_, ReadContent(context_, *target.revision));
+    Pin(plan_, fmt::format("{} {}", target_.record.digest, spec_.force_conflicts()));
     if (!target_.record.target_ns.empty()) {
       return Refuse(plan_, Refusal(v1::REASON_ENGINE_DISAGREES,
                                    "the objects of revision {} are in namespace {}, apart from its record, "
@@ -64,7 +68,7 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     const auto plan_again = std::bind_front(&Rollback::PlanRevision, this);
     if (mending_)
       BELAY_RETURN_IF_ERROR(Mend(context_, caller_, key_, *mending_, execution, plan_, plan_again));
-    for (std::string& value : SecretValues(target_.objects)) helm_->Conceal(std::move(value));
+    ConcealSecrets(target_.objects, helm_->redactor());
     if (restored_) {
       execution.Say("writing the record " + restored_->name);
       const kube::Target record = runtime::RecordTarget(key_, number());
@@ -105,8 +109,8 @@ class Rollback final : public ReleaseAction<v1::RollbackSpec> {
     restored.digest = target_.record.digest;
     const Revision base = release.Newest() != nullptr ? *release.Newest() : *found;
     snapshot.release = std::make_shared<const Release>(std::move(release));
-    BELAY_ASSIGN_OR_RETURN(
-        convergence_, Preflight(context_, caller_, snapshot, &base, target_, spec_.force_conflicts(), plan));
+    BELAY_ASSIGN_OR_RETURN(convergence_, Preflight(context_, caller_, snapshot, &base, target_,
+                                                   {.fields = spec_.force_conflicts()}, plan));
     AddSteps(convergence_, fmt::format("deploy revision {} again", number()),
              DescribeHooks(target_.record, "rollback"), plan);
     // Nobody has asked for more than the missing objects.

@@ -8,8 +8,8 @@
 namespace belay::operations {
 namespace {
 
-// Helm's own limit for one file of a chart.
-constexpr std::size_t kMaxSchemaBytes = std::size_t{5} << 20;
+// The parser keeps a few words for each level.
+constexpr int kMaxSchemaDepth = 10'000;
 
 class Scanner {
  public:
@@ -17,8 +17,8 @@ class Scanner {
 
   absl::Status Schema(std::string_view text) {
     if (text.empty()) return absl::OkStatus();
-    if (text.size() > kMaxSchemaBytes)
-      return InvalidArgument("a values.schema.json is larger than {} MiB", kMaxSchemaBytes >> 20);
+    BELAY_RETURN_IF_ERROR(
+        WithContext(CheckJsonShape(text, kMaxSchemaDepth), "a values.schema.json of the chart"));
     // The callback sees every member, also one that a later duplicate replaces.
     std::string key;
     const auto visit = [&](int /*depth*/, json::parse_event_t event, const json& parsed) {

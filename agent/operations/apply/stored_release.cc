@@ -5,6 +5,7 @@
 
 #include "agent/base/status.h"
 #include "agent/helm/manifest.h"
+#include "agent/helm/rendered.h"
 #include "agent/kube/object.h"
 #include "agent/operations/apply/chart_files.h"
 
@@ -21,10 +22,11 @@ class StoredChart {
  public:
   explicit StoredChart(std::string_view rendered) : rendered_(rendered) {}
 
-  void Add(const ChartFile& file) {
+  absl::Status Add(const ChartFile& file) {
     const std::string& path = file.path;
     const auto encoded = [&] { return absl::Base64Escape({file.bytes.data(), file.bytes.size()}); };
-    if (path.find(".tgz/") != std::string::npos) return;
+    if (path.find(".tgz/") != std::string::npos) return absl::OkStatus();
+    BELAY_RETURN_IF_ERROR(Charge(file));
     if (path == "values.yaml" || path.starts_with("charts/")) {
       AddValues(path, file.bytes);
     } else if (path == "Chart.yaml" || path == "Chart.lock") {
@@ -35,6 +37,7 @@ class StoredChart {
       chart_[path.starts_with("templates/") ? "templates" : "files"].push_back(
           {{"name", path}, {"data", encoded()}});
     }
+    return absl::OkStatus();
   }
 
   json Finish() && {
@@ -43,6 +46,19 @@ class StoredChart {
   }
 
  private:
+  absl::Status Charge(const ChartFile& file) {
+    const std::string& path = file.path;
+    if (path == "values.yaml" || path.ends_with("/values.yaml") || path == "Chart.yaml" ||
+        path == "Chart.lock")
+      BELAY_RETURN_IF_ERROR(
+          WithContext(helm::MeasureYaml(file.bytes, parsed_), "the chart's defaults are too large"));
+    constexpr std::size_t kEntryBytes = 256;
+    if (!path.starts_with("charts/")) copied_ += kEntryBytes + path.size() + file.bytes.size();
+    if (copied_ <= helm::kMaxRenderedTextBytes) return absl::OkStatus();
+    return InvalidArgument("Helm's record would hold more than {} MiB of the chart's files",
+                           helm::kMaxRenderedTextBytes >> 20);
+  }
+
   void AddValues(const std::string& path, std::string_view text) {
     // charts/NAME/charts/NAME/values.yaml, to any depth.
     const std::vector<std::string> parts = absl::StrSplit(path, '/');
@@ -59,6 +75,8 @@ class StoredChart {
   }
 
   const std::string_view rendered_;
+  helm::YamlBudget parsed_ = helm::RenderedBudget();
+  std::size_t copied_ = 0;
   json chart_ = json::object();
   std::multimap<std::size_t, json, std::greater<>> values_;  // Deepest first, since a parent's win.
 };
@@ -67,10 +85,7 @@ class StoredChart {
 
 absl::StatusOr<json> StoredRelease(const std::filesystem::path& path, std::string_view rendered) {
   StoredChart chart(rendered);
-  BELAY_RETURN_IF_ERROR(ForEachChartFile(path, [&](const ChartFile& file) {
-    chart.Add(file);
-    return absl::OkStatus();
-  }));
+  BELAY_RETURN_IF_ERROR(ForEachChartFile(path, [&](const ChartFile& file) { return chart.Add(file); }));
   std::string manifest;
   json hooks = json::array();
   for (const std::string_view document : helm::SplitManifest(rendered)) {

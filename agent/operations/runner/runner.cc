@@ -22,20 +22,55 @@ constexpr std::ptrdiff_t kMaxOpenPerRelease = 8;
 constexpr int kKeptPerRelease = 20;
 constexpr int kKept = 2000;
 constexpr std::size_t kMaxKeyBytes = 128;
+constexpr std::size_t kMaxJournaledRequestBytes = std::size_t{64} << 10;
 
-// What the caller saw of other processes differs from one try to the next, and is no part of its wish.
-std::string RequestDigest(v1::PlanRequest request) {
-  if (request.has_apply()) request.mutable_apply()->clear_writer();
-  if (request.has_rollback()) request.mutable_rollback()->clear_writer();
-  if (request.has_recover()) request.mutable_recover()->clear_writer();
-  std::string bytes;
+class HashingStream final : public google::protobuf::io::CopyingOutputStream {
+ public:
+  bool Write(const void* bytes, int size) override {
+    hash.Update({static_cast<const char*>(bytes), static_cast<std::size_t>(size)});
+    return true;
+  }
+
+  Sha256 hash;
+};
+
+std::string DigestOfMessage(const v1::PlanRequest& request) {
+  HashingStream sink;
   {
-    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CopyingOutputStreamAdaptor stream(&sink);
     google::protobuf::io::CodedOutputStream coded(&stream);
     coded.SetSerializationDeterministic(true);
     request.SerializeToCodedStream(&coded);
   }
-  return Sha256Hex(bytes);
+  return sink.hash.FinishHex();
+}
+
+// What the caller saw of other processes differs from one try to the next, and is no part of its wish.
+// `request` may be too large to copy, and is left as it was.
+std::string RequestDigest(v1::PlanRequest& request) {
+  const auto without_writer = [&](auto& spec) {
+    std::unique_ptr<v1::WriterEvidence> writer(spec.release_writer());
+    std::string digest = DigestOfMessage(request);
+    spec.set_allocated_writer(writer.release());
+    return digest;
+  };
+  if (request.has_rollback()) return without_writer(*request.mutable_rollback());
+  if (request.has_recover()) return without_writer(*request.mutable_recover());
+  if (!request.has_apply()) return DigestOfMessage(request);
+  v1::ApplySpec& spec = *request.mutable_apply();
+  const bool omits_lookups = spec.digest_omits_lookups();
+  spec.clear_digest_omits_lookups();
+  std::string digest = without_writer(spec);
+  spec.set_digest_omits_lookups(omits_lookups);
+  return digest;
+}
+
+// What a delete is allowed to do if it meets an obstacle, which its plan cannot show beforehand.
+void PinAllowances(const v1::PlanRequest& request, v1::Plan& plan) {
+  const v1::DeleteSpec& spec = request.teardown();
+  if (spec.skip_unrunnable_hooks()) Pin(plan, "skip unrunnable hooks");
+  if (spec.abandon_blocked()) Pin(plan, "abandon blocked");
+  if (spec.purge()) Pin(plan, "purge");
 }
 
 // What may be journaled of a request.
@@ -123,9 +158,10 @@ absl::Status Runner::Load() {
 }
 
 // A yes is for one install, whatever the action.
-absl::StatusOr<v1::Plan> Runner::PlanOf(Action& action, const ReleaseKey& key) const {
+absl::StatusOr<v1::Plan> Runner::PlanOf(Action& action, const v1::PlanRequest& request) const {
   BELAY_ASSIGN_OR_RETURN(v1::Plan plan, action.Plan());
-  Pin(plan, core::CurrentInstall(*context_.inventory.Known(key)));
+  PinAllowances(request, plan);
+  Pin(plan, core::CurrentInstall(*context_.inventory.Known({request.namespace_(), request.name()})));
   plan.set_digest(DigestOf(plan));
   return plan;
 }
@@ -135,7 +171,7 @@ absl::StatusOr<v1::Plan> Runner::Plan(const Caller& caller, const v1::PlanReques
   if (!planners_.try_acquire_for(std::chrono::minutes(1)))
     return ResourceExhausted("too many plans at once: at most 4 run, and others wait a minute");
   const absl::Cleanup release = [this] { planners_.release(); };
-  return PlanOf(*action, {request.namespace_(), request.name()});
+  return PlanOf(*action, request);
 }
 
 absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, v1::PlanRequest request,
@@ -146,6 +182,9 @@ absl::StatusOr<std::shared_ptr<Operation>> Runner::Submit(const Caller& caller, 
   const ReleaseKey key{request.namespace_(), request.name()};
   Ticket ticket{WithoutPayload(request), RequestDigest(request), options.idempotency_key(), caller.identity,
                 caller.automatic};
+  if (ticket.request.ByteSizeLong() > kMaxJournaledRequestBytes)
+    return InvalidArgument("the reason and the objects of a request take more than {} KiB",
+                           kMaxJournaledRequestBytes >> 10);
 
   v1::Operation state;
   state.set_id(RandomHex(8));
@@ -259,10 +298,10 @@ absl::Status Runner::PerformSequel(const Job& job) {
 }
 
 absl::Status Runner::CarryOut(Action& action, Operation& operation, const std::string& plan_digest) {
-  BELAY_ASSIGN_OR_RETURN(const v1::Plan plan, PlanOf(action, operation.key()));
+  BELAY_ASSIGN_OR_RETURN(const v1::Plan plan, PlanOf(action, operation.ticket().request));
   if (!plan_digest.empty() && plan_digest != plan.digest()) {
     return Refusal(v1::REASON_PLAN_CHANGED,
-                   "the release has changed since the plan was made, so nothing was done");
+                   "the release or the request has changed since the plan was made, so nothing was done");
   }
   if (operation.stop().stop_requested()) return absl::CancelledError("cancelled before it started");
   BELAY_RETURN_IF_ERROR(operation.Start(plan));

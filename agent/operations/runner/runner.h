@@ -46,7 +46,7 @@ class Runner {
     bool sequel = false;
   };
 
-  absl::StatusOr<v1::Plan> PlanOf(Action& action, const ReleaseKey& key) const;
+  absl::StatusOr<v1::Plan> PlanOf(Action& action, const v1::PlanRequest& request) const;
   // Returns `operation`, or the earlier one that has its idempotency key.
   absl::StatusOr<std::shared_ptr<Operation>> List(const std::shared_ptr<Operation>& operation);
   void Enqueue(Job job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -1,10 +1,13 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include <fstream>
+
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/core/revise.h"
 #include "agent/operations/apply/changes.h"
+#include "agent/operations/apply/chart_files.h"
 #include "agent/operations/apply/helm_program.h"
 
 namespace belay::operations {
@@ -63,9 +66,14 @@ class Charts : public testing::Test {
     ASSERT_EQ(belay::Run({.argv = arguments, .cwd = helm_.folder()}).value().exit_code, 0);
   }
 
-  absl::StatusOr<bool> Scan(const std::string& schema) {
-    BELAY_RETURN_IF_ERROR(helm_.Write("plain/values.schema.json", schema));
-    return SchemaRefersOutside(helm_.folder() / "plain");
+  void Write(const std::string& path, const std::string& bytes) {
+    std::filesystem::create_directories((helm_.folder() / path).parent_path());
+    std::ofstream(helm_.folder() / path) << bytes;
+  }
+
+  static absl::StatusOr<bool> Scan(const std::string& schema) {
+    BELAY_ASSIGN_OR_RETURN(const MemoryFile archive, PackChart({{"values.schema.json", schema}}));
+    return SchemaRefersOutside(archive.path());
   }
 
   // No such program exists, so a test fails if its input gets as far as Helm.
@@ -81,6 +89,34 @@ TEST_F(Charts, UploadedPathsStayInsideTheChart) {
     EXPECT_THAT(Message(FetchChart(helm_, chart).status()), HasSubstr("not a path within the chart")) << path;
   }
   EXPECT_TRUE(std::filesystem::is_empty(helm_.folder()));
+}
+
+TEST_F(Charts, AFolderIsPackedInHelmsOrderWithoutWhatItIgnores) {
+  const std::string long_name = "files/" + std::string(200, 'a');
+  v1::Chart chart;
+  auto& files = *chart.mutable_folder()->mutable_files();
+  for (const char* path :
+       {"Chart.yaml", "a-b", "a/b", "docs/x", "notes.md", "templates/.swap", long_name.c_str()})
+    files[path] = path;
+  files[".helmignore"] = "docs/\r\n*.md\r\n.helmignore";
+  std::vector<std::string> packed;
+  const auto note = [&](const ChartFile& file) {
+    if (file.bytes.empty()) return absl::OkStatus();
+    EXPECT_EQ(file.path, file.bytes);
+    packed.push_back(file.path);
+    return absl::OkStatus();
+  };
+  ASSERT_TRUE(ForEachChartFile(FetchChart(helm_, chart).value(), note).ok());
+  EXPECT_THAT(packed, testing::ElementsAre("Chart.yaml", "a/b", "a-b", long_name));
+}
+
+TEST(Redactor, HidesQuotedValuesAndTextsThatWereCutShort) {
+  const std::string key(100, 'k');
+  Redactor redactor;
+  redactor.ConcealQuoted("port");
+  redactor.Conceal(key);
+  EXPECT_EQ(redactor.Redact("port 'port' \"ports\""), "port (redacted) \"ports\"");
+  EXPECT_EQ(redactor.Redact("bad: " + key.substr(0, 50)), "bad: (redacted)");
 }
 
 TEST_F(Charts, BadSourcesNeverReachHelm) {
@@ -116,8 +152,8 @@ TEST_F(Charts, SchemasAreFoundInNestedArchivesWithLongNames) {
   const std::string sub = std::string(90, 'a') + "/" + std::string(20, 'b');
   for (const char* format : {"--format=gnu", "--format=pax", "--format=ustar"}) {
     for (const bool outside : {false, true}) {
-      ASSERT_TRUE(helm_.Write(sub + "/values.schema.json", outside ? R"({"$ref": "/a"})" : "{}").ok());
-      ASSERT_TRUE(helm_.Write("top/charts/sub.tgz", "").ok());
+      Write(sub + "/values.schema.json", outside ? R"({"$ref": "/a"})" : "{}");
+      Write("top/charts/sub.tgz", "");
       Tar({format, "-czf", "top/charts/sub.tgz", sub});
       Tar({format, "-czf", "top.tgz", "top"});
       EXPECT_EQ(SchemaRefersOutside(helm_.folder() / "top.tgz").value(), outside) << format;
@@ -136,7 +172,7 @@ TEST_F(Charts, AnOversizedUploadIsRefusedByItsLimit) {
 
 TEST_F(Charts, AnArchiveBombIsRefusedByItsLimit) {
   const auto refusal = [&] { return Message(SchemaRefersOutside(helm_.folder() / "top.tgz").status()); };
-  ASSERT_TRUE(helm_.Write("top/charts/sub.tgz", "").ok());
+  Write("top/charts/sub.tgz", "");
   for (int depth = 0; depth < 12; ++depth) {
     Tar({"-czf", "top.tgz", "top"});
     std::filesystem::copy_file(helm_.folder() / "top.tgz", helm_.folder() / "top/charts/sub.tgz",
@@ -156,7 +192,7 @@ TEST_F(Charts, ASchemaIsReadToItsEndUpToItsLimit) {
 }
 
 TEST_F(Charts, AnArchiveWithALinkIsRefused) {
-  ASSERT_TRUE(helm_.Write("top/Chart.yaml", "").ok());
+  Write("top/Chart.yaml", "");
   std::filesystem::create_symlink("Chart.yaml", helm_.folder() / "top/link");
   Tar({"-czf", "top.tgz", "top"});
   EXPECT_THAT(Message(SchemaRefersOutside(helm_.folder() / "top.tgz").status()), HasSubstr("a link"));

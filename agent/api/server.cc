@@ -1,15 +1,16 @@
 #include "agent/api/server.h"
 
 #include <grpc/grpc_security.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <spdlog/spdlog.h>
 
 #include "adapters/adapters.h"
 #include "agent/api/core.h"
 #include "agent/api/endpoint.h"
+#include "agent/api/gate.h"
+#include "agent/api/open_services.h"
 #include "agent/api/service.h"
+#include "agent/base/files.h"
 #include "agent/base/status.h"
 
 namespace belay::api {
@@ -73,7 +74,10 @@ class RenewableCredentials final : public grpc::ServerCredentials {
 namespace {
 
 constexpr int kMaxThreads = 256;
-constexpr std::size_t kMaxBufferBytes = std::size_t{256} << 20;
+constexpr int kMaxCallsPerConnection = 256;
+// The last resort, when several users send large requests at once: past it, gRPC ends calls.
+// It counts spare room in its buffers too, so one message of 30 MiB can take 44.
+constexpr std::size_t kMaxBufferBytes = std::size_t{60} << 20;
 
 const kube::Target kClientCa{"", "v1", "configmaps", "kube-system", "extension-apiserver-authentication"};
 std::string ClientCaOf(const json& config_map) { return Text(config_map, "/data/client-ca-file"); }
@@ -142,22 +146,27 @@ absl::Status Server::Listen(const std::string& listen, http::KeyPair key_pair, o
     spdlog::warn("the API will accept tokens alone: {}", Message(authentication.status()));
   credentials_ = std::make_shared<RenewableCredentials>(std::move(key_pair),
                                                         ClientCaOf(authentication.value_or(nullptr)));
-  service_ =
-      MakeService(context, runner, std::bind_front(Authenticate, std::cref(context), std::ref(logins)));
+  service_ = std::make_shared<Gate>(context, runner,
+                                    std::bind_front(Authenticate, std::cref(context), std::ref(logins)));
+  open_services_ = MakeOpenServices();
+  TempDir::RemoveAbandoned();
 
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.AddListeningPort(listen.starts_with(':') ? "[::]" + listen : listen, credentials_, &port_)
       .RegisterService(service_.get())
+      .RegisterService(open_services_.get())
       .SetMaxReceiveMessageSize(kMaxMessageBytes)
+      // ReadMessage inflates, within its limit.
+      .AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0)
+      // Probing widens what a client may send before anyone reads it, from 64 KiB to many MiB for each call.
+      .AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0)
+      .AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection)
       .SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads).Resize(kMaxBufferBytes))
       .SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1)
       .AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, 32 << 10)  // A token with many groups passes 8 KiB.
       .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   server_ = builder.BuildAndStart();
   if (server_ == nullptr) return absl::UnavailableError("cannot listen on " + listen);
-  server_->GetHealthCheckService()->SetServingStatus("belay.v1.BelayService", true);
 
   if (!authentication.ok()) return absl::OkStatus();
   const auto see = [this](const json* item) { credentials_->SetClientCa(item ? ClientCaOf(*item) : ""); };

@@ -30,6 +30,7 @@ class Server {
   int port_ = 0;
   std::shared_ptr<RenewableCredentials> credentials_;
   std::shared_ptr<grpc::Service> service_;
+  std::shared_ptr<grpc::Service> open_services_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<kube::Watcher> client_ca_watcher_;
 };

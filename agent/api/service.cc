@@ -69,6 +69,8 @@ class Service final : public v1::BelayService::Service {
   BELAY_UNARY(GetRelease) { return Read(*call, api::GetRelease, *request, response); }
   BELAY_UNARY(GetHistory) { return Read(*call, api::GetHistory, *request, response); }
   BELAY_UNARY(DiffRevisions) { return Read(*call, operations::DiffRevisions, *request, response); }
+  BELAY_UNARY(GetValues) { return Read(*call, operations::GetValues, *request, response); }
+  BELAY_UNARY(GetManifest) { return Read(*call, operations::GetManifest, *request, response); }
 
   BELAY_UNARY(GetCoverage) { return Read(*call, api::GetCoverage, *request, response); }
 
@@ -174,6 +176,8 @@ class Service final : public v1::BelayService::Service {
       BELAY_ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create());
       std::fstream file(scratch.path() / "export",
                         std::ios::in | std::ios::out | std::ios::trunc | std::ios::binary);
+      // An export is not encrypted, so it must not outlast a crash.
+      unlink((scratch.path() / "export").c_str());
       std::size_t size = 0;
       for (v1::ImportJournalRequest piece; reader->Read(&piece);) {
         size += piece.chunk().size();
@@ -215,11 +219,7 @@ class Service final : public v1::BelayService::Service {
   // Every call comes through here, so none runs without a caller.
   grpc::Status Serve(ServerContext& call, const std::function<absl::Status(const Caller&)>& handle) {
     const absl::StatusOr<Caller> caller = authenticate_(call);
-    const absl::Status status = caller.ok() ? handle(*caller) : caller.status();
-    if (status.ok()) return grpc::Status::OK;
-    const v1::Reason reason = operations::ReasonOf(status);
-    if (reason != v1::REASON_UNSPECIFIED) call.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(reason));
-    return {static_cast<grpc::StatusCode>(status.raw_code()), Message(status).substr(0, kMaxStatusBytes)};
+    return ToGrpc(caller.ok() ? handle(*caller) : caller.status(), call);
   }
 
   template <typename Response>
@@ -236,7 +236,8 @@ class Service final : public v1::BelayService::Service {
       v1::PlanRequest wish;
       wish.set_namespace_(request.namespace_());
       wish.set_name(request.name());
-      *(wish.*action)() = request.spec();
+      // A chart is too large to copy, and the request is this call's own.
+      (wish.*action)()->Swap(const_cast<Request&>(request).mutable_spec());
       BELAY_ASSIGN_OR_RETURN(const auto operation,
                              runner_.Submit(caller, std::move(wish), request.options()));
       return Follow(call, *operation, writer);
@@ -267,6 +268,13 @@ class Service final : public v1::BelayService::Service {
 };
 
 }  // namespace
+
+grpc::Status ToGrpc(const absl::Status& status, ServerContext& call) {
+  if (status.ok()) return grpc::Status::OK;
+  const v1::Reason reason = operations::ReasonOf(status);
+  if (reason != v1::REASON_UNSPECIFIED) call.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(reason));
+  return {static_cast<grpc::StatusCode>(status.raw_code()), Message(status).substr(0, kMaxStatusBytes)};
+}
 
 std::shared_ptr<grpc::Service> MakeService(Context& context, operations::Runner& runner,
                                            Authenticator authenticate) {

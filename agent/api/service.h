@@ -6,6 +6,7 @@
 namespace grpc {
 class ServerContext;
 class Service;
+class Status;
 }  // namespace grpc
 
 namespace belay::api {
@@ -22,6 +23,9 @@ absl::StatusOr<operations::Caller> Authenticate(const operations::Context& conte
 // As in GetCallerResponse.rights, for requests by `client`.
 inline constexpr int kRightsToChange = 3;
 absl::StatusOr<std::vector<std::string>> RightsToChange(const kube::Client& client, const std::string& ns);
+
+// Also gives `call` the trailer that names the reason.
+grpc::Status ToGrpc(const absl::Status& status, grpc::ServerContext& call);
 
 std::shared_ptr<grpc::Service> MakeService(operations::Context& context, operations::Runner& runner,
                                            Authenticator authenticate);

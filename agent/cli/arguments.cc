@@ -4,7 +4,9 @@
 
 #include "adapters/adapters.h"
 #include "agent/base/status.h"
+#include "agent/cli/chart.h"
 #include "agent/cli/commands.h"
+#include "agent/cli/get.h"
 #include "agent/cli/terminal.h"
 
 namespace belay::cli {
@@ -42,6 +44,8 @@ void AddGlobalFlags(Subcommand root, GlobalOptions& global) {
   root.Repeatable("--as-group", global.as_groups, "GROUP", "And as a member of this group").Needs(as);
   root.Text("--helm", global.helm, "PATH", "Helm 3 or 4, for the agent or for work without one")
       .FromEnvironment("BELAY_HELM");
+  root.Number("--helm-memory", global.helm_memory_mib, 32, "The MiB that all running Helms may use together")
+      .ShowDefault(std::to_string(global.helm_memory_mib));
 }
 
 class Grammar {
@@ -59,7 +63,7 @@ class Grammar {
     top.Switch("--version", version_, "Print the version and the commit");
     AddGlobalFlags(top, options_.global);
     for (const auto add :
-         {AddReading, AddChanges, AddOperations, AddJournal, adapters::AddCommands, AddAgent})
+         {AddReading, AddGet, AddChanges, AddOperations, AddJournal, adapters::AddCommands, AddAgent})
       add(top, options_);
     top.Add("completion", PrintCompletionScript, "Print a shell's completion script")
         .Choice("SHELL", options_.shell, "bash|zsh|fish", "The shell")
@@ -109,8 +113,15 @@ class Grammar {
       throw CLI::ValidationError("-A", "one release is in one namespace; name it with -n");
     }
     const ChangeOptions& change = options_.change;
-    if (std::ranges::count(change.values_files, "-") + (change.chart.password_stdin ? 1 : 0) > 1) {
-      throw CLI::ValidationError("standard input can be read only once, by -f - or by --password-stdin");
+    auto readers = std::ranges::count(change.values_files, "-") + (change.chart.password_stdin ? 1 : 0);
+    for (const std::string& flag : change.set_file) {
+      const absl::StatusOr<std::vector<FileAssignment>> assignments = ParseSetFile(flag);
+      if (!assignments.ok()) throw CLI::ValidationError(Message(assignments.status()));
+      for (const FileAssignment& each : *assignments) readers += std::ranges::count(each.files, "-");
+    }
+    if (readers > 1) {
+      throw CLI::ValidationError(
+          "standard input can be read only once, by -f -, --set-file KEY=- or --password-stdin");
     }
   }
 

@@ -7,6 +7,7 @@
 #include "agent/cli/commands.h"
 #include "agent/cli/connection.h"
 #include "agent/cli/render.h"
+#include "agent/cli/reviewed_plan.h"
 #include "agent/cli/terminal.h"
 #include "agent/operations/action.h"
 #include "agent/operations/context.h"
@@ -45,6 +46,16 @@ void ShowRefusal(const v1::Plan& plan) {
             Indented(text, "  ").substr(1));
 }
 
+Outcome CarryOut(Connection& connection, const v1::PlanRequest& request, const std::string& plan_digest,
+                 const Options& options) {
+  const std::string& key = options.change.idempotency_key;
+  v1::OperationOptions terms;
+  terms.set_idempotency_key(key.empty() ? RandomHex(16) : key);
+  terms.set_plan_digest(plan_digest);
+  const Stream start = [&](const auto& read) { return connection.Start(request, terms, read); };
+  return Follow(connection, start, options);
+}
+
 Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& options) {
   const ChangeOptions& flags = options.change;
   const Output output = TextOutput(options);
@@ -74,6 +85,16 @@ Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& 
     request.mutable_rollback()->set_allow_app_version_change(true);
     BELAY_ASSIGN_OR_RETURN(plan, ShowPlan(connection, request, output));
   }
+  if (flags.dry_run) output.Write(RenderDigest(plan));
+  // A repeat under the user's key finds another plan, and only the server knows whether it is a repeat.
+  const absl::Status expected = CheckExpectedPlan(plan, flags);
+  const bool may_repeat = !expected.ok() && !flags.dry_run && !flags.idempotency_key.empty();
+  if (may_repeat) return CarryOut(connection, request, flags.expect_plan, options);
+  if (!expected.ok()) {
+    if (plan.has_refusal()) Warn(plan.refusal().message());
+    plan.clear_refusal();
+    operations::Refuse(plan, expected);
+  }
   if (plan.has_refusal()) ShowRefusal(plan);
   if (!plan.has_refusal() && plan.steps().empty()) output.Write("There is nothing to do.\n");
   if (flags.dry_run || plan.steps().empty()) {
@@ -84,12 +105,9 @@ Outcome Change(const std::string& kind, v1::PlanRequest request, const Options& 
   output.Write("\n");
   if (!flags.yes && !Ask("Go ahead?", interrupt)) return Exit::kRefused;
 
-  v1::OperationOptions terms;
-  terms.set_idempotency_key(flags.idempotency_key.empty() ? RandomHex(16) : flags.idempotency_key);
   // A repeat under the user's key must be the same request, although its plan differs by then.
-  if (flags.idempotency_key.empty()) terms.set_plan_digest(plan.digest());
-  const Stream start = [&](const auto& read) { return connection.Start(request, terms, read); };
-  return Follow(connection, start, options);
+  return CarryOut(connection, request, flags.idempotency_key.empty() ? plan.digest() : flags.expect_plan,
+                  options);
 }
 
 Outcome Apply(const Options& options) {
@@ -101,6 +119,12 @@ Outcome Apply(const Options& options) {
   for (std::string& file : values) spec.add_values(std::move(file));
   spec.mutable_set()->Add(flags.set.begin(), flags.set.end());
   spec.mutable_set_string()->Add(flags.set_string.begin(), flags.set_string.end());
+  spec.mutable_set_json()->Add(flags.set_json.begin(), flags.set_json.end());
+  for (const std::string& flag : flags.set_file) BELAY_RETURN_IF_ERROR(LoadSetFile(flag, spec));
+  spec.set_reuse_values(flags.reuse_values);
+  spec.set_reset_then_reuse_values(flags.reset_then_reuse_values);
+  spec.set_take_ownership(flags.take_ownership);
+  spec.set_digest_omits_lookups(!flags.dry_run && flags.expect_plan.empty());
   spec.set_create_namespace(flags.create_namespace);
   spec.set_wait(flags.wait);
   spec.mutable_timeout()->set_seconds(flags.timeout.count());
@@ -194,6 +218,7 @@ void AddChanges(Subcommand root, Options& options) {
     const Subcommand command = parent.Add(name, action, help);
     command.Release(options).Required();
     AddConfirmation(command, options);
+    AddExpectPlan(command, options);
     command
         .Text("--idempotency-key", change.idempotency_key, "KEY",
               "A repeat with this key follows the first operation")
@@ -215,6 +240,14 @@ void AddChanges(Subcommand root, Options& options) {
   apply.Repeatable("-f,--values", change.values_files, "FILE", "A values file; - is standard input").Short();
   apply.Repeatable("--set", change.set, "KEY=VALUE", "As in Helm").Utf8();
   apply.Repeatable("--set-string", change.set_string, "KEY=VALUE", "As in Helm").Utf8();
+  apply.Repeatable("--set-json", change.set_json, "KEY=JSON", "As in Helm").Utf8();
+  apply.Repeatable("--set-file", change.set_file, "KEY=FILE", "As in Helm; - is standard input").Utf8();
+  apply.Switch("--reuse-values", change.reuse_values,
+               "Start from the release's values and its old chart's defaults");
+  apply.Switch("--reset-then-reuse-values", change.reset_then_reuse_values,
+               "Start from the release's values and the new chart's defaults");
+  apply.Switch("--take-ownership", change.take_ownership,
+               "Adopt objects that exist and are not the release's");
   apply
       .Text("--version", chart.version, "VERSION",
             "The chart's version or a range; the default is the newest")

@@ -5,13 +5,13 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
-#include <fnmatch.h>
 
 #include "agent/base/files.h"
 #include "agent/base/json.h"
 #include "agent/base/status.h"
 #include "agent/base/subprocess.h"
 #include "agent/base/text.h"
+#include "agent/helm/ignore.h"
 #include "agent/helm/manifest.h"
 
 namespace belay::cli {
@@ -37,39 +37,6 @@ absl::StatusOr<std::string> ReadStandardInput(std::size_t max_bytes) {
   return bytes;
 }
 
-struct IgnoreRule {
-  std::string glob;
-  bool whole_path = false;
-  bool folders_only = false;
-  bool negated = false;
-};
-
-absl::StatusOr<std::vector<IgnoreRule>> ReadIgnoreRules(const fs::path& file) {
-  BELAY_ASSIGN_OR_RETURN(const std::string text, ReadConfig(file));
-  std::vector<IgnoreRule> rules = {{.glob = "templates/.?*", .whole_path = true}, {.glob = ".git"}};
-  for (absl::string_view line : absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
-    line = absl::StripAsciiWhitespace(line);
-    if (line.empty() || line[0] == '#') continue;
-    if (absl::StrContains(line, "**")) return InvalidArgument(".helmignore: Helm does not support **");
-    IgnoreRule& rule = rules.emplace_back();
-    rule.negated = absl::ConsumePrefix(&line, "!");
-    rule.folders_only = absl::ConsumeSuffix(&line, "/");
-    rule.whole_path = absl::StrContains(line, '/');
-    rule.glob = std::string(absl::StripPrefix(line, "/"));
-  }
-  return rules;
-}
-
-// Unlike in Git, a negated rule takes nothing back: it ignores all that it does not match.
-bool IsIgnored(const std::vector<IgnoreRule>& rules, const fs::path& path, bool folder) {
-  return std::ranges::any_of(rules, [&](const IgnoreRule& rule) {
-    const fs::path subject = rule.whole_path ? path : path.filename();
-    const bool matches =
-        (folder || !rule.folders_only) && fnmatch(rule.glob.c_str(), subject.c_str(), FNM_PATHNAME) == 0;
-    return matches != rule.negated;
-  });
-}
-
 absl::Status TooLarge(const fs::path& chart) {
   return InvalidArgument("the chart {} is larger than the limit of {} MiB", chart.string(),
                          kMaxChartBytes >> 20);
@@ -77,7 +44,8 @@ absl::Status TooLarge(const fs::path& chart) {
 
 // Follows symbolic links, as Helm does. It judges the size without reading any file.
 absl::StatusOr<std::vector<fs::path>> ListChartFiles(const fs::path& root) {
-  BELAY_ASSIGN_OR_RETURN(const std::vector<IgnoreRule> rules, ReadIgnoreRules(root / ".helmignore"));
+  BELAY_ASSIGN_OR_RETURN(const std::string ignored, ReadConfig(root / ".helmignore"));
+  BELAY_ASSIGN_OR_RETURN(const std::vector<helm::IgnoreRule> rules, helm::ParseIgnoreRules(ignored));
   std::vector<fs::path> files;
   std::uintmax_t bytes = 0;
   int entries = 0;
@@ -85,7 +53,7 @@ absl::StatusOr<std::vector<fs::path>> ListChartFiles(const fs::path& root) {
     for (fs::recursive_directory_iterator entry(root, fs::directory_options::follow_directory_symlink), end;
          entry != end; ++entry) {
       const fs::path path = entry->path().lexically_relative(root);
-      if (IsIgnored(rules, path, entry->is_directory())) {
+      if (helm::IsIgnored(rules, path, entry->is_directory())) {
         entry.disable_recursion_pending();
         continue;
       }
@@ -246,6 +214,29 @@ absl::StatusOr<v1::Chart> FromRepository(const ChartOptions& options, const Helm
   return chart;
 }
 
+absl::StatusOr<std::string> ReadValuesFile(const std::string& file, std::size_t& room) {
+  absl::StatusOr<std::string> bytes = file == "-" ? ReadStandardInput(room) : ReadFile(file, room);
+  if (absl::IsResourceExhausted(bytes.status())) {
+    return InvalidArgument("with {}, the values are larger than the limit of {} MiB", file,
+                           kMaxValuesBytes >> 20);
+  }
+  if (bytes.ok()) room -= bytes->size();
+  return bytes;
+}
+
+// Takes from `text` what comes before the first of `stops` that no backslash escapes.
+std::string TakeUntil(std::string_view& text, std::string_view stops, bool keep_escapes) {
+  std::string taken;
+  for (; !text.empty() && stops.find(text.front()) == std::string_view::npos; text.remove_prefix(1)) {
+    if (text.front() == '\\' && text.size() > 1) {
+      if (keep_escapes) taken += '\\';
+      text.remove_prefix(1);
+    }
+    taken += text.front();
+  }
+  return taken;
+}
+
 }  // namespace
 
 HelmConfig FindHelmConfig() {
@@ -276,16 +267,53 @@ absl::StatusOr<std::vector<std::string>> LoadValues(const std::vector<std::strin
   std::vector<std::string> values;
   std::size_t room = kMaxValuesBytes;
   for (const std::string& file : files) {
-    absl::StatusOr<std::string> bytes = file == "-" ? ReadStandardInput(room) : ReadFile(file, room);
-    if (absl::IsResourceExhausted(bytes.status())) {
-      return InvalidArgument("with {}, the values are larger than the limit of {} MiB", file,
-                             kMaxValuesBytes >> 20);
-    }
-    BELAY_RETURN_IF_ERROR(bytes.status());
-    room -= bytes->size();
-    values.push_back(*std::move(bytes));
+    BELAY_ASSIGN_OR_RETURN(values.emplace_back(), ReadValuesFile(file, room));
   }
   return values;
+}
+
+absl::StatusOr<std::vector<FileAssignment>> ParseSetFile(std::string_view flag) {
+  const auto skip = [&](char c) {
+    const bool found = flag.starts_with(c);
+    if (found) flag.remove_prefix(1);
+    return found;
+  };
+  std::vector<FileAssignment> assignments;
+  while (!flag.empty()) {
+    FileAssignment& assignment = assignments.emplace_back();
+    assignment.key = TakeUntil(flag, "=,", /*keep_escapes=*/true);
+    if (assignment.key.empty() || !skip('='))
+      return InvalidArgument("--set-file takes KEY=FILE, and \"{}\" is not that", assignment.key);
+    assignment.list = skip('{');
+    do {
+      assignment.files.push_back(TakeUntil(flag, assignment.list ? ",}" : ",", /*keep_escapes=*/false));
+    } while (assignment.list && skip(','));
+    if (assignment.list && !skip('}')) return InvalidArgument("--set-file: a list of files must end with }}");
+    skip(',');
+  }
+  return assignments;
+}
+
+absl::Status LoadSetFile(const std::string& flag, v1::ApplySpec& spec) {
+  std::size_t room = kMaxValuesBytes;
+  for (const std::string& file : spec.values()) room -= std::min(room, file.size());
+  for (const v1::FileValue& value : spec.set_file()) {
+    for (const std::string& file : value.contents()) room -= std::min(room, file.size());
+  }
+  BELAY_ASSIGN_OR_RETURN(const std::vector<FileAssignment> assignments, ParseSetFile(flag));
+  for (const FileAssignment& assignment : assignments) {
+    v1::FileValue& value = *spec.add_set_file();
+    value.set_key(assignment.key);
+    value.set_list(assignment.list);
+    for (const std::string& file : assignment.files) {
+      if (absl::StrContains(file, "://"))
+        return InvalidArgument("--set-file reads no URL; download the file first");
+      // As in Helm, KEY= sets an empty text.
+      BELAY_ASSIGN_OR_RETURN(*value.add_contents(),
+                             file.empty() ? std::string() : ReadValuesFile(file, room));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace belay::cli

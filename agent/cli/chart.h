@@ -29,4 +29,17 @@ absl::StatusOr<v1::Chart> LoadChart(const ChartOptions& options, const HelmConfi
 // Each file's bytes as they are. "-" is standard input.
 absl::StatusOr<std::vector<std::string>> LoadValues(const std::vector<std::string>& files);
 
+// KEY=FILE or KEY={FILE,FILE}, in one word of --set-file.
+struct FileAssignment {
+  std::string key;  // With its backslashes, which are for Helm.
+  std::vector<std::string> files;
+  bool list = false;
+};
+
+// By Helm's rules: commas separate assignments, and a backslash escapes.
+absl::StatusOr<std::vector<FileAssignment>> ParseSetFile(std::string_view flag);
+
+// Adds the assignments of one --set-file to `spec`, with the files' contents.
+absl::Status LoadSetFile(const std::string& flag, v1::ApplySpec& spec);
+
 }  // namespace belay::cli

@@ -58,7 +58,7 @@ class Agent::Process {
     context.find_helm_processes = [&world = link.world](const ReleaseKey&) {
       return std::vector<std::string>(world.alice.alive() ? 1 : 0, "helm is running");
     };
-    if (link.world.options.as_json) webhook.emplace(client, inventory, Metrics(), before_deletion);
+    if (link.world.options.as_json) webhook.emplace(inventory, Metrics(), before_deletion);
     operations::Runner own_runner(context, "");
     runner = &own_runner;
     if (const absl::Status loaded = runner->Load(); !loaded.ok()) throw std::runtime_error(Message(loaded));

@@ -3,6 +3,7 @@
 #include "agent/base/time.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/render.h"
+#include "agent/cli/reviewed_plan.h"
 
 namespace belay::cli {
 namespace {
@@ -36,7 +37,9 @@ Outcome ListJournalBackups(const Options& options) {
 std::optional<Outcome> ConfirmBackupPlan(const Options& options, const v1::Plan& plan) {
   const Output output = TextOutput(options);
   output.Write(RenderPlan(plan, false, output.style()));
-  if (options.change.dry_run) return Show(options, plan, "");
+  if (absl::Status same = CheckExpectedPlan(plan, options.change); !same.ok())
+    return Outcome(std::move(same));
+  if (options.change.dry_run) return Show(options, plan, RenderDigest(plan));
   if (!options.change.yes && !Ask("Go ahead?", {})) return Outcome(Exit::kRefused);
   return std::nullopt;
 }
@@ -50,7 +53,8 @@ Outcome BackUpJournal(const Options& options) {
 
   request.set_dry_run(false);
   // The schedule may prune meanwhile, and --yes is a yes to the rule.
-  if (!options.change.yes) request.set_plan_digest(planned.plan().digest());
+  if (!options.change.yes || !options.change.expect_plan.empty())
+    request.set_plan_digest(planned.plan().digest());
   BELAY_ASSIGN_OR_RETURN(const auto done, connection.Call(&Stub::BackupJournal, request));
   if (!done.prune_error().empty()) Warn(done.prune_error());
   return Show(options, done,

@@ -213,6 +213,7 @@ Outcome RunChange(const std::string& kind, v1::PlanRequest request, const Option
 void AddConfirmation(Subcommand command, Options& options) {
   command.Switch("-y,--yes", options.change.yes, "Do not ask");
   command.Switch("--dry-run", options.change.dry_run, "Stop after the plan");
+  AddExpectPlan(command, options);
 }
 
 void AddChanges(Subcommand root, Options& options) {
@@ -222,7 +223,6 @@ void AddChanges(Subcommand root, Options& options) {
     const Subcommand command = parent.Add(name, action, help);
     command.Release(options).Required();
     AddConfirmation(command, options);
-    AddExpectPlan(command, options);
     command
         .Text("--idempotency-key", change.idempotency_key, "KEY",
               "A repeat with this key follows the first operation")

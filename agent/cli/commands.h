@@ -18,7 +18,7 @@ absl::StatusOr<std::vector<std::string>> ReleaseNames(const GlobalOptions& optio
 void AddChanges(Subcommand root, Options& options);
 // Plans, shows, asks and carries out. `kind` is as in Operation.kind.
 Outcome RunChange(const std::string& kind, v1::PlanRequest request, const Options& options);
-// Adds --yes and --dry-run.
+// Adds --yes, --dry-run and --expect-plan.
 void AddConfirmation(Subcommand command, Options& options);
 
 // In operations.cc.

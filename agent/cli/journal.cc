@@ -15,6 +15,7 @@
 #include "agent/cli/commands.h"
 #include "agent/cli/connection.h"
 #include "agent/cli/render.h"
+#include "agent/cli/reviewed_plan.h"
 #include "agent/cli/terminal.h"
 #include "agent/operations/action.h"
 
@@ -120,7 +121,19 @@ Outcome ImportJournal(const Options& options) {
   operations::AddStep(plan, "add the releases, revisions and events that the journal lacks",
                       "an import authorises nothing, and changes nothing in the cluster");
   output.Write(RenderPlan(plan, false, output.style()));
-  if (options.change.dry_run) return Show(options, plan, "");
+  if (options.change.dry_run || !options.change.expect_plan.empty()) {
+    Sha256 contents;
+    for (std::array<char, 65536> piece{}; input.read(piece.data(), piece.size()).gcount() > 0;)
+      contents.Update({piece.data(), static_cast<std::size_t>(input.gcount())});
+    plan.set_digest(Sha256Hex(contents.FinishHex() + target));
+    input.clear();
+    BELAY_RETURN_IF_ERROR(CheckExpectedPlan(plan, options.change));
+    if (options.change.dry_run) {
+      output.Write(RenderDigest(plan));
+      return Show(options, plan, "");
+    }
+    if (!input.seekg(0)) return InvalidArgument("--expect-plan reads the export twice, so it needs a file");
+  }
   if (!options.change.yes && !Ask("Go ahead?", {})) return Exit::kRefused;
 
   BELAY_ASSIGN_OR_RETURN(const v1::ImportJournalResponse added,

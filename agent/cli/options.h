@@ -18,6 +18,7 @@ struct GlobalOptions {
   std::string as;
   std::vector<std::string> as_groups;
   std::string helm = "helm";
+  int helm_memory_mib = 640;
   std::vector<std::string> contexts;
   bool all_contexts = false;
   Seconds context_timeout{15};
@@ -40,6 +41,7 @@ struct ChangeOptions {
   bool yes = false;
   bool dry_run = false;
   std::string idempotency_key;
+  std::string expect_plan;
   std::string reason;
   Seconds timeout = std::chrono::minutes(5);
   bool writer_gone = false;
@@ -52,6 +54,11 @@ struct ChangeOptions {
   std::vector<std::string> values_files;
   std::vector<std::string> set;
   std::vector<std::string> set_string;
+  std::vector<std::string> set_json;
+  std::vector<std::string> set_file;
+  bool reuse_values = false;
+  bool reset_then_reuse_values = false;
+  bool take_ownership = false;
   bool create_namespace = false;
   bool rollback_on_failure = false;
   int history_max = 10;

@@ -106,6 +106,8 @@ podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
+# The MiB that all running Helms may use together. resources.limits.memory should be 384 MiB more.
+helmMemory: 640
 # The limit leaves room for Helm, which runs in this container.
 resources:
   requests: {cpu: 20m, memory: 96Mi}

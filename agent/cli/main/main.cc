@@ -7,6 +7,7 @@
 #include "agent/cli/arguments.h"
 #include "agent/cli/commands.h"
 #include "agent/cli/terminal.h"
+#include "agent/operations/apply/helm_memory.h"
 #include "agent/telemetry/logging.h"
 
 namespace belay::cli {
@@ -47,6 +48,7 @@ Outcome Dispatch(const std::filesystem::path& program, const std::vector<std::st
   }
   const auto& [action, options] = std::get<Invocation>(parsed);
   BELAY_RETURN_IF_ERROR(telemetry::ConfigureLogging(options.log_level, options.log_format));
+  operations::SetHelmMemoryLimit(static_cast<std::size_t>(options.global.helm_memory_mib) << 20);
   return action(options);
 }
 

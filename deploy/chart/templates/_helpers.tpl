@@ -88,6 +88,7 @@ labels:
 {{- end -}}
 {{- if not (include "belay.trashFeature" .) }}{{ $args = append $args "--trash=off" -}}
 {{- else if (.Values.trash).holdUnjudged }}{{ $args = append $args "--hold-unjudged" }}{{ end -}}
+{{- with .Values.helmMemory }}{{ $args = append $args (print "--helm-memory=" (int .)) }}{{ end -}}
 {{- if .Values.protectSelf }}{{ $args = append $args "--protect-self" }}{{ end -}}
 {{- if .Values.autopilot }}{{ $args = append $args "--autopilot" }}{{ end -}}
 {{- $args = append $args (print "--argocd-namespace=" .Values.argocd.namespace) -}}

@@ -8,6 +8,7 @@
 
 #include "agent/base/time.h"
 #include "agent/cli/render.h"
+#include "agent/kube/credentials.h"
 #include "agent/model/containers.h"
 
 namespace belay::cli {
@@ -34,42 +35,56 @@ std::vector<std::string> NamedContexts(const GlobalOptions& global) {
   return names;
 }
 
+struct ContextQuestion {
+  Clock::time_point deadline;
+  std::shared_future<absl::StatusOr<Listing>> answer;
+};
+
 // Nothing ends a credential plugin or a handshake in good time, so the thread is left to the process's exit.
-std::future<absl::StatusOr<Listing>> BeginToAsk(absl::StatusOr<kube::Config> config, const Options& options,
-                                                const Lister& lister) {
+ContextQuestion BeginToAsk(kube::Config config, const Options& options, const Lister& lister) {
+  // Many plugins cannot share one terminal.
+  if (config.exec && config.exec->interactive_mode != "Always") config.exec->interactive_mode = "Never";
   std::promise<absl::StatusOr<Listing>> promise;
-  auto answer = promise.get_future();
+  ContextQuestion question{Clock::now() + options.global.context_timeout, promise.get_future()};
   std::thread([promise = std::move(promise), config = std::move(config), options,
                ask = lister.ask]() mutable {
-    if (!config.ok()) return promise.set_value(config.status());
-    // Many plugins cannot share one terminal.
-    if (config->exec && config->exec->interactive_mode != "Always") config->exec->interactive_mode = "Never";
-    absl::StatusOr<Connection> connection = Connection::Open(*std::move(config), options.global);
+    absl::StatusOr<Connection> connection = Connection::Open(std::move(config), options.global);
     if (!connection.ok()) return promise.set_value(connection.status());
     absl::StatusOr<Listing> listing = ask(*connection, options);
     // Among many clusters, one with no agent must not look like the others.
     if (listing.ok()) listing->notice = connection->JournalNotice();
     promise.set_value(std::move(listing));
   }).detach();
-  return answer;
+  return question;
 }
 
 absl::StatusOr<std::vector<ContextAnswer>> AskContexts(const Options& options, const Lister& lister) {
-  BELAY_ASSIGN_OR_RETURN(auto contexts,
-                         kube::LoadContexts(options.global.kube.kubeconfig, NamedContexts(options.global)));
-  const Seconds timeout = options.global.context_timeout;
-  std::vector<std::pair<Clock::time_point, std::future<absl::StatusOr<Listing>>>> asked;
+  const GlobalOptions& global = options.global;
+  BELAY_ASSIGN_OR_RETURN(auto contexts, kube::LoadContexts(global.kube.kubeconfig, NamedContexts(global)));
+  // Many tools write a context for each namespace, and those that would get the same answer share a question.
+  std::map<std::string, ContextQuestion> questions;
+  const auto question_for = [&](kube::Config config) -> const ContextQuestion& {
+    if (global.all_namespaces || !global.ns.empty()) config.ns = global.ns;
+    const auto [entry, is_new] = questions.try_emplace(kube::AccessKey(config));
+    if (is_new) entry->second = BeginToAsk(std::move(config), options, lister);
+    return entry->second;
+  };
+  std::vector<const ContextQuestion*> asked;  // Null for a context that cannot be used.
   std::vector<ContextAnswer> answers;
-  while (answers.size() < contexts.size()) {
-    while (asked.size() < std::min(contexts.size(), answers.size() + kMostContextsAtOnce))
-      asked.emplace_back(Clock::now() + timeout,
-                         BeginToAsk(std::move(contexts[asked.size()].second), options, lister));
-    auto& [deadline, answer] = asked[answers.size()];
-    answers.push_back(
-        {contexts[answers.size()].first,
-         answer.wait_until(deadline) == std::future_status::ready
-             ? answer.get()
-             : Unavailable("no answer within {} (--context-timeout)", FormatDuration(timeout))});
+  for (const auto& [name, config] : contexts) {
+    while (asked.size() < std::min(contexts.size(), answers.size() + kMostContextsAtOnce)) {
+      const absl::StatusOr<kube::Config>& next = contexts[asked.size()].second;
+      asked.push_back(next.ok() ? &question_for(*next) : nullptr);
+    }
+    const ContextQuestion* question = asked[answers.size()];
+    if (question == nullptr) {
+      answers.push_back({name, config.status()});
+    } else if (question->answer.wait_until(question->deadline) == std::future_status::ready) {
+      answers.push_back({name, question->answer.get()});
+    } else {
+      answers.push_back({name, Unavailable("no answer within {} (--context-timeout)",
+                                           FormatDuration(global.context_timeout))});
+    }
   }
   return answers;
 }

@@ -106,7 +106,7 @@ absl::StatusOr<Listing> AskEvents(Connection& connection, const Options& options
   BELAY_RETURN_IF_ERROR(AddOlderEvents(connection, options, list));
   list.set_notice(connection.JournalNotice());
   Listing listing{.rows = EventRows(list.events(), options.global.all_namespaces), .notice = list.notice()};
-  listing.document = std::make_unique<v1::ListEventsResponse>(std::move(list));
+  listing.document = std::make_shared<v1::ListEventsResponse>(std::move(list));
   return listing;
 }
 

@@ -11,7 +11,7 @@ using Row = std::vector<std::string>;
 
 // What one cluster has answered.
 struct Listing {
-  std::unique_ptr<google::protobuf::Message> document;
+  std::shared_ptr<const google::protobuf::Message> document;
   std::vector<Row> rows;
   std::string notes;   // Whole lines that go under the table, safe to print.
   std::string notice;  // As Connection::JournalNotice, where the answer depends on the journal.

@@ -47,7 +47,7 @@ absl::StatusOr<Listing> AskPermits(Connection& connection, const Options& option
   BELAY_ASSIGN_OR_RETURN(auto list, connection.Call(&Stub::ListPermits, request));
   Listing listing{.rows = PermitRows(list, options.global.all_namespaces),
                   .notice = connection.NoticeIfSilent()};
-  listing.document = std::make_unique<v1::ListPermitsResponse>(std::move(list));
+  listing.document = std::make_shared<v1::ListPermitsResponse>(std::move(list));
   return listing;
 }
 

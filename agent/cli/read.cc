@@ -118,7 +118,7 @@ absl::StatusOr<Listing> AskStatus(Connection& connection, const Options& options
     listing.rows.push_back(ReleaseRow(release, options.global.all_namespaces));
     if (!release.problem().empty()) listing.notes += "\n" + RenderProblem(release, style);
   }
-  listing.document = std::make_unique<v1::ListReleasesResponse>(std::move(list));
+  listing.document = std::make_shared<v1::ListReleasesResponse>(std::move(list));
   return listing;
 }
 
@@ -161,7 +161,7 @@ absl::StatusOr<Listing> AskCoverage(Connection& connection, const Options& optio
       .notice = connection.NoticeIfSilent()};
   for (const v1::ClaimCoverage& claim : coverage.claims())
     listing.rows.push_back(CoverageRow(claim, options.global.all_namespaces));
-  listing.document = std::make_unique<v1::GetCoverageResponse>(std::move(coverage));
+  listing.document = std::make_shared<v1::GetCoverageResponse>(std::move(coverage));
   return listing;
 }
 
@@ -179,7 +179,7 @@ absl::StatusOr<Listing> AskDoctor(Connection& connection, const Options& options
   } else {
     listing.notes = RenderFindings(report.findings(), OutStyle());
   }
-  listing.document = std::make_unique<v1::DiagnoseResponse>(std::move(report));
+  listing.document = std::make_shared<v1::DiagnoseResponse>(std::move(report));
   return listing;
 }
 
@@ -193,7 +193,7 @@ absl::StatusOr<Listing> AskTrash(Connection& connection, const Options& options)
   Listing listing{.notice = list.notice()};
   for (const v1::TrashedVolume& volume : list.volumes())
     listing.rows.push_back(TrashRow(volume, options.global.all_namespaces));
-  listing.document = std::make_unique<v1::ListTrashResponse>(std::move(list));
+  listing.document = std::make_shared<v1::ListTrashResponse>(std::move(list));
   return listing;
 }
 
@@ -203,7 +203,7 @@ absl::StatusOr<Listing> AskOperations(Connection& connection, const Options& opt
   Listing listing{.notice = list.notice()};
   for (const v1::Operation& each : list.operations())
     listing.rows.push_back(OperationRow(each, options.global.all_namespaces));
-  listing.document = std::make_unique<v1::ListOperationsResponse>(std::move(list));
+  listing.document = std::make_shared<v1::ListOperationsResponse>(std::move(list));
   return listing;
 }
 

@@ -127,4 +127,11 @@ std::string ToKubeconfig(const Config& config, const Credentials& credentials,
        {"current-context", "belay"}});
 }
 
+std::string AccessKey(const Config& config) {
+  const ExecPlugin plugin = config.exec.value_or(ExecPlugin());
+  return DumpJson({ToKubeconfig(config, config.credentials, config.impersonate), config.token_file.string(),
+                   plugin.api_version, plugin.argv, plugin.env, plugin.provide_cluster_info,
+                   plugin.cluster_config_json});
+}
+
 }  // namespace belay::kube

@@ -36,4 +36,8 @@ class CredentialSource {
 std::string ToKubeconfig(const Config& config, const Credentials& credentials,
                          const std::optional<Identity>& identity);
 
+// Equal for two contexts exactly when they reach the same server as the same user, in the same namespace. It
+// holds secrets, and runs no plugin.
+std::string AccessKey(const Config& config);
+
 }  // namespace belay::kube

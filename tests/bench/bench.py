@@ -294,8 +294,9 @@ def scale(size):
 
 def contexts(size):
     with bench(SimpleNamespace(releases=max(size.releases // 10, 2)), fields=0) as state:
-        for far, where in ((False, "on loopback"), (True, f"{ROUND_TRIP * 1000:.0f} ms away")):
-            asked = Contexts(state, far)
+        cases = {"with one server and user": {"aliases": True}, "each apart, on loopback": {}}
+        for where, case in (cases | {f"each apart, {ROUND_TRIP * 1000:.0f} ms away": {"far": True}}).items():
+            asked = Contexts(state, **case)
             many, one = in_pairs(size.burst_pairs, lambda: seconds(asked.many), lambda: seconds(asked.one))
             times = f"{statistics.median(many) * 1000:.0f} ms against {statistics.median(one) * 1000:.0f} ms"
             report(f"`status -A` on {CONTEXTS} contexts against one, {where}", f"{times}, {ratio(many, one)}")

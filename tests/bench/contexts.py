@@ -40,9 +40,9 @@ class Distance:
 
 
 class Contexts:
-    """A kubeconfig whose contexts all lead to one cluster, each with entries of its own, and one that leads nowhere."""
+    """A kubeconfig whose contexts all lead to one cluster, but for one that leads nowhere."""
 
-    def __init__(self, state, far):
+    def __init__(self, state, far=False, aliases=False):
         self._cli, agent, changes = state.agent.cli, state.agent, {}
         if far:
             changes = {"server": f"https://127.0.0.1:{Distance(urlsplit(endpoint_of(state.cluster)['server']).port).port}"}
@@ -52,7 +52,7 @@ class Contexts:
         self._silent = socket.create_server(("127.0.0.1", 0))
         self._names = [f"cluster-{number}" for number in range(CONTEXTS)]
         contexts = {name: changes for name in self._names} | {"dead": {"server": f"https://127.0.0.1:{self._silent.getsockname()[1]}"}}
-        self._all = write_contexts(state.cluster, state.folder / "contexts", contexts)
+        self._all = write_contexts(state.cluster, state.folder / "contexts", contexts, aliases)
 
     def _status(self, *flags, expect=0):
         return self._cli.run("status", "-A", "--kubeconfig", self._all, *flags, expect=expect).stdout

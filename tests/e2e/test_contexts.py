@@ -80,6 +80,19 @@ def test_more_contexts_than_are_asked_at_once_all_answer(protected, ask, ns):
     assert [row[:2] for row in table[1:]] == [[name, protected.name] for name in contexts]
 
 
+def test_contexts_share_a_question_only_if_they_would_get_the_same_answer(protected, belay, cluster, kube, ns, tmp_path):
+    runs, (_, token) = tmp_path / "runs", service_account(kube, ns, "nobody")
+    version, own = "client.authentication.k8s.io/v1", yaml.safe_load(cluster.kubeconfig.read_text())["users"][0]["user"]
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": own})
+    plugin = {"exec": {"apiVersion": version, "command": "sh", "args": ["-c", 'echo >>"$0"; echo "$1"', str(runs), answer]}}
+    contexts = {"a": {"user": plugin, "namespace": ns}, "b": {"user": plugin}, "c": {"user": {"token": token}, "namespace": ns}}
+    flags = ("status", "--all-contexts", "--kubeconfig", write_contexts(cluster, tmp_path / "aliases", contexts, aliases=True))
+
+    table = [row[:2] for row in rows(belay.run(*flags, "-n", ns, expect=1).stdout)[1:]]
+    assert table == [["a", protected.name], ["b", protected.name], ["c", "Error:"]] and runs.read_text() == "\n"
+    assert [row[0] for row in rows(belay.run(*flags, expect=1).stdout) if protected.name in row] == ["a"]
+
+
 @pytest.mark.parametrize(
     "words",
     [

@@ -1,5 +1,6 @@
 """Users with fewer rights than the administrator, and their credentials."""
 
+import base64
 import json
 
 import yaml
@@ -48,13 +49,18 @@ def write_kubeconfig(cluster, path, user):
     return str(path)
 
 
-def write_contexts(cluster, path, contexts):
-    """`contexts` has for each name what differs from the administrator's: "namespace", "server" or "user"."""
+def write_contexts(cluster, path, contexts, aliases=False):
+    """`contexts` has for each name what differs from the administrator's: "namespace", "server" or "user".
+
+    Unless they are `aliases`, each has a CA text of its own, so that belay takes it for another cluster.
+    """
     own = json.loads(run(["kubectl", "config", "view", "--flatten", "-o", "json", "--kubeconfig", cluster.kubeconfig]).stdout)
     endpoint, user = own["clusters"][0]["cluster"], own["users"][0]["user"]
     config = {"clusters": [], "users": [], "contexts": []}
     for name, changes in contexts.items():
-        config["clusters"].append({"name": name, "cluster": {**endpoint, "server": changes.get("server", endpoint["server"])}})
+        ca = base64.b64decode(endpoint["certificate-authority-data"]) + (b"" if aliases else name.encode())
+        fields = {"server": changes.get("server", endpoint["server"]), "certificate-authority-data": base64.b64encode(ca).decode()}
+        config["clusters"].append({"name": name, "cluster": fields})
         config["users"].append({"name": name, "user": changes.get("user", user)})
         config["contexts"].append({"name": name, "context": {"cluster": name, "user": name, "namespace": changes.get("namespace", "")}})
     path.write_text(yaml.safe_dump(config))

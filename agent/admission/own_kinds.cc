@@ -4,6 +4,7 @@
 
 #include "agent/admission/review.h"
 #include "agent/base/status.h"
+#include "agent/core/policy_scope.h"
 #include "agent/runtime/policy_status.h"
 #include "agent/runtime/resources.h"
 
@@ -41,6 +42,10 @@ json WarnOfSlips(const runtime::Inventory& inventory, const Catalog& catalog, st
   json response = json::object();
   if (body.size() > kMaxCheckedPolicyBytes || !CheckJsonShape(body, /*max_depth=*/50).ok()) return response;
   const Policy policy = runtime::ToPolicy(At(ParseJson(body).value_or(json()), "/request/object"));
+  // An update by kubectl removes a key that has no entries, and leaves no trace of it.
+  if (core::SelectsEveryRelease(policy) && core::LowersProtection(policy.settings))
+    response["warnings"].push_back(
+        "spec.selector is empty, so this policy lowers the protection of every release in the cluster");
   for (const PolicyFault& fault :
        runtime::ReportOn(policy, core::Selectables(*inventory.AllKnown()), catalog).faults) {
     // A policy often comes before its releases and their CRDs.

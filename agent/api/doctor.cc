@@ -259,13 +259,11 @@ class Doctor {
     for (const ReleaseKey& key : Subjects()) {
       if (!request_.name().empty() || !context_.inventory.Known(key)->ledger.missing.empty())
         CheckObjects(context_, key).IgnoreError();
-      const ReleaseSnapshot snapshot = context_.inventory.Get(key);
-      const core::Diagnosis found = core::Diagnose(snapshot);
+      const core::Diagnosis found = Assess(context_, context_.inventory.Get(key));
       if (found.state == core::State::kDegraded)
         Add("release", kProblem, fmt::format("{} is degraded: {}{}", key, found.problem, Advice(found)));
-      if (!core::HasEnded(found.state)) continue;
-      if (const core::Diagnosis left = Assess(context_, snapshot); !left.remedy.empty())
-        Add("release", kWarning, fmt::format("{}: {}{}", key, left.problem, Advice(left)));
+      if (core::HasEnded(found.state) && !found.remedy.empty())
+        Add("release", kWarning, fmt::format("{}: {}{}", key, found.problem, Advice(found)));
     }
   }
 

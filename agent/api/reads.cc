@@ -1,5 +1,6 @@
 #include "agent/api/reads.h"
 
+#include "agent/api/notices.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/core/consent.h"
@@ -178,6 +179,8 @@ absl::StatusOr<bool> Visibility::Shows(const Release& release) {
 
 core::Diagnosis Assess(const Context& context, const ReleaseSnapshot& snapshot) {
   core::Diagnosis found = core::Assess(snapshot);
+  if (found.state == core::State::kDegraded)
+    return core::InAnothersTrash(*snapshot.release, *context.inventory.AllKnown()).value_or(found);
   if (!core::HasEnded(found.state) || !found.problem.empty()) return found;
   const std::vector<ObjectRef> guarded = core::DataStillGuarded(snapshot);
   if (guarded.empty()) return found;
@@ -211,6 +214,7 @@ absl::StatusOr<v1::ListReleasesResponse> ListReleases(Context& context, const Ca
   const ReleaseKey after{token.substr(0, token.find('/')), token.substr(token.find('/') + 1)};
   const int page_size = request.page_size() == 0 ? kMaxPageSize : std::min(request.page_size(), kMaxPageSize);
   v1::ListReleasesResponse response;
+  response.set_notice(StatusNotice(context));
   for (const auto known = context.inventory.AllKnown(); const auto& release : *known) {
     if (release->key <= after || !IsListed(context, *release)) continue;
     BELAY_ASSIGN_OR_RETURN(const bool allowed, visibility.Shows(*release));
@@ -283,6 +287,7 @@ absl::StatusOr<v1::GetHistoryResponse> GetHistory(Context& context, const Caller
   const bool shows_logs = FindBy(events, &Event::kind, event_kind::kHookLog) == nullptr ||
                           Require(context, caller, {"get", "", "pods/log", key.ns}).ok();
   v1::GetHistoryResponse response;
+  response.set_notice(LostJournalNotice(context));
   BELAY_ASSIGN_OR_RETURN(const operations::Tenancy tenancy, TenancyOf(context, caller, *snapshot.release));
   for (const Revision& revision : snapshot.release->revisions) {
     if (tenancy.Shows(revision)) *response.add_revisions() = View(revision);

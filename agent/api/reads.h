@@ -33,7 +33,7 @@ class Visibility {
   Time asked_{};
 };
 
-// core::Assess, with the data that a release which has ended still guards.
+// core::Assess, with what only other releases can show.
 core::Diagnosis Assess(const Context& context, const ReleaseSnapshot& snapshot);
 
 // Whether it has ended and left nothing to say, so that lists leave it out unless asked.

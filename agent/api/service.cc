@@ -7,6 +7,7 @@
 #include "agent/api/backups.h"
 #include "agent/api/endpoint.h"
 #include "agent/api/events.h"
+#include "agent/api/notices.h"
 #include "agent/api/permits.h"
 #include "agent/api/reads.h"
 #include "agent/base/files.h"
@@ -101,7 +102,13 @@ class Service final : public v1::BelayService::Service {
 
   BELAY_UNARY(Plan) {
     return Serve(*call, [&](const Caller& caller) {
-      return Reply(runner_.Plan(caller, *request), response->mutable_plan());
+      absl::StatusOr<v1::Plan> plan = runner_.Plan(caller, *request);
+      const std::string lost =
+          request->has_restore() || request->has_rollback() ? LostJournalNotice(context_) : "";
+      if (!lost.empty() && plan.ok()) plan->add_warnings(lost);
+      if (!lost.empty() && absl::IsNotFound(plan.status()))
+        plan = NotFound("{}\n{}", Message(plan.status()), lost);
+      return Reply(std::move(plan), response->mutable_plan());
     });
   }
 

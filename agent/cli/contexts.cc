@@ -52,7 +52,7 @@ ContextQuestion BeginToAsk(kube::Config config, const Options& options, const Li
     if (!connection.ok()) return promise.set_value(connection.status());
     absl::StatusOr<Listing> listing = ask(*connection, options);
     // Among many clusters, one with no agent must not look like the others.
-    if (listing.ok()) listing->notice = connection->JournalNotice();
+    if (listing.ok() && connection->in_process()) listing->notice = connection->JournalNotice();
     promise.set_value(std::move(listing));
   }).detach();
   return question;
@@ -121,7 +121,7 @@ std::string ContextsTable(std::vector<ContextAnswer> answers, const Lister& list
       rows.push_back(std::move(row));
     }
     const std::vector<std::string> lines =
-        absl::StrSplit(listing->notice + "\n" + listing->notes, '\n', absl::SkipEmpty());
+        absl::StrSplit(Printable(listing->notice) + "\n" + listing->notes, '\n', absl::SkipEmpty());
     for (const std::string& line : lines)
       notes += fmt::format(
           "{}{}\n", line.starts_with(' ') ? "" : style(Color::kBold, "[" + Printable(context) + "] "), line);

@@ -6,7 +6,8 @@
 namespace belay::cli {
 
 std::string NoticeLine(const std::string& notice) {
-  return notice.empty() ? "" : Output(stdout).style()(Color::kYellow, "Note:") + " " + notice + "\n\n";
+  return notice.empty() ? ""
+                        : Output(stdout).style()(Color::kYellow, "Note:") + " " + Printable(notice) + "\n\n";
 }
 
 Outcome ShowListing(const Options& options, const Lister& lister) {

@@ -27,7 +27,7 @@ Style OutStyle() { return Output(stdout).style(); }
 // Show, for an answer that is not whole without the agent's journal.
 Outcome ShowFromJournal(const Connection& connection, const Options& options, auto response,
                         const std::string& text) {
-  response.set_notice(connection.JournalNotice());
+  if (connection.in_process()) response.set_notice(connection.JournalNotice());
   return Show(options, response, NoticeLine(response.notice()) + text);
 }
 
@@ -42,6 +42,7 @@ absl::StatusOr<v1::ListReleasesResponse> List(Connection& connection, bool with_
   do {
     BELAY_ASSIGN_OR_RETURN(auto page, connection.Call(&Stub::ListReleases, request));
     for (v1::Release& release : *page.mutable_releases()) *all.add_releases() = std::move(release);
+    all.set_notice(page.notice());
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
   return all;
@@ -111,7 +112,7 @@ absl::StatusOr<Listing> AskStatus(Connection& connection, const Options& options
     return !options.name.empty() && each.name() != options.name;
   };
   releases.erase(std::remove_if(releases.begin(), releases.end(), is_other), releases.end());
-  list.set_notice(connection.NoticeIfSilent());
+  if (connection.in_process()) list.set_notice(connection.NoticeIfSilent());
   Listing listing{.notice = list.notice()};
   const Style style = OutStyle();
   for (const v1::Release& release : releases) {

@@ -3,6 +3,7 @@
 #include "agent/core/classify.h"
 #include "agent/core/consent.h"
 #include "agent/core/history.h"
+#include "agent/core/restore.h"
 
 namespace belay::core {
 
@@ -41,6 +42,21 @@ Diagnosis DiagnoseLeftData(const Release& release, const std::vector<ObjectRef>&
     found.remedy =
         fmt::format("belay let-go {} -n {} --to {}", release.key.name, release.key.ns, successor->key);
   return found;
+}
+
+std::optional<Diagnosis> InAnothersTrash(const Release& release,
+                                         std::span<const std::shared_ptr<const Release>> all) {
+  for (const ObjectRef& ref : release.ledger.missing) {
+    if (!IsClaim(ref) || FindInTrash(release, ref) != nullptr) continue;
+    for (const auto& other : all) {
+      if (other->key.ns != release.key.ns || FindInTrash(*other, ref) == nullptr) continue;
+      return Diagnosis{State::kDegraded,
+                       fmt::format("it lacks {}; the volume of {} is in the trash of {}",
+                                   NameSome(release.ledger.missing), ref, other->key),
+                       fmt::format("{} --object pvc/{}/{}", RestoreCommand(other->key), ref.ns, ref.name)};
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace belay::core

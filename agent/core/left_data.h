@@ -1,4 +1,5 @@
-// The data that a release goes on guarding once it has been removed or let go.
+// Data that two releases have had: what one goes on guarding once it has been removed or let go, or has in
+// its trash.
 #pragma once
 
 #include <span>
@@ -16,5 +17,10 @@ bool HasTakenUp(const Release& other, std::span<const ObjectRef> objects);
 // What there is to say of `guarded`. `successor` has taken some of it up, or is null.
 Diagnosis DiagnoseLeftData(const Release& release, const std::vector<ObjectRef>& guarded,
                            const Release* successor);
+
+// For a release that lacks a claim whose volume is in the trash of another release of its namespace. A
+// rollback would hide that behind an empty claim.
+std::optional<Diagnosis> InAnothersTrash(const Release& release,
+                                         std::span<const std::shared_ptr<const Release>> all);
 
 }  // namespace belay::core

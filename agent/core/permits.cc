@@ -16,12 +16,12 @@ bool IsUnder(const std::optional<Removal>& removal, const std::string& permit_na
   return removal && removal->authority == Authority{Authority::Kind::kPermit, permit_name};
 }
 
-// A chart can compute the expiry, so a permit that comes with a new install is known by its name too.
+// A chart can compute the expiry, so its permit is known by its name too, once it was revoked or in a later
+// install.
 bool Repeats(const Permit& permit, const PermitNote& note, const Release& release) {
   if (note.uid == permit.uid || (!permit.digest.empty() && note.digest == permit.digest)) return true;
-  const Revision* newest = release.Newest();
   return !permit.journaled && permit.in_chart && note.in_chart && note.name == permit.name &&
-         newest != nullptr && newest->record.revision == 1 && newest->record.install != note.install;
+         (note.revoked || CurrentInstall(release) != note.install);
 }
 
 decision::NotePermit WithEvent(PermitNote note, const ReleaseSnapshot& snapshot, std::string who,

@@ -2,6 +2,7 @@
 
 #include "agent/base/crypto.h"
 #include "agent/base/time.h"
+#include "agent/core/policy_scope.h"
 #include "agent/helm/manifest.h"
 #include "agent/helm/secret.h"
 #include "agent/kube/object.h"
@@ -118,6 +119,13 @@ Policy ToPolicy(const json& object) {
     policy.settings.retention = ParseDuration(Text(spec, "/trash/keepFor")).value_or(kDefaultRetention);
   }
   policy.settings.teardown = ToTeardownSettings(At(spec, "/teardown"));
+  // A key with no entries is a slip. As an entry that no name can match, it shows in the policy's status.
+  const json& selector = At(spec, "/selector");
+  for (const auto& [key, list] : {std::pair("namespaces", &policy.namespaces),
+                                  std::pair("names", &policy.names), std::pair("charts", &policy.charts)}) {
+    if (selector.contains(key) && list->empty() && core::LowersProtection(policy.settings))
+      *list = {"<no entries>"};
+  }
   return policy;
 }
 

@@ -35,19 +35,23 @@ spec:
                 selector:
                   description: Each list that is given must have a match, and {} selects every release. Entries may hold * and ?.
                   type: object
+                  # The API server would otherwise drop a key whose entries are commented out, and so select every release.
                   properties:
                     namespaces:
                       type: array
+                      nullable: true
                       minItems: 1
                       maxItems: 256
                       items: {type: string, minLength: 1, maxLength: 253}
                     names:
                       type: array
+                      nullable: true
                       minItems: 1
                       maxItems: 256
                       items: {type: string, minLength: 1, maxLength: 253}
                     charts:
                       type: array
+                      nullable: true
                       minItems: 1
                       maxItems: 256
                       items: {type: string, minLength: 1, maxLength: 253}

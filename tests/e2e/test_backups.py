@@ -138,6 +138,8 @@ def test_a_destroyed_volume_is_restored_and_brings_back_a_pruned_revision_and_a_
     plan = belay.run("journal", "restore", "--dry-run").stdout
     assert f"lacks from {good}" in plan and f"belay journal restore {empty_ones[-1]}" in plan
     belay.run("journal", "restore", stdin="no\n", expect=3)
+    for command in (["status"], ["history", release.name], ["rollback", release.name, "1", "--dry-run"], ["restore", database.name, "--dry-run"]):
+        assert "run: belay journal restore" in belay.run(*command, "-n", ns, expect=None).output, command
     assert 1 not in [each["revision"] for each in belay.history(release)["revisions"]]
 
     belay.run("journal", "restore", "--yes")

@@ -27,6 +27,7 @@ def test_doctor_finds_the_webhook_off_after_break_glass(new_agent, belay, kube, 
     found = findings(belay, ns, 3)
     assert found["webhook"][0] == "PROBLEM" and "restart the agent" in found["webhook"][1]
     assert found["agent"][0] == found["self"][0] == "WARNING"
+    assert belay.run("status", "-n", ns).stdout.startswith("Note: The guard is off")
 
     agent.stop()
     agent.start()

@@ -190,6 +190,22 @@ def test_a_charts_own_permit_covers_only_its_first_install(agent, release, tmp_p
     assert "repeats an earlier permit" in await_state(release, "own", "Used")["message"]
 
 
+def test_a_charts_permit_stays_revoked_whatever_expiry_it_computes(agent, release, belay, kube, tmp_path):
+    release.chart = shutil.copytree(release.chart, tmp_path / "chart")
+    spec = {"release": release.name, "expiresAt": "209{{ .Release.Revision }}-01-01T00:00:00Z"}
+    permit = {"apiVersion": "belay.dev/v1alpha1", "kind": "DeletePermit", "metadata": {"name": "own"}, "spec": spec}
+    (release.chart / "templates/permit.yaml").write_text(json.dumps(permit))
+    release.install(pvc=True)
+    await_state(release, "own", "Active")
+    revoke(belay, release, "own")
+
+    kube.delete("DeletePermit", release.ns, "own")
+    release.upgrade(pvc=True)
+
+    await_state(release, "own", "Revoked")
+    assert_stays(release)
+
+
 def test_the_charts_roles(agent, protected, belay, kube, helm, cluster, tmp_path):
     rendered = helm.run("template", "belay", ROOT / "deploy/chart", "-n", SYSTEM, "--set=journal.ephemeral=true").stdout
     for each in yaml.safe_load_all(rendered):

@@ -63,6 +63,19 @@ def test_each_slip_is_named_with_its_right_spelling(agent, protected, belay, kub
     assert findings(belay, "-A") == [("SEVERITY_OK", "slips matches 1 release")]
 
 
+@pytest.mark.parametrize("key", ["namespaces", "names", "charts"])
+def test_a_selector_key_with_no_entries_lowers_nothing(protected, belay, kube, key):
+    policy = {"apiVersion": "belay.dev/v1alpha1", "kind": "ReleasePolicy", "metadata": {"name": "dev"}}
+    policy["spec"] = {"selector": {key: None}, "level": "Observed", "trash": {"enabled": False}}
+    created = run(["kubectl", "create", "-f", "-"], belay.env, stdin=json.dumps(policy))
+    assert f"spec.selector.{key}[0]" in created.stderr and "<no entries>" in created.stderr
+    await_status(kube, "dev", state="Invalid", matchedReleases=0)
+    protected.uninstall(expect=1)
+
+    emptied = ["kubectl", "patch", "releasepolicy", "dev", "--type=merge", "--dry-run=server", "-p", json.dumps(policy)]
+    assert "lowers the protection of every release" in run(emptied, belay.env).stderr
+
+
 def test_the_status_follows_releases_and_crds(agent, release, belay, kube):
     widget = {"group": f"{release.name}.example.com", "kind": "Widget"}
     apply(belay, "early", selector={"names": [release.name]}, level="Observed", dataKinds=[widget])

@@ -61,6 +61,24 @@ def test_a_volume_is_kept_and_shown_until_the_trash_is_emptied(agent, with_disk,
     assert trash_of(belay, release) == []
 
 
+def test_a_release_that_lacks_a_claim_finds_it_in_another_releases_trash(agent, new_release, disk, belay, kube):
+    first, second = new_release(), new_release()
+    first.install(pvc=True, deployment=False)
+    second.install("--take-ownership", pvc=True, deployment=False, claimName=first.claim[2])
+    first.upgrade("--take-ownership", pvc=True, deployment=False)
+    agent.await_protected(first)
+    old = disk(first.claim).await_label("marked")
+    eventually(lambda: first.name in str(old.volume()["metadata"]["annotations"]))
+
+    break_glass(kube, first.claim)
+
+    await_trash(belay, first, old)
+    status = belay.await_status(second, state="degraded")
+    assert f"in the trash of {first.ns}/{first.name}" in status["problem"]
+    belay.follow(status["remedy"])
+    old.assert_serves(first.claim)
+
+
 def test_an_operators_delete_is_caught_and_other_volumes_are_not(agent, installed, belay, kube, disk, ns):
     kind = new_kind(kube)
     scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": CLAIM_SPEC}}}

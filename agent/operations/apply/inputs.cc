@@ -20,7 +20,9 @@ constexpr std::size_t kChartWalkBytes = std::size_t{12} << 20;
 // A key with more in it would have Helm read a file of this machine, or fetch an address.
 bool IsOneKey(std::string_view key) {
   for (std::size_t i = 0; i < key.size(); ++i) {
-    if (key[i] == '=' || key[i] == ',' || (key[i] == '\\' && ++i == key.size())) return false;
+    if (key[i] == '=' || key[i] == ',') return false;
+    if (key[i] != '\\') continue;
+    if (++i == key.size()) return false;
   }
   return !key.empty();
 }
@@ -164,7 +166,7 @@ absl::Status DigestChart(Inputs& inputs) {
 
 absl::Status InspectChart(const Context& context, Inputs& inputs) {
   BELAY_ASSIGN_OR_RETURN(const Budget::Share memory, TakeWorkingMemory(kChartWalkBytes));
-  const absl::Status digested = DigestChart(inputs);
+  absl::Status digested = DigestChart(inputs);
   if (!context.in_agent()) {
     if (digested.ok()) return digested;
     // On the caller's own machine, Helm judges an archive that the agent would not take.

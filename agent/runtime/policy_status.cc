@@ -18,7 +18,7 @@ std::string SummaryOf(const PolicyReport& report) {
 }
 
 // For a merge patch, in which null removes a field.
-json StatusOf(const Policy& policy, const PolicyReport& report) {
+json PolicyStatusOf(const Policy& policy, const PolicyReport& report) {
   const std::string summary = SummaryOf(report);
   json status = {{"observedGeneration", policy.generation},
                  {"state", report.HasMistake() ? "Invalid"
@@ -80,7 +80,7 @@ bool PolicyStatusWriter::Write() {
   for (const Policy& policy : *policies) {
     if (!policy.IsStored()) continue;
     const PolicyReport report = ReportOn(policy, releases, *catalog);
-    const json status = StatusOf(policy, report);
+    const json status = PolicyStatusOf(policy, report);
     if (written_[policy.uid] == DumpJson(status)) continue;
     const absl::Status patched = client_
                                      .MergePatch(Policies().Named(policy.name).Sub("status"),

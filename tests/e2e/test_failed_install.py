@@ -99,8 +99,11 @@ def test_not_an_interrupted_install_whoever_marks_it_failed(agent, release, bela
     """rancher/fleet#4572."""
     release.start_waiting("install").kill()
     agent.await_protected(release, state="pending")
-    assert_held(release)
+    uids = release.uids()
+    # The attempt shows that the writer has gone, so the agent rewrites the record.
+    assert_refused(release.uninstall(expect=1).output + release.kube.refusal(*release.claim), release)
     belay.await_status(release, state="failed")
+    assert release.uids() == uids
     assert_held(release)
     release.edit_record(1, lambda record: record["info"].update(description="status forced by helm-set-status"))
     assert_held(release)

@@ -68,7 +68,7 @@ def test_a_release_that_lacks_a_claim_finds_it_in_another_releases_trash(agent, 
     first.upgrade("--take-ownership", pvc=True, deployment=False)
     agent.await_protected(first)
     old = disk(first.claim).await_label("marked")
-    eventually(lambda: first.name in str(old.volume()["metadata"]["annotations"]))
+    eventually(lambda: old.volume()["metadata"]["labels"]["belay.dev/release-name"] == first.name)
 
     break_glass(kube, first.claim)
 

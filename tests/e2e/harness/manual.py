@@ -44,7 +44,7 @@ class Masks:
     def lines(self, text):
         names = self._names
         text = GENERATED.sub(lambda found: names.setdefault(found[0], f"<generated {len(names) + 1}>"), text)
-        return TIMES.sub("<time>", text).splitlines()
+        return TIMES.sub("<time>", re.sub(r"(?m)^Digest: [0-9a-f]{64}$", "Digest: <digest>", text)).splitlines()
 
     def copy(self):
         return Masks(self._names)

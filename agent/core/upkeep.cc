@@ -88,7 +88,7 @@ bool StartUpkeep(Transition& t, const ReleaseSnapshot& snapshot) {
              decision::EndRemoval{IsUninstall(release.Status()) ? "it took too long" : "it never began"});
   } else if (IsRemovalRevoked(snapshot)) {
     t.Decide(task, decision::EndRemoval{"its permit was revoked"});
-  } else if (step && !step->note.expired) {
+  } else if (step && !step->note.expired) {  // NOLINT(bugprone-branch-clone): the order matters.
     // An expiry waits, since an uninstall may have used the permit in time while no agent ran.
     t.Decide(task, *std::move(step));
   } else if (auto permitted = UnseenPermit(snapshot, t.state.record_modified)) {

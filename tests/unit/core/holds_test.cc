@@ -41,7 +41,7 @@ TEST_F(Holds, AFailureIsMarkedOnlyAfterARefusedUninstallOfThatRecord) {
 }
 
 TEST_F(Holds, AHeldEngineThatFindsOnlyASupersededRecordGetsARollback) {
-  desired.upgrades_from = kUnknown;
+  desired.upgrades_from = HelmStatus::kUnknown;
   Set(1, kSuperseded);
   RefuseTo(Denial::Reason::kUninstall);
   EXPECT_THAT(Assess(snapshot()).problem, HasSubstr("k3s has been held since"));

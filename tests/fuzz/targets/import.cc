@@ -61,7 +61,9 @@ class ScratchJournal {
 
  private:
   const TempDir folder_ = TempDir::Create().value();
-  const std::unique_ptr<journal::Journal> journal_ = journal::Journal::Open({.dir = folder_.path()}).value();
+  // A journal locks its folder, as a TempDir does.
+  const std::unique_ptr<journal::Journal> journal_ =
+      journal::Journal::Open({.dir = folder_.path() / "journal"}).value();
 };
 
 }  // namespace

@@ -118,7 +118,7 @@ TEST(Completion, FollowsTheGrammar) {
   const auto complete = [](const Words& words) { return CompleteArguments(words); };
   EXPECT_THAT(complete({"d"}).candidates, ElementsAre("delete", "diff", "doctor"));
   EXPECT_THAT(complete({"-n", "status", "journal", ""}).candidates,
-              ElementsAre("export", "import", "verify"));
+              ElementsAre("backup", "backups", "export", "import", "restore", "verify"));
   EXPECT_THAT(complete({"status", "-o", ""}).candidates, ElementsAre("json", "yaml"));
   EXPECT_THAT(complete({"completion", "z"}).candidates, ElementsAre("zsh"));
   EXPECT_THAT(complete({"delete", "db", "--name"}).candidates, ElementsAre("--namespace", "--namespaces"));

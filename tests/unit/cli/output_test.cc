@@ -51,13 +51,14 @@ TEST(Documents, YamlKeepsTypes) {
   description: "a: b\n\x85"
   incarnation: ""
 events: []
+notice: ""
 )");
   EXPECT_EQ(*Serialize(v1::PlanResponse(), "yaml"), "{}\n");
 }
 
 TEST(Documents, JsonPrintsDefaults) {
   EXPECT_EQ(*Serialize(v1::ListReleasesResponse(), "json"),
-            "{\n  \"releases\": [],\n  \"nextPageToken\": \"\"\n}\n");
+            "{\n  \"releases\": [],\n  \"nextPageToken\": \"\",\n  \"notice\": \"\"\n}\n");
 }
 
 TEST(Render, APlanShowsStepsChangesAndWarnings) {

@@ -151,11 +151,12 @@ def test_an_upgrade_writes_nothing_of_the_guard(agent, release, belay, kube):
     agent.await_protected(release)
 
     uid = kube.get(*release.claim)["metadata"]["uid"]
-    eventually(lambda: f"d{uid[:8]}" in policy_entries(kube, release))
+    last_to_come = {f"d{uid[:8]}", f"dValidatingWebhookConfiguration/{release.name}"}
+    eventually(lambda: last_to_come <= set(policy_entries(kube, release)))
 
     def versions():
-        """A permit returns once the guard is up to date. This one is for no release."""
-        belay.run("permit", "nothing", "-n", release.ns, "--for", "10m", "--yes")
+        """A permit returns once the guard is up to date. This one is for no release and no data, so it adds no entry."""
+        belay.run("permit", "nothing", "-n", release.ns, "--object", f"Deployment/{release.name}", "--for", "10m", "--yes")
         policies = (kube.get(*each)["metadata"]["generation"] for each in (("ValidatingAdmissionPolicy", None, "belay"), WEBHOOK))
         return kube.get(*FLOOR)["metadata"]["resourceVersion"], *policies
 

@@ -74,7 +74,10 @@ def test_the_journal_brings_back_the_history_of_a_release_with_only_claim_templa
 def test_a_crds_folder_stays_guarded(new_agent, new_release, kube):
     install_and_kill(new_agent(), new_release("operator"))
 
-    assert "belay refused to" in kube.refusal("CustomResourceDefinition", None, "gadgets.operator.example.com")
+    crd = ("CustomResourceDefinition", None, "gadgets.operator.example.com")
+    # The API server reads the policy's parameter from a cache.
+    eventually(lambda: kube.refusal(*crd, dryRun="All"))
+    assert "belay refused to" in kube.refusal(*crd)
 
 
 def test_the_command_line_permits_without_the_agent(new_agent, release, belay):

@@ -91,8 +91,7 @@ class ArgoCd final : public runtime::Tracker {
   }
 
   const Terms& terms() const override {
-    static const Terms kTerms{
-        {"argoproj.io", "Application"}, "applications", "argocd.argoproj.io/sync-options=Prune=false"};
+    static const Terms kTerms{{"argoproj.io", "Application"}, "applications"};
     return kTerms;
   }
 

@@ -28,7 +28,6 @@ class Tracker : public Adapter {
   struct Terms {
     GroupKind kind;  // Of its object for a release.
     std::string plural;
-    std::string never_prune;  // The annotation, with its value, that keeps an object from being pruned.
   };
   virtual const Terms& terms() const = 0;
   bool Tracks(const Release& release) const {

@@ -1,6 +1,7 @@
 """Applications under the guard. The tests write Argo CD's objects; test_real_argocd.py has its programs."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -27,7 +28,7 @@ from harness.argocd import (
 )
 from harness.belay import assert_refused
 from harness.engines import RBAC, Link, account_token, await_listed, ensure_namespace, installed, kubeconfig, loose_crd
-from harness.process import BELAY, Background, environment, eventually
+from harness.process import BELAY, Background, environment, eventually, run
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -342,7 +343,14 @@ def test_the_plugin_fails_a_render_that_drops_data(agent, shop, belay, cluster, 
     status, output = generate(config(ns))
     assert status == 3 and f"would delete {CLAIM} {ns}/data" in output and "ConfigMap" not in output
     assert "may not get applications" in generate(config(ns), name=f"{ns}_other")[1]
-    belay.permit(shop, "--object", f"{CLAIM}/data")
+
+    keep, permit = re.findall(r"run: (.*?)(?:\. To |$)", output, re.MULTILINE)
+    belay.follow(keep)
+    assert generate(config(ns))[0] == 0
+    run(["kubectl", "annotate", "pvc", "data", "-n", ns, f"{OPTIONS}-"], belay.env)
+    assert generate(config(ns))[0] == 3
+    assert permit.endswith(f"--object {CLAIM}/{ns}/data")
+    belay.follow(permit)
     assert generate(config(ns))[0] == 0
     assert kube.is_live(CLAIM, ns, "data")
 

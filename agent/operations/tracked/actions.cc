@@ -25,7 +25,10 @@ absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const
   ReleaseSnapshot pruning = snapshot;
   pruning.desired.intent = Intent::kWanted;
   core::RefusedUninstalls none;
-  std::vector<std::string> at_risk;
+  Denial drop{.reason = Denial::Reason::kDropsData,
+              .release = release.key,
+              .keep_label = release.tracking->keep_label,
+              .keep_annotation = release.tracking->keep_annotation};
   for (const DataObject& data : release.ledger.data) {
     const ObjectRef& ref = data.ref;
     if (std::ranges::any_of(next, [&](const ObjectRef& kept) { return SameObject(kept, ref); })) continue;
@@ -34,13 +37,13 @@ absl::Status CheckDrops(Context& context, const ReleaseSnapshot& snapshot, const
     const LiveObject live = kube::ToLiveObject(object, ref.group_kind());
     if (!marks.own || marks.never_pruned || !live.owners.empty()) continue;
     AddChange(plan, ref, v1::ObjectChange::KIND_REMOVED, /*data=*/true);
-    if (!core::AdmitObject(pruning, {}, {.object = live, .cascading = true, .marks = marks}, none).allowed())
-      at_risk.push_back(ToString(ref));
+    const core::Verdict verdict =
+        core::AdmitObject(pruning, {}, {.object = live, .cascading = true, .marks = marks}, none);
+    if (!verdict.denial) continue;
+    drop.objects.push_back({.ref = ref});
+    Append(drop.kept, verdict.denial->kept);
   }
-  if (at_risk.empty()) return absl::OkStatus();
-  Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK,
-                       "it would delete {}. To keep an object, annotate it {}. To allow it, run: {}",
-                       fmt::join(at_risk, ", "), tracker->terms().never_prune, PermitCommand(release.key)));
+  if (!drop.objects.empty()) Refuse(plan, Refusal(v1::REASON_DATA_AT_RISK, GroundsOf(drop)));
   return absl::OkStatus();
 }
 

@@ -10,7 +10,6 @@
 namespace belay::adapters::argocd {
 namespace {
 
-constexpr const char* kLastApplied = "kubectl.kubernetes.io/last-applied-configuration";
 // Past this, a revision's copy has only the names of the remaining objects.
 constexpr std::size_t kMaxManifestBytes = std::size_t{16} << 20;
 constexpr std::size_t kMaxVersions = 4;
@@ -18,7 +17,7 @@ constexpr std::size_t kMaxVersions = 4;
 // What was applied. Server-side apply leaves no note of that, so the object stands in, less what the server
 // adds.
 json Applied(json object) {
-  if (const auto noted = ParseJson(kube::Annotation(object, kLastApplied));
+  if (const auto noted = ParseJson(kube::Annotation(object, kube::kLastApplied));
       noted.ok() && noted->is_object() && At(*noted, "/kind") == At(object, "/kind")) {
     return *noted;
   }
@@ -27,7 +26,7 @@ json Applied(json object) {
   for (const char* field :
        {"creationTimestamp", "finalizers", "generation", "managedFields", "resourceVersion", "uid"})
     metadata.erase(field);
-  if (metadata.contains("annotations")) metadata["annotations"].erase(kLastApplied);
+  if (metadata.contains("annotations")) metadata["annotations"].erase(kube::kLastApplied);
   return object;
 }
 

@@ -42,7 +42,7 @@ json WarnOfSlips(const runtime::Inventory& inventory, const Catalog& catalog, st
   json response = json::object();
   if (body.size() > kMaxCheckedPolicyBytes || !CheckJsonShape(body, /*max_depth=*/50).ok()) return response;
   const Policy policy = runtime::ToPolicy(At(ParseJson(body).value_or(json()), "/request/object"));
-  // An update by kubectl removes a key that has no entries, and leaves no trace of it.
+  // A merge patch, as from Helm 3, removes a key that has no entries, and leaves no trace of it.
   if (core::SelectsEveryRelease(policy) && core::LowersProtection(policy.settings))
     response["warnings"].push_back(
         "spec.selector is empty, so this policy lowers the protection of every release in the cluster");

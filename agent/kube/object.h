@@ -10,6 +10,8 @@
 
 namespace belay::kube {
 
+inline constexpr const char* kLastApplied = "kubectl.kubernetes.io/last-applied-configuration";
+
 std::string Label(const json& object, std::string_view key);
 std::string Annotation(const json& object, std::string_view key);
 // Whether its status has a condition of this type that is True.

@@ -120,11 +120,15 @@ Policy ToPolicy(const json& object) {
   }
   policy.settings.teardown = ToTeardownSettings(At(spec, "/teardown"));
   // A key with no entries is a slip. As an entry that no name can match, it shows in the policy's status.
-  const json& selector = At(spec, "/selector");
+  // An update by `kubectl apply` removes such a key from the spec, and leaves it in its annotation.
+  const json applied = ParseJson(kube::Annotation(object, kube::kLastApplied)).value_or(json());
+  const json::json_pointer selector("/spec/selector");
   for (const auto& [key, list] : {std::pair("namespaces", &policy.namespaces),
                                   std::pair("names", &policy.names), std::pair("charts", &policy.charts)}) {
-    if (selector.contains(key) && list->empty() && core::LowersProtection(policy.settings))
-      *list = {"<no entries>"};
+    const bool given = object.contains(selector / key) || applied.contains(selector / key);
+    if (!given || !list->empty() || !core::LowersProtection(policy.settings)) continue;
+    *list = {"<no entries>"};
+    policy.version += fmt::format(" {}", key);  // An annotation changes with no new generation.
   }
   return policy;
 }

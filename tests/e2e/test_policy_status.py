@@ -76,6 +76,24 @@ def test_a_selector_key_with_no_entries_lowers_nothing(protected, belay, kube, k
     assert "lowers the protection of every release" in run(emptied, belay.env).stderr
 
 
+@pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])
+def test_an_update_that_empties_a_selector_key_lowers_nothing(protected, belay, kube, flags):
+    def apply_selector(**selector):
+        policy = {"apiVersion": "belay.dev/v1alpha1", "kind": "ReleasePolicy", "metadata": {"name": "dev"}}
+        policy["spec"] = {"selector": selector, "level": "Observed"}
+        return run(["kubectl", "apply", *flags, "-f", "-"], belay.env, stdin=json.dumps(policy))
+
+    apply_selector(namespaces=[protected.ns], names=["scratch"])
+    await_status(kube, "dev", state="Unmatched")
+    assert "spec.selector.names[0]" in apply_selector(namespaces=[protected.ns], names=None).stderr
+    await_status(kube, "dev", state="Invalid", matchedReleases=0)
+    protected.uninstall(expect=1)
+
+    apply_selector(namespaces=[protected.ns])
+    await_status(kube, "dev", state="Valid", matchedReleases=1)
+    protected.uninstall()
+
+
 def test_the_status_follows_releases_and_crds(agent, release, belay, kube):
     widget = {"group": f"{release.name}.example.com", "kind": "Widget"}
     apply(belay, "early", selector={"names": [release.name]}, level="Observed", dataKinds=[widget])

@@ -3,6 +3,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "agent/base/shared_reads.h"
 #include "agent/base/status.h"
 #include "agent/base/time.h"
 #include "agent/kube/list.h"
@@ -57,8 +58,10 @@ class ClusterEnvironment final : public Environment {
     if (discovery_.Get()->Find(ref.group_kind()) == nullptr &&
         discovery_.Get()->unavailable_groups.contains(ref.group))
       return FailedPrecondition("its API group is unavailable");
+    const auto get = [&] { return kube::ReadLiveObject(client, *discovery_.Get(), ref); };
+    // Each refusal of a burst asks whether its namespace is being deleted.
     BELAY_ASSIGN_OR_RETURN(std::optional<LiveObject> live,
-                           kube::ReadLiveObject(client, *discovery_.Get(), ref));
+                           deadline && IsNamespace(ref) ? namespaces_.Get(ref.name, get) : get());
     if (!live) return std::nullopt;
     core::ObjectRequest read{.object = *std::move(live)};
     read.node_gone = deadline && (IsClaim(ref) || IsVolume(ref)) && IsOnGoneNode(client, read.object);
@@ -138,6 +141,7 @@ class ClusterEnvironment final : public Environment {
   journal::Journal& journal_;
   telemetry::Metrics& metrics_;
   EventReporter reporter_;
+  SharedReads<std::string, absl::StatusOr<std::optional<LiveObject>>> namespaces_;
 };
 
 }  // namespace

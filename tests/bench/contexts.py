@@ -18,6 +18,7 @@ class Distance:
 
     def __init__(self, target):
         self._target = target
+        self._connections = set()  # The event loop holds its tasks only weakly.
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.port = listener.getsockname()[1]
         threading.Thread(target=asyncio.run, args=[self._serve(listener)], daemon=True).start()
@@ -27,8 +28,10 @@ class Distance:
             await server.serve_forever()
 
     async def _connect(self, near_reader, near_writer):
+        self._connections.add(asyncio.current_task())
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target)
         await asyncio.gather(self._relay(near_reader, far_writer), self._relay(far_reader, near_writer), return_exceptions=True)
+        self._connections.remove(asyncio.current_task())
 
     async def _relay(self, reader, writer):
         later = asyncio.get_running_loop().call_later

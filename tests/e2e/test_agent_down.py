@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness.belay import PROBE, assert_refused
+from harness.belay import PROBE, assert_refused, policy_entries
 from harness.process import eventually
 
 
@@ -72,9 +72,13 @@ def test_the_journal_brings_back_the_history_of_a_release_with_only_claim_templa
 
 
 def test_a_crds_folder_stays_guarded(new_agent, new_release, kube):
-    install_and_kill(new_agent(), new_release("operator"))
-
+    agent, release = new_agent(), new_release("operator")
     crd = ("CustomResourceDefinition", None, "gadgets.operator.example.com")
+    release.install()
+    # A CRD that an earlier release left is named a moment after the records are.
+    eventually(lambda: f"d{crd[0]}/{crd[2]}" in policy_entries(kube, release))
+    agent.kill()
+
     # The API server reads the policy's parameter from a cache.
     eventually(lambda: kube.refusal(*crd, dryRun="All"))
     assert "belay refused to" in kube.refusal(*crd)

@@ -7,6 +7,8 @@ import os
 import re
 import secrets
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -321,10 +323,13 @@ def test_a_read_only_volume_exports_and_a_missing_database_is_told(new_agent, re
     agent = new_agent()
     assert "journal.db" not in agent.log + findings(belay, "journal") and "backups are off" in findings(belay, "backup")
     assert "--backup-url" in belay.run("journal", "backup", "--yes", expect=1).stderr
-    release.install(deployment=False)
-    eventually(lambda: release.name in belay.run("journal", "export").stdout)
+    # SQLite moves nothing from its log into the database that is newer than an open read.
+    with closing(sqlite3.connect(f"file:{agent.state_dir}/journal.db?mode=ro", uri=True)) as reader:
+        reader.executescript("BEGIN; SELECT count(*) FROM sqlite_schema")
+        release.install(deployment=False)
+        eventually(lambda: release.name in belay.run("journal", "export").stdout)
+        agent.kill()
 
-    agent.kill()
     log = agent.state_dir / "journal.db-wal"
     assert release.name.encode() in log.read_bytes()
     assert release.name.encode() not in (agent.state_dir / "journal.db").read_bytes()

@@ -102,6 +102,7 @@ def test_a_release_whose_data_argo_cd_has_taken_up_is_shown_and_can_hand_it_over
     (covered,) = json.loads(belay.run("coverage", "-n", ns, "-o", "json").stdout)["claims"]
     assert covered["guarded"] and covered["release"]["name"] == app.name
     assert app.name in kube.refusal(*claim)
+    app.await_guarded(belay)
     agent.kill()
     assert app.name in kube.refusal(*claim)
 

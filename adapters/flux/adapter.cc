@@ -115,7 +115,9 @@ HelmRelease ToHelmRelease(const json& object) {
       // When the change that it uninstalled for is undone, Flux has nothing to do, and goes on reporting that
       // failure.
       .stalled = Reports(object, "Stalled", "True") || Reports(object, "Ready", "False", "UninstallFailed"),
-      .uninstall_failed = Reports(object, "Released", "False", "UninstallFailed"),
+      // Flux keeps Reconciling between two attempts, and drops it once it has nothing to do.
+      .uninstall_failed =
+          Reports(object, "Released", "False", "UninstallFailed") && Reports(object, "Reconciling", "True"),
       .has_retries = HasRetries(object)};
 }
 

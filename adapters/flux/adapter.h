@@ -24,7 +24,7 @@ struct HelmRelease {
   bool working = false;
   bool failing = false;
   bool stalled = false;
-  bool uninstall_failed = false;  // Other than for a remediation.
+  bool uninstall_failed = false;  // Other than for a remediation, and Flux is still trying.
   bool has_retries = false;       // After a remediation it would deploy again.
 
   bool operator==(const HelmRelease&) const = default;

@@ -91,7 +91,7 @@ def test_a_new_release_name_is_consent_only_without_data(deploy, agent, new_rele
 def test_a_new_chart_name_gets_past_its_uninstall(deploy, release, belay):
     source = deploy(release, pvc=True, password=True)
     before, values = release.identity(), release.values
-    source.report(("Released", "False", "UninstallFailed"))
+    source.report(("Released", "False", "UninstallFailed"), ("Reconciling", "True", "Progressing"))
     await_listed(belay, release, "reinstall")
     release.uninstall(expect=1)
     eventually(lambda: not release.secrets())
@@ -102,6 +102,16 @@ def test_a_new_chart_name_gets_past_its_uninstall(deploy, release, belay):
     release.await_statuses({1: "deployed"})
     release.upgrade(message="second")
     assert release.identity() == before
+
+
+def test_a_failed_uninstall_that_flux_no_longer_tries_is_no_consent(deploy, release, belay):
+    """What Flux reports when a rename is undone during its uninstall."""
+    source = deploy(release)
+    source.report(("Ready", "False", "UninstallFailed"), ("Released", "False", "UninstallFailed"))
+
+    assert "forceAt" in eventually(lambda: belay.status(release)["remedy"])
+    assert belay.status(release)["engine"]["intent"] == "wanted"
+    release.uninstall(expect=1)
 
 
 def test_a_helm_release_that_takes_over_gets_the_old_one_past_its_uninstall(deploy, release, kube, belay):

@@ -18,7 +18,10 @@ void PublishFlux(World& world) {
   const char* condition = R"({"type":"Ready","status":"True"})";
   if (flux.working()) condition = R"({"type":"Ready","status":"Unknown","reason":"Progressing"})";
   if (flux.failing) condition = R"({"type":"Ready","status":"False"})";
-  if (flux.uninstall_failed) condition = R"({"type":"Released","status":"False","reason":"UninstallFailed"})";
+  if (flux.uninstall_failed) {
+    condition = R"({"type":"Released","status":"False","reason":"UninstallFailed"},)"
+                R"({"type":"Reconciling","status":"True"})";
+  }
   world.store.Put(Kind::kHelmRelease,
                   {.ns = kKey.ns,
                    .name = kKey.name,

@@ -119,6 +119,8 @@ Policy ToPolicy(const json& object) {
     policy.settings.retention = ParseDuration(Text(spec, "/trash/keepFor")).value_or(kDefaultRetention);
   }
   policy.settings.teardown = ToTeardownSettings(At(spec, "/teardown"));
+  if (!core::LowersProtection(policy.settings)) return policy;
+
   // A key with no entries is a slip. As an entry that no name can match, it shows in the policy's status.
   // An update by `kubectl apply` removes such a key from the spec, and leaves it in its annotation.
   const json applied = ParseJson(kube::Annotation(object, kube::kLastApplied)).value_or(json());
@@ -126,7 +128,7 @@ Policy ToPolicy(const json& object) {
   for (const auto& [key, list] : {std::pair("namespaces", &policy.namespaces),
                                   std::pair("names", &policy.names), std::pair("charts", &policy.charts)}) {
     const bool given = object.contains(selector / key) || applied.contains(selector / key);
-    if (!given || !list->empty() || !core::LowersProtection(policy.settings)) continue;
+    if (!given || !list->empty()) continue;
     *list = {"<no entries>"};
     policy.version += fmt::format(" {}", key);  // An annotation changes with no new generation.
   }

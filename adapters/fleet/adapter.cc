@@ -53,7 +53,7 @@ class Fleet final : public runtime::Adapter {
 
   Desired Cached(const Release& release) const override {
     const std::optional<Ownership> ownership = FindOwnership(release, ns_);
-    if (!ownership) return {};
+    if (!ownership) return TakeOver(release);
     const Connection upstream = connection_.Get();
     if (!upstream.ok()) return Unknown(*ownership, upstream.status());
     return Answer(release, *ownership, **upstream, (*upstream)->deployments.Cached(), lease_.Cached());
@@ -61,7 +61,7 @@ class Fleet final : public runtime::Adapter {
 
   Desired Fresh(const Release& release) const override {
     const std::optional<Ownership> ownership = FindOwnership(release, ns_);
-    if (!ownership) return {};
+    if (!ownership) return TakeOver(release);
     const Connection upstream = Connect(secret_.Fresh());
     if (!upstream.ok()) return Unknown(*ownership, upstream.status());
     const Mirror<BundleDeployment>& deployments = (*upstream)->deployments;
@@ -144,6 +144,14 @@ class Fleet final : public runtime::Adapter {
     Desired desired = Describe(release, ownership, upstream.ns, **deployments, leading_since);
     desired.account = fmt::format("system:serviceaccount:{}:fleet-agent", ns_);
     return desired;
+  }
+
+  // It is never consent, so the cache will do.
+  Desired TakeOver(const Release& release) const {
+    const Connection upstream = connection_.Get();
+    if (!upstream.ok()) return {};
+    const View<BundleDeployment> deployments = (*upstream)->deployments.Cached();
+    return deployments.ok() ? DescribeTakeOver(release, (*upstream)->ns, **deployments) : Desired();
   }
 
   std::string SecretName() const { return fmt::format("Secret {}/{}", ns_, kSecret); }

@@ -178,6 +178,20 @@ bool IsDeploying(const Release& release) {
   return release.Status() == HelmStatus::kPendingInstall || release.Status() == HelmStatus::kPendingUpgrade;
 }
 
+Desired DescribeTakeOver(const Release& release, const std::string& upstream,
+                         const std::map<std::string, BundleDeployment>& deployments) {
+  if (release.level != Level::kProtected || release.Newest() == nullptr ||
+      release.Newest()->record.chart_annotations.contains("fleet.cattle.io/bundle-id"))
+    return {};
+  for (const auto& [name, deployment] : deployments) {
+    if (deployment.release != release.key || !deployment.failing || !deployment.fault.empty()) continue;
+    Desired desired = AskedFor(upstream, name, deployment);
+    // Fleet has not deployed this release, so it has no word on its removal.
+    if (desired.intent == Intent::kWanted) return desired;
+  }
+  return {};
+}
+
 Desired Describe(const Release& release, const Ownership& ownership, const std::string& upstream,
                  const std::map<std::string, BundleDeployment>& deployments, Time leading_since) {
   Desired desired = ReadIntent(release, ownership, upstream, deployments);

@@ -95,6 +95,21 @@ def test_a_release_goes_only_once_its_bundle_deployment_has(deploy, upstream, re
     assert belay.events(release, "removal")[0]["why"] == "Fleet no longer wants it"
 
 
+def test_a_refused_upgrade_of_a_release_that_was_installed_by_hand_shows_as_a_hold(upstream, protected, belay):
+    failed = {"conditions": [{"type": "Deployed", "status": "False"}]}
+    upstream.create(protected.name, {"spec": {"deploymentID": "s-1:1", "options": {"defaultNamespace": protected.ns}}, "status": failed})
+    await_engine(belay, protected, name="Fleet", intent="wanted")
+
+    protected.upgrade(pvc=False, expect=1)
+    belay.follow(belay.await_hold(protected, "Fleet")["remedy"])
+    protected.upgrade(pvc=False)
+    assert protected.kube.is_live(*protected.claim)
+
+    upstream.delete(protected.name)
+    eventually(lambda: not belay.status(protected).get("engine"))
+    assert_held(protected)
+
+
 def test_a_shortened_name_survives_repeated_sweeps_with_one_event(deploy, helm, kube, ns):
     release = Release(helm, kube, ns, "platform-infrastructure-clusters-production-sto-b9c1e")
     deploy(release, "platform-infrastructure-clusters-production-storage-longhorn")

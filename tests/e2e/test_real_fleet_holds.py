@@ -70,6 +70,18 @@ def test_a_change_with_data_converges_by_the_advised_command(new_fleet, start_be
 
 
 @both_fleets
+def test_a_release_from_plain_helm_is_taken_up_by_the_advised_command(new_fleet, start_belay, release, kube, belay, version):
+    agent, fleet = start_belay(), new_fleet(version)
+    release.install(pvc=True)
+    agent.await_protected(release)
+    fleet.deploy(release, "shop", {"helm": {"releaseName": release.name, "values": {"pvc": False}}})
+
+    belay.follow(belay.await_hold(release, "Fleet", PATIENCE)["remedy"])
+    fleet.await_applied("shop")
+    assert release.statuses()[2] == "deployed" and kube.is_live(*release.claim)
+
+
+@both_fleets
 def test_a_permit_outlasts_the_back_off(new_fleet, start_belay, release, kube, belay, version):
     """Ten minutes against a pause of up to thirty, scaled down."""
     agent, fleet = start_belay(), new_fleet(version, sweep="6s")
@@ -93,7 +105,7 @@ def test_a_bundle_is_renamed_retargeted_and_deleted(new_fleet, start_belay, rele
     uid = kube.get(*release.claim)["metadata"]["uid"]
 
     controller.ask(renamed, **values)
-    belay.follow(belay.await_hold(release, "Fleet", PATIENCE)["remedy"])
+    belay.follow(belay.await_hold(release, "Fleet", 20)["remedy"])
     eventually(lambda: renamed.is_deployed("first"), PATIENCE)
     agent.await_protected(renamed)
 

@@ -184,6 +184,21 @@ def test_expect_plan_serves_every_changing_command(deploy, deploying_agent, bela
     assert release.statuses() == {}
 
 
+def test_expect_plan_imports_only_the_export_that_was_reviewed(deploy, belay, release, tmp_path):
+    export, folder = tmp_path / "export", ("--state-dir", tmp_path / "journal")
+    export.write_text(belay.run("journal", "export").stdout)
+    stale = json.loads(belay.run("journal", "import", export, *folder, "--dry-run", "-o", "json").stdout)["digest"]
+    deploy.apply()
+    export.write_text(belay.run("journal", "export").stdout)
+
+    refusal = belay.run("journal", "import", export, *folder, "--expect-plan", stale, expect=3).output
+    assert "not the plan that was reviewed" in refusal and not folder[1].exists()
+
+    digest = json.loads(belay.run("journal", "import", export, *folder, "--dry-run", "-o", "json").stdout)["digest"]
+    belay.run("journal", "import", export, *folder, "--expect-plan", digest)
+    assert release.name in belay.run("journal", "export", *folder).stdout
+
+
 def test_with_no_agent_data_is_taken_only_from_a_release_that_was_let_go(alone, belay, new_release, kube):
     other = new_release()
     other.install(pvc=True, deployment=False)

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from harness.engines import set_policy
 from harness.ledger import CLAIM, await_guarded, claim, stateful_set
 from harness.ledger_fixtures import *  # noqa: F403
 from harness.process import eventually
@@ -42,6 +43,28 @@ def test_a_plan_names_them_when_the_count_falls_to_its_default(agent, installed,
     plan = kinds(belay.on(release, "apply", release.of(unset).chart, "--dry-run", "-o", "json"))
 
     assert [name for name, kind in plan.items() if kind == "KIND_REMOVED"] == ["data-db-1"]
+
+
+def test_taking_a_stateful_set_does_not_scale_away_the_claims_of_its_release(agent, installed, plain, belay, kube):
+    other = installed(stateful_set("db", 2, whenScaled="Delete"))
+    claims = other.await_claims("data-db-0", "data-db-1")
+    await_guarded(kube, *claims)
+    taker = plain(stateful_set("db", 1, whenScaled="Delete"))
+
+    refusal = belay.on(taker, "apply", taker.chart, "--take-ownership", "--yes", expect=3).output
+
+    assert f"would delete PersistentVolumeClaim {other.ns}/data-db-1 of release {other.ns}/{other.name}" in refusal
+    assert taker.statuses() == {} and all(kube.is_live(*each) for each in claims)
+
+
+def test_a_release_that_a_policy_leaves_unguarded_takes_no_protected_data(agent, installed, plain, belay, kube):
+    other, taker = installed(claim("data")), plain(claim("data"))
+    agent.await_protected(other)
+    set_policy(kube, taker, level="Observed")
+
+    refusal = belay.on(taker, "apply", taker.chart, "--take-ownership", "--yes", expect=3).output
+
+    assert "a ReleasePolicy keeps belay from guarding" in refusal and taker.statuses() == {}
 
 
 def test_apply_keeps_a_claim_whose_keep_mark_helms_prune_would_miss(no_agent, installed, belay, kube, ns):

@@ -14,8 +14,9 @@ constexpr int kMaxObjectsInRow = 2;
 std::string CoveredBy(const v1::DeletePermit& permit) {
   if (permit.objects().empty()) return "release";
   if (permit.objects_size() > kMaxObjectsInRow) return fmt::format("{} objects", permit.objects_size());
-  const auto names =
-      Transformed(permit.objects(), [](const v1::ObjectRef& ref) { return ref.kind() + "/" + ref.name(); });
+  const auto names = Transformed(permit.objects(), [](const v1::ObjectRef& ref) {
+    return ref.kind().empty() ? ref.name() : ref.kind() + "/" + ref.name();
+  });
   return fmt::to_string(fmt::join(names, ","));
 }
 

@@ -29,7 +29,7 @@ bool IsLateCleanUp(const Removal& removal, Time now) {
 }  // namespace
 
 bool IsForInstall(const Permit& permit, const Release& release) {
-  if (permit.misplaced) return false;
+  if (permit.IsMiswritten()) return false;
   const std::string install = CurrentInstall(release);
   if (!permit.install.empty()) return permit.install == install;
   if (const auto& tracking = release.tracking) return tracking->created <= permit.created;

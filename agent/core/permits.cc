@@ -16,12 +16,12 @@ bool IsUnder(const std::optional<Removal>& removal, const std::string& permit_na
   return removal && removal->authority == Authority{Authority::Kind::kPermit, permit_name};
 }
 
-// A chart can compute the expiry, so its permit is known by its name too, once it was revoked or in a later
-// install.
+// A chart can compute the expiry, so its permit is known by its name too, once it was used or revoked, and in
+// a later install.
 bool Repeats(const Permit& permit, const PermitNote& note, const Release& release) {
   if (note.uid == permit.uid || (!permit.digest.empty() && note.digest == permit.digest)) return true;
   return !permit.journaled && permit.in_chart && note.in_chart && note.name == permit.name &&
-         (note.revoked || CurrentInstall(release) != note.install);
+         (note.spent || note.revoked || CurrentInstall(release) != note.install);
 }
 
 decision::NotePermit WithEvent(PermitNote note, const ReleaseSnapshot& snapshot, std::string who,
@@ -59,7 +59,7 @@ decision::NotePermit FirstNote(const Permit& permit, const ReleaseSnapshot& snap
   }
   auto names = Transformed(permit.objects, [](const auto& each) { return each.kind + "/" + each.name; });
   if (names.empty()) names = {"the release"};
-  if (permit.misplaced) names = {"nothing"};
+  if (permit.IsMiswritten()) names = {"nothing"};
   return WithEvent(note, snapshot, permit.requested_by,
                    fmt::format("covers {} until {:%FT%TZ}", fmt::join(names, ", "),
                                fmt::gmtime(permit.expires.time_since_epoch().count())),
@@ -122,7 +122,7 @@ PermitState StateOf(const Permit& permit, const ReleaseSnapshot& snapshot) {
   if (permit.revoked) return PermitState::kRevoked;
   if (permit.spent) return PermitState::kUsed;
   if (snapshot.now >= permit.expires) return PermitState::kExpired;
-  if (permit.misplaced || !snapshot.release->HasRecords()) return PermitState::kNoRelease;
+  if (permit.IsMiswritten() || !snapshot.release->HasRecords()) return PermitState::kNoRelease;
   return IsValid(permit, snapshot) ? PermitState::kActive : PermitState::kOtherInstall;
 }
 

@@ -21,6 +21,9 @@ std::string Explain(const Permit& permit, PermitState state) {
                          permit.expires < permit.asked_until ? " A ReleasePolicy ends it early." : "");
     case PermitState::kNoRelease:
       if (permit.misplaced) return "It matches no release: spec.namespace counts only in belay-system.";
+      if (permit.names_nothing)
+        return "It allows nothing: spec.objects has no entries. For the whole release, create another "
+               "without that key.";
       return fmt::format("It matches no release: {} is not installed. It will not cover a later install.{}",
                          permit.release, copy);
     case PermitState::kOtherInstall:

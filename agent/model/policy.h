@@ -14,6 +14,9 @@ inline constexpr const char* kSystemNamespace = "belay-system";
 // it.
 inline constexpr const char* kLeaseName = "belay";
 
+// Stands in a list whose key was written with no entries. No name matches it.
+inline constexpr const char* kNoEntries = "<no entries>";
+
 // Objects of one kind. Each other field that is not empty must match too.
 struct ObjectSelector {
   GroupKind kind;
@@ -99,12 +102,13 @@ struct Permit {
   std::string install;     // Empty until it is bound.
   bool journaled = false;  // The agent has recorded and acknowledged it.
   bool used = false;
-  bool spent = false;       // A removal began under it, so it starts no other.
-  bool detached = false;    // It stands in kSystemNamespace, since the release's namespace has gone.
-  bool misplaced = false;   // It names another namespace, and may not.
-  bool in_chart = false;    // The release's own chart made it.
-  bool by_command = false;  // belay's command line or API made it.
-  std::string digest;       // The same for each permit that one manifest creates.
+  bool spent = false;          // A removal began under it, so it starts no other.
+  bool detached = false;       // It stands in kSystemNamespace, since the release's namespace has gone.
+  bool misplaced = false;      // It names another namespace, and may not.
+  bool names_nothing = false;  // Its spec.objects is there, with no entries.
+  bool in_chart = false;       // The release's own chart made it.
+  bool by_command = false;     // belay's command line or API made it.
+  std::string digest;          // The same for each permit that one manifest creates.
   bool revoked = false;
   std::string revoked_by;
   std::string revoke_reason;
@@ -113,6 +117,7 @@ struct Permit {
   Time asked_until{};                         // In a snapshot, its spec.expiresAt.
   bool is_copy = false;                       // In a snapshot, whether it repeats an earlier permit.
 
+  bool IsMiswritten() const { return misplaced || names_nothing; }
   std::string ns() const { return detached ? kSystemNamespace : release.ns; }
   bool operator==(const Permit&) const = default;
 };

@@ -42,14 +42,21 @@ TeardownSettings ToTeardownSettings(const json& spec) {
 }
 
 // Of what a person wrote, however it was formatted. A generated name is no part of that, unless belay asked
-// for it: each of its permits is a new word.
+// for it: each of its permits is a new word. Nor is the reason, whose rewording permits nothing anew.
 std::string DigestOfManifest(const Permit& permit, const json& object) {
   const std::string prefix = permit.by_command ? "" : Text(object, "/metadata/generateName");
   std::set<std::array<std::string, 3>> objects;
   for (const PermitObject& named : permit.objects) objects.insert({named.kind, named.ns, named.name});
-  const json manifest = json::array({prefix.empty() ? permit.name : prefix + "*", permit.misplaced, objects,
-                                     permit.reason, FormatTime(permit.expires)});
+  const json manifest = json::array(
+      {prefix.empty() ? permit.name : prefix + "*", permit.misplaced, objects, FormatTime(permit.expires)});
   return Sha256Hex(DumpJson(manifest)).substr(0, 32);
+}
+
+// `kubectl apply` takes a key whose value is null out of the spec, and leaves it in its annotation.
+bool WasWritten(const json& object, const std::string& pointer) {
+  const json::json_pointer key(pointer);
+  return object.contains(key) ||
+         ParseJson(kube::Annotation(object, kube::kLastApplied)).value_or(json()).contains(key);
 }
 
 // With no agent to note the user, only the tool is known.
@@ -122,14 +129,10 @@ Policy ToPolicy(const json& object) {
   if (!core::LowersProtection(policy.settings)) return policy;
 
   // A key with no entries is a slip. As an entry that no name can match, it shows in the policy's status.
-  // An update by `kubectl apply` removes such a key from the spec, and leaves it in its annotation.
-  const json applied = ParseJson(kube::Annotation(object, kube::kLastApplied)).value_or(json());
-  const json::json_pointer selector("/spec/selector");
   for (const auto& [key, list] : {std::pair("namespaces", &policy.namespaces),
                                   std::pair("names", &policy.names), std::pair("charts", &policy.charts)}) {
-    const bool given = object.contains(selector / key) || applied.contains(selector / key);
-    if (!given || !list->empty()) continue;
-    *list = {"<no entries>"};
+    if (!list->empty() || !WasWritten(object, fmt::format("/spec/selector/{}", key))) continue;
+    *list = {kNoEntries};
     policy.version += fmt::format(" {}", key);  // An annotation changes with no new generation.
   }
   return policy;
@@ -169,6 +172,8 @@ Permit ToPermit(const json& object) {
   for (const json& named : At(object, "/spec/objects")) {
     permit.objects.push_back({Text(named, "/kind"), Text(named, "/namespace"), Text(named, "/name")});
   }
+  permit.names_nothing = permit.objects.empty() && WasWritten(object, "/spec/objects");
+  if (permit.names_nothing) permit.objects = {{.name = kNoEntries}};
   permit.by_command = kube::Label(object, kManagedBy) == "belay";
   const LiveObject live = kube::ToLiveObject(object, {"belay.dev", "DeletePermit"});
   permit.in_chart =

@@ -51,6 +51,8 @@ spec:
                 objects:
                   description: When given, the permit covers these objects and not an uninstall.
                   type: array
+                  # The API server would otherwise drop a key whose entries are commented out, and so permit the whole release.
+                  nullable: true
                   minItems: 1
                   maxItems: 1000
                   items:

@@ -206,6 +206,51 @@ def test_a_charts_permit_stays_revoked_whatever_expiry_it_computes(agent, releas
     assert_stays(release)
 
 
+def test_a_charts_permit_stays_used_in_the_install_that_a_restore_brings_back(agent, release, belay, kube, tmp_path):
+    release.chart = shutil.copytree(release.chart, tmp_path / "chart")
+    spec = {"release": release.name, "expiresAt": "209{{ .Release.Revision }}-01-01T00:00:00Z"}
+    permit = {"apiVersion": "belay.dev/v1alpha1", "kind": "DeletePermit", "metadata": {"name": "own"}, "spec": spec}
+    (release.chart / "templates/permit.yaml").write_text(json.dumps(permit))
+    release.install(statefulSet=True)
+    await_state(release, "own", "Active")
+    release.uninstall()
+    belay.await_status(release, state="removed")
+    belay.on(release, "restore", "--yes")
+
+    kube.delete("DeletePermit", release.ns, "own")
+    release.upgrade(statefulSet=True)
+
+    await_state(release, "own", "Used")
+    assert_stays(release)
+
+
+def test_a_new_reason_does_not_revive_a_revoked_permit(protected, belay, kube):
+    write(protected)
+    await_state(protected, "from-git", "Active")
+    revoke(belay, protected, "from-git")
+
+    kube.delete("DeletePermit", protected.ns, "from-git")
+    write(protected, reason="reworded")
+
+    await_state(protected, "from-git", "Revoked")
+    assert_stays(protected)
+
+
+@pytest.mark.parametrize("verb", ["create", "apply", "apply --server-side"])
+def test_an_objects_key_with_no_entries_permits_nothing(protected, belay, verb):
+    spec = {"release": protected.name, "expiresAt": FAR, "objects": None}
+    permit = {"apiVersion": "belay.dev/v1alpha1", "kind": "DeletePermit", "metadata": {"name": "blank"}, "spec": spec}
+    run(["kubectl", *verb.split(), "-n", protected.ns, "-f", "-"], belay.env, stdin=json.dumps(permit))
+    assert "spec.objects has no entries" in await_state(protected, "blank", "NoRelease")["message"]
+    assert "<no entries>" in belay.run("permits", "-n", protected.ns).stdout
+
+    # Each of these would take the key out.
+    stored = json.dumps(protected.kube.get("DeletePermit", protected.ns, "blank"))
+    for update in (["apply", "-f", "-"], ["patch", "deletepermit", "blank", "--type=merge", "-p", json.dumps(permit)]):
+        run(["kubectl", *update, "-n", protected.ns], belay.env, expect=None, stdin=stored)
+        assert_stays(protected)
+
+
 def test_the_charts_roles(agent, protected, belay, kube, helm, cluster, tmp_path):
     rendered = helm.run("template", "belay", ROOT / "deploy/chart", "-n", SYSTEM, "--set=journal.ephemeral=true").stdout
     for each in yaml.safe_load_all(rendered):

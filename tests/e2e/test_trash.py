@@ -97,6 +97,16 @@ def test_an_operators_delete_is_caught_and_other_volumes_are_not(agent, installe
     old.assert_kept()
 
 
+def test_a_namespace_that_was_permitted_by_name_counts_as_permitted(agent, with_disk, belay, kube, ns):
+    release, _, old = with_disk()
+    belay.permit(release, "--object", f"Namespace/{ns}")
+
+    kube.delete("Namespace", None, ns)
+
+    (row,) = await_trash(belay, release, old)
+    assert row["permitted"]
+
+
 def test_the_hold_outlasts_the_agent_break_glass_and_the_namespace(new_agent, with_disk, belay, kube, ns):
     agent = new_agent()
     release, _, old = with_disk()

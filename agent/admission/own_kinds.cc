@@ -41,11 +41,17 @@ void NoteDeleter(runtime::Inventory& inventory, const Review& review) {
 json WarnOfSlips(const runtime::Inventory& inventory, const Catalog& catalog, std::string_view body) {
   json response = json::object();
   if (body.size() > kMaxCheckedPolicyBytes || !CheckJsonShape(body, /*max_depth=*/50).ok()) return response;
-  const Policy policy = runtime::ToPolicy(At(ParseJson(body).value_or(json()), "/request/object"));
+  const json review = ParseJson(body).value_or(json());
+  const Policy policy = runtime::ToPolicy(At(review, "/request/object"));
+  if (core::LowersEveryRelease(policy))
+    response["warnings"].push_back("this policy lowers the protection of every release in the cluster");
   // A merge patch, as from Helm 3, removes a key that has no entries, and leaves no trace of it.
-  if (core::SelectsEveryRelease(policy) && core::LowersProtection(policy.settings))
-    response["warnings"].push_back(
-        "spec.selector is empty, so this policy lowers the protection of every release in the cluster");
+  for (const std::string& key :
+       core::DroppedSelectorKeys(runtime::ToPolicy(At(review, "/request/oldObject")), policy)) {
+    response["warnings"].push_back(fmt::format(
+        "this update removes spec.selector.{}, so the policy may lower the protection of more releases",
+        key));
+  }
   for (const PolicyFault& fault :
        runtime::ReportOn(policy, core::Selectables(*inventory.AllKnown()), catalog).faults) {
     // A policy often comes before its releases and their CRDs.

@@ -1,6 +1,7 @@
 // What `belay doctor` says of DeletePermits and ReleasePolicies.
 #include "agent/api/permits.h"
 #include "agent/base/status.h"
+#include "agent/core/policy_scope.h"
 #include "agent/operations/teardown/teardown.h"
 #include "agent/runtime/policy_status.h"
 
@@ -70,7 +71,10 @@ void CheckPolicies(Context& context, const Caller& caller, const v1::DiagnoseReq
           fmt::format("{0}: {1} more entries match nothing. See: kubectl get releasepolicy {0} -o yaml",
                       policy.name, report.faults.size() - kMaxFaultsShown));
     }
-    if (!report.faults.empty()) continue;
+    const bool lowers_all = core::LowersEveryRelease(policy);
+    if (lowers_all)
+      add(v1::Finding::SEVERITY_WARNING, policy.name + " lowers the protection of every release");
+    if (lowers_all || !report.faults.empty()) continue;
     const std::size_t count = report.releases.size();
     if (count == 0 && all_read) {
       add(v1::Finding::SEVERITY_WARNING, policy.name + " matches no release");

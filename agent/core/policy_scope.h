@@ -14,8 +14,25 @@ inline bool LowersProtection(const Settings& settings) {
          !teardown.extra_objects.empty() || !teardown.extra_crds.empty();
 }
 
-inline bool SelectsEveryRelease(const Policy& policy) {
-  return policy.namespaces.empty() && policy.names.empty() && policy.charts.empty();
+inline bool LowersEveryRelease(const Policy& policy) {
+  const auto matches_all = [](const std::vector<std::string>& patterns) {
+    return patterns.empty() || std::ranges::any_of(patterns, [](const std::string& pattern) {
+             return pattern.find_first_not_of('*') == std::string::npos;
+           });
+  };
+  return LowersProtection(policy.settings) && matches_all(policy.namespaces) && matches_all(policy.names) &&
+         matches_all(policy.charts);
+}
+
+// The selector keys that an update takes from a policy that lowers protection, which then selects more.
+inline std::vector<std::string> DroppedSelectorKeys(const Policy& before, const Policy& after) {
+  std::vector<std::string> keys;
+  for (const auto& [key, list] : {std::pair("namespaces", &Policy::namespaces),
+                                  std::pair("names", &Policy::names), std::pair("charts", &Policy::charts)}) {
+    if (LowersProtection(after.settings) && !(before.*list).empty() && (after.*list).empty())
+      keys.emplace_back(key);
+  }
+  return keys;
 }
 
 }  // namespace belay::core

@@ -94,6 +94,23 @@ def test_an_update_that_empties_a_selector_key_lowers_nothing(protected, belay, 
     protected.uninstall()
 
 
+@pytest.mark.parametrize("selector", [{}, {"namespaces": ["*"]}, {"namespaces": ["dev", "**"], "charts": ["*"]}], ids=str)
+def test_a_policy_that_lowers_every_release_is_warned_of(protected, belay, kube, selector):
+    assert "lowers the protection of every release" in apply(belay, "wide", selector=selector, trash={"keepFor": "1h"}).stderr
+    assert "wide lowers the protection of every release" in belay.run("doctor", expect=None).stdout
+
+
+def test_an_update_that_drops_a_selector_key_of_a_lowering_policy_is_warned_of(agent, belay, kube, ns):
+    kube.create("ReleasePolicy", None, "dev", {"spec": {"selector": {"namespaces": [ns], "names": ["db"]}, "level": "Observed"}})
+    patch = ["kubectl", "patch", "releasepolicy", "dev", "--type=merge", "--dry-run=server", "-p"]
+
+    def warnings(**spec):
+        return run([*patch, json.dumps({"spec": spec})], belay.env).stderr
+
+    assert "removes spec.selector.namespaces" in warnings(selector={"namespaces": None})
+    assert warnings(selector={"namespaces": None}, level="Protected") == warnings(autoRepair=False) == ""
+
+
 def test_the_status_follows_releases_and_crds(agent, release, belay, kube):
     widget = {"group": f"{release.name}.example.com", "kind": "Widget"}
     apply(belay, "early", selector={"names": [release.name]}, level="Observed", dataKinds=[widget])

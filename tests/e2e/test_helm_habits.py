@@ -9,6 +9,7 @@ import pytest
 from harness.charts import package
 from harness.deploy import changes
 from harness.deploy_fixtures import alone, chart, deploy, deploying_agent, helm_switch  # noqa: F401
+from harness.engines import set_policy
 from harness.users import grant
 
 # ruff: noqa: F811
@@ -77,6 +78,19 @@ def test_values_flags_mean_what_they_do_in_helm(deploy, belay, new_release, char
     assert json.loads(rendered[0]["all"]).items() >= {"b": [3], "c": 2, "d": "1", "e": "\ufeffline\r\n", "default": 2}.items()
     error = belay.on(ours, "apply", new, "--set-json", 'token={"hunter2', "--yes", expect=1).output
     assert "--set-json" in error and "hunter2" not in error
+
+
+@pytest.mark.parametrize("flag", ["--reuse-values", "--reset-then-reuse-values"])
+def test_reusing_values_does_not_reset_objects_that_were_let_go(deploy, belay, release, flag, tmp_path):
+    belay.on(release, "apply", release.chart, flag, "--set=message=mine,pvc=true", "--yes")
+    belay.on(release, "let-go", "--yes")
+
+    refusal = belay.on(release, "apply", release.chart, flag, "--yes", expect=3).output
+
+    assert "no values to reuse" in refusal and release.message() == "mine"
+    (tmp_path / "values").write_text(belay.run(*re.search(r"belay (get values [^.]+)\.", refusal)[1].split()).stdout)
+    belay.on(release, "apply", release.chart, "-f", tmp_path / "values", "--yes")
+    assert release.statuses() == {1: "deployed"} and release.message() == "mine"
 
 
 @pytest.mark.both_helms
@@ -182,6 +196,19 @@ def test_expect_plan_serves_every_changing_command(deploy, deploying_agent, bela
         belay.on(release, *words, "--expect-plan", review(*words))
 
     assert release.statuses() == {}
+
+
+def test_a_reviewed_removal_of_a_claim_does_not_run_once_the_trash_is_off(deploy, deploying_agent, belay, release, kube):
+    deploy.apply(pvc=True)
+    deploying_agent.await_protected(release)
+    belay.permit(release, "--object", f"pvc/{release.claim[2]}")
+    words = ("apply", release.chart, "--set=pvc=false")
+    digest = json.loads(belay.on(release, *words, "--dry-run", "-o", "json").stdout)["digest"]
+
+    set_policy(kube, release, trash={"enabled": False})
+
+    assert "not the plan that was reviewed" in belay.on(release, *words, "--expect-plan", digest, expect=3).output
+    assert kube.is_live(*release.claim)
 
 
 def test_expect_plan_imports_only_the_export_that_was_reviewed(deploy, belay, release, tmp_path):

@@ -124,6 +124,7 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
 
     const std::string chart = ChartOf(next.record);
     if (base == nullptr) {
+      RefuseResetOfAdopted(release, plan);
       plan.set_summary(fmt::format("install {} as {}", chart, key_));
       AddSteps(convergence_, "install " + chart, DescribeHooks(next.record, "install"), plan);
     } else {
@@ -132,6 +133,22 @@ class Apply final : public ReleaseAction<v1::ApplySpec> {
       if (!plan.has_refusal()) PlanFallback(release, next.record, plan);
     }
     return absl::OkStatus();
+  }
+
+  // For an install Helm ignores the flags that reuse values, and would give running objects the chart's
+  // defaults.
+  void RefuseResetOfAdopted(const Release& release, v1::Plan& plan) const {
+    if (!(spec_.reuse_values() || spec_.reset_then_reuse_values()) || spec_.take_ownership() ||
+        convergence_.existing.empty())
+      return;
+    const std::string source = release.revisions.empty() ? "OLD -n NAMESPACE" : key_.name + " -n " + key_.ns;
+    Refuse(
+        plan,
+        Refusal(v1::REASON_DATA_AT_RISK,
+                "there are no values to reuse, since this is an install, and it would adopt {}. To print "
+                "those of the release that had them, run: belay get values {} -o yaml. Give them with "
+                "-f in place of the flag that reuses values",
+                NameSome(std::vector(convergence_.existing.begin(), convergence_.existing.end())), source));
   }
 
   void WarnOfUpgrade(const Release& release, const Revision& base, const Content& next,

@@ -8,6 +8,7 @@
 #include "agent/core/marks.h"
 #include "agent/core/membership.h"
 #include "agent/core/restore.h"
+#include "agent/core/volumes.h"
 #include "agent/kube/list.h"
 #include "agent/kube/object.h"
 #include "agent/model/containers.h"
@@ -315,6 +316,11 @@ class RevisionPlanner {
       for (const v1::LiveField& field : change->drift()) Pin(plan_, field.path());
     }
     for (const Sighting& pruned : result_.pruned) Pin(plan_, pruned.uid);
+    // Whoever agreed to the removal of data may have counted on the trash.
+    if (std::ranges::any_of(plan_.changes(), [](const v1::ObjectChange& change) {
+          return change.kind() == v1::ObjectChange::KIND_REMOVED && change.data();
+        }))
+      Pin(plan_, std::to_string(core::RetentionOf(release_.key, snapshot_.settings).count()));
   }
 
   void RefuseTaking() {

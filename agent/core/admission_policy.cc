@@ -2,6 +2,7 @@
 
 #include "agent/core/classify.h"
 #include "agent/core/consent.h"
+#include "agent/core/history.h"
 #include "agent/core/holds.h"
 #include "agent/core/ledger.h"
 
@@ -206,7 +207,19 @@ void GuardPlanner::Pass(const ReleaseKey& key, const LiveObject& object, Time no
   // A key may come from marks, which are anyone's text.
   const ReleaseKey payer = releases_.contains(key) ? key : ReleaseKey{place, ""};
   changed_ |=
-      passes_.insert_or_assign({payer, {PolicyRule::kPass, place, object.uid}}, now + kPassLifetime).second;
+      passes_.insert_or_assign({payer, {PolicyRule::kPass, place, object.uid}}, Passed{now + kPassLifetime})
+          .second;
+}
+
+void GuardPlanner::EndPassesOfEarlierInstall(const Release& release) {
+  auto pass = passes_.lower_bound({release.key, {PolicyRule::kPass}});
+  while (pass != passes_.end() && pass->first.first == release.key) {
+    std::optional<std::string>& install = pass->second.install;
+    if (!install) install = CurrentInstall(release);
+    const bool ended = release.HasRecords() && install != CurrentInstall(release);
+    changed_ |= ended;
+    pass = ended ? passes_.erase(pass) : std::next(pass);
+  }
 }
 
 const GuardPlan& GuardPlanner::Plan(std::span<const ReleaseSnapshot> snapshots,
@@ -220,6 +233,7 @@ const GuardPlan& GuardPlanner::Plan(std::span<const ReleaseSnapshot> snapshots,
   for (const ReleaseSnapshot& snapshot : snapshots) {
     const ReleaseKey& key = snapshot.release->key;
     if (key.ns == kSystemNamespace && !GuardsData(key, snapshot.settings)) continue;
+    EndPassesOfEarlierInstall(*snapshot.release);
     auto known = before.extract(key);
     Planned& planned = known ? releases_.insert(releases_.end(), std::move(known))->second : releases_[key];
     const bool plain =
@@ -237,8 +251,8 @@ const GuardPlan& GuardPlanner::Plan(std::span<const ReleaseSnapshot> snapshots,
     }
   }
   changed_ |= !before.empty();
-  changed_ |= std::erase_if(passes_, [&](const auto& pass) { return pass.second <= now; }) > 0;
-  for (const auto& [pass, expires] : passes_) plan_.next_change = std::min(plan_.next_change, expires);
+  changed_ |= std::erase_if(passes_, [&](const auto& pass) { return pass.second.expires <= now; }) > 0;
+  for (const auto& [pass, passed] : passes_) plan_.next_change = std::min(plan_.next_change, passed.expires);
   if (std::exchange(changed_, false)) Assemble();
   return plan_;
 }
@@ -253,7 +267,7 @@ void GuardPlanner::Assemble() {
       (scope.*kinds).insert((planned.scope.*kinds).begin(), (planned.scope.*kinds).end());
     scope.tracking_labels.insert(planned.scope.tracking_labels.begin(), planned.scope.tracking_labels.end());
   }
-  for (const auto& [pass, expires] : passes_) {
+  for (const auto& pass : std::views::keys(passes_)) {
     std::vector<PolicyEntry>& own = entries[pass.first];
     own.insert(std::ranges::upper_bound(own, pass.second), pass.second);
   }

@@ -31,6 +31,7 @@ struct GuardPlan {
 class GuardPlanner {
  public:
   // Has the plans of the next minute let this one object be deleted, out of `key`'s share of the parameter.
+  // A new install of `key` ends that, since it may have adopted the object.
   void Pass(const ReleaseKey& key, const LiveObject& object, Time now);
 
   // `snapshots` are sorted by key. What a pointer points to must never change.
@@ -45,12 +46,18 @@ class GuardPlanner {
     GuardScope scope;
   };
 
+  struct Passed {
+    Time expires{};
+    std::optional<std::string> install;  // As of the first plan that had it.
+  };
+
+  void EndPassesOfEarlierInstall(const Release& release);
   void Assemble();
 
   std::shared_ptr<const LiveData> live_;
   std::shared_ptr<const Catalog> catalog_;
   std::map<ReleaseKey, Planned> releases_;
-  std::map<std::pair<ReleaseKey, PolicyEntry>, Time> passes_;  // With their expiry.
+  std::map<std::pair<ReleaseKey, PolicyEntry>, Passed> passes_;
   bool changed_ = false;
   GuardPlan plan_;
 };

@@ -213,6 +213,20 @@ TEST_F(AdmissionPolicy, APassFreesOneObjectForAMinute) {
   EXPECT_TRUE(MayRefuse(Marked(kClaim)));
 }
 
+TEST_F(AdmissionPolicy, APassOutlastsTheRecordsButNotANewInstall) {
+  Deploy(Chart({kClaim}));
+  const LiveObject claim = Marked(kClaim);
+  planner.Pass(kShop, claim, now);
+  EXPECT_FALSE(MayRefuse(claim));
+  Erase(1);
+  EXPECT_FALSE(MayRefuse(claim));
+
+  Deploy(Chart({kClaim}));
+  EXPECT_TRUE(MayRefuse(claim));
+  planner.Pass(kShop, claim, now);
+  EXPECT_FALSE(MayRefuse(claim));
+}
+
 TEST(PolicyParameter, AMistypedTimeAllowsNothing) {
   EXPECT_TRUE(
       PolicyMayRefuse({{"belay.dev/entries.d", "\nprod:|shop: asoon "}}, Story::Marked(kClaim), "alice"));

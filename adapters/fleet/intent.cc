@@ -180,7 +180,7 @@ bool IsDeploying(const Release& release) {
 
 Desired DescribeTakeOver(const Release& release, const std::string& upstream,
                          const std::map<std::string, BundleDeployment>& deployments) {
-  if (release.level != Level::kProtected || release.Newest() == nullptr ||
+  if (release.level != Level::kProtected || release.Status() != HelmStatus::kDeployed ||
       release.Newest()->record.chart_annotations.contains("fleet.cattle.io/bundle-id"))
     return {};
   for (const auto& [name, deployment] : deployments) {

@@ -46,8 +46,9 @@ std::optional<Ownership> FindOwnership(const Release& release, const std::string
 // who wrote it: a person's rollback or uninstall keeps the chart, and Fleet's requests look like Helm's.
 bool IsDeploying(const Release& release);
 
-// For a Protected release that has none of Fleet's annotations, as after a person's install or upgrade: what
-// the BundleDeployment says that asks for it and fails, perhaps because belay refuses the upgrade.
+// For a deployed, Protected release that has none of Fleet's annotations, as after a person's install or
+// upgrade: what the BundleDeployment says that asks for it and fails, perhaps because belay refuses the
+// upgrade.
 Desired DescribeTakeOver(const Release& release, const std::string& upstream,
                          const std::map<std::string, BundleDeployment>& deployments);
 

@@ -4,7 +4,10 @@ import signal
 
 import pytest
 from harness.belay import PROBE, assert_refused, policy_entries
+from harness.ledger_fixtures import *  # noqa: F403
 from harness.process import eventually
+from harness.teardown import crd as definition_of
+from harness.teardown import thing
 
 
 def install_and_kill(agent, release, **values):
@@ -71,11 +74,13 @@ def test_the_journal_brings_back_the_history_of_a_release_with_only_claim_templa
     assert release.uids()[claim] == uid
 
 
-def test_a_crds_folder_stays_guarded(new_agent, new_release, kube):
-    agent, release = new_agent(), new_release("operator")
-    crd = ("CustomResourceDefinition", None, "gadgets.operator.example.com")
-    release.install()
-    # A CRD that an earlier release left is named a moment after the records are.
+def test_a_crds_folder_stays_guarded(new_agent, installed, kube, ns):
+    agent = new_agent()
+    # A CRD that another test had left would belong to whichever release was installed just after it.
+    definition = definition_of(f"{ns}.example.com/v1/Gadget")
+    crd = (definition["kind"], None, definition["metadata"]["name"])
+    release = installed(thing("ConfigMap", "settings"), crds=[definition])
+    # It can be named a moment after the records are.
     eventually(lambda: f"d{crd[0]}/{crd[2]}" in policy_entries(kube, release))
     agent.kill()
 

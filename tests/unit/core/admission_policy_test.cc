@@ -216,6 +216,7 @@ TEST_F(AdmissionPolicy, APassFreesOneObjectForAMinute) {
 TEST_F(AdmissionPolicy, APassOutlastsTheRecordsButNotANewInstall) {
   Deploy(Chart({kClaim}));
   const LiveObject claim = Marked(kClaim);
+  EXPECT_TRUE(MayRefuse(claim));
   planner.Pass(kShop, claim, now);
   EXPECT_FALSE(MayRefuse(claim));
   Erase(1);

@@ -105,7 +105,7 @@ def test_a_bundle_is_renamed_retargeted_and_deleted(new_fleet, start_belay, rele
     uid = kube.get(*release.claim)["metadata"]["uid"]
 
     controller.ask(renamed, **values)
-    belay.follow(belay.await_hold(release, "Fleet", 20)["remedy"])
+    belay.follow(belay.await_hold(release, "Fleet", PATIENCE)["remedy"])
     eventually(lambda: renamed.is_deployed("first"), PATIENCE)
     agent.await_protected(renamed)
 

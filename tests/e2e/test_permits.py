@@ -13,6 +13,7 @@ from harness.process import ROOT, eventually, run
 from harness.users import RBAC, service_account, write_kubeconfig
 
 FAR = "2099-01-01T00:00:00Z"
+BY_REVISION = "209{{ .Release.Revision }}-01-01T00:00:00Z"
 
 
 def write(release, name="from-git", **spec):
@@ -23,6 +24,14 @@ def write(release, name="from-git", **spec):
 def write_again(release, name="from-git"):
     release.kube.delete("DeletePermit", release.ns, name)
     write(release, name)
+
+
+def put_in_chart(release, folder, expiry):
+    """Gives the release a chart that holds the permit "own"."""
+    release.chart = shutil.copytree(release.chart, folder / "chart")
+    spec = {"release": release.name, "expiresAt": expiry}
+    permit = {"apiVersion": "belay.dev/v1alpha1", "kind": "DeletePermit", "metadata": {"name": "own"}, "spec": spec}
+    (release.chart / "templates/permit.yaml").write_text(json.dumps(permit))
 
 
 def await_state(release, name, state):
@@ -176,10 +185,7 @@ def test_a_policy_caps_the_length_of_permits(agent, protected, belay, kube):
 
 @pytest.mark.parametrize("expiry", [FAR, "{{ now | dateModify `+1h` | date `2006-01-02T15:04:05Z07:00` }}"], ids=["fixed", "computed"])
 def test_a_charts_own_permit_covers_only_its_first_install(agent, release, tmp_path, expiry):
-    release.chart = shutil.copytree(release.chart, tmp_path / "chart")
-    spec = {"release": release.name, "expiresAt": expiry}
-    permit = {"apiVersion": "belay.dev/v1alpha1", "kind": "DeletePermit", "metadata": {"name": "own"}, "spec": spec}
-    (release.chart / "templates/permit.yaml").write_text(json.dumps(permit))
+    put_in_chart(release, tmp_path, expiry)
     release.install(pvc=True)
     await_state(release, "own", "Active")
     release.uninstall()
@@ -191,10 +197,7 @@ def test_a_charts_own_permit_covers_only_its_first_install(agent, release, tmp_p
 
 
 def test_a_charts_permit_stays_revoked_whatever_expiry_it_computes(agent, release, belay, kube, tmp_path):
-    release.chart = shutil.copytree(release.chart, tmp_path / "chart")
-    spec = {"release": release.name, "expiresAt": "209{{ .Release.Revision }}-01-01T00:00:00Z"}
-    permit = {"apiVersion": "belay.dev/v1alpha1", "kind": "DeletePermit", "metadata": {"name": "own"}, "spec": spec}
-    (release.chart / "templates/permit.yaml").write_text(json.dumps(permit))
+    put_in_chart(release, tmp_path, BY_REVISION)
     release.install(pvc=True)
     await_state(release, "own", "Active")
     revoke(belay, release, "own")
@@ -207,10 +210,7 @@ def test_a_charts_permit_stays_revoked_whatever_expiry_it_computes(agent, releas
 
 
 def test_a_charts_permit_stays_used_in_the_install_that_a_restore_brings_back(agent, release, belay, kube, tmp_path):
-    release.chart = shutil.copytree(release.chart, tmp_path / "chart")
-    spec = {"release": release.name, "expiresAt": "209{{ .Release.Revision }}-01-01T00:00:00Z"}
-    permit = {"apiVersion": "belay.dev/v1alpha1", "kind": "DeletePermit", "metadata": {"name": "own"}, "spec": spec}
-    (release.chart / "templates/permit.yaml").write_text(json.dumps(permit))
+    put_in_chart(release, tmp_path, BY_REVISION)
     release.install(statefulSet=True)
     await_state(release, "own", "Active")
     release.uninstall()
